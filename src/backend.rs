@@ -1,0 +1,84 @@
+//! The two backends, and the names that stand for them.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    Legacy,
+    Nft,
+}
+
+impl Backend {
+    pub const BOTH: [Self; 2] = [Self::Legacy, Self::Nft];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Legacy => "legacy",
+            Self::Nft => "nft",
+        }
+    }
+
+    pub fn other(self) -> Self {
+        match self {
+            Self::Legacy => Self::Nft,
+            Self::Nft => Self::Legacy,
+        }
+    }
+
+    /// Reads a backend's name as people type it.
+    pub fn from_typed(text: &str) -> Option<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "legacy" | "iptables-legacy" => Some(Self::Legacy),
+            "nft" | "nf_tables" | "nftables" | "iptables-nft" => Some(Self::Nft),
+            _ => None,
+        }
+    }
+
+    /// The backend of a real binary, going by its file name. A wrapper has none.
+    pub fn of_binary(path: &Path) -> Option<Self> {
+        let words: Vec<&str> = path.file_name()?.to_str()?.split('-').collect();
+        match words[..] {
+            ["xtables", "multi"] | ["xtables", "legacy", "multi"] => Some(Self::Legacy),
+            ["xtables", "nft", "multi"] => Some(Self::Nft),
+            [program, backend] | [program, backend, "save" | "restore"]
+                if matches!(program, "iptables" | "ip6tables" | "arptables" | "ebtables") =>
+            {
+                Self::BOTH.into_iter().find(|known| known.name() == backend)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn real_binaries_are_known_by_their_whole_name() {
+        for (name, backend) in [
+            ("/usr/sbin/xtables-nft-multi", Some(Backend::Nft)),
+            ("xtables-legacy-multi", Some(Backend::Legacy)),
+            ("xtables-multi", Some(Backend::Legacy)),
+            ("ip6tables-legacy-save", Some(Backend::Legacy)),
+            ("ebtables-nft", Some(Backend::Nft)),
+            ("iptables", None),
+            ("iptables-save", None),
+            ("iptables-wrapper", None),
+            ("iptables-nft-wrapper", None),
+            ("/opt/legacy/iptables-detect.sh", None),
+        ] {
+            assert_eq!(Backend::of_binary(Path::new(name)), backend, "{name}");
+        }
+    }
+}

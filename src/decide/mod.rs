@@ -1,0 +1,192 @@
+//! The ladder: the first step that separates the backends decides. It does no I/O of its own.
+
+mod count;
+mod guess;
+mod short_cut;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use crate::backend::Backend::{self, Legacy, Nft};
+use crate::error::Probed;
+use crate::marks::ALL_OF_KUBELETS;
+use crate::tables::Bounds;
+use count::Count;
+
+/// The questions that the ladder may ask. An implementation looks only when asked.
+pub trait Evidence {
+    /// The backend that `IPTABLES_MODE` names.
+    fn forced(&self) -> Option<Backend>;
+    /// How many of kubelet's chains the backend holds.
+    fn kubelet_chains(&self, backend: Backend) -> Probed<usize>;
+    fn remembered(&self) -> Probed<Option<Remembered>>;
+    /// Whether the backend holds a chain of a daemon that runs on the host.
+    fn has_daemon(&self, backend: Backend) -> Probed<bool>;
+    /// Whether the backend has neither a rule nor a user chain. Cheap at any size.
+    fn is_empty(&self, backend: Backend) -> Probed<bool>;
+    fn rule_bounds(&self, backend: Backend) -> Probed<Bounds>;
+    /// The number of rules, or any number above `enough` if there are more than that.
+    fn count_rules(&self, backend: Backend, enough: u64) -> Probed<u64>;
+    fn user_chains(&self, backend: Backend) -> Probed<u64>;
+    /// A number that changes when either backend does. Cheap at any size.
+    fn stamp(&self) -> Probed<u64>;
+    /// Where the host's own `iptables` leads.
+    fn host_link(&self) -> Probed<Option<Backend>>;
+    /// Whether the tables are as a firewalld reload leaves them on a legacy host.
+    fn firewalld_flushed_legacy(&self) -> Probed<bool>;
+    /// Whether a legacy table's module is loaded, and `nft_compat` is neither loaded nor built in.
+    fn only_legacy_modules(&self) -> Probed<bool>;
+    /// Whether the kernel has the backend or can load it. Asking about nft may load it.
+    fn kernel_has(&self, backend: Backend) -> Probed<bool>;
+    fn image_has(&self, backend: Backend) -> Probed<bool>;
+}
+
+/// What an earlier call in this namespace left for later ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remembered {
+    /// An answer from kubelet's chains.
+    Kubelet(Backend),
+    /// An answer from a daemon's chains or from the rule count.
+    Rules(Backend),
+    /// No answer: a long count ended level, when the rules had this stamp.
+    Tie(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Forced,
+    Kubelet,
+    Remembered,
+    HostDaemon,
+    RuleCount,
+    HostLink,
+    Firewalld,
+    Kernel,
+    Default,
+}
+
+impl Reason {
+    /// The stable name that scripts see.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Forced => "forced",
+            Self::Kubelet => "kubelet",
+            Self::Remembered => "remembered",
+            Self::HostDaemon => "host-daemon",
+            Self::RuleCount => "rule-count",
+            Self::HostLink => "host-link",
+            Self::Firewalld => "firewalld",
+            Self::Kernel => "kernel",
+            Self::Default => "default",
+        }
+    }
+
+    pub fn is_guess(self) -> bool {
+        matches!(self, Self::HostLink | Self::Firewalld | Self::Kernel | Self::Default)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decision {
+    pub backend: Backend,
+    pub reason: Reason,
+    /// What the memory should hold from now on. `None` leaves it as it is.
+    pub remember: Option<Remembered>,
+}
+
+impl Decision {
+    fn new(backend: Backend, reason: Reason) -> Self {
+        let remember = match reason {
+            Reason::Kubelet => Some(Remembered::Kubelet(backend)),
+            Reason::HostDaemon | Reason::RuleCount => Some(Remembered::Rules(backend)),
+            _ => None,
+        };
+        Self { backend, reason, remember }
+    }
+}
+
+/// How much the caller needs to know. The backend and the memory come out the same either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// Stop as soon as the backend is certain. The reason may be a later step that agrees.
+    Backend,
+    /// Also find the very step that decides, even if that means reading a large table.
+    Reason,
+}
+
+pub fn decide(host: &impl Evidence, detail: Detail) -> Probed<Decision> {
+    let hurry = detail == Detail::Backend;
+    if let Some(backend) = host.forced() {
+        return Ok(Decision::new(backend, Reason::Forced));
+    }
+    let in_nft = host.kubelet_chains(Nft)?;
+    if hurry && short_cut::kubelet_stays_in_legacy(host, in_nft) {
+        return Ok(Decision::new(Legacy, Reason::Remembered));
+    }
+    if let Some(backend) = kubelet(host, in_nft)? {
+        return Ok(Decision::new(backend, Reason::Kubelet));
+    }
+    let memory = host.remembered()?;
+    if let Some(Remembered::Kubelet(backend)) = memory {
+        return Ok(Decision::new(backend, Reason::Remembered));
+    }
+    if hurry {
+        if let Some(decision) = short_cut::past_the_daemons(host, memory)? {
+            return Ok(decision);
+        }
+    }
+    if let Some(backend) = more(host.has_daemon(Legacy)?, host.has_daemon(Nft)?) {
+        return Ok(Decision::new(backend, Reason::HostDaemon));
+    }
+    if let Some(Remembered::Rules(backend)) = memory {
+        return Ok(Decision::new(backend, Reason::Remembered));
+    }
+    match count::compare(host)? {
+        Count::More(backend) => Ok(Decision::new(backend, Reason::RuleCount)),
+        Count::Level(remember) => Ok(Decision { remember, ..guess::guess(host)? }),
+    }
+}
+
+/// The last answer, for a caller whose probes failed.
+pub fn from_memory(host: &impl Evidence) -> Option<Decision> {
+    match host.remembered().ok()?? {
+        Remembered::Kubelet(backend) | Remembered::Rules(backend) => {
+            Some(Decision::new(backend, Reason::Remembered))
+        }
+        Remembered::Tie(_) => None,
+    }
+}
+
+/// The answer for a caller that is not allowed to see the rules, and so cannot change them.
+pub fn without_privilege(host: &impl Evidence) -> Probed<Decision> {
+    from_memory(host).map_or_else(|| guess::guess_blind(host), Ok)
+}
+
+fn kubelet(host: &impl Evidence, in_nft: usize) -> Probed<Option<Backend>> {
+    // Legacy could at best draw, and only the host's link would give it a draw.
+    if in_nft == ALL_OF_KUBELETS && matches!(host.host_link(), Ok(None | Some(Nft))) {
+        return Ok(Some(Nft));
+    }
+    Ok(match more(host.kubelet_chains(Legacy)?, in_nft) {
+        // Other wrappers on the node choose nft for a draw.
+        None if in_nft > 0 => Some(host.host_link()?.unwrap_or(Nft)),
+        winner => winner,
+    })
+}
+
+/// The backend that has more of something.
+fn more<T: Ord>(legacy: T, nft: T) -> Option<Backend> {
+    match legacy.cmp(&nft) {
+        Ordering::Greater => Some(Legacy),
+        Ordering::Less => Some(Nft),
+        Ordering::Equal => None,
+    }
+}

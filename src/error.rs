@@ -1,0 +1,105 @@
+//! Why the shim stops, and with which exit status.
+
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use thiserror::Error;
+
+use crate::backend::Backend;
+use crate::invocation::Tool;
+use crate::text;
+
+#[derive(Debug, Error)]
+pub enum Error {
+    #[error("{name} is \"{value}\"; set it to {expected}, or unset it")]
+    Setting { name: &'static str, value: String, expected: &'static str },
+
+    #[error(
+        "cannot tell which iptables backend the host uses: {0}; mend that, or set IPTABLES_MODE to legacy or nft"
+    )]
+    CouldNotLook(ProbeError),
+
+    #[error(
+        "{tool} needs the {backend} backend, and {folders} holds no real {names}; install iptables with that backend, or set IPTABLES_SHIM_BIN_DIR to its folder"
+    )]
+    NoBinary { tool: Tool, backend: Backend, names: String, folders: String },
+
+    #[error("{} is the shim, not the real binary; reinstall iptables", text::path(.0))]
+    Impostor(PathBuf),
+
+    #[error(
+        "cannot run {}: {}; check its mode, its architecture and its dynamic loader",
+        text::path(.path), describe(*.errno)
+    )]
+    NotExecutable { path: PathBuf, errno: Errno },
+
+    /// A subcommand could not do its work.
+    #[error("{0}")]
+    Command(String),
+}
+
+impl Error {
+    /// Proxy mode never ends with status 1, which kube-proxy reads as "the chain exists".
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Command(_) => 1,
+            Self::Setting { .. } => 2,
+            Self::CouldNotLook(_) => 4,
+            Self::NotExecutable { .. } => 126,
+            Self::NoBinary { .. } | Self::Impostor(_) => 127,
+        }
+    }
+}
+
+impl From<ProbeError> for Error {
+    fn from(error: ProbeError) -> Self {
+        match error {
+            ProbeError::NoHostRoot(root) => Self::Setting {
+                name: "IPTABLES_SHIM_HOST_ROOT",
+                value: text::path(&root),
+                expected: "the folder where the host's root is mounted",
+            },
+            error => Self::CouldNotLook(error),
+        }
+    }
+}
+
+/// A question that got no answer. This is never the same as an answer of "nothing".
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+pub enum ProbeError {
+    #[error("{what} failed: {}", describe(*.errno))]
+    Failed { what: String, errno: Errno },
+
+    #[error("/proc is not mounted")]
+    NoProc,
+
+    #[error("IPTABLES_SHIM_HOST_ROOT names {}, which is not a folder", text::path(.0))]
+    NoHostRoot(PathBuf),
+
+    #[error("the kernel sent a malformed {0}")]
+    Malformed(&'static str),
+
+    #[error("{what} holds {size} {unit}, over the limit of {limit} that the shim reads")]
+    TooLarge { what: String, size: u64, limit: u64, unit: &'static str },
+}
+
+pub type Probed<T> = Result<T, ProbeError>;
+
+impl ProbeError {
+    pub fn failed(what: impl Into<String>, errno: Errno) -> Self {
+        Self::Failed { what: what.into(), errno }
+    }
+
+    /// Whether asking again could give an answer.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Failed { .. } | Self::Malformed(_))
+    }
+}
+
+/// kube-proxy takes the usual words for ENOENT to mean "no such rule", so they are avoided.
+pub fn describe(errno: Errno) -> &'static str {
+    match errno {
+        Errno::ENOENT => "Not found",
+        _ => errno.desc(),
+    }
+}

@@ -1,0 +1,78 @@
+//! Reading files for the probes. A missing file is an answer and any other failure is an error.
+//!
+//! These use plain system calls because `std::fs` repeats one without limit on EINTR.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::{self, FileStat, Mode, SFlag};
+use nix::unistd;
+
+use crate::error::{ProbeError, Probed};
+use crate::text;
+
+pub fn open(path: &Path) -> nix::Result<OwnedFd> {
+    fcntl::open(path, OFlag::O_RDONLY | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK, Mode::empty())
+}
+
+/// A whole file, or `None` if there is none.
+pub fn read(path: impl AsRef<Path>) -> Probed<Option<Vec<u8>>> {
+    let path = path.as_ref();
+    optional(path, open(path).and_then(|file| read_to_end(&file)))
+}
+
+fn read_to_end(file: &OwnedFd) -> nix::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut chunk = [0; 2048];
+    loop {
+        match unistd::read(file, &mut chunk)? {
+            0 => return Ok(bytes),
+            length => bytes.extend_from_slice(&chunk[..length]),
+        }
+    }
+}
+
+pub fn exists(path: impl AsRef<Path>) -> Probed<bool> {
+    let path = path.as_ref();
+    Ok(optional(path, stat::stat(path))?.is_some())
+}
+
+/// Turns the result of a call on `path` into an answer, with `None` for a path that leads nowhere.
+pub fn optional<T>(path: &Path, result: nix::Result<T>) -> Probed<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::ENAMETOOLONG) => Ok(None),
+        Err(errno) => Err(ProbeError::failed(format!("reading {}", text::path(path)), errno)),
+    }
+}
+
+/// As `optional`, for a path that the caller may also be forbidden to see.
+pub fn visible<T>(path: &Path, result: nix::Result<T>) -> Probed<Option<T>> {
+    match result {
+        Err(Errno::EACCES) => Ok(None),
+        result => optional(path, result),
+    }
+}
+
+/// A file that is missing from /proc means something only if /proc is there.
+pub fn require_proc() -> Probed<()> {
+    if exists("/proc/self/net")? { Ok(()) } else { Err(ProbeError::NoProc) }
+}
+
+pub fn is_kind(status: &FileStat, kind: SFlag) -> bool {
+    status.st_mode & SFlag::S_IFMT.bits() == kind.bits()
+}
+
+pub fn is_same(one: &FileStat, other: &FileStat) -> bool {
+    (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
+}
+
+pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty())
+}
+
+pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}

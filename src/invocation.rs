@@ -1,0 +1,74 @@
+//! The names that the binary answers to.
+
+use std::ffi::CStr;
+use std::fmt;
+
+use crate::backend::Backend;
+
+/// A command that the shim stands in for, such as `ip6tables-save`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tool {
+    program: &'static str,
+    suffix: &'static str,
+}
+
+impl Tool {
+    pub const IPTABLES: Self = Self { program: "iptables", suffix: "" };
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        ["iptables", "ip6tables"]
+            .into_iter()
+            .flat_map(|program| ["", "-save", "-restore"].map(|suffix| Self { program, suffix }))
+    }
+
+    pub fn named(name: &[u8]) -> Option<Self> {
+        Self::all()
+            .find(|tool| name.strip_prefix(tool.program.as_bytes()) == Some(tool.suffix.as_bytes()))
+    }
+
+    /// The file names that its real binary may have, best first.
+    pub fn real_names(self, backend: Backend) -> Vec<String> {
+        let own = [self.program, "-", backend.name(), self.suffix].concat();
+        match backend {
+            Backend::Nft => vec!["xtables-nft-multi".into(), own],
+            // iptables 1.6 had one backend, and called it xtables-multi.
+            Backend::Legacy => vec!["xtables-legacy-multi".into(), own, "xtables-multi".into()],
+        }
+    }
+}
+
+impl fmt::Display for Tool {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{}", self.program, self.suffix)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Invocation {
+    Proxy(Tool),
+    Manage,
+}
+
+impl Invocation {
+    /// Goes by the base name of the first argument, as the real binaries do.
+    pub fn of(arguments: &[&CStr]) -> Self {
+        let path = arguments.first().map_or(&[][..], |first| first.to_bytes());
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+        Tool::named(name).map_or(Self::Manage, Self::Proxy)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_base_name_selects_proxy_mode() {
+        let iptables = Invocation::Proxy(Tool::IPTABLES);
+        assert_eq!(Invocation::of(&[c"/caf\xe9/iptables", c"install"]), iptables);
+        for name in [c"", c"iptables-shim", c"my-iptables", c"iptables.old", c"/iptables/x"] {
+            assert_eq!(Invocation::of(&[name]), Invocation::Manage, "{name:?}");
+        }
+        assert_eq!(Invocation::of(&[]), Invocation::Manage);
+    }
+}

@@ -1,0 +1,107 @@
+//! Finding the real binary.
+
+use std::iter;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::sys::stat::{self, SFlag};
+use once_cell::unsync::OnceCell;
+
+use crate::backend::Backend;
+use crate::error::{Error, Probed};
+use crate::invocation::Tool;
+use crate::settings::Settings;
+use crate::{files, sys, text};
+
+pub const SYSTEM_FOLDERS: [&str; 5] = ["/usr/sbin", "/sbin", "/usr/bin", "/bin", "/usr/local/sbin"];
+
+pub struct Locator<'a> {
+    settings: &'a Settings,
+    link_folder: Option<&'a Path>,
+    own_path: OnceCell<Option<PathBuf>>,
+}
+
+enum Search {
+    Found(PathBuf),
+    NotExecutable(PathBuf),
+    Nothing,
+}
+
+impl<'a> Locator<'a> {
+    /// Searches on behalf of the link that this process was called through.
+    pub fn new(settings: &'a Settings) -> Self {
+        // Anyone can make a link, beside a program of their own for an elevated shim to run.
+        let link = sys::called_path().filter(|_| !settings.elevated);
+        Self { settings, link_folder: link.and_then(Path::parent), own_path: OnceCell::new() }
+    }
+
+    /// The shim's own file, with every link resolved.
+    pub fn own_path(&self) -> Option<&Path> {
+        let without_proc =
+            || sys::called_path().filter(|_| !self.settings.elevated)?.canonicalize().ok();
+        self.own_path.get_or_init(|| std::env::current_exe().ok().or_else(without_proc)).as_deref()
+    }
+
+    /// The folders to search, in order. The shim's own is worked out only if the search gets there.
+    pub fn folders(&self) -> Box<dyn Iterator<Item = &Path> + '_> {
+        if let Some(folder) = &self.settings.bin_dir {
+            return Box::new(iter::once(folder.as_path()));
+        }
+        let own_folder = iter::once_with(|| self.own_path()?.parent()).flatten();
+        let system = SYSTEM_FOLDERS.into_iter().map(Path::new);
+        Box::new(self.link_folder.into_iter().chain(own_folder).chain(system))
+    }
+
+    pub fn has(&self, backend: Backend) -> Probed<bool> {
+        Ok(matches!(self.search(Tool::IPTABLES, backend)?, Search::Found(_)))
+    }
+
+    /// The real binary that serves `tool` on a host that uses `backend`.
+    pub fn find(&self, tool: Tool, backend: Backend) -> Result<PathBuf, Error> {
+        match self.search(tool, backend)? {
+            Search::Found(path) => Ok(path),
+            Search::NotExecutable(path) => Err(Error::NotExecutable { path, errno: Errno::EACCES }),
+            Search::Nothing => Err(self.missing(tool, backend)),
+        }
+    }
+
+    fn search(&self, tool: Tool, backend: Backend) -> Probed<Search> {
+        let names = tool.real_names(backend);
+        let mut outcome = Search::Nothing;
+        for path in self.folders().flat_map(|folder| names.iter().map(|name| folder.join(name))) {
+            let Some(status) = files::visible(&path, stat::stat(&path))? else { continue };
+            if is_the_shim(&status) || leads_to(&path) == Some(backend.other()) {
+                continue;
+            }
+            if files::is_kind(&status, SFlag::S_IFREG) && status.st_mode & 0o111 != 0 {
+                return Ok(Search::Found(path));
+            }
+            if matches!(outcome, Search::Nothing) {
+                outcome = Search::NotExecutable(path);
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn missing(&self, tool: Tool, backend: Backend) -> Error {
+        let mut folders = Vec::new();
+        for folder in self.folders().map(text::path) {
+            if !folder.is_empty() && !folders.contains(&folder) {
+                folders.push(folder);
+            }
+        }
+        let names = tool.real_names(backend).join(" or ");
+        Error::NoBinary { tool, backend, names, folders: folders.join(":") }
+    }
+}
+
+/// Whether `status` describes the file that this process runs from.
+pub fn is_the_shim(status: &stat::FileStat) -> bool {
+    let mut own = sys::called_path().into_iter().chain([Path::new("/proc/self/exe")]);
+    own.find_map(|path| stat::stat(path).ok()).is_some_and(|own| files::is_same(&own, status))
+}
+
+/// The backend of the real binary that a symlink ends at.
+pub fn leads_to(link: &Path) -> Option<Backend> {
+    link.is_symlink().then(|| Backend::of_binary(&link.canonicalize().ok()?))?
+}

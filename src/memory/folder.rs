@@ -1,0 +1,109 @@
+//! The memory's folder. Everything goes through one descriptor and follows no symlink, so nothing
+//! outside the folder can be read or written.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::SystemTime;
+
+use nix::dir::Dir;
+use nix::errno::Errno;
+use nix::fcntl::{self, OFlag};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::{self, FileStat, Mode, SFlag};
+use nix::unistd::{self, UnlinkatFlags};
+
+use crate::files;
+
+/// Anyone may read the memory, so that `iptables --version` is right without privileges.
+const FOLDER_MODE: Mode = Mode::from_bits_truncate(0o755);
+const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
+const LONGEST_FILE: usize = 256;
+const NO_LINKS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
+
+/// How the name of a file that is still being written begins.
+pub const UNFINISHED: &str = "unfinished-";
+
+pub struct Folder(OwnedFd);
+
+/// Only the caller or root can have written it.
+fn is_trusted(status: &FileStat) -> bool {
+    status.st_mode & 0o022 == 0
+        && (status.st_uid == 0 || status.st_uid == unistd::geteuid().as_raw())
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> nix::Result<Self> {
+        fcntl::open(path, NO_LINKS | OFlag::O_DIRECTORY, Mode::empty()).map(Self)
+    }
+
+    /// Makes the folder, and those above it that are missing.
+    pub fn create(path: &Path) -> nix::Result<Self> {
+        let made = match (unistd::mkdir(path, FOLDER_MODE), path.parent()) {
+            (Err(Errno::ENOENT), Some(parent)) => {
+                Self::create(parent).and_then(|_| unistd::mkdir(path, FOLDER_MODE))
+            }
+            (made, _) => made,
+        };
+        let folder = Self::open(path)?;
+        if made.is_ok() {
+            // The umask belongs to the caller, so it is overruled here and not changed.
+            stat::fchmod(&folder.0, FOLDER_MODE)?;
+        }
+        Ok(folder)
+    }
+
+    pub fn is_trusted(&self) -> nix::Result<bool> {
+        Ok(is_trusted(&stat::fstat(&self.0)?))
+    }
+
+    /// The start of a file, if it is a regular one that can be trusted.
+    pub fn read(&self, name: &str) -> nix::Result<Option<Vec<u8>>> {
+        // O_NONBLOCK, because opening a FIFO would wait for a writer.
+        let flags = NO_LINKS | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+        let file = match fcntl::openat(&self.0, name, flags, Mode::empty()) {
+            // A socket, or a device that is not there.
+            Err(Errno::ENXIO | Errno::ENODEV) => return Ok(None),
+            file => file?,
+        };
+        let status = stat::fstat(&file)?;
+        if !files::is_kind(&status, SFlag::S_IFREG) || !is_trusted(&status) {
+            return Ok(None);
+        }
+        let mut bytes = [0; LONGEST_FILE];
+        let length = unistd::read(&file, &mut bytes)?;
+        Ok(Some(bytes[..length].into()))
+    }
+
+    /// Replaces a file in one step, so that a reader sees the old text or the new.
+    pub fn write(&self, name: &str, text: &str) -> nix::Result<()> {
+        // Going over `ulimit -f` would kill the process.
+        if getrlimit(Resource::RLIMIT_FSIZE)?.0 < LONGEST_FILE as _ {
+            return Err(Errno::EFBIG);
+        }
+        // Containers that share the folder can have the same process ID.
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
+        let draft = format!("{UNFINISHED}{}", u64::from(std::process::id()) << 32 | u64::from(now));
+        let flags = NO_LINKS | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+        let file = fcntl::openat(&self.0, draft.as_str(), flags, FILE_MODE)?;
+        let finish = || {
+            stat::fchmod(&file, FILE_MODE)?;
+            if unistd::write(&file, text.as_bytes())? < text.len() {
+                return Err(Errno::ENOSPC);
+            }
+            fcntl::renameat(&self.0, draft.as_str(), &self.0, name)
+        };
+        finish().inspect_err(|_| _ = self.remove(&draft))
+    }
+
+    pub fn remove(&self, name: &str) -> nix::Result<()> {
+        match unistd::unlinkat(&self.0, name, UnlinkatFlags::NoRemoveDir) {
+            Err(Errno::ENOENT) => Ok(()),
+            result => result,
+        }
+    }
+
+    pub fn names(&self) -> nix::Result<Vec<String>> {
+        let mut listing = Dir::openat(&self.0, ".", NO_LINKS | OFlag::O_DIRECTORY, Mode::empty())?;
+        listing.iter().map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+    }
+}

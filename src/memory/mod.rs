@@ -1,0 +1,147 @@
+//! The memory: a cache of earlier answers, one small file for each network namespace.
+//!
+//! A memory that is missing, damaged, untrusted or unwritable is done without, in silence. One that
+//! may be there but cannot be read just now is an error, since it may hold the answer.
+
+mod folder;
+pub mod format;
+mod key;
+
+use std::path::Path;
+
+use nix::errno::Errno;
+use once_cell::unsync::OnceCell;
+
+use crate::decide::Remembered;
+use crate::error::Probed;
+use crate::files;
+use folder::{Folder, UNFINISHED};
+
+const NAMESPACE_PREFIX: &str = "netns-";
+const BUILT_IN_FILE: &str = "built-in-modules";
+
+/// Past `MOST_FILES`, only the oldest namespaces, where the host's own is, and the newest are kept.
+const MOST_FILES: usize = 256;
+const KEEP_OLDEST: usize = 32;
+const KEEP_NEWEST: usize = 160;
+
+pub(crate) struct Memory<'a> {
+    path: &'a Path,
+    folder: OnceCell<Option<Folder>>,
+    boot: OnceCell<Option<String>>,
+    namespace_file: OnceCell<Option<String>>,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(path: &'a Path) -> Self {
+        Self {
+            path,
+            folder: OnceCell::new(),
+            boot: OnceCell::new(),
+            namespace_file: OnceCell::new(),
+        }
+    }
+
+    pub fn recall(&self) -> Probed<Option<Remembered>> {
+        if self.folder()?.is_none() {
+            return Ok(None);
+        }
+        let Some(name) = self.namespace_file()? else { return Ok(None) };
+        Ok(self.read(name)?.and_then(|words| format::decode(&words)))
+    }
+
+    pub fn keep(&self, remembered: Remembered) {
+        self.write(|| self.namespace_file().ok()?, &format::encode(remembered));
+    }
+
+    /// The netfilter modules that are built into this boot's kernel.
+    pub fn recall_built_in(&self) -> Option<Vec<String>> {
+        Some(self.read(BUILT_IN_FILE).ok()??.split_whitespace().map(String::from).collect())
+    }
+
+    pub fn keep_built_in(&self, modules: &[String]) {
+        self.write(|| Some(BUILT_IN_FILE), &modules.join(" "));
+    }
+
+    /// Removes the memory's own files, for every namespace, and leaves any others in the folder.
+    pub fn forget(&self) -> nix::Result<()> {
+        let folder = match Folder::open(self.path) {
+            Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => return Ok(()),
+            folder => folder?,
+        };
+        let is_ours = |name: &&String| {
+            *name == BUILT_IN_FILE
+                || [NAMESPACE_PREFIX, UNFINISHED]
+                    .iter()
+                    .any(|prefix| number(name, prefix).is_some())
+        };
+        folder.names()?.iter().filter(is_ours).try_for_each(|name| folder.remove(name))
+    }
+
+    fn folder(&self) -> Probed<Option<&Folder>> {
+        let open =
+            || Ok(files::visible(self.path, Folder::open(self.path).and_then(trusted))?.flatten());
+        Ok(self.folder.get_or_try_init(open)?.as_ref())
+    }
+
+    fn boot(&self) -> Probed<Option<&str>> {
+        Ok(self.boot.get_or_try_init(key::boot)?.as_deref())
+    }
+
+    fn namespace_file(&self) -> Probed<Option<&str>> {
+        let name = || Ok(key::namespace()?.map(|id| format!("{NAMESPACE_PREFIX}{id}")));
+        Ok(self.namespace_file.get_or_try_init(name)?.as_deref())
+    }
+
+    fn read(&self, name: &str) -> Probed<Option<String>> {
+        let Some(folder) = self.folder()? else { return Ok(None) };
+        let Some(bytes) = files::visible(self.path, folder.read(name))?.flatten() else {
+            return Ok(None);
+        };
+        Ok(self.boot()?.and_then(|boot| format::unframe(&bytes, boot, name)).map(String::from))
+    }
+
+    /// Gives up at the first failure. The name is worked out only once there is a folder.
+    fn write<'n>(&self, name: impl FnOnce() -> Option<&'n str>, words: &str) -> Option<()> {
+        let created;
+        let folder = match self.folder().ok()? {
+            Some(folder) => {
+                prune(folder).ok()?;
+                folder
+            }
+            None => {
+                created = Folder::create(self.path).and_then(trusted).ok()??;
+                &created
+            }
+        };
+        let name = name()?;
+        folder.write(name, &format::frame(self.boot().ok()??, name, words)).ok()
+    }
+}
+
+fn trusted(folder: Folder) -> nix::Result<Option<Folder>> {
+    Ok(folder.is_trusted()?.then_some(folder))
+}
+
+fn number(name: &str, prefix: &str) -> Option<u64> {
+    name.strip_prefix(prefix)?.parse().ok()
+}
+
+/// Keeps the folder bounded. Nothing tells the shim when a namespace ends, but cookies grow with age.
+fn prune(folder: &Folder) -> nix::Result<()> {
+    let names = folder.names()?;
+    if names.len() < MOST_FILES {
+        return Ok(());
+    }
+    let mut namespaces: Vec<_> =
+        names.iter().filter_map(|name| Some((number(name, NAMESPACE_PREFIX)?, name))).collect();
+    namespaces.sort_unstable();
+    let middle = namespaces.iter().skip(KEEP_OLDEST).rev().skip(KEEP_NEWEST).map(|&(_, name)| name);
+    // Left by writers that were killed. A live one loses only its own update.
+    let unfinished = names.iter().filter(|name| number(name, UNFINISHED).is_some());
+    for name in middle.chain(unfinished) {
+        // One that cannot be removed must not keep the others.
+        _ = folder.remove(name);
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! The host's files, as seen from a container. Nothing there is ever run.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::readlink;
+use nix::sys::stat::{self, SFlag};
+
+use crate::error::{ProbeError, Probed};
+use crate::files;
+use crate::locate::SYSTEM_FOLDERS;
+
+/// The kernel gives the initial PID namespace this fixed inode number.
+const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
+
+/// As many symlinks as the kernel follows in one path.
+const MOST_LINKS: usize = 40;
+
+/// The host's root: the one that was set, or that of the real PID 1.
+pub fn find(setting: Option<&Path>) -> Probed<Option<PathBuf>> {
+    if let Some(root) = setting {
+        return match files::optional(root, stat::stat(root))? {
+            Some(status) if files::is_kind(&status, SFlag::S_IFDIR) => Ok(Some(root.into())),
+            _ => Err(ProbeError::NoHostRoot(root.into())),
+        };
+    }
+    let namespace = Path::new("/proc/self/ns/pid");
+    if files::visible(namespace, readlink(namespace))?.is_none_or(|id| id != INITIAL_PID_NAMESPACE)
+    {
+        return Ok(None);
+    }
+    let root = Path::new("/proc/1/root");
+    match stat::stat(root) {
+        // How /proc mounted with hidepid=1 refuses.
+        Err(Errno::EPERM) => Ok(None),
+        status => Ok(files::visible(root, status)?.map(|_| root.into())),
+    }
+}
+
+/// The file that the host's `iptables` command ends at.
+pub fn iptables(root: &Path) -> Probed<Option<PathBuf>> {
+    for folder in SYSTEM_FOLDERS {
+        if let Some(binary) = resolve(root, &Path::new(folder).join("iptables"))? {
+            return Ok(Some(binary));
+        }
+    }
+    Ok(None)
+}
+
+/// Follows `path` as if `root` were `/`. The kernel would take an absolute link back into the
+/// container's own files.
+pub fn resolve(root: &Path, path: &Path) -> Probed<Option<PathBuf>> {
+    let mut inside = PathBuf::new();
+    let mut ahead: Vec<OsString> = steps_in_reverse(path).collect();
+    let mut links = 0;
+    while let Some(step) = ahead.pop() {
+        if step == ".." {
+            inside.pop();
+            continue;
+        }
+        let here = root.join(&inside).join(&step);
+        let target = match readlink(&here) {
+            Err(Errno::EINVAL) => {
+                inside.push(step);
+                continue;
+            }
+            target => files::visible(&here, target)?.map(PathBuf::from),
+        };
+        links += 1;
+        let Some(target) = target.filter(|_| links <= MOST_LINKS) else { return Ok(None) };
+        if target.is_absolute() {
+            inside.clear();
+        }
+        ahead.extend(steps_in_reverse(&target));
+    }
+    Ok(Some(root.join(inside)))
+}
+
+fn steps_in_reverse(path: &Path) -> impl Iterator<Item = OsString> {
+    path.components()
+        .rev()
+        .filter(|step| matches!(step, Component::Normal(_) | Component::ParentDir))
+        .map(|step| step.as_os_str().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Where `iptables` ends in a root that has these links and /usr/bin/real.
+    fn follow(links: &[(&str, &str)]) -> Option<PathBuf> {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(root.path().join("usr/bin")).unwrap();
+        std::fs::write(root.path().join("usr/bin/real"), "").unwrap();
+        for (link, target) in links {
+            let link = root.path().join(link);
+            std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(target, link).unwrap();
+        }
+        let binary = iptables(root.path()).unwrap()?;
+        Some(binary.strip_prefix(root.path()).unwrap().into())
+    }
+
+    #[test]
+    fn links_resolve_inside_the_root() {
+        for links in [
+            &[
+                ("usr/sbin/iptables", "/etc/alternatives/x"),
+                ("etc/alternatives/x", "/usr/bin/real"),
+            ][..],
+            &[("usr/sbin", "/usr/bin"), ("usr/bin/iptables", "./real")],
+            &[("sbin/iptables", "../../../../../usr/bin/real")],
+        ] {
+            assert_eq!(follow(links), Some("usr/bin/real".into()), "{links:?}");
+        }
+    }
+
+    #[test]
+    fn a_loop_or_a_file_outside_the_root_leads_nowhere() {
+        assert_eq!(follow(&[("usr/sbin/iptables", "iptables")]), None);
+        assert_eq!(follow(&[("usr/sbin/iptables", "/bin/sh")]), None);
+    }
+}

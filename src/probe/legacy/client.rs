@@ -1,0 +1,100 @@
+//! The two read-only requests that the shim makes of ip_tables and ip6_tables.
+//!
+//! Either one registers a table that is not registered yet, and loads its module. Neither takes
+//! the xtables lock, and a UDP socket carries them without CAP_NET_RAW.
+
+use std::mem::offset_of;
+use std::os::fd::OwnedFd;
+
+use nix::errno::Errno;
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType};
+use once_cell::unsync::OnceCell;
+
+use super::blob::Shape;
+use super::layout::{GetEntries, GetInfo};
+use crate::error::{ProbeError, Probed};
+use crate::files;
+use crate::sys::{self, SocketOption};
+use crate::tables::{Family, Table};
+
+/// The kernel has refused to load a larger table since Linux 4.17.
+const LARGEST_READABLE_TABLE: u32 = 512 << 20;
+
+/// How often to start again when a table is replaced between the two requests.
+const COPY_TRIES: usize = 20;
+
+#[derive(Default)]
+pub struct Client {
+    sockets: [OnceCell<OwnedFd>; 2],
+}
+
+pub struct Snapshot {
+    pub shape: Shape,
+    reply: Vec<u8>,
+}
+
+impl Snapshot {
+    pub fn blob(&self) -> &[u8] {
+        &self.reply[size_of::<GetEntries>()..]
+    }
+}
+
+fn failure(table: Table, errno: Errno) -> ProbeError {
+    ProbeError::failed(format!("reading the legacy table {table}"), errno)
+}
+
+impl Client {
+    fn ask(&self, table: Table, option: SocketOption, buffer: &mut [u8]) -> nix::Result<()> {
+        let socket = self.sockets[table.family as usize].get_or_try_init(|| {
+            let domain = match table.family {
+                Family::Ip => AddressFamily::Inet,
+                Family::Ip6 => AddressFamily::Inet6,
+            };
+            socket::socket(domain, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
+        })?;
+        buffer[..table.name.len()].copy_from_slice(table.name.as_bytes());
+        sys::get_option(socket, option, buffer)
+    }
+
+    /// `None` if the kernel has no such table.
+    pub fn shape(&self, table: Table) -> Probed<Option<Shape>> {
+        let mut info = [0; size_of::<GetInfo>()];
+        match self.ask(table, SocketOption::TableInfo(table.family), &mut info) {
+            Ok(()) => Shape::parse(&info).map(Some),
+            Err(Errno::ENOENT) => Ok(None),
+            // After a boot with ipv6.disable=1 the tables can be listed, but nothing can use them.
+            Err(Errno::EAFNOSUPPORT)
+                if table.family == Family::Ip6 && !files::exists("/proc/self/net/if_inet6")? =>
+            {
+                Ok(None)
+            }
+            Err(errno) => Err(failure(table, errno)),
+        }
+    }
+
+    /// Copies a table that last had `shape`. The kernel gives all of it or nothing.
+    pub fn copy(&self, table: Table, mut shape: Shape) -> Probed<Snapshot> {
+        let mut reply = Vec::new();
+        for _ in 0..COPY_TRIES {
+            if shape.bytes > LARGEST_READABLE_TABLE {
+                let what = format!("the legacy table {table}");
+                let (size, limit) = (shape.bytes.into(), LARGEST_READABLE_TABLE.into());
+                return Err(ProbeError::TooLarge { what, size, limit, unit: "bytes" });
+            }
+            let length = size_of::<GetEntries>() + shape.bytes as usize;
+            reply
+                .try_reserve_exact(length.saturating_sub(reply.len()))
+                .map_err(|_| failure(table, Errno::ENOMEM))?;
+            reply.resize(length, 0);
+            reply[offset_of!(GetEntries, size)..][..4].copy_from_slice(&shape.bytes.to_ne_bytes());
+            match self.ask(table, SocketOption::TableEntries(table.family), &mut reply) {
+                Ok(()) => return Ok(Snapshot { shape, reply }),
+                Err(Errno::EAGAIN) => {
+                    shape = self.shape(table)?.ok_or_else(|| failure(table, Errno::ENOENT))?;
+                }
+                Err(errno) => return Err(failure(table, errno)),
+            }
+        }
+        Err(failure(table, Errno::EAGAIN))
+    }
+}

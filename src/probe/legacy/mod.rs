@@ -1,0 +1,117 @@
+//! The legacy backend, read with getsockopt.
+
+pub mod blob;
+mod client;
+mod layout;
+mod listing;
+
+use once_cell::unsync::OnceCell;
+
+use super::Rules;
+use crate::error::Probed;
+use crate::marks;
+use crate::tables::{Bounds, Table, Tally};
+use blob::Shape;
+use client::Client;
+pub(crate) use listing::Listing;
+
+/// The only mark in `nat` is one that Docker leaves in a container's own namespace. A `nat` table
+/// with more entries than this is a node's, and is not read for it.
+const SMALL_TABLE: u64 = 512;
+
+pub(crate) struct Legacy {
+    client: Client,
+    /// Smallest first, so that a count can often stop before the large one.
+    tables: Vec<Registered>,
+}
+
+struct Registered {
+    table: Table,
+    shape: Shape,
+    summary: OnceCell<Summary>,
+}
+
+#[derive(Default)]
+struct Summary {
+    tally: Tally,
+    marks: Vec<&'static str>,
+}
+
+impl Legacy {
+    /// Sizes up these tables. Any that is not registered yet becomes so.
+    pub fn open(names: &[Table]) -> Probed<Self> {
+        let client = Client::default();
+        let mut tables = Vec::with_capacity(names.len());
+        for &table in names {
+            if let Some(shape) = client.shape(table)? {
+                let place =
+                    tables.partition_point(|other: &Registered| other.shape.bytes <= shape.bytes);
+                tables.insert(place, Registered { table, shape, summary: OnceCell::new() });
+            }
+        }
+        Ok(Self { client, tables })
+    }
+
+    pub fn shapes(&self) -> Vec<(Table, Shape)> {
+        self.tables.iter().map(|registered| (registered.table, registered.shape)).collect()
+    }
+
+    fn find(&self, table: Table) -> Option<&Registered> {
+        self.tables.iter().find(|registered| registered.table == table)
+    }
+
+    fn summary<'a>(&self, registered: &'a Registered) -> Probed<&'a Summary> {
+        let Registered { table, shape, summary } = registered;
+        summary.get_or_try_init(|| {
+            if shape.content() == 0 {
+                return Ok(Summary::default());
+            }
+            let snapshot = self.client.copy(*table, *shape)?;
+            let mut marks = Vec::new();
+            let tally = blob::tally(table.family, &snapshot.shape, snapshot.blob(), |name| {
+                let known = marks::KUBELET.iter().chain(marks::DAEMONS).map(|mark| mark.chain);
+                marks.extend(known.filter(|chain| chain.as_bytes() == name));
+            })?;
+            Ok(Summary { tally, marks })
+        })
+    }
+}
+
+impl Rules for Legacy {
+    fn tables(&self) -> Vec<Table> {
+        self.tables.iter().map(|registered| registered.table).collect()
+    }
+
+    fn has_mark(&self, table: Table, chain: &str) -> Probed<bool> {
+        match self.find(table) {
+            Some(found) if table.name != "nat" || found.shape.content() <= SMALL_TABLE => {
+                Ok(self.summary(found)?.marks.contains(&chain))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn is_empty(&self) -> Probed<bool> {
+        Ok(self.bounds()?.most == 0)
+    }
+
+    fn bounds(&self) -> Probed<Bounds> {
+        let most = self.tables.iter().map(|registered| registered.shape.content()).sum();
+        Ok(Bounds { least: 0, most })
+    }
+
+    fn count(&self, enough: u64) -> Probed<u64> {
+        let mut rules = 0;
+        for registered in &self.tables {
+            if rules > enough {
+                break;
+            }
+            rules += self.summary(registered)?.tally.rules;
+        }
+        Ok(rules)
+    }
+
+    fn tally(&self, table: Table) -> Probed<Tally> {
+        self.find(table).map_or(Ok(Tally::default()), |found| Ok(self.summary(found)?.tally))
+    }
+}

@@ -1,0 +1,35 @@
+//! The questions that the shim puts to the kernel and to the host's files.
+
+pub(crate) mod gate;
+pub(crate) mod host_root;
+pub mod legacy;
+pub(crate) mod modules;
+pub mod netlink;
+pub mod nft;
+pub(crate) mod privilege;
+
+use crate::error::Probed;
+use crate::tables::{Bounds, Table, Tally};
+
+/// The iptables rules of one backend, in this network namespace.
+pub(crate) trait Rules {
+    /// The tables that exist, empty ones included.
+    fn tables(&self) -> Vec<Table>;
+    /// Whether `table` holds a chain from the list of marks.
+    fn has_mark(&self, table: Table, chain: &str) -> Probed<bool>;
+    fn is_empty(&self) -> Probed<bool>;
+    fn bounds(&self) -> Probed<Bounds>;
+    /// The number of rules, or any number above `enough` if there are more than that.
+    fn count(&self, enough: u64) -> Probed<u64>;
+    fn tally(&self, table: Table) -> Probed<Tally>;
+}
+
+/// The `N` bytes at `offset`, if there are that many.
+fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+/// A C string: the bytes before the first NUL, or all of them.
+fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
+}

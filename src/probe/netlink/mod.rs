@@ -1,0 +1,156 @@
+//! Questions and answers over a netlink socket.
+
+pub mod wire;
+
+use std::ops::ControlFlow;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
+
+use super::bytes_at;
+use crate::error::{ProbeError, Probed};
+use wire::{MALFORMED, Message};
+
+const REQUEST: u16 = libc::NLM_F_REQUEST as u16;
+const DUMP: u16 = libc::NLM_F_DUMP as u16;
+const INTERRUPTED: u16 = libc::NLM_F_DUMP_INTR as u16;
+const ERROR: u16 = libc::NLMSG_ERROR as u16;
+const DONE: u16 = libc::NLMSG_DONE as u16;
+
+/// The kernel fills as much of a dump as the reader's buffer holds, and starts each part by walking
+/// past the earlier ones. So the smallest safe buffer suits a glance and the largest a full read.
+const GLANCE_BUFFER: usize = 8 << 10;
+const FULL_BUFFER: usize = 32 << 10;
+
+/// Any commit marks a running dump as interrupted, though it still ends. It is read this many
+/// times at most, and the last reading stands: rules that keep changing have no truer picture.
+const DUMP_TRIES: usize = 3;
+
+/// The kernel's answer, or the error number that it sent as one.
+pub(crate) type Reply<T> = Result<T, Errno>;
+
+pub(crate) struct Netlink {
+    protocol: SockProtocol,
+    /// Opened on first use and kept, because closing one waits out a running nf_tables commit.
+    socket: Option<OwnedFd>,
+    sequence: u32,
+    buffer: Vec<u8>,
+}
+
+enum End {
+    Complete,
+    Interrupted,
+    Abandoned,
+}
+
+impl Netlink {
+    pub fn new(protocol: SockProtocol) -> Self {
+        Self { protocol, socket: None, sequence: 0, buffer: Vec::new() }
+    }
+
+    /// Prepares for long dumps.
+    pub fn widen(&mut self) {
+        self.buffer.resize(FULL_BUFFER, 0);
+    }
+
+    /// Asks for one object.
+    pub fn get(&mut self, kind: u16, body: &[u8]) -> Probed<Reply<Vec<u8>>> {
+        let mut object = Vec::new();
+        let end = self.exchange(kind, REQUEST, body, &mut |reply| {
+            object = reply.to_vec();
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(end.map(|_| object))
+    }
+
+    /// Folds the objects of a dump into a `T`, until they end or `add` breaks off.
+    pub fn dump<T: Default>(
+        &mut self,
+        kind: u16,
+        body: &[u8],
+        mut add: impl FnMut(&mut T, &[u8]) -> Probed<ControlFlow<()>>,
+    ) -> Probed<Reply<T>> {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let mut sum = T::default();
+            match self.exchange(kind, REQUEST | DUMP, body, &mut |reply| add(&mut sum, reply))? {
+                Ok(End::Interrupted) if tries < DUMP_TRIES => {}
+                end => return Ok(end.map(|_| sum)),
+            }
+        }
+    }
+
+    fn exchange(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        body: &[u8],
+        each: &mut dyn FnMut(&[u8]) -> Probed<ControlFlow<()>>,
+    ) -> Probed<Reply<End>> {
+        let socket = match self.socket.take().map_or_else(|| self.open(), Ok) {
+            Ok(socket) => socket,
+            // The kernel lacks this protocol. That is an answer.
+            Err(Errno::EPROTONOSUPPORT) => return Ok(Err(Errno::EPROTONOSUPPORT)),
+            Err(errno) => return Err(ProbeError::failed("opening a netlink socket", errno)),
+        };
+        self.sequence = self.sequence.wrapping_add(1);
+        let request = Message { kind, flags, sequence: self.sequence, body }.to_bytes();
+        socket::send(socket.as_raw_fd(), &request, MsgFlags::empty())
+            .map_err(|errno| ProbeError::failed("sending a netlink request", errno))?;
+        let end = self.receive(&socket, flags & DUMP != 0, each)?;
+        // A socket with replies left unread is of no more use, as after each early return above.
+        if !matches!(end, Ok(End::Abandoned)) {
+            self.socket = Some(socket);
+        }
+        Ok(end)
+    }
+
+    fn open(&self) -> nix::Result<OwnedFd> {
+        // The kernel queues each reply before send or recv returns, so there is never cause to wait.
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        socket::socket(AddressFamily::Netlink, SockType::Raw, flags, self.protocol)
+    }
+
+    fn receive(
+        &mut self,
+        socket: &OwnedFd,
+        is_dump: bool,
+        each: &mut dyn FnMut(&[u8]) -> Probed<ControlFlow<()>>,
+    ) -> Probed<Reply<End>> {
+        if self.buffer.is_empty() {
+            self.buffer = vec![0; GLANCE_BUFFER];
+        }
+        let mut end = End::Complete;
+        loop {
+            // With MSG_TRUNC, a datagram that did not fit reports its full length.
+            let length = socket::recv(socket.as_raw_fd(), &mut self.buffer, MsgFlags::MSG_TRUNC)
+                .map_err(|errno| ProbeError::failed("receiving a netlink reply", errno))?;
+            let datagram = self.buffer.get(..length).filter(|_| length > 0).ok_or(MALFORMED)?;
+            for message in wire::messages(datagram) {
+                let message = message?;
+                if message.sequence != self.sequence {
+                    return Err(MALFORMED);
+                }
+                if message.flags & INTERRUPTED != 0 {
+                    end = End::Interrupted;
+                }
+                if matches!(message.kind, ERROR | DONE) {
+                    let code = i32::from_ne_bytes(bytes_at(message.body, 0).ok_or(MALFORMED)?);
+                    return Ok(if code < 0 {
+                        Err(Errno::from_raw(code.wrapping_neg()))
+                    } else {
+                        Ok(end)
+                    });
+                }
+                if each(message.body)?.is_break() {
+                    return Ok(Ok(End::Abandoned));
+                }
+                if !is_dump {
+                    return Ok(Ok(end));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The read-only requests that the shim makes of nf_tables.
+
+use std::cell::RefCell;
+use std::ops::ControlFlow;
+
+use nix::errno::Errno;
+use nix::sys::socket::SockProtocol;
+
+use super::wire::{self, ChainKind, ChainMessage, RuleMessage, TableMessage};
+use crate::error::{ProbeError, Probed};
+use crate::probe::netlink::{Netlink, Reply};
+use crate::text;
+
+/// The kernel takes time in the square of a chain's length to list its rules.
+const LONGEST_READABLE_CHAIN: u64 = 200_000;
+
+pub struct Client(RefCell<Netlink>);
+
+pub struct TableHead {
+    pub family: u8,
+    pub name: Vec<u8>,
+    pub objects: u32,
+}
+
+pub struct ChainHead {
+    pub family: u8,
+    pub table: Vec<u8>,
+    pub name: Vec<u8>,
+    pub kind: ChainKind,
+    /// Its rules plus the jumps to it.
+    pub uses: u64,
+}
+
+fn answer<T>(reply: Reply<T>) -> Probed<T> {
+    reply.map_err(|errno| ProbeError::failed("asking nf_tables", errno))
+}
+
+impl Client {
+    pub fn new() -> Self {
+        Self(RefCell::new(Netlink::new(SockProtocol::NetlinkNetFilter)))
+    }
+
+    /// Every table, or `None` if the kernel has no nf_tables. Ask once: each time that it is
+    /// missing, the kernel runs modprobe.
+    pub fn tables(&self) -> Probed<Option<Vec<TableHead>>> {
+        let request = wire::about_family(wire::ANY_FAMILY);
+        let reply =
+            self.0.borrow_mut().dump(wire::GET_TABLE, &request, |all: &mut Vec<_>, body| {
+                let TableMessage { family, name, objects } = TableMessage::parse(body)?;
+                all.push(TableHead { family, name: name.into(), objects });
+                Ok(ControlFlow::Continue(()))
+            })?;
+        match reply {
+            // No nf_tables, and no nfnetlink either.
+            Err(Errno::EINVAL | Errno::EPROTONOSUPPORT) => Ok(None),
+            reply => answer(reply).map(Some),
+        }
+    }
+
+    /// The number of the last commit.
+    pub fn generation(&self) -> Probed<u32> {
+        let request = wire::about_family(wire::ANY_FAMILY);
+        wire::generation(&answer(self.0.borrow_mut().get(wire::GET_GENERATION, &request)?)?)
+    }
+
+    /// A hash look-up in the kernel, so its cost does not depend on the rules.
+    pub fn has_chain(&self, family: u8, table: &str, chain: &str) -> Probed<bool> {
+        let request = wire::about_chain(family, table.as_bytes(), chain.as_bytes());
+        match self.0.borrow_mut().get(wire::GET_CHAIN, &request)? {
+            Err(Errno::ENOENT) => Ok(false),
+            reply => answer(reply).map(|_| true),
+        }
+    }
+
+    /// Whether any chain of the family passes `test`. Stops at the first that does.
+    pub fn any_chain(&self, family: u8, test: impl Fn(&ChainMessage) -> bool) -> Probed<bool> {
+        let request = wire::about_family(family);
+        answer(self.0.borrow_mut().dump(wire::GET_CHAIN, &request, |found: &mut bool, body| {
+            *found = test(&ChainMessage::parse(body)?);
+            Ok(if *found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?)
+    }
+
+    /// The family's chains in the tables that pass `wanted`. The kernel cannot filter by table.
+    pub fn chains(&self, family: u8, wanted: impl Fn(&[u8]) -> bool) -> Probed<Vec<ChainHead>> {
+        let mut netlink = self.0.borrow_mut();
+        netlink.widen();
+        answer(netlink.dump(
+            wire::GET_CHAIN,
+            &wire::about_family(family),
+            |all: &mut Vec<_>, body| {
+                let ChainMessage { table, name, kind, uses } = ChainMessage::parse(body)?;
+                if wanted(table) {
+                    let (table, name, uses) = (table.into(), name.into(), uses.into());
+                    all.push(ChainHead { family, table, name, kind, uses });
+                }
+                Ok(ControlFlow::Continue(()))
+            },
+        )?)
+    }
+
+    /// Folds a chain's rules into a `T`. Rules are read a chain at a time because a dump of a whole
+    /// table takes time in the square of the table's size.
+    pub fn fold_rules<T: Default>(
+        &self,
+        chain: &ChainHead,
+        mut add: impl FnMut(&mut T, RuleMessage) -> Probed<ControlFlow<()>>,
+    ) -> Probed<T> {
+        if chain.uses == 0 {
+            return Ok(T::default());
+        }
+        if chain.uses > LONGEST_READABLE_CHAIN {
+            let what = format!("the nft chain {}", text::printable(&chain.name));
+            let (size, limit) = (chain.uses, LONGEST_READABLE_CHAIN);
+            return Err(ProbeError::TooLarge { what, size, limit, unit: "rules and references" });
+        }
+        let request = wire::about_rules_of(chain.family, &chain.table, &chain.name);
+        let add = |sum: &mut T, body: &[u8]| add(sum, RuleMessage::parse(body)?);
+        match self.0.borrow_mut().dump(wire::GET_RULE, &request, add)? {
+            // The chain has been deleted since it was listed.
+            Err(Errno::ENOENT) => Ok(T::default()),
+            reply => answer(reply),
+        }
+    }
+}
