@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# Debian packages that are unpacked, not installed, so that no service starts and no package is removed.
+
+# unpack_debs NAME PACKAGE...: fills $CACHE/debs/NAME, once, with the packages and with those of their
+# dependencies that this machine lacks. Its bin, lib and sbin are links into its usr.
+unpack_debs() {
+    local tree=$CACHE/debs/$1 work folder deb
+    shift
+    [ "$(cat "$tree/.packages" 2>/dev/null)" != "$*" ] || return 0
+    command -v apt-get >/dev/null || die "this needs Debian's apt-get, to download $*"
+    say "Unpacking $* into $tree"
+    work=$tree.new
+    rm -rf "$work"
+    mkdir -p "$work"/debs/partial "$work"/tree/usr/{bin,lib,sbin}
+    for folder in bin lib sbin; do ln -s usr/$folder "$work/tree/$folder"; done
+
+    # One unreachable source must not stop a download from the others.
+    apt-get update -qq >&2 || true
+    apt-get install -qq --download-only --reinstall --no-install-recommends \
+        -o Dir::Cache::archives="$work/debs" -o Debug::NoLocking=true -o APT::Sandbox::User=root "$@" >&2 ||
+        die "cannot download $*"
+    for deb in "$work"/debs/*.deb; do
+        dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$work/tree" || die "cannot unpack $deb"
+    done
+
+    echo "$*" >"$work/tree/.packages"
+    rm -rf "$tree"
+    mv "$work/tree" "$tree"
+    rm -rf "$work"
+}
