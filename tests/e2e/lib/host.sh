@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# The throwaway host of a case.
+. tests/e2e/lib/mounts.sh
+
+HOST_IPV4=192.0.2.10
+HOST_IPV6=2001:db8::10
+
+# make_host BACKEND: a host whose own iptables is the real one of BACKEND, and whose /usr, /etc and
+# /var a case may change. Sets BACKEND and OTHER.
+make_host() {
+    export BACKEND=$1 OTHER=legacy
+    [ "$BACKEND" = nft ] || OTHER=nft
+    overlay_system
+    protect_kernel
+    link_names "$(command -v "xtables-$BACKEND-multi")" /usr/sbin
+    : >/run/xtables.lock
+
+    # An uplink that leads nowhere.
+    echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
+    ip link add eth0 type veth peer name nowhere
+    ip address add $HOST_IPV4/24 dev eth0
+    ip address add $HOST_IPV6/64 dev eth0 nodad
+    ip link set nowhere up
+    ip link set eth0 up
+}
+
+# in_container writable|read-only COMMAND...
+in_container() { tests/e2e/lib/container "$@"; }

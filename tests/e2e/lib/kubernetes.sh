@@ -1,0 +1,119 @@
+# shellcheck shell=bash
+# A one-node, dual-stack cluster of real etcd, kube-apiserver and kube-proxy. There is no kubelet, which
+# would change the machine's cgroups and sysctls: kubelet_chains and pods.sh stand in for it.
+. tests/e2e/lib/host.sh
+. tests/e2e/lib/pods.sh
+
+KUBERNETES_VERSION=1.34
+KUBERNETES_PREFIX=$CACHE/kubernetes-$KUBERNETES_VERSION
+PATH=$PATH:$KUBERNETES_PREFIX/bin
+SERVICES_IPV4=10.96.0.0/16
+SERVICES_IPV6=fd00:96::/112
+# A short sync period, since it is also how long kube-proxy takes to notice a flush.
+KUBE_PROXY_FLAGS=(
+    --proxy-mode=iptables --hostname-override=node "--cluster-cidr=$POD_RANGES" --iptables-sync-period=2s
+    --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
+    --oom-score-adj=0 --iptables-localhost-nodeports=false
+)
+
+have_kubernetes() { hash etcd kube-apiserver kube-proxy kubectl 2>/dev/null; }
+
+need_kubernetes() {
+    need_pods
+    need openssl:openssl curl:curl
+    have_kubernetes && return
+    command -v micromamba >/dev/null ||
+        die "put etcd, kube-apiserver, kube-proxy and kubectl on PATH, or install micromamba to have them fetched"
+    say "Installing Kubernetes $KUBERNETES_VERSION and etcd into $KUBERNETES_PREFIX"
+    rm -rf "$KUBERNETES_PREFIX"
+    micromamba create --yes --quiet --root-prefix "$CACHE/micromamba" --prefix "$KUBERNETES_PREFIX" \
+        --override-channels --channel conda-forge etcd kubernetes-{server,node,client}=$KUBERNETES_VERSION >&2
+    have_kubernetes || die "$KUBERNETES_PREFIX lacks etcd, kube-apiserver, kube-proxy or kubectl"
+}
+
+# make_node BACKEND: a host that forwards, with kubelet's chains in BACKEND.
+make_node() {
+    make_host "$1"
+    kubelet_chains "$1"
+    echo 1 >/proc/sys/net/ipv4/ip_forward
+    echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+    ip route add $SERVICES_IPV4 dev eth0
+    ip route add $SERVICES_IPV6 dev eth0
+}
+
+# Starts etcd and kube-apiserver on loopback, registers the node, and sets KUBECONFIG. That file is
+# complete in itself, so a container needs no other.
+start_cluster() {
+    local folder=$WORK/cluster token
+    mkdir "$folder"
+    token=$(openssl rand -hex 16)
+    echo "$token,admin,admin,system:masters" >"$folder/tokens"
+    openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=cluster -addext subjectAltName=IP:127.0.0.1 \
+        -keyout "$folder/key" -out "$folder/certificate" 2>"$folder/openssl-output"
+    export KUBECONFIG=$folder/kubeconfig KUBECACHEDIR=$folder/cache
+    cat >"$KUBECONFIG" <<END
+apiVersion: v1
+kind: Config
+current-context: test
+contexts: [{name: test, context: {cluster: test, user: admin}}]
+users: [{name: admin, user: {token: "$token"}}]
+clusters:
+- name: test
+  cluster:
+    server: https://127.0.0.1:6443
+    certificate-authority-data: $(base64 -w 0 "$folder/certificate")
+END
+
+    start_daemon etcd etcd --data-dir="$folder/etcd"
+    wait_until 30 curl --fail --silent --show-error --noproxy '*' http://127.0.0.1:2379/health
+    start_daemon kube-apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
+        --bind-address=127.0.0.1 --advertise-address="$HOST_IPV4" --endpoint-reconciler-type=none \
+        --tls-cert-file="$folder/certificate" --tls-private-key-file="$folder/key" \
+        --token-auth-file="$folder/tokens" --service-account-issuer=https://127.0.0.1:6443 \
+        --service-account-key-file="$folder/key" --service-account-signing-key-file="$folder/key" \
+        --service-cluster-ip-range=$SERVICES_IPV4,$SERVICES_IPV6 --allow-privileged
+    wait_until 60 curl --fail --silent --show-error --noproxy '*' --cacert "$folder/certificate" \
+        --oauth2-bearer "$token" https://127.0.0.1:6443/readyz
+    wait_until 10 kubectl get namespace default
+    kubectl create --validate=false -f - <<END
+apiVersion: v1
+kind: Node
+metadata: {name: node}
+status:
+  addresses: [{type: InternalIP, address: "$HOST_IPV4"}, {type: InternalIP, address: "$HOST_IPV6"}]
+END
+}
+
+# start_kube_proxy writable|read-only: in a fresh container. `stop_daemon kube-proxy` ends it.
+start_kube_proxy() {
+    start_daemon kube-proxy tests/e2e/lib/container "$1" \
+        kube-proxy --kubeconfig="$KUBECONFIG" "${KUBE_PROXY_FLAGS[@]}"
+}
+
+# set_service NAME POD: makes a dual-stack service whose port 80 leads to POD, or moves it there.
+set_service() {
+    kubectl apply --validate=false -f - <<END
+apiVersion: v1
+kind: Service
+metadata: {name: $1}
+spec: {ipFamilyPolicy: RequireDualStack, ipFamilies: [IPv4, IPv6], ports: [{port: 80}]}
+$(endpoint_slice "$1" "$2" 4)
+$(endpoint_slice "$1" "$2" 6)
+END
+}
+
+# endpoint_slice SERVICE POD 4|6
+endpoint_slice() {
+    cat <<END
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {name: $1-ipv$3, labels: {kubernetes.io/service-name: $1}}
+addressType: IPv$3
+ports: [{name: "", port: $POD_PORT}]
+endpoints: [{addresses: ["$(pod_address "$2" "$3")"], nodeName: node}]
+END
+}
+
+# cluster_ip SERVICE 4|6
+cluster_ip() { kubectl get service "$1" -o "jsonpath={.spec.clusterIPs[$(($2 == 6))]}"; }

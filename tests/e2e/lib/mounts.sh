@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# Mounts that keep a case's changes away from the machine.
+
+SYSTEM_FOLDERS=(/usr /etc /var)
+
+# Sends every later change of the system folders to $WORK.
+overlay_system() {
+    local folder layer
+    in_sandbox
+    for folder in "${SYSTEM_FOLDERS[@]}"; do
+        layer=$(mktemp -d -p "$WORK" layer.XXXXXX)
+        mkdir "$layer"/{upper,work}
+        mount -t overlay -o "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" overlay "$folder"
+    done
+}
+
+# read_only MOUNT...: in this mount namespace alone.
+read_only() {
+    local target
+    for target; do mount -o remount,bind,ro "$target"; done
+}
+
+# Leaves only this network namespace's sysctls writable, and shows its own devices in /sys.
+protect_kernel() {
+    local mounts
+    in_sandbox
+    mount --bind /proc/sys /proc/sys
+    mount --bind /proc/sys/net /proc/sys/net
+    mkdir "$WORK/sys"
+    mount -t sysfs sysfs "$WORK/sys"
+    mount --rbind /sys/fs/cgroup "$WORK/sys/fs/cgroup"
+    umount --lazy /sys
+    mount --move "$WORK/sys" /sys
+    mapfile -t mounts < <(findmnt --submounts --list --noheadings --output TARGET /sys)
+    read_only /proc/sys "${mounts[@]}"
+}
