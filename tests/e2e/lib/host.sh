@@ -26,3 +26,15 @@ make_host() {
 
 # in_container writable|read-only COMMAND...
 in_container() { tests/e2e/lib/container "$@"; }
+
+# add_packages NAME: puts on the host what `unpack_debs NAME` unpacked.
+add_packages() {
+    [ -n "${BACKEND:-}" ] || fail "add_packages needs make_host's overlays"
+    cp -a "$CACHE/debs/$1"/{etc,usr} /
+}
+
+# The setting is this network namespace's own.
+enable_forwarding() {
+    echo 1 >/proc/sys/net/ipv4/ip_forward
+    echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+}

@@ -35,8 +35,7 @@ need_kubernetes() {
 make_node() {
     make_host "$1"
     kubelet_chains "$1"
-    echo 1 >/proc/sys/net/ipv4/ip_forward
-    echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+    enable_forwarding
     ip route add $SERVICES_IPV4 dev eth0
     ip route add $SERVICES_IPV6 dev eth0
 }
