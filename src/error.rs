@@ -1,6 +1,7 @@
 //! Why the shim stops, and with which exit status.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use thiserror::Error;
@@ -20,7 +21,7 @@ pub enum Error {
     CouldNotLook(ProbeError),
 
     #[error(
-        "{tool} needs the {backend} backend, and {folders} holds no real {names}; install iptables with that backend, or set IPTABLES_SHIM_BIN_DIR to its folder"
+        "{tool} needs the {backend} backend, and {folders} holds no real {names}; install it, or set IPTABLES_SHIM_BIN_DIR to its folder"
     )]
     NoBinary { tool: Tool, backend: Backend, names: String, folders: String },
 
@@ -39,6 +40,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// A subcommand's failure to `action` a file.
+    pub fn on_file(action: &str, path: &Path, cause: impl Into<io::Error>) -> Self {
+        Self::Command(format!("cannot {action} {}: {}", text::path(path), cause.into()))
+    }
+
     /// Proxy mode never ends with status 1, which kube-proxy reads as "the chain exists".
     pub fn status(&self) -> u8 {
         match self {
@@ -97,7 +103,7 @@ impl ProbeError {
 }
 
 /// kube-proxy takes the usual words for ENOENT to mean "no such rule", so they are avoided.
-pub fn describe(errno: Errno) -> &'static str {
+fn describe(errno: Errno) -> &'static str {
     match errno {
         Errno::ENOENT => "Not found",
         _ => errno.desc(),

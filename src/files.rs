@@ -1,4 +1,4 @@
-//! Reading files for the probes. A missing file is an answer and any other failure is an error.
+//! File access for proxy mode. A missing file is an answer and any other failure is an error.
 //!
 //! These use plain system calls because `std::fs` repeats one without limit on EINTR.
 
@@ -7,6 +7,7 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{self, OFlag};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{self, FileStat, Mode, SFlag};
 use nix::unistd;
 
@@ -59,6 +60,12 @@ pub fn visible<T>(path: &Path, result: nix::Result<T>) -> Probed<Option<T>> {
 /// A file that is missing from /proc means something only if /proc is there.
 pub fn require_proc() -> Probed<()> {
     if exists("/proc/self/net")? { Ok(()) } else { Err(ProbeError::NoProc) }
+}
+
+/// Fails if a file of this length is over `ulimit -f`, where writing it would kill the process.
+pub fn check_size_limit(length: usize) -> nix::Result<()> {
+    let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE)?;
+    if limit < length as _ { Err(Errno::EFBIG) } else { Ok(()) }
 }
 
 pub fn is_kind(status: &FileStat, kind: SFlag) -> bool {

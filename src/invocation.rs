@@ -16,7 +16,7 @@ impl Tool {
     pub const IPTABLES: Self = Self { program: "iptables", suffix: "" };
 
     pub fn all() -> impl Iterator<Item = Self> {
-        ["iptables", "ip6tables"]
+        ["iptables", "ip6tables", "arptables", "ebtables"]
             .into_iter()
             .flat_map(|program| ["", "-save", "-restore"].map(|suffix| Self { program, suffix }))
     }
@@ -26,11 +26,22 @@ impl Tool {
             .find(|tool| name.strip_prefix(tool.program.as_bytes()) == Some(tool.suffix.as_bytes()))
     }
 
+    /// The program whose family it belongs to: `ip6tables` for `ip6tables-save`.
+    pub fn program(self) -> &'static str {
+        self.program
+    }
+
+    /// arptables and ebtables, whose legacy variants are separate packages that many systems lack.
+    pub fn is_optional(self) -> bool {
+        matches!(self.program, "arptables" | "ebtables")
+    }
+
     /// The file names that its real binary may have, best first.
     pub fn real_names(self, backend: Backend) -> Vec<String> {
         let own = [self.program, "-", backend.name(), self.suffix].concat();
         match backend {
             Backend::Nft => vec!["xtables-nft-multi".into(), own],
+            Backend::Legacy if self.is_optional() => vec![own],
             // iptables 1.6 had one backend, and called it xtables-multi.
             Backend::Legacy => vec!["xtables-legacy-multi".into(), own, "xtables-multi".into()],
         }
@@ -46,6 +57,8 @@ impl fmt::Display for Tool {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Invocation {
     Proxy(Tool),
+    K3sDetect,
+    K3sSetMode,
     Manage,
 }
 
@@ -54,7 +67,11 @@ impl Invocation {
     pub fn of(arguments: &[&CStr]) -> Self {
         let path = arguments.first().map_or(&[][..], |first| first.to_bytes());
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
-        Tool::named(name).map_or(Self::Manage, Self::Proxy)
+        match name {
+            b"iptables-detect.sh" => Self::K3sDetect,
+            b"xtables-set-mode.sh" => Self::K3sSetMode,
+            _ => Tool::named(name).map_or(Self::Manage, Self::Proxy),
+        }
     }
 }
 

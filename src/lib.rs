@@ -9,6 +9,7 @@ mod decide;
 mod error;
 mod files;
 mod host;
+mod install;
 mod invocation;
 mod locate;
 mod marks;
@@ -28,6 +29,8 @@ use invocation::Invocation;
 pub fn run(arguments: &[&CStr]) -> u8 {
     let outcome = match Invocation::of(arguments) {
         Invocation::Proxy(tool) => proxy::run(tool, arguments).map(|never| match never {}),
+        Invocation::K3sDetect => cli::k3s::detect(),
+        Invocation::K3sSetMode => cli::k3s::set_mode(arguments),
         Invocation::Manage => cli::run(arguments),
     };
     outcome.unwrap_or_else(|error| {

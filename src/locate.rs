@@ -35,6 +35,15 @@ impl<'a> Locator<'a> {
         Self { settings, link_folder: link.and_then(Path::parent), own_path: OnceCell::new() }
     }
 
+    /// Searches as a call through a link in `folder` would.
+    pub fn for_links_in(settings: &'a Settings, folder: &'a Path) -> Self {
+        Self { link_folder: Some(folder), ..Self::new(settings) }
+    }
+
+    pub fn link_folder(&self) -> Option<&Path> {
+        self.link_folder.map(|folder| if folder == Path::new("") { Path::new(".") } else { folder })
+    }
+
     /// The shim's own file, with every link resolved.
     pub fn own_path(&self) -> Option<&Path> {
         let without_proc =
@@ -49,16 +58,21 @@ impl<'a> Locator<'a> {
         }
         let own_folder = iter::once_with(|| self.own_path()?.parent()).flatten();
         let system = SYSTEM_FOLDERS.into_iter().map(Path::new);
-        Box::new(self.link_folder.into_iter().chain(own_folder).chain(system))
+        Box::new(self.link_folder().into_iter().chain(own_folder).chain(system))
     }
 
     pub fn has(&self, backend: Backend) -> Probed<bool> {
         Ok(matches!(self.search(Tool::IPTABLES, backend)?, Search::Found(_)))
     }
 
-    /// The real binary that serves `tool` on a host that uses `backend`.
+    /// The real binary that serves `tool` on a host that uses `backend`. An optional tool falls
+    /// back on the variant that is installed.
     pub fn find(&self, tool: Tool, backend: Backend) -> Result<PathBuf, Error> {
-        match self.search(tool, backend)? {
+        let mut search = self.search(tool, backend)?;
+        if tool.is_optional() && matches!(search, Search::Nothing) {
+            search = self.search(tool, backend.other())?;
+        }
+        match search {
             Search::Found(path) => Ok(path),
             Search::NotExecutable(path) => Err(Error::NotExecutable { path, errno: Errno::EACCES }),
             Search::Nothing => Err(self.missing(tool, backend)),
@@ -86,7 +100,7 @@ impl<'a> Locator<'a> {
     fn missing(&self, tool: Tool, backend: Backend) -> Error {
         let mut folders = Vec::new();
         for folder in self.folders().map(text::path) {
-            if !folder.is_empty() && !folders.contains(&folder) {
+            if !folders.contains(&folder) {
                 folders.push(folder);
             }
         }
@@ -95,10 +109,10 @@ impl<'a> Locator<'a> {
     }
 }
 
-/// Whether `status` describes the file that this process runs from.
-pub fn is_the_shim(status: &stat::FileStat) -> bool {
-    let mut own = sys::called_path().into_iter().chain([Path::new("/proc/self/exe")]);
-    own.find_map(|path| stat::stat(path).ok()).is_some_and(|own| files::is_same(&own, status))
+/// Whether `status` describes the file that this process runs from. The path that was called is no
+/// guide, since another process may have pinned it since.
+fn is_the_shim(status: &stat::FileStat) -> bool {
+    stat::stat("/proc/self/exe").is_ok_and(|own| files::is_same(&own, status))
 }
 
 /// The backend of the real binary that a symlink ends at.

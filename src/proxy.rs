@@ -7,13 +7,13 @@ use nix::NixPath;
 use nix::unistd::execv;
 
 use crate::backend::Backend;
-use crate::decide::Detail;
+use crate::decide::{Detail, Reason};
 use crate::error::Error;
 use crate::host::Host;
 use crate::invocation::Tool;
 use crate::locate::Locator;
 use crate::settings::Settings;
-use crate::{sys, text};
+use crate::{install, sys, text};
 
 pub fn run(tool: Tool, arguments: &[&CStr]) -> Result<Infallible, Error> {
     // Copies of the shim under real binaries' names would otherwise run each other for ever.
@@ -24,12 +24,17 @@ pub fn run(tool: Tool, arguments: &[&CStr]) -> Result<Infallible, Error> {
     let locator = Locator::new(&settings);
 
     let host = Host::new(&settings, &locator);
-    let decision = host.decide(if settings.debug { Detail::Reason } else { Detail::Backend })?;
+    let detail = if settings.debug || settings.pin { Detail::Reason } else { Detail::Backend };
+    let decision = host.decide(detail)?;
     host.remember(&decision);
     // Closes the sockets. If the caller closed stderr, one of them has its number.
     drop(host);
 
     let binary = locator.find(tool, decision.backend)?;
+    if settings.pin && decision.reason == Reason::Kubelet {
+        // A read-only image is normal, and the call must go on whatever the cause.
+        _ = install::pin_on_first_use(&locator, decision.backend);
+    }
     if settings.debug {
         let (backend, reason, binary) = (decision.backend, decision.reason, text::path(&binary));
         text::say(&format_args!("backend={backend} reason={reason} binary={binary}"));

@@ -15,6 +15,7 @@ pub struct Settings {
     pub bin_dir: Option<PathBuf>,
     pub state_dir: PathBuf,
     pub debug: bool,
+    pub pin: bool,
     /// The shim has more privilege than its caller, through file capabilities or set-uid.
     pub elevated: bool,
 }
@@ -57,6 +58,7 @@ impl Settings {
             state_dir: folder("IPTABLES_SHIM_STATE_DIR")
                 .unwrap_or_else(|| "/run/iptables-shim".into()),
             debug: switch("IPTABLES_SHIM_DEBUG")?,
+            pin: switch("IPTABLES_SHIM_PIN")? && !elevated,
             elevated,
         })
     }
@@ -85,7 +87,7 @@ mod tests {
 
     #[test]
     fn a_bad_value_is_quoted_with_its_variable() {
-        for name in ["IPTABLES_MODE", "IPTABLES_SHIM_DEBUG"] {
+        for name in ["IPTABLES_MODE", "IPTABLES_SHIM_DEBUG", "IPTABLES_SHIM_PIN"] {
             let error = with(name, "May\nbe").unwrap_err();
             assert_eq!(error.status(), 2);
             assert!(error.to_string().starts_with(&format!(r#"{name} is "May\nbe""#)), "{error}");

@@ -1,20 +1,22 @@
 //! The management commands, which run under any name that is not an iptables name.
 
 mod explain;
+mod install;
+pub(crate) mod k3s;
 
 use std::ffi::{CStr, OsStr};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use clap::{Parser, Subcommand};
+use nix::unistd::{getegid, geteuid, getgid, getuid};
 
 use crate::decide::Detail;
-use crate::error::{self, Error};
+use crate::error::Error;
 use crate::host::Host;
 use crate::locate::Locator;
 use crate::memory::Memory;
 use crate::settings::Settings;
-use crate::text;
 
 const AFTER_HELP: &str = "\
 Called as iptables, ip6tables or one of their -save and -restore names, the shim
@@ -25,7 +27,8 @@ Environment:
   IPTABLES_SHIM_HOST_ROOT  Where the host's root is mounted
   IPTABLES_SHIM_BIN_DIR    The only folder to search for the real binaries
   IPTABLES_SHIM_STATE_DIR  The memory's folder (default /run/iptables-shim)
-  IPTABLES_SHIM_DEBUG      1 prints each call's backend, reason and binary";
+  IPTABLES_SHIM_DEBUG      1 prints each call's backend, reason and binary
+  IPTABLES_SHIM_PIN        1 pins on the first call that kubelet's chains decide";
 
 /// Runs the iptables backend, legacy or nft, that the host uses
 #[derive(Parser)]
@@ -47,17 +50,22 @@ enum Command {
     },
     /// Clear the memory of earlier answers, for every network namespace
     Forget,
+    /// Link the iptables names to the shim. This also unpins them
+    Install(install::Install),
+    /// Put back what was there before install or pin
+    Uninstall(install::Uninstall),
+    /// Point the iptables names straight at one backend's real binary
+    Pin(install::Pin),
 }
 
 pub(crate) fn run(arguments: &[&CStr]) -> Result<u8, Error> {
-    let cli = match Cli::try_parse_from(os_strings(arguments)) {
+    let cli: Cli = match parse(arguments)? {
         Ok(cli) => cli,
-        Err(usage) if usage.use_stderr() => {
-            _ = usage.print();
-            return Ok(2);
-        }
-        Err(help) => return print(&help.to_string()).map(|()| 0),
+        Err(status) => return Ok(status),
     };
+    if !matches!(cli.command, Command::Detect | Command::Explain { .. }) {
+        refuse_set_uid()?;
+    }
     let settings = Settings::from_environment()?;
     let locator = Locator::new(&settings);
     match cli.command {
@@ -66,16 +74,35 @@ pub(crate) fn run(arguments: &[&CStr]) -> Result<u8, Error> {
             print(&format!("{}\n", decision.backend))?;
         }
         Command::Explain { json } => explain::run(&settings, &locator, json)?,
-        Command::Forget => Memory::new(&settings.state_dir).forget().map_err(|errno| {
-            let folder = text::path(&settings.state_dir);
-            Error::Command(format!("cannot clear {folder}: {}", error::describe(errno)))
-        })?,
+        Command::Forget => Memory::new(&settings.state_dir)
+            .forget()
+            .map_err(|errno| Error::on_file("clear", &settings.state_dir, errno))?,
+        Command::Install(command) => command.run(&settings)?,
+        Command::Uninstall(command) => command.run(&settings)?,
+        Command::Pin(command) => command.run(&settings)?,
     }
     Ok(0)
 }
 
-fn os_strings<'a>(arguments: &[&'a CStr]) -> impl Iterator<Item = &'a OsStr> {
-    arguments.iter().map(|argument| OsStr::from_bytes(argument.to_bytes()))
+/// A set-uid shim must not change files or run programs at the word of whoever calls it.
+fn refuse_set_uid() -> Result<(), Error> {
+    if getuid() == geteuid() && getgid() == getegid() {
+        return Ok(());
+    }
+    Err(Error::Command("this command does not run set-uid or set-gid; run it as root".into()))
+}
+
+/// The parsed command line, or the exit status once help or a usage error has been printed.
+fn parse<T: Parser>(arguments: &[&CStr]) -> Result<Result<T, u8>, Error> {
+    match T::try_parse_from(arguments.iter().map(|argument| OsStr::from_bytes(argument.to_bytes())))
+    {
+        Ok(parsed) => Ok(Ok(parsed)),
+        Err(usage) if usage.use_stderr() => {
+            _ = usage.print();
+            Ok(Err(2))
+        }
+        Err(help) => print(&help.to_string()).map(|()| Err(0)),
+    }
 }
 
 /// Writes to stdout and flushes it, which nothing else would do without Rust's own `main`.

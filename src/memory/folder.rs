@@ -8,7 +8,6 @@ use std::time::SystemTime;
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{self, OFlag};
-use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{self, FileStat, Mode, SFlag};
 use nix::unistd::{self, UnlinkatFlags};
 
@@ -76,10 +75,7 @@ impl Folder {
 
     /// Replaces a file in one step, so that a reader sees the old text or the new.
     pub fn write(&self, name: &str, text: &str) -> nix::Result<()> {
-        // Going over `ulimit -f` would kill the process.
-        if getrlimit(Resource::RLIMIT_FSIZE)?.0 < LONGEST_FILE as _ {
-            return Err(Errno::EFBIG);
-        }
+        files::check_size_limit(text.len())?;
         // Containers that share the folder can have the same process ID.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
         let draft = format!("{UNFINISHED}{}", u64::from(std::process::id()) << 32 | u64::from(now));

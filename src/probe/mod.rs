@@ -1,5 +1,6 @@
 //! The questions that the shim puts to the kernel and to the host's files.
 
+pub(crate) mod container;
 pub(crate) mod gate;
 pub(crate) mod host_root;
 pub mod legacy;

@@ -1,0 +1,185 @@
+//! `install`, `uninstall` and `pin`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use nix::fcntl::FlockArg;
+
+use crate::backend::Backend;
+use crate::decide::Detail;
+use crate::error::Error;
+use crate::host::Host;
+use crate::install::alternatives::{self, Alternatives};
+use crate::install::{self, Change, Folder, Removal};
+use crate::invocation::Tool;
+use crate::locate::Locator;
+use crate::settings::Settings;
+use crate::text;
+
+#[derive(Args)]
+pub struct Install {
+    /// The folder for the links [default: the shim's own]
+    dir: Option<PathBuf>,
+    /// Register with update-alternatives or alternatives, so that a package upgrade keeps the shim
+    #[arg(long, conflicts_with = "dir")]
+    alternatives: bool,
+    /// Link arptables and ebtables too, where they are installed
+    #[arg(long)]
+    all: bool,
+    /// Replace regular files too, and keep a backup of each
+    #[arg(long)]
+    force: bool,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Uninstall {
+    /// The folder of the links [default: where this shim is installed]
+    dir: Option<PathBuf>,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Pin {
+    /// legacy or nft [default: the host's backend, unless that is only a guess]
+    #[arg(value_parser = parse_backend)]
+    pub backend: Option<Backend>,
+    /// The folder of the links [default: where this shim is installed]
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// Replace regular files too, and keep a backup of each
+    #[arg(long)]
+    pub force: bool,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+pub fn parse_backend(typed: &str) -> Result<Backend, &'static str> {
+    Backend::from_typed(typed).ok_or("the backends are legacy and nft")
+}
+
+impl Install {
+    pub fn run(&self, settings: &Settings) -> Result<(), Error> {
+        let own = Locator::new(settings);
+        let (shim, own_folder) = install::own_place(&own)?;
+        let alternatives = self.alternatives.then(Alternatives::find).transpose()?;
+        let named = alternatives.as_ref().map(|found| &found.link_folder).or(self.dir.as_ref());
+        let folder =
+            Folder::lock(named.map_or(own_folder, PathBuf::as_path), FlockArg::LockExclusive)?;
+        let locator = Locator::for_links_in(settings, &folder.path);
+        let mut lines = real_binaries(&locator)?;
+
+        let mut change = Change::new(&folder, shim)?;
+        for tool in Tool::all() {
+            if tool.is_optional() && !change.manages(tool)? {
+                if !self.all {
+                    continue;
+                }
+                if locator.find(tool, Backend::Nft).is_err() {
+                    lines.push(format!("{tool} is not installed, and is not linked"));
+                    continue;
+                }
+            }
+            let target = match alternatives {
+                Some(_) => alternatives::link_for(&tool.to_string()),
+                None => folder.way_to(shim),
+            };
+            change.link(tool, target, self.force)?;
+        }
+        if let Some(alternatives) = &alternatives {
+            change.register_with(alternatives)?;
+        }
+        lines.extend(change.describe());
+        finish(self.dry_run, lines, || change.apply())
+    }
+}
+
+/// A line for each backend's real binary. One may be missing, but not both.
+fn real_binaries(locator: &Locator) -> Result<Vec<String>, Error> {
+    let found = Backend::BOTH.map(|backend| (backend, locator.find(Tool::IPTABLES, backend)));
+    if let [(_, Err(legacy)), (_, Err(nft))] = &found {
+        text::say(legacy);
+        text::say(nft);
+        return Err(Error::Command(
+            "neither backend has a real binary; nothing was changed".into(),
+        ));
+    }
+    let mut lines = Vec::new();
+    for (backend, binary) in found {
+        match binary {
+            Ok(path) => lines.push(format!("found {backend}: {}", text::path(&path))),
+            Err(error) => {
+                text::say(&format_args!("warning: calls will fail on {backend} hosts: {error}"))
+            }
+        }
+    }
+    Ok(lines)
+}
+
+impl Uninstall {
+    pub fn run(&self, settings: &Settings) -> Result<(), Error> {
+        let folder = lock_installed(self.dir.as_deref(), settings)?;
+        let removal = Removal::plan(&folder)?;
+        for warning in &removal.warnings {
+            text::say(&format_args!("warning: {warning}"));
+        }
+        finish(self.dry_run, removal.lines.clone(), || removal.apply())
+    }
+}
+
+impl Pin {
+    pub fn run(&self, settings: &Settings) -> Result<(), Error> {
+        let folder = lock_installed(self.dir.as_deref(), settings)?;
+        let locator = Locator::for_links_in(settings, &folder.path);
+        let backend = self.backend.map_or_else(|| certain_backend(settings, &locator), Ok)?;
+        let mut change = Change::new(&folder, install::own_place(&locator)?.0)?;
+        for tool in Tool::all() {
+            match install::pin_target(&folder, &locator, tool, backend) {
+                Ok(target) if !tool.is_optional() || change.manages(tool)? => {
+                    change.link(tool, target, self.force)?;
+                }
+                Err(error) if !tool.is_optional() => return Err(error),
+                _ => {}
+            }
+        }
+        finish(self.dry_run, change.describe(), || change.apply())
+    }
+}
+
+fn certain_backend(settings: &Settings, locator: &Locator) -> Result<Backend, Error> {
+    let decision = Host::new(settings, locator).decide(Detail::Backend)?;
+    if decision.reason.is_guess() {
+        return Err(Error::Command(format!(
+            "{} is only a guess ({}), so it is not pinned; see explain, or name the backend",
+            decision.backend, decision.reason
+        )));
+    }
+    Ok(decision.backend)
+}
+
+fn lock_installed(named: Option<&Path>, settings: &Settings) -> Result<Folder, Error> {
+    let own = Locator::new(settings);
+    Folder::lock(
+        named.map_or_else(|| install::installed_folder(&own), Ok)?,
+        FlockArg::LockExclusive,
+    )
+}
+
+/// Does the work and only then reports it, so that the report is true.
+fn finish(
+    dry_run: bool,
+    mut lines: Vec<String>,
+    apply: impl Fn() -> Result<(), Error>,
+) -> Result<(), Error> {
+    if dry_run {
+        lines.push("dry run: nothing was changed".into());
+    } else {
+        apply()?;
+    }
+    super::print(&(lines.join("\n") + "\n"))
+}
