@@ -79,6 +79,12 @@ pub enum ProbeError {
     #[error("/proc is not mounted")]
     NoProc,
 
+    #[error("this process lacks CAP_NET_ADMIN")]
+    NoNetAdmin,
+
+    #[error("only root can list the legacy tables")]
+    NotRoot,
+
     #[error("IPTABLES_SHIM_HOST_ROOT names {}, which is not a folder", text::path(.0))]
     NoHostRoot(PathBuf),
 

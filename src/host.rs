@@ -52,6 +52,15 @@ impl<'a> Host<'a> {
         }
     }
 
+    /// Starts a new look, which recalls `remembered`, if given, in place of the memory on disk.
+    pub fn refresh(&mut self, remembered: Option<Remembered>) {
+        *self = Self {
+            modules: std::mem::take(&mut self.modules).again(),
+            remembered: remembered.map_or_else(OnceCell::new, |known| Some(known).into()),
+            ..Self::new(self.settings, self.locator)
+        };
+    }
+
     /// The one decider, for proxy mode and every subcommand.
     pub fn decide(&self, detail: Detail) -> Probed<Decision> {
         let mut pauses = RETRY_PAUSES.into_iter();
@@ -96,11 +105,20 @@ impl<'a> Host<'a> {
         Ok(self.root.get_or_try_init(find)?.as_deref())
     }
 
+    /// Whether the backend has tables that this caller cannot see.
+    pub fn is_partly_hidden(&self, backend: Backend) -> Probed<bool> {
+        Ok(backend == Backend::Legacy && matches!(self.listing()?, Listing::Forbidden { .. }))
+    }
+
+    pub fn modules(&self) -> &Modules {
+        &self.modules
+    }
+
     pub fn listing(&self) -> Probed<&Listing> {
         self.listing.get_or_try_init(Listing::read)
     }
 
-    pub fn legacy(&self) -> Probed<&Legacy> {
+    fn legacy(&self) -> Probed<&Legacy> {
         self.legacy.get_or_try_init(|| match self.listing()? {
             Listing::Tables { tables, .. } => Legacy::open(tables),
             Listing::Forbidden { families } => Legacy::open(&self.tables_to_try(families)?),

@@ -16,6 +16,7 @@ mod marks;
 pub mod memory;
 pub mod probe;
 mod proxy;
+pub mod ruleset;
 mod settings;
 mod sys;
 pub mod tables;

@@ -1,8 +1,10 @@
 //! The management commands, which run under any name that is not an iptables name.
 
+mod doctor;
 mod explain;
 mod install;
 pub(crate) mod k3s;
+mod watch;
 
 use std::ffi::{CStr, OsStr};
 use std::io::Write;
@@ -48,6 +50,16 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Name what keeps this node's rules from working, and the commands that mend it
+    ///
+    /// It changes nothing. The exit status is 0 with no failure, 1 with one, and 2 when it could not
+    /// look at the rules.
+    Doctor {
+        #[arg(long, value_enum, default_value_t)]
+        format: doctor::Format,
+    },
+    /// Print a line when kubelet's chains are flushed or restored, or the backend changes or splits
+    Watch(watch::Watch),
     /// Clear the memory of earlier answers, for every network namespace
     Forget,
     /// Link the iptables names to the shim. This also unpins them
@@ -74,6 +86,8 @@ pub(crate) fn run(arguments: &[&CStr]) -> Result<u8, Error> {
             print(&format!("{}\n", decision.backend))?;
         }
         Command::Explain { json } => explain::run(&settings, &locator, json)?,
+        Command::Doctor { format } => return doctor::run(&settings, &locator, format),
+        Command::Watch(command) => command.run(&settings, &locator)?,
         Command::Forget => Memory::new(&settings.state_dir)
             .forget()
             .map_err(|errno| Error::on_file("clear", &settings.state_dir, errno))?,

@@ -7,17 +7,23 @@ use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 
 use crate::files;
 
-/// What Docker, podman and Kubernetes leave in a container.
-const MARKER_FILES: [&str; 3] =
-    ["/.dockerenv", "/run/.containerenv", "/var/run/secrets/kubernetes.io"];
-const MARKER_VARIABLES: [&str; 2] = ["container", "KUBERNETES_SERVICE_HOST"];
-
 /// `host_root` is the host's root where it is visible, and then it settles the question.
 pub fn is_containerized(host_root: Option<&Path>) -> bool {
     if let (Some(Ok(host)), Ok(own)) = (host_root.map(stat), stat("/")) {
         return !files::is_same(&host, &own);
     }
-    MARKER_FILES.iter().any(|path| Path::new(path).exists())
-        || MARKER_VARIABLES.iter().any(|name| std::env::var_os(name).is_some())
+    is_pod()
+        || ["/.dockerenv", "/run/.containerenv"].iter().any(|path| Path::new(path).exists())
+        || std::env::var_os("container").is_some()
         || statfs("/").is_ok_and(|root| root.filesystem_type() == OVERLAYFS_SUPER_MAGIC)
+}
+
+pub fn is_pod() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+        || Path::new("/var/run/secrets/kubernetes.io").exists()
+}
+
+/// Only the machine's first network namespace has this sysctl.
+pub fn is_on_machines_network() -> bool {
+    Path::new("/proc/sys/net/core/netdev_max_backlog").exists()
 }

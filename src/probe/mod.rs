@@ -3,6 +3,7 @@
 pub(crate) mod container;
 pub(crate) mod gate;
 pub(crate) mod host_root;
+pub mod interfaces;
 pub mod legacy;
 pub(crate) mod modules;
 pub mod netlink;
@@ -10,6 +11,7 @@ pub mod nft;
 pub(crate) mod privilege;
 
 use crate::error::Probed;
+use crate::ruleset::Chain;
 use crate::tables::{Bounds, Table, Tally};
 
 /// The iptables rules of one backend, in this network namespace.
@@ -18,11 +20,16 @@ pub(crate) trait Rules {
     fn tables(&self) -> Vec<Table>;
     /// Whether `table` holds a chain from the list of marks.
     fn has_mark(&self, table: Table, chain: &str) -> Probed<bool>;
+    /// Whether there is neither a rule nor a user chain. Cheap at any size.
     fn is_empty(&self) -> Probed<bool>;
+    /// Whether there is a rule. Cheap at any size.
+    fn has_rules(&self) -> Probed<bool>;
     fn bounds(&self) -> Probed<Bounds>;
     /// The number of rules, or any number above `enough` if there are more than that.
     fn count(&self, enough: u64) -> Probed<u64>;
     fn tally(&self, table: Table) -> Probed<Tally>;
+    /// Reads every rule of a table.
+    fn chains(&self, table: Table) -> Probed<Vec<Chain>>;
 }
 
 /// The `N` bytes at `offset`, if there are that many.

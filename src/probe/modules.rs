@@ -31,6 +31,11 @@ pub struct Modules {
 }
 
 impl Modules {
+    /// For a later look. What is built in cannot change, and what is loaded can.
+    pub fn again(self) -> Self {
+        Self { loaded: OnceCell::new(), ..self }
+    }
+
     fn loaded(&self) -> Probed<Option<&[u8]>> {
         let read = || match files::read("/proc/modules")? {
             None => files::require_proc().map(|()| None),

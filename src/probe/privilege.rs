@@ -3,10 +3,16 @@
 use std::path::Path;
 
 use nix::errno::Errno;
+use nix::fcntl::readlink;
 
+use crate::error::{ProbeError, Probed};
 use crate::{files, sys};
 
 pub const NET_ADMIN: u32 = 12;
+pub const NET_RAW: u32 = 13;
+
+/// The kernel gives the initial user namespace this fixed inode number.
+const INITIAL_USER_NAMESPACE: &str = "user:[4026531837]";
 
 /// A capability counts as held unless the kernel says otherwise, since lacking it permits a guess.
 pub fn has(capability: u32) -> bool {
@@ -18,8 +24,13 @@ pub fn has(capability: u32) -> bool {
 pub fn may_see_rules() -> bool {
     // Root in a user namespace has no say over a network namespace from outside it.
     let is_foreign = || {
-        files::open(Path::new("/proc/self/ns/net"))
-            .is_ok_and(|namespace| matches!(sys::owner_of(&namespace), Err(Errno::EPERM)))
+        readlink("/proc/self/ns/user").is_ok_and(|id| id != INITIAL_USER_NAMESPACE)
+            && files::open(Path::new("/proc/self/ns/net"))
+                .is_ok_and(|namespace| matches!(sys::owner_of(&namespace), Err(Errno::EPERM)))
     };
     has(NET_ADMIN) && !is_foreign()
+}
+
+pub fn require() -> Probed<()> {
+    if may_see_rules() { Ok(()) } else { Err(ProbeError::NoNetAdmin) }
 }

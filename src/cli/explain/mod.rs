@@ -6,12 +6,11 @@ use serde::Serialize;
 
 use crate::backend::Backend;
 use crate::decide::{Decision, Detail, Evidence, Remembered};
-use crate::error::{Error, Probed};
+use crate::error::{Error, ProbeError, Probed};
 use crate::host::Host;
 use crate::invocation::Tool;
 use crate::locate::Locator;
 use crate::marks::{self, Mark};
-use crate::probe::legacy::Listing;
 use crate::probe::privilege;
 use crate::settings::Settings;
 use crate::text;
@@ -122,9 +121,7 @@ pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Err
 
 fn survey(host: &Host, backend: Backend) -> Survey {
     let mut survey = Survey::default();
-    if !privilege::may_see_rules() {
-        survey.error = Some("this process lacks CAP_NET_ADMIN".into());
-    } else if let Err(error) = fill(&mut survey, host, backend) {
+    if let Err(error) = privilege::require().and_then(|()| fill(&mut survey, host, backend)) {
         survey.error = Some(error.to_string());
     }
     survey
@@ -134,8 +131,7 @@ fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
     let rules = host.rules(backend)?;
     let mut tables = rules.tables();
     tables.sort();
-    let is_partial =
-        backend == Backend::Legacy && matches!(host.listing()?, Listing::Forbidden { .. });
+    let is_partial = host.is_partly_hidden(backend)?;
     survey.active = Some(match backend {
         Backend::Legacy => host.listing()?.is_supported(),
         Backend::Nft => host.nft()?.is_active(),
@@ -145,8 +141,7 @@ fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
         survey.daemon_chains = Some(chain_rows(host, backend, marks::DAEMONS)?);
     }
     if is_partial {
-        survey.error = Some("only root can list the legacy tables".into());
-        return Ok(());
+        return Err(ProbeError::NotRoot);
     }
     let mut rows = Vec::new();
     for table in tables {

@@ -46,9 +46,12 @@ impl Shape {
 }
 
 pub struct Entry<'a> {
-    target_name: &'a [u8],
-    target_data: &'a [u8],
-    is_last: bool,
+    pub length: usize,
+    /// Its fixed fields and its matches.
+    pub conditions: &'a [u8],
+    pub target_name: &'a [u8],
+    pub target_data: &'a [u8],
+    pub is_last: bool,
 }
 
 impl<'a> Entry<'a> {
@@ -67,10 +70,17 @@ pub fn entries(family: Family, mut blob: &[u8]) -> impl Iterator<Item = Probed<E
             let field = |offset| Some(usize::from(u16::from_ne_bytes(bytes_at(rest, offset)?)));
             let (entry, after) = rest.split_at_checked(field(layout.next_offset)?)?;
             let start = field(layout.target_offset).filter(|&start| start >= layout.size)?;
-            let (header, target_data) = entry.get(start..)?.split_at_checked(EXTENSION_HEADER)?;
+            let (conditions, target) = entry.split_at_checked(start)?;
+            let (header, target_data) = target.split_at_checked(EXTENSION_HEADER)?;
             blob = after;
             let target_name = until_nul(&header[EXTENSION_NAME]);
-            Some(Entry { target_name, target_data, is_last: after.is_empty() })
+            Some(Entry {
+                length: entry.len(),
+                conditions,
+                target_name,
+                target_data,
+                is_last: after.is_empty(),
+            })
         };
         Some(split().ok_or(MALFORMED))
     })

@@ -58,16 +58,18 @@ impl Client {
 
     /// `None` if the kernel has no such table.
     pub fn shape(&self, table: Table) -> Probed<Option<Shape>> {
+        // After a boot with ipv6.disable=1 its tables can be listed, but nothing can use them, and
+        // opening the socket would run modprobe.
+        if table.family == Family::Ip6
+            && self.sockets[Family::Ip6 as usize].get().is_none()
+            && !files::exists("/proc/self/net/if_inet6")?
+        {
+            return Ok(None);
+        }
         let mut info = [0; size_of::<GetInfo>()];
         match self.ask(table, SocketOption::TableInfo(table.family), &mut info) {
             Ok(()) => Shape::parse(&info).map(Some),
             Err(Errno::ENOENT) => Ok(None),
-            // After a boot with ipv6.disable=1 the tables can be listed, but nothing can use them.
-            Err(Errno::EAFNOSUPPORT)
-                if table.family == Family::Ip6 && !files::exists("/proc/self/net/if_inet6")? =>
-            {
-                Ok(None)
-            }
             Err(errno) => Err(failure(table, errno)),
         }
     }

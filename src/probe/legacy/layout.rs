@@ -43,6 +43,11 @@ struct Entry<const ADDRESS: usize, const FLAGS: usize> {
 /// Where the fields of one family's entries are.
 pub struct EntryLayout {
     pub size: usize,
+    pub masks: usize,
+    pub interfaces: usize,
+    pub protocol: usize,
+    /// The flags that say which conditions are negated.
+    pub inverted: usize,
     pub target_offset: usize,
     pub next_offset: usize,
 }
@@ -51,6 +56,10 @@ impl EntryLayout {
     const fn new<const ADDRESS: usize, const FLAGS: usize>() -> Self {
         Self {
             size: size_of::<Entry<ADDRESS, FLAGS>>(),
+            masks: offset_of!(Entry<ADDRESS, FLAGS>, masks),
+            interfaces: offset_of!(Entry<ADDRESS, FLAGS>, interfaces),
+            protocol: offset_of!(Entry<ADDRESS, FLAGS>, protocol),
+            inverted: offset_of!(Entry<ADDRESS, FLAGS>, flags) + FLAGS - 1,
             target_offset: offset_of!(Entry<ADDRESS, FLAGS>, target_offset),
             next_offset: offset_of!(Entry<ADDRESS, FLAGS>, next_offset),
         }

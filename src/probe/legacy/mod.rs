@@ -4,19 +4,21 @@ pub mod blob;
 mod client;
 mod layout;
 mod listing;
+pub mod rules;
 
 use once_cell::unsync::OnceCell;
 
 use super::Rules;
 use crate::error::Probed;
 use crate::marks;
+use crate::ruleset::Chain;
 use crate::tables::{Bounds, Table, Tally};
 use blob::Shape;
 use client::Client;
 pub(crate) use listing::Listing;
 
-/// The only mark in `nat` is one that Docker leaves in a container's own namespace. A `nat` table
-/// with more entries than this is a node's, and is not read for it.
+/// A table with more entries than this is not read for a minor question. One is the only mark in
+/// `nat`, which Docker leaves in a container's own namespace, where that table is small.
 const SMALL_TABLE: u64 = 512;
 
 pub(crate) struct Legacy {
@@ -95,6 +97,12 @@ impl Rules for Legacy {
         Ok(self.bounds()?.most == 0)
     }
 
+    fn has_rules(&self) -> Probed<bool> {
+        // Nobody keeps hundreds of chains without a rule.
+        let is_large = |registered: &Registered| registered.shape.content() > SMALL_TABLE;
+        Ok(self.tables.iter().any(is_large) || self.count(0)? > 0)
+    }
+
     fn bounds(&self) -> Probed<Bounds> {
         let most = self.tables.iter().map(|registered| registered.shape.content()).sum();
         Ok(Bounds { least: 0, most })
@@ -113,5 +121,11 @@ impl Rules for Legacy {
 
     fn tally(&self, table: Table) -> Probed<Tally> {
         self.find(table).map_or(Ok(Tally::default()), |found| Ok(self.summary(found)?.tally))
+    }
+
+    fn chains(&self, table: Table) -> Probed<Vec<Chain>> {
+        let Some(found) = self.find(table) else { return Ok(Vec::new()) };
+        let snapshot = self.client.copy(table, found.shape)?;
+        rules::chains(table.family, &snapshot.shape, snapshot.blob())
     }
 }

@@ -6,9 +6,10 @@ use std::ops::ControlFlow;
 use nix::errno::Errno;
 use nix::sys::socket::SockProtocol;
 
-use super::wire::{self, ChainKind, ChainMessage, RuleMessage, TableMessage};
+use super::wire::{self, ChainMessage, TableMessage};
 use crate::error::{ProbeError, Probed};
 use crate::probe::netlink::{Netlink, Reply};
+use crate::ruleset::ChainKind;
 use crate::text;
 
 /// The kernel takes time in the square of a chain's length to list its rules.
@@ -27,6 +28,8 @@ pub struct ChainHead {
     pub table: Vec<u8>,
     pub name: Vec<u8>,
     pub kind: ChainKind,
+    pub hook: Option<u32>,
+    pub drops: bool,
     /// Its rules plus the jumps to it.
     pub uses: u64,
 }
@@ -89,22 +92,23 @@ impl Client {
             wire::GET_CHAIN,
             &wire::about_family(family),
             |all: &mut Vec<_>, body| {
-                let ChainMessage { table, name, kind, uses } = ChainMessage::parse(body)?;
+                let ChainMessage { table, name, kind, hook, drops, uses } =
+                    ChainMessage::parse(body)?;
                 if wanted(table) {
                     let (table, name, uses) = (table.into(), name.into(), uses.into());
-                    all.push(ChainHead { family, table, name, kind, uses });
+                    all.push(ChainHead { family, table, name, kind, hook, drops, uses });
                 }
                 Ok(ControlFlow::Continue(()))
             },
         )?)
     }
 
-    /// Folds a chain's rules into a `T`. Rules are read a chain at a time because a dump of a whole
+    /// Folds a chain's rule messages into a `T`. Rules are read a chain at a time because a dump of a whole
     /// table takes time in the square of the table's size.
     pub fn fold_rules<T: Default>(
         &self,
         chain: &ChainHead,
-        mut add: impl FnMut(&mut T, RuleMessage) -> Probed<ControlFlow<()>>,
+        mut add: impl FnMut(&mut T, &[u8]) -> Probed<()>,
     ) -> Probed<T> {
         if chain.uses == 0 {
             return Ok(T::default());
@@ -115,7 +119,7 @@ impl Client {
             return Err(ProbeError::TooLarge { what, size, limit, unit: "rules and references" });
         }
         let request = wire::about_rules_of(chain.family, &chain.table, &chain.name);
-        let add = |sum: &mut T, body: &[u8]| add(sum, RuleMessage::parse(body)?);
+        let add = |sum: &mut T, body: &[u8]| add(sum, body).map(ControlFlow::Continue);
         match self.0.borrow_mut().dump(wire::GET_RULE, &request, add)? {
             // The chain has been deleted since it was listed.
             Err(Errno::ENOENT) => Ok(T::default()),

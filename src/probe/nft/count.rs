@@ -3,24 +3,23 @@
 //! The kernel keeps no count of rules. It does report each chain's uses: its rules plus the jumps
 //! to it. Nothing jumps to a built-in chain, and an iptables rule makes at most one jump.
 
-use std::ops::ControlFlow;
-
 use super::client::{ChainHead, Client};
-use super::wire::ChainKind;
+use super::rule;
 use crate::error::Probed;
+use crate::ruleset::{ChainKind, Verdict};
 use crate::tables::Bounds;
 
 /// Past this length a chain is slow to list, and worth counting from its uses instead.
 const LONG_CHAIN: u64 = 2_000;
 
-pub struct Chains<'a> {
+pub struct Counter<'a> {
     /// The table's built-in and user chains.
     own: Vec<&'a ChainHead>,
     /// Every jump comes from a rule in `own`: the table has no foreign chain and no verdict map.
     is_plain: bool,
 }
 
-impl<'a> Chains<'a> {
+impl<'a> Counter<'a> {
     /// `objects` is the table's count of chains, sets and the like.
     pub fn new(all: impl Iterator<Item = &'a ChainHead>, objects: u32) -> Self {
         let own: Vec<_> = all.filter(|chain| chain.kind != ChainKind::Foreign).collect();
@@ -59,12 +58,15 @@ impl<'a> Chains<'a> {
                 None if chain.kind == ChainKind::BuiltIn => rules += chain.uses,
                 _ => {
                     let read =
-                        client.fold_rules(chain, |(rules, jumps): &mut (u64, u64), rule| {
+                        client.fold_rules(chain, |(rules, jumps): &mut (u64, u64), body| {
                             *rules += 1;
                             if let Some(unread) = unread {
-                                *jumps += u64::from(rule.jump()? == Some(&unread.name));
+                                let verdict = rule::parse(body)?.verdict;
+                                *jumps += u64::from(
+                                    matches!(verdict, Verdict::Jump(to) if to == unread.name),
+                                );
                             }
-                            Ok(ControlFlow::Continue(()))
+                            Ok(())
                         })?;
                     rules += read.0;
                     jumps += read.1;

@@ -5,16 +5,20 @@
 
 mod client;
 mod count;
+pub mod rule;
 pub mod wire;
 
 use once_cell::unsync::OnceCell;
 
 use super::Rules;
 use crate::error::Probed;
+use crate::ruleset::{Chain, ChainKind};
 use crate::tables::{Bounds, Family, Table, Tally};
 use client::{ChainHead, Client};
-use count::Chains;
-use wire::{ChainKind, ChainMessage};
+use count::Counter;
+use wire::ChainMessage;
+
+const FIREWALLD: &[u8] = b"firewalld";
 
 pub(crate) struct Nft {
     client: Client,
@@ -50,7 +54,7 @@ impl Nft {
             let family = Family::from_number(head.family);
             let table = family.and_then(|family| Table::named(family, &head.name));
             nft.tables.extend(table.map(|table| (table, head.objects)));
-            nft.has_firewalld |= head.family == wire::INET_FAMILY && head.name == b"firewalld";
+            nft.has_firewalld |= head.family == wire::INET_FAMILY && head.name == FIREWALLD;
         }
         Ok(nft)
     }
@@ -66,6 +70,24 @@ impl Nft {
 
     pub fn has_firewalld(&self) -> bool {
         self.has_firewalld
+    }
+
+    /// The chains of firewalld's native table.
+    pub fn firewalld_chains(&self) -> Probed<Vec<Chain>> {
+        if !self.has_firewalld {
+            return Ok(Vec::new());
+        }
+        let heads = self.client.chains(wire::INET_FAMILY, |table| table == FIREWALLD)?;
+        heads.iter().map(|head| self.read(head)).collect()
+    }
+
+    fn read(&self, head: &ChainHead) -> Probed<Chain> {
+        let rules = self.client.fold_rules(head, |rules: &mut Vec<_>, body| {
+            rules.push(rule::parse(body)?);
+            Ok(())
+        })?;
+        let ChainHead { kind, hook, drops, .. } = *head;
+        Ok(Chain { name: head.name.clone(), kind, hook, drops, rules })
     }
 
     /// A number that every commit changes.
@@ -111,8 +133,8 @@ impl Nft {
         self.tables.iter().find(|(table, _)| *table == wanted).map_or(0, |&(_, objects)| objects)
     }
 
-    fn chains_of(&self, table: Table) -> Probed<Chains<'_>> {
-        Ok(Chains::new(self.heads_of(table)?, self.objects_in(table)))
+    fn counter(&self, table: Table) -> Probed<Counter<'_>> {
+        Ok(Counter::new(self.heads_of(table)?, self.objects_in(table)))
     }
 }
 
@@ -130,10 +152,14 @@ impl Rules for Nft {
         Ok(!self.any_own_chain(|chain| chain.kind == ChainKind::User || chain.uses > 0)?)
     }
 
+    fn has_rules(&self) -> Probed<bool> {
+        self.any_own_chain(|chain| chain.uses > 0)
+    }
+
     fn bounds(&self) -> Probed<Bounds> {
         let mut sum = Bounds::default();
         for &(table, _) in &self.tables {
-            let Bounds { least, most } = self.chains_of(table)?.bounds();
+            let Bounds { least, most } = self.counter(table)?.bounds();
             sum = Bounds { least: sum.least + least, most: sum.most + most };
         }
         Ok(sum)
@@ -143,16 +169,20 @@ impl Rules for Nft {
         let mut rules = 0;
         for &(table, _) in &self.tables {
             let Some(wanted) = enough.checked_sub(rules) else { break };
-            rules += self.chains_of(table)?.count(&self.client, wanted)?;
+            rules += self.counter(table)?.count(&self.client, wanted)?;
         }
         Ok(rules)
     }
 
     fn tally(&self, table: Table) -> Probed<Tally> {
-        let chains = self.chains_of(table)?;
+        let counter = self.counter(table)?;
         Ok(Tally {
-            rules: chains.count(&self.client, u64::MAX)?,
-            user_chains: chains.user_chains(),
+            rules: counter.count(&self.client, u64::MAX)?,
+            user_chains: counter.user_chains(),
         })
+    }
+
+    fn chains(&self, table: Table) -> Probed<Vec<Chain>> {
+        self.heads_of(table)?.map(|head| self.read(head)).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::error::Probed;
 use crate::probe::netlink::wire::{Attributes, MALFORMED, push_string};
+use crate::ruleset::ChainKind;
 use crate::tables::BUILT_IN_CHAINS;
 
 const SUBSYSTEM: u16 = 10 << 8;
@@ -18,18 +19,14 @@ const TABLE_USE: u16 = 3;
 const CHAIN_TABLE: u16 = 1;
 const CHAIN_NAME: u16 = 3;
 const CHAIN_HOOK: u16 = 4;
+const HOOK_NUMBER: u16 = 1;
+const CHAIN_POLICY: u16 = 5;
 const CHAIN_USE: u16 = 6;
 const CHAIN_FLAGS: u16 = 10;
 /// The flag of a nameless chain inside a native rule.
 const CHAIN_BINDING: u32 = 4;
 const RULE_TABLE: u16 = 1;
 const RULE_CHAIN: u16 = 2;
-const RULE_EXPRESSIONS: u16 = 4;
-const EXPRESSION_NAME: u16 = 1;
-const EXPRESSION_DATA: u16 = 2;
-const IMMEDIATE_DATA: u16 = 2;
-const DATA_VERDICT: u16 = 2;
-const VERDICT_CHAIN: u16 = 2;
 const GENERATION_ID: u16 = 1;
 
 /// A request about a whole family: a bare `nfgenmsg`.
@@ -52,7 +49,7 @@ pub fn about_rules_of(family: u8, table: &[u8], chain: &[u8]) -> Vec<u8> {
 }
 
 /// A reply's family and attributes.
-fn split(body: &[u8]) -> Probed<(u8, Attributes<'_>)> {
+pub(super) fn split(body: &[u8]) -> Probed<(u8, Attributes<'_>)> {
     let ([family, ..], attributes) = body.split_first_chunk::<4>().ok_or(MALFORMED)?;
     Ok((*family, Attributes(attributes)))
 }
@@ -79,18 +76,12 @@ impl<'a> TableMessage<'a> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ChainKind {
-    BuiltIn,
-    User,
-    /// A chain that iptables cannot have made, such as a base chain named `input`.
-    Foreign,
-}
-
 pub struct ChainMessage<'a> {
     pub table: &'a [u8],
     pub name: &'a [u8],
     pub kind: ChainKind,
+    pub hook: Option<u32>,
+    pub drops: bool,
     /// Its rules plus the jumps to it.
     pub uses: u32,
 }
@@ -99,7 +90,8 @@ impl<'a> ChainMessage<'a> {
     pub fn parse(body: &'a [u8]) -> Probed<Self> {
         let attributes = split(body)?.1;
         let name = attributes.string(CHAIN_NAME)?.ok_or(MALFORMED)?;
-        let is_base = attributes.get(CHAIN_HOOK)?.is_some();
+        let hook = attributes.nested(CHAIN_HOOK)?.be32(HOOK_NUMBER)?;
+        let is_base = hook.is_some();
         let kind = if is_base && BUILT_IN_CHAINS.iter().any(|known| known.as_bytes() == name) {
             ChainKind::BuiltIn
         } else if is_base || attributes.be32(CHAIN_FLAGS)?.unwrap_or(0) & CHAIN_BINDING != 0 {
@@ -111,34 +103,9 @@ impl<'a> ChainMessage<'a> {
             table: attributes.string(CHAIN_TABLE)?.ok_or(MALFORMED)?,
             name,
             kind,
+            hook,
+            drops: attributes.be32(CHAIN_POLICY)? == Some(libc::NF_DROP as u32),
             uses: attributes.be32(CHAIN_USE)?.ok_or(MALFORMED)?,
         })
-    }
-}
-
-pub struct RuleMessage<'a>(Attributes<'a>);
-
-impl<'a> RuleMessage<'a> {
-    pub fn parse(body: &'a [u8]) -> Probed<Self> {
-        Ok(Self(split(body)?.1))
-    }
-
-    /// Each expression's name and data.
-    pub fn expressions(&self) -> Probed<impl Iterator<Item = Probed<(&'a [u8], Attributes<'a>)>>> {
-        Ok(self.0.nested(RULE_EXPRESSIONS)?.iter().map(|element| {
-            let expression = Attributes(element?.1);
-            let name = expression.string(EXPRESSION_NAME)?.ok_or(MALFORMED)?;
-            Ok((name, expression.nested(EXPRESSION_DATA)?))
-        }))
-    }
-
-    /// The chain that the rule jumps or goes to.
-    pub fn jump(&self) -> Probed<Option<&'a [u8]>> {
-        match self.expressions()?.last().transpose()? {
-            Some((b"immediate", data)) => {
-                data.nested(IMMEDIATE_DATA)?.nested(DATA_VERDICT)?.string(VERDICT_CHAIN)
-            }
-            _ => Ok(None),
-        }
     }
 }

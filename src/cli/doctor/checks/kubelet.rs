@@ -1,0 +1,62 @@
+//! `stale-hint` and `flushed`: the state of kubelet's chains.
+
+use super::NOT_KUBERNETES;
+use crate::backend::Backend;
+use crate::cli::doctor::finding::{Finding, backup, iptables};
+use crate::cli::doctor::node::Node;
+use crate::error::Probed;
+use crate::marks;
+use crate::tables::Family;
+
+pub fn stale_hint(node: &Node) -> Probed<Finding> {
+    let backend = node.backend()?;
+    let stale = backend.other();
+    let holder = match (node.kubelet_chains(backend)?, node.kubelet_chains(stale)?) {
+        (0, 0) if !node.remembers_kubelet()? => return Ok(Finding::skip(NOT_KUBERNETES)),
+        (0, 0) => return Ok(Finding::skip("kubelet's chains are gone")),
+        (_, 0) => Some(backend),
+        (0, _) => Some(stale),
+        _ => None,
+    };
+    if let Some(holder) = holder {
+        node.require_whole(if holder == Backend::Nft { Backend::Legacy } else { Backend::Nft })?;
+        return Ok(Finding::ok(format!("kubelet's chains are in {holder} only")));
+    }
+    let mut finding = Finding::warn(format!(
+        "kubelet's chains are in both backends, so wrappers on this node may disagree; the shim uses {backend}"
+    ))
+    .note(format!("Check that the host's own `iptables --version` says {backend}. Then, on the host:"));
+    let sightings = node.host.sightings(stale, marks::KUBELET)?;
+    for family in Family::BOTH
+        .into_iter()
+        .filter(|&family| sightings.iter().any(|seen| seen.family == family))
+    {
+        let own = sightings.iter().filter(|seen| seen.family == family);
+        let deletions = own
+            .map(|seen| format!("{} -w -t mangle -X {}", iptables(family, stale), seen.mark.chain));
+        finding = finding.run_after(backup(family, stale), deletions);
+    }
+    Ok(finding)
+}
+
+pub fn flushed(node: &Node) -> Probed<Finding> {
+    if node.kubelet_chains(Backend::Legacy)? + node.kubelet_chains(Backend::Nft)? > 0 {
+        return Ok(Finding::ok("kubelet's chains are in place"));
+    }
+    if !node.remembers_kubelet()? {
+        return Ok(Finding::skip(
+            "no iptables call through the shim has seen kubelet's chains here",
+        ));
+    }
+    Ok(Finding::fail(
+        "kubelet's chains were here and are gone, as after a firewall reload; kubelet's and kube-proxy's come back \
+         by themselves in about a minute, but CNI hostPort rules stay lost until their pods are recreated",
+    )
+    .note("If this is no longer a Kubernetes node, run `iptables-shim forget`.")
+    .note("Otherwise list this node's pods, and delete each that has a host port, to have it recreated:")
+    .run([
+        "kubectl get pods -A --field-selector \"spec.nodeName=${NODE_NAME:-$(hostname)}\" -o \
+         'custom-columns=NAMESPACE:.metadata.namespace,POD:.metadata.name,HOST_PORTS:.spec.containers[*].ports[*].hostPort'"
+            .into(),
+    ]))
+}

@@ -1,0 +1,102 @@
+//! `privileges`: whether this process could write the host's rules safely.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::stat;
+use nix::unistd::{AccessFlags, eaccess};
+
+use crate::backend::Backend;
+use crate::cli::doctor::finding::{Finding, quote};
+use crate::cli::doctor::node::Node;
+use crate::decide::Evidence;
+use crate::error::Probed;
+use crate::probe::{container, host_root, privilege};
+use crate::{files, text};
+
+const LOCK: &str = "/run/xtables.lock";
+
+/// What a host's /run holds and a container's own does not.
+const SIGNS_OF_HOSTS_RUN: [&str; 4] =
+    ["systemd/system", "udev/control", "openrc/softlevel", "containerd"];
+
+pub fn check(node: &Node) -> Probed<Finding> {
+    if !privilege::may_see_rules() {
+        return Ok(grant(Finding::fail(
+            "no CAP_NET_ADMIN, so rules can be neither read nor written",
+        )));
+    }
+    if node.backend()? == Backend::Nft {
+        return Ok(Finding::ok("has CAP_NET_ADMIN"));
+    }
+    if !privilege::has(privilege::NET_RAW) {
+        return Ok(grant(Finding::fail("no CAP_NET_RAW, which iptables-legacy needs")));
+    }
+
+    let named = std::env::var_os("XTABLES_LOCKFILE").filter(|path| !path.is_empty());
+    let lock = named.map_or(LOCK.into(), PathBuf::from);
+    let (shown, folder) = (text::path(&lock), lock.with_file_name("."));
+    let can_write = |path: &Path| eaccess(path, AccessFlags::W_OK).is_ok();
+    if !can_write(if lock.exists() { &lock } else { &folder }) {
+        // iptables opens an existing lock file for reading only.
+        let finding = match lock.is_file() && files::open(&lock).is_ok() {
+            true => Finding::warn(format!(
+                "the lock file {shown} is read-only; iptables-legacy works only while it exists"
+            )),
+            false => Finding::fail(format!(
+                "iptables-legacy cannot open or create its lock file {shown}"
+            )),
+        };
+        let [folder, lock] =
+            [folder.components().as_path(), &lock].map(|path| quote(path.as_os_str().as_bytes()));
+        return Ok(share(finding).note("Otherwise, as root:").run([format!(
+            "mkdir -p {folder} && touch {lock} && chown {} {lock}",
+            nix::unistd::geteuid()
+        )]));
+    }
+    if is_guest_on_hosts_rules(node)? && !is_shared(&lock, node.host.root()?)? {
+        return Ok(share(Finding::warn(format!(
+            "{shown} is not the host's lock file, so this container and the host can overwrite each other's rules"
+        ))));
+    }
+    Ok(Finding::ok("has CAP_NET_ADMIN, CAP_NET_RAW and the lock file"))
+}
+
+fn grant(finding: Finding) -> Finding {
+    finding
+        .note("Run as root. Docker and podman: --cap-add NET_ADMIN --cap-add NET_RAW")
+        .note("Kubernetes: securityContext: {capabilities: {add: [NET_ADMIN, NET_RAW]}}")
+}
+
+fn share(finding: Finding) -> Finding {
+    finding
+        .note(format!("Mount the host's lock file. Docker and podman: --volume {LOCK}:{LOCK}"))
+        .note(format!("Kubernetes: a volume with hostPath: {{path: {LOCK}, type: FileOrCreate}}"))
+}
+
+/// A container that is itself a node, as in kind or k3d, has no other host to share a lock with.
+fn is_guest_on_hosts_rules(node: &Node) -> Probed<bool> {
+    let root = node.host.root()?;
+    if !container::is_containerized(root) {
+        return Ok(false);
+    }
+    let has_marks =
+        node.kubelet_chains(Backend::Legacy)? > 0 || node.host.has_daemon(Backend::Legacy)?;
+    Ok(container::is_on_machines_network() || has_marks && (root.is_some() || container::is_pod()))
+}
+
+fn is_shared(lock: &Path, host_root: Option<&Path>) -> Probed<bool> {
+    let own = stat(lock).ok();
+    if let Some(hosts) =
+        host_root.map(|root| host_root::resolve(root, Path::new(LOCK))).transpose()?.flatten()
+    {
+        return Ok(own
+            .zip(stat(&hosts).ok())
+            .is_some_and(|(own, hosts)| files::is_same(&own, &hosts)));
+    }
+    let Ok(lock) = lock.canonicalize() else { return Ok(false) };
+    let mounts = files::read("/proc/self/mountinfo")?.unwrap_or_default();
+    let is_mounted = files::lines(&mounts)
+        .any(|mount| files::words(mount).nth(4) == Some(lock.as_os_str().as_bytes()));
+    Ok(is_mounted || SIGNS_OF_HOSTS_RUN.iter().any(|sign| lock.with_file_name(sign).exists()))
+}

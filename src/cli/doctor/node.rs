@@ -1,0 +1,146 @@
+//! The facts that several checks share, each looked up at most once.
+
+use once_cell::unsync::Lazy;
+
+use super::owners;
+use super::version::Version;
+use crate::backend::Backend;
+use crate::decide::{Decision, Detail, Evidence, Remembered};
+use crate::error::{ProbeError, Probed};
+use crate::files;
+use crate::host::Host;
+use crate::invocation::Tool;
+use crate::locate::Locator;
+use crate::marks;
+use crate::probe::interfaces::{self, Interface};
+use crate::probe::privilege;
+use crate::ruleset::{Chain, Ruleset};
+use crate::settings::Settings;
+use crate::tables::{Family, Table};
+
+/// The kinds of interface on which a node addresses its pods and services.
+const POD_FACING_KINDS: [&[u8]; 5] = [b"bridge", b"veth", b"dummy", b"vxlan", b"netkit"];
+
+pub struct Node<'a> {
+    pub host: Host<'a>,
+    pub locator: &'a Locator<'a>,
+    pub decision: Probed<Decision>,
+    /// The version of the real binary that would run, or what it said instead. `None` without one.
+    pub version: Option<Result<Version, Vec<u8>>>,
+    rulesets: [Probed<Ruleset>; 2],
+    interfaces: Lazy<Probed<Vec<Interface>>>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(settings: &'a Settings, locator: &'a Locator<'a>) -> Self {
+        let host = Host::new(settings, locator);
+        let decision = host.decide(Detail::Reason);
+        let read = |backend| {
+            privilege::require()?;
+            let rules = host.rules(backend)?;
+            rules.tables().into_iter().map(|table| Ok((table, rules.chains(table)?))).collect()
+        };
+        let rulesets = Backend::BOTH.map(read);
+        let binary =
+            decision.iter().find_map(|found| locator.find(Tool::IPTABLES, found.backend).ok());
+        let version = binary.map(|binary| Version::by_asking(&binary));
+        Self { host, locator, decision, version, rulesets, interfaces: Lazy::new(interfaces::list) }
+    }
+
+    pub fn could_look(&self) -> bool {
+        self.decision.is_ok() && self.rulesets.iter().all(Result::is_ok)
+    }
+
+    /// The host's backend. A guess that was made without seeing the rules is not good enough.
+    pub fn backend(&self) -> Probed<Backend> {
+        let decision = self.decision.clone()?;
+        if decision.reason.is_guess() {
+            privilege::require()?;
+        }
+        Ok(decision.backend)
+    }
+
+    /// As much of a backend as this caller can see.
+    pub fn ruleset(&self, backend: Backend) -> Probed<&Ruleset> {
+        self.rulesets[backend as usize].as_ref().map_err(Clone::clone)
+    }
+
+    /// For a check that is about to say that something is absent from `backend`.
+    pub fn require_whole(&self, backend: Backend) -> Probed<()> {
+        if self.host.is_partly_hidden(backend)? { Err(ProbeError::NotRoot) } else { Ok(()) }
+    }
+
+    /// A table's chains in the host's backend.
+    pub fn chains(&self, family: Family, table: &'static str) -> Probed<&[Chain]> {
+        Ok(self
+            .ruleset(self.backend()?)?
+            .get(&Table::new(family, table))
+            .map_or(&[], Vec::as_slice))
+    }
+
+    pub fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
+        privilege::require()?;
+        self.host.kubelet_chains(backend)
+    }
+
+    pub fn remembers_kubelet(&self) -> Probed<bool> {
+        Ok(matches!(self.host.remembered()?, Some(Remembered::Kubelet(_))))
+    }
+
+    pub fn is_kubernetes(&self) -> Probed<bool> {
+        Ok(self.remembers_kubelet()?
+            || self.kubelet_chains(Backend::Legacy)? + self.kubelet_chains(Backend::Nft)? > 0
+            || self.chains(Family::Ip, "nat")?.iter().any(|chain| chain.name == b"KUBE-SERVICES"))
+    }
+
+    /// Whether a daemon from the list of marks runs in this namespace, in either backend.
+    pub fn runs(&self, daemon: &str) -> Probed<bool> {
+        privilege::require()?;
+        let mut sightings = self.host.sightings(Backend::Legacy, marks::DAEMONS)?;
+        sightings.extend(self.host.sightings(Backend::Nft, marks::DAEMONS)?);
+        // A mark in nat shows that this is a container of the daemon's, not its host.
+        Ok(sightings.iter().any(|seen| seen.mark.owner == daemon && seen.mark.table == "filter"))
+    }
+
+    pub fn interfaces(&self) -> Probed<&[Interface]> {
+        self.interfaces.as_deref().map_err(Clone::clone)
+    }
+
+    /// The bridges that Docker or a network plugin seems to have made.
+    pub fn container_bridges(&self) -> Probed<Vec<&[u8]>> {
+        let bridges = self.interfaces()?.iter().filter(|interface| interface.is_bridge());
+        Ok(bridges
+            .map(|bridge| &*bridge.name)
+            .filter(|name| owners::is_for_containers(name))
+            .collect())
+    }
+
+    /// Whether pods or services use IPv6. An address on the uplink alone does not show that: many
+    /// IPv4 clusters have one, and forwarding would cost them their router advertisements.
+    pub fn uses_ipv6(&self) -> Probed<bool> {
+        let addressed = interfaces::inner_ipv6()?;
+        let faces_pods = |interface: &Interface| {
+            (POD_FACING_KINDS.contains(&&*interface.kind) || interface.name == b"lo")
+                && addressed.contains(&interface.name)
+        };
+        Ok(self.interfaces()?.iter().any(faces_pods)
+            || self
+                .chains(Family::Ip6, "nat")?
+                .iter()
+                .any(|chain| chain.name.starts_with(b"KUBE-SVC-")))
+    }
+
+    /// The families that pods use.
+    pub fn families(&self) -> Probed<&'static [Family]> {
+        Ok(if self.uses_ipv6()? { &Family::BOTH } else { &[Family::Ip] })
+    }
+
+    /// Whether a sysctl is on. `None` if the kernel does not have it.
+    pub fn sysctl(&self, name: &str) -> Probed<Option<bool>> {
+        if !files::exists("/proc/sys/net")? {
+            return Err(ProbeError::NoProc);
+        }
+        let value = files::read(format!("/proc/sys/{}", name.replace('.', "/")))?;
+        Ok(value.map(|value| value.trim_ascii() != b"0"))
+    }
+}

@@ -1,0 +1,83 @@
+//! This namespace's network interfaces, over rtnetlink. /sys may show another namespace's.
+
+use std::ops::ControlFlow;
+
+use nix::sys::socket::SockProtocol;
+
+use super::bytes_at;
+use super::netlink::Netlink;
+use super::netlink::wire::{Attributes, MALFORMED};
+use crate::error::{ProbeError, Probed};
+use crate::files;
+use crate::tables::Family;
+
+/// The size of `ifinfomsg`.
+const HEADER: usize = 16;
+/// `IFLA_BR_NF_CALL_IPTABLES` and `IFLA_BR_NF_CALL_IP6TABLES`.
+const CALLS_IPTABLES: [u16; 2] = [36, 37];
+
+pub struct Interface {
+    pub index: u32,
+    pub name: Vec<u8>,
+    /// `bridge`, `veth` and so on. Empty for hardware.
+    pub kind: Vec<u8>,
+    /// The index of the bridge or bond that it is a port of.
+    pub master: Option<u32>,
+    calls_iptables: [bool; 2],
+}
+
+impl Interface {
+    pub fn parse(body: &[u8]) -> Probed<Self> {
+        let attributes = Attributes(body.get(HEADER..).ok_or(MALFORMED)?);
+        let info = attributes.nested(libc::IFLA_LINKINFO)?;
+        let kind = info.string(libc::IFLA_INFO_KIND)?.unwrap_or_default();
+        let mut calls_iptables = [false; 2];
+        if kind == b"bridge" {
+            for (calls, option) in calls_iptables.iter_mut().zip(CALLS_IPTABLES) {
+                *calls = info.nested(libc::IFLA_INFO_DATA)?.array(option)? == Some([1]);
+            }
+        }
+        Ok(Self {
+            index: u32::from_ne_bytes(bytes_at(body, 4).ok_or(MALFORMED)?),
+            name: attributes.string(libc::IFLA_IFNAME)?.ok_or(MALFORMED)?.into(),
+            kind: kind.into(),
+            master: attributes.array(libc::IFLA_MASTER)?.map(u32::from_ne_bytes),
+            calls_iptables,
+        })
+    }
+
+    pub fn is_bridge(&self) -> bool {
+        self.kind == b"bridge"
+    }
+
+    /// A bridge's own switch, which does for that bridge what the sysctl does for all.
+    pub fn calls_iptables(&self, family: Family) -> bool {
+        self.calls_iptables[family as usize]
+    }
+}
+
+pub(crate) fn list() -> Probed<Vec<Interface>> {
+    let mut netlink = Netlink::new(SockProtocol::NetlinkRoute);
+    netlink.widen();
+    let reply = netlink.dump(libc::RTM_GETLINK, &[0; HEADER], |all: &mut Vec<_>, body| {
+        all.push(Interface::parse(body)?);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    reply.map_err(|errno| ProbeError::failed("listing the network interfaces", errno))
+}
+
+/// The interfaces that have a global IPv6 address but do not carry the default route.
+pub(crate) fn inner_ipv6() -> Probed<Vec<Vec<u8>>> {
+    // In both files the last word of a row is the interface.
+    let names = |path: &str, column: usize, value: &[u8]| -> Probed<Vec<Vec<u8>>> {
+        let table = files::read(path)?.unwrap_or_default();
+        let rows = files::lines(&table).filter(|row| files::words(row).nth(column) == Some(value));
+        Ok(rows.filter_map(|row| files::words(row).last().map(Vec::from)).collect())
+    };
+    // A prefix length of zero. The kernel's own "unreachable" route is on lo.
+    let uplinks = names("/proc/self/net/ipv6_route", 1, b"00")?;
+    // A scope of zero.
+    let mut global = names("/proc/self/net/if_inet6", 3, b"00")?;
+    global.retain(|name| name == b"lo" || !uplinks.contains(name));
+    Ok(global)
+}

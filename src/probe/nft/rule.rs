@@ -1,0 +1,130 @@
+//! An nf_tables rule, which is a list of expressions. Numbers are from `nf_tables.h`.
+
+use super::wire;
+use crate::error::Probed;
+use crate::probe::netlink::wire::{Attributes, MALFORMED};
+use crate::probe::until_nul;
+use crate::ruleset::{Rule, Verdict};
+use crate::tables::Family;
+
+const RULE_HANDLE: u16 = 3;
+const RULE_EXPRESSIONS: u16 = 4;
+const EXPRESSION_NAME: u16 = 1;
+const EXPRESSION_DATA: u16 = 2;
+/// The name of an iptables match or target.
+const EXTENSION_NAME: u16 = 1;
+const LOG_GROUP: u16 = 1;
+const META_KEY: u16 = 2;
+const PAYLOAD_BASE: u16 = 2;
+const PAYLOAD_OFFSET: u16 = 3;
+const CMP_OPERATOR: u16 = 2;
+const CMP_DATA: u16 = 3;
+const IMMEDIATE_DATA: u16 = 2;
+const DATA_VALUE: u16 = 1;
+const DATA_VERDICT: u16 = 2;
+const VERDICT_CODE: u16 = 1;
+const VERDICT_CHAIN: u16 = 2;
+
+/// The expressions that iptables-nft can read back. `log` is one too, when it has a group.
+const READABLE: [&[u8]; 11] = [
+    b"match",
+    b"target",
+    b"payload",
+    b"meta",
+    b"cmp",
+    b"bitwise",
+    b"counter",
+    b"immediate",
+    b"lookup",
+    b"range",
+    b"limit",
+];
+
+/// What the next comparison is about.
+#[derive(Clone, Copy)]
+enum Subject {
+    Input,
+    Output,
+    Family,
+    Address,
+    Other,
+}
+
+pub fn parse(body: &[u8]) -> Probed<Rule> {
+    let (number, attributes) = wire::split(body)?;
+    // A rule in an `inet` table names its family before any address.
+    let mut family = Family::from_number(number);
+    let (mut rule, mut subject) = (Rule::default(), Subject::Other);
+    for element in attributes.nested(RULE_EXPRESSIONS)?.iter() {
+        let expression = Attributes(element?.1);
+        let name = expression.string(EXPRESSION_NAME)?.ok_or(MALFORMED)?;
+        let data = expression.nested(EXPRESSION_DATA)?;
+        if !(READABLE.contains(&name) || name == b"log" && data.get(LOG_GROUP)?.is_some()) {
+            rule.native =
+                Some(u64::from_be_bytes(attributes.array(RULE_HANDLE)?.ok_or(MALFORMED)?));
+        }
+        match name {
+            b"counter" | b"log" | b"bitwise" => {}
+            b"meta" => subject = meta_subject(data)?,
+            b"payload" => subject = payload_subject(data, family)?,
+            b"cmp" => {
+                let is_equal = data.be32(CMP_OPERATOR)? == Some(libc::NFT_CMP_EQ as u32);
+                let value = data.nested(CMP_DATA)?.get(DATA_VALUE)?.ok_or(MALFORMED)?;
+                match (subject, is_equal) {
+                    (Subject::Input, true) => rule.input = Some(interface(value)),
+                    (Subject::Output, false) => {}
+                    (Subject::Family, true) => {
+                        family = value.first().copied().and_then(Family::from_number);
+                        rule.address = family;
+                    }
+                    (Subject::Address, _) => rule.address = family,
+                    _ => rule.is_narrow = true,
+                }
+            }
+            b"match" => rule.is_narrow |= data.string(EXTENSION_NAME)? != Some(b"comment"),
+            b"target" if data.string(EXTENSION_NAME)? != Some(b"REJECT") => {}
+            b"target" | b"reject" => rule.verdict = Verdict::Refuse,
+            b"immediate" => rule.verdict = verdict(data)?,
+            _ => rule.is_narrow = true,
+        }
+    }
+    Ok(rule)
+}
+
+fn meta_subject(data: Attributes) -> Probed<Subject> {
+    Ok(match data.be32(META_KEY)?.map(|key| key as i32) {
+        Some(libc::NFT_META_IIFNAME) => Subject::Input,
+        Some(libc::NFT_META_OIFNAME) => Subject::Output,
+        Some(libc::NFT_META_NFPROTO) => Subject::Family,
+        _ => Subject::Other,
+    })
+}
+
+fn payload_subject(data: Attributes, family: Option<Family>) -> Probed<Subject> {
+    let in_header = data.be32(PAYLOAD_BASE)? == Some(libc::NFT_PAYLOAD_NETWORK_HEADER as u32);
+    // The offsets of the source and destination addresses.
+    Ok(match (in_header, family, data.be32(PAYLOAD_OFFSET)?) {
+        (true, Some(Family::Ip), Some(12 | 16)) | (true, Some(Family::Ip6), Some(8 | 24)) => {
+            Subject::Address
+        }
+        _ => Subject::Other,
+    })
+}
+
+/// A name that is compared without its NUL is a prefix.
+fn interface(value: &[u8]) -> Vec<u8> {
+    if value.contains(&0) { until_nul(value).into() } else { [value, b"+"].concat() }
+}
+
+fn verdict(data: Attributes) -> Probed<Verdict> {
+    let verdict = data.nested(IMMEDIATE_DATA)?.nested(DATA_VERDICT)?;
+    if let Some(chain) = verdict.string(VERDICT_CHAIN)? {
+        return Ok(Verdict::Jump(chain.into()));
+    }
+    Ok(match verdict.be32(VERDICT_CODE)?.map(|code| code as i32) {
+        Some(libc::NF_ACCEPT) => Verdict::Accept,
+        Some(libc::NF_DROP) => Verdict::Refuse,
+        Some(libc::NFT_RETURN) => Verdict::Return,
+        _ => Verdict::Other,
+    })
+}

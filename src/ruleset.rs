@@ -1,0 +1,57 @@
+//! Rules in a form that is the same for both backends, with as much detail as `doctor` needs.
+
+use std::collections::BTreeMap;
+
+use crate::tables::{Family, Table};
+
+pub type Ruleset = BTreeMap<Table, Vec<Chain>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChainKind {
+    BuiltIn,
+    User,
+    /// A chain that iptables cannot have made, such as a base chain named `input`.
+    Foreign,
+}
+
+#[derive(Debug)]
+pub struct Chain {
+    pub name: Vec<u8>,
+    pub kind: ChainKind,
+    /// The kernel's number for the hook that a base chain is on.
+    pub hook: Option<u32>,
+    /// Its policy is DROP.
+    pub drops: bool,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Rule {
+    /// The input interface that it asks for. A final `+` is a wildcard.
+    pub input: Option<Vec<u8>>,
+    /// It asks for a source or destination address of this family.
+    pub address: Option<Family>,
+    /// It asks for more than those: a protocol, a state, or a particular output interface.
+    pub is_narrow: bool,
+    pub verdict: Verdict,
+    /// The handle of an nftables rule that iptables cannot read.
+    pub native: Option<u64>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub enum Verdict {
+    Accept,
+    /// DROP or REJECT.
+    Refuse,
+    Return,
+    Jump(Vec<u8>),
+    #[default]
+    Other,
+}
+
+impl Chain {
+    /// Whether the chain, or any of its rules, is one that iptables cannot read.
+    pub fn has_native(&self) -> bool {
+        self.kind == ChainKind::Foreign || self.rules.iter().any(|rule| rule.native.is_some())
+    }
+}
