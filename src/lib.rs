@@ -18,6 +18,7 @@ pub mod probe;
 mod proxy;
 pub mod ruleset;
 mod settings;
+mod sorted;
 mod sys;
 pub mod tables;
 mod text;

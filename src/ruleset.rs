@@ -1,10 +1,9 @@
 //! Rules in a form that is the same for both backends, with as much detail as `doctor` needs.
 
-use std::collections::BTreeMap;
-
 use crate::tables::{Family, Table};
 
-pub type Ruleset = BTreeMap<Table, Vec<Chain>>;
+/// A backend's tables, each with its chains.
+pub type Ruleset = Vec<(Table, Vec<Chain>)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChainKind {

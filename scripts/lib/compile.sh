@@ -8,6 +8,8 @@ compile() {
     local folder=${CARGO_TARGET_DIR:-$ROOT/target}
     local flags=(
         -Ctarget-feature=+crt-static
+        # A fixed address spares every call some 2,500 relocations, and the file their table.
+        -Crelocation-model=static
         # No build machine's paths, so that two builds of one commit give the same bytes.
         "--remap-path-prefix=$ROOT=."
         "--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"

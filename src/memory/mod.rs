@@ -14,7 +14,7 @@ use once_cell::unsync::OnceCell;
 
 use crate::decide::Remembered;
 use crate::error::Probed;
-use crate::files;
+use crate::{files, sorted};
 use folder::{Folder, UNFINISHED};
 
 const NAMESPACE_PREFIX: &str = "netns-";
@@ -133,9 +133,9 @@ fn prune(folder: &Folder) -> nix::Result<()> {
     if names.len() < MOST_FILES {
         return Ok(());
     }
-    let mut namespaces: Vec<_> =
-        names.iter().filter_map(|name| Some((number(name, NAMESPACE_PREFIX)?, name))).collect();
-    namespaces.sort_unstable();
+    let namespaces = sorted::distinct(
+        names.iter().filter_map(|name| Some((number(name, NAMESPACE_PREFIX)?, name))),
+    );
     let middle = namespaces.iter().skip(KEEP_OLDEST).rev().skip(KEEP_NEWEST).map(|&(_, name)| name);
     // Left by writers that were killed. A live one loses only its own update.
     let unfinished = names.iter().filter(|name| number(name, UNFINISHED).is_some());

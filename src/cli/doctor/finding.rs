@@ -7,8 +7,7 @@ use serde::{Serialize, Serializer};
 use crate::backend::Backend;
 use crate::tables::Family;
 
-/// Worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Fail,
     Warn,
@@ -18,6 +17,7 @@ pub enum Status {
 }
 
 impl Status {
+    /// Worst first.
     pub const ALL: [Self; 5] = [Self::Fail, Self::Warn, Self::Unknown, Self::Ok, Self::Skip];
 
     pub fn name(self) -> &'static str {

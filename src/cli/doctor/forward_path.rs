@@ -3,7 +3,7 @@
 //! This follows only the rules that apply to whole interfaces or address ranges. That is how
 //! Docker, network plugins and firewalld's zones let containers through.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 
 use super::owners;
 use crate::ruleset::{Chain, Verdict};
@@ -12,7 +12,7 @@ use crate::tables::Family;
 const FORWARD_HOOK: u32 = libc::NF_INET_FORWARD as u32;
 
 /// The traffic that a run of jumps has selected.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Scope<'a> {
     pub input: Option<&'a [u8]>,
     pub by_address: bool,
@@ -23,7 +23,7 @@ pub struct ForwardPath<'a> {
     /// Traffic that no rule accepts is dropped or rejected.
     pub is_closed: bool,
     /// The traffic that is accepted.
-    pub openings: BTreeSet<Scope<'a>>,
+    pub openings: Vec<Scope<'a>>,
     /// A chain of Kubernetes' or a network plugin's accepts something, however narrow.
     pub has_pod_rules: bool,
 }
@@ -37,7 +37,7 @@ impl<'a> ForwardPath<'a> {
             Self { is_closed: starts.clone().any(|chain| chain.drops), ..Self::default() };
         // The flag says that some jump on the way had a narrower condition.
         let mut ahead: Vec<_> = starts.map(|chain| (chain, Scope::default(), false)).collect();
-        let mut visited = BTreeSet::new();
+        let mut visited = HashSet::new();
         while let Some((chain, outer, outer_is_narrow)) = ahead.pop() {
             if !visited.insert((&chain.name, outer, outer_is_narrow)) {
                 continue;

@@ -16,6 +16,7 @@ use crate::probe::interfaces::{self, Interface};
 use crate::probe::privilege;
 use crate::ruleset::{Chain, Ruleset};
 use crate::settings::Settings;
+use crate::sorted;
 use crate::tables::{Family, Table};
 
 /// The kinds of interface on which a node addresses its pods and services.
@@ -38,7 +39,10 @@ impl<'a> Node<'a> {
         let read = |backend| {
             privilege::require()?;
             let rules = host.rules(backend)?;
-            rules.tables().into_iter().map(|table| Ok((table, rules.chains(table)?))).collect()
+            sorted::distinct(rules.tables())
+                .into_iter()
+                .map(|table| Ok((table, rules.chains(table)?)))
+                .collect()
         };
         let rulesets = Backend::BOTH.map(read);
         let binary =
@@ -72,10 +76,10 @@ impl<'a> Node<'a> {
 
     /// A table's chains in the host's backend.
     pub fn chains(&self, family: Family, table: &'static str) -> Probed<&[Chain]> {
-        Ok(self
-            .ruleset(self.backend()?)?
-            .get(&Table::new(family, table))
-            .map_or(&[], Vec::as_slice))
+        let mut tables = self.ruleset(self.backend()?)?.iter();
+        Ok(tables
+            .find(|(found, _)| *found == Table::new(family, table))
+            .map_or(&[], |(_, chains)| chains))
     }
 
     pub fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {

@@ -8,12 +8,11 @@ use super::{Check, Report};
 pub fn text(report: &Report) -> String {
     let coloured = std::io::stdout().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let mut checks: Vec<&Check> = report.checks.iter().collect();
-    checks.sort_by_key(|check| check.finding.status);
+    let with = |status| report.checks.iter().filter(move |check| check.finding.status == status);
 
     // node-problem-detector keeps only the start of the output, so the worst problem opens it.
     let mut lines = Vec::new();
-    for Check { id, finding } in checks {
+    for Check { id, finding } in Status::ALL.into_iter().flat_map(with) {
         let label = format!("{:7}", finding.status.name());
         let label = match colour(finding.status).filter(|_| coloured) {
             Some(code) => format!("\x1b[{code}m{label}\x1b[0m"),

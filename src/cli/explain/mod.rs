@@ -13,7 +13,7 @@ use crate::locate::Locator;
 use crate::marks::{self, Mark};
 use crate::probe::privilege;
 use crate::settings::Settings;
-use crate::text;
+use crate::{sorted, text};
 
 /// The fields that `explain` and `doctor` share. Each is null where there is no answer.
 #[derive(Serialize)]
@@ -129,8 +129,7 @@ fn survey(host: &Host, backend: Backend) -> Survey {
 
 fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
     let rules = host.rules(backend)?;
-    let mut tables = rules.tables();
-    tables.sort();
+    let tables = sorted::distinct(rules.tables());
     let is_partial = host.is_partly_hidden(backend)?;
     survey.active = Some(match backend {
         Backend::Legacy => host.listing()?.is_supported(),

@@ -1,11 +1,10 @@
 //! The explanation as a person reads it.
 
-use std::collections::BTreeSet;
-
 use super::{ChainRow, Explanation, Survey};
 use crate::backend::Backend;
 use crate::decide::{Decision, Reason};
 use crate::marks::ALL_OF_KUBELETS;
+use crate::sorted;
 
 const UNSEEN: &str = "?";
 
@@ -27,7 +26,7 @@ pub fn render(explanation: &Explanation, decision: Option<&Decision>) -> String 
         }),
     ];
     let tables = surveys.iter().flat_map(|survey| survey.tables.iter().flatten());
-    for key in tables.map(|row| (row.family, row.table)).collect::<BTreeSet<_>>() {
+    for key in sorted::distinct(tables.map(|row| (row.family, row.table))) {
         rows.push(row(&format!("  {} {}", key.0, key.1), &|survey| {
             let table = survey.tables.as_ref()?.iter().find(|row| (row.family, row.table) == key);
             Some(table.map_or("-".into(), |table| table.rules.to_string()))
@@ -56,8 +55,7 @@ pub fn render(explanation: &Explanation, decision: Option<&Decision>) -> String 
 }
 
 fn owners(chains: &[ChainRow]) -> String {
-    let owners: Vec<_> =
-        chains.iter().map(|row| row.owner).collect::<BTreeSet<_>>().into_iter().collect();
+    let owners = sorted::distinct(chains.iter().map(|row| row.owner));
     if owners.is_empty() { "none".into() } else { owners.join(", ") }
 }
 

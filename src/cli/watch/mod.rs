@@ -13,6 +13,7 @@ use clap::Args;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use serde::Serialize;
 
 use crate::backend::Backend;
 use crate::error::Error;
@@ -41,8 +42,20 @@ pub struct Watch {
     command: Vec<OsString>,
 }
 
+#[derive(Serialize)]
+struct Line {
+    time: String,
+    event: &'static str,
+    backend: Backend,
+    summary: String,
+}
+
+/// Read as a JSON number, since that parser is in the binary already and `f64`'s own is 20 kB.
 fn parse_interval(typed: &str) -> Result<Duration, &'static str> {
-    let seconds = typed.trim().parse().ok().filter(|seconds| (0.01..=86_400.0).contains(seconds));
+    let number = format!("{}{typed}", if typed.starts_with('.') { "0" } else { "" });
+    let seconds = serde_json::from_slice(number.as_bytes())
+        .ok()
+        .filter(|seconds| (0.01..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.01 to 86400")
 }
 
@@ -79,13 +92,15 @@ impl Watch {
     }
 
     fn line(&self, event: Event, backend: Backend) -> String {
-        let (time, name, summary) = (clock::now(), event.name(), event.summary(backend));
+        let line = Line {
+            time: clock::now(),
+            event: event.name(),
+            backend,
+            summary: event.summary(backend),
+        };
         match self.json {
-            true => format!(
-                "{}\n",
-                serde_json::json!({"time": time, "event": name, "backend": backend, "summary": summary})
-            ),
-            false => format!("{time} {name}: {summary}\n"),
+            true => serde_json::to_string(&line).unwrap_or_default() + "\n",
+            false => format!("{} {}: {}\n", line.time, line.event, line.summary),
         }
     }
 }

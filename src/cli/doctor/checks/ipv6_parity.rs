@@ -1,7 +1,5 @@
 //! `ipv6-parity`: containers' IPv6 traffic is dropped on the way through, while IPv4 is let pass.
 
-use std::collections::BTreeSet;
-
 use super::sysctls::forwarding_sysctl;
 use super::{NO_CONTAINERS, firewalld};
 use crate::cli::doctor::finding::{Finding, iptables, quote};
@@ -9,6 +7,7 @@ use crate::cli::doctor::forward_path::ForwardPath;
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::owners;
 use crate::error::Probed;
+use crate::sorted;
 use crate::tables::Family;
 
 const POD_RANGE: &str = "\"${POD_CIDR6:?set POD_CIDR6 to the IPv6 pod range}\"";
@@ -28,19 +27,16 @@ pub fn check(node: &Node) -> Probed<Finding> {
 
     // What IPv4 lets through: containers' interfaces by name, or the pods by their addresses.
     let openings = || filter4.openings.iter().chain(&zones4.openings);
-    let interfaces: BTreeSet<&[u8]> = openings()
-        .filter_map(|scope| scope.input)
-        .filter(|name| owners::is_for_containers(name))
-        .collect();
+    let inputs = openings().filter_map(|scope| scope.input);
+    let interfaces = sorted::distinct(inputs.filter(|name| owners::is_for_containers(name)));
     let by_range =
         is_kubernetes && openings().any(|scope| scope.input.is_none() && scope.by_address);
     let bridges = node.container_bridges()?;
     // The interfaces to open in a path that needs it. With none known, the pod range must do.
     let lacking = |path: &ForwardPath, lacks_pod_rules: bool| {
-        let mut shut: BTreeSet<_> =
-            interfaces.iter().copied().filter(|name| !path.admits(name)).collect();
         let pods_shut = (by_range || lacks_pod_rules) && !path.admits_containers();
-        shut.extend(bridges.iter().filter(|_| pods_shut));
+        let named = interfaces.iter().filter(|name| !path.admits(name));
+        let shut = sorted::distinct(named.chain(bridges.iter().filter(|_| pods_shut)).copied());
         (path.is_closed && (pods_shut || !shut.is_empty())).then_some(shut)
     };
     let in_filter = lacking(&filter6, filter4.has_pod_rules && !filter6.has_pod_rules);
@@ -66,7 +62,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
 }
 
 /// Lets containers' connections out and the replies in, and opens nothing else to the outside.
-fn accept(finding: Finding, ip6tables: &str, interfaces: &BTreeSet<&[u8]>) -> Finding {
+fn accept(finding: Finding, ip6tables: &str, interfaces: &[&[u8]]) -> Finding {
     let mut sides: Vec<_> = interfaces.iter().map(|name| ("-i", "-o", quote(name))).collect();
     if sides.is_empty() {
         sides.push(("-s", "-d", POD_RANGE.into()));

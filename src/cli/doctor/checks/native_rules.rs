@@ -19,7 +19,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
     if hidden.is_empty() {
         return Ok(Finding::ok("iptables can read all of its tables"));
     }
-    let all_chains = || hidden.iter().flat_map(|(_, chains)| *chains);
+    let all_chains = || hidden.iter().flat_map(|(_, chains)| chains);
     let status = if all_chains().any(|chain| owners::serves_pods(&chain.name)) {
         Status::Fail
     } else {
@@ -36,7 +36,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let mut finding = Finding::new(status, summary)
         .note("These commands delete the native rules. First add those that you need to a table of another name.");
     let mut deletions = Vec::new();
-    for (&table, chains) in hidden {
+    for &(table, ref chains) in hidden {
         for chain in chains.iter().filter(|chain| chain.has_native()) {
             match deletions_for(table, chain) {
                 Some(commands) => deletions.extend(commands),

@@ -1,8 +1,6 @@
 //! `split-rules`: rules in the backend that the host does not use. The kernel runs both, so a DROP
 //! or a stale DNAT there acts on traffic while the host's own iptables shows nothing.
 
-use std::collections::BTreeSet;
-
 use crate::backend::Backend;
 use crate::cli::doctor::finding::{Finding, Status, backup, iptables};
 use crate::cli::doctor::node::Node;
@@ -11,13 +9,14 @@ use crate::decide::Evidence;
 use crate::error::Probed;
 use crate::ruleset::{Chain, ChainKind, Rule, Ruleset, Verdict};
 use crate::tables::{Family, Table};
-use crate::text;
+use crate::{sorted, text};
 
 pub fn check(node: &Node) -> Probed<Finding> {
     let backend = node.backend()?;
     let other = backend.other();
     let ruleset = node.ruleset(other)?;
-    let in_use: Vec<_> = ruleset.values().flatten().filter(|chain| acts(chain)).collect();
+    let in_use: Vec<_> =
+        ruleset.iter().flat_map(|(_, chains)| chains).filter(|chain| acts(chain)).collect();
     if in_use.is_empty() {
         node.require_whole(other)?;
         return Ok(Finding::ok(if other == Backend::Legacy && !ruleset.is_empty() {
@@ -27,7 +26,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
         }));
     }
 
-    let owners: BTreeSet<Owner> = in_use.iter().flat_map(|chain| owners_of(chain)).collect();
+    let owners = sorted::distinct(in_use.iter().flat_map(|chain| owners_of(chain)));
     let status =
         if owners.iter().any(|owner| owner.serves_pods) { Status::Fail } else { Status::Warn };
     let whose = match owners.is_empty() {
