@@ -1,0 +1,15 @@
+# The images of a user who adopts the shim.
+ARG DEBIAN_IMAGE
+
+FROM ${DEBIAN_IMAGE} AS plain
+RUN apt-get update && apt-get install --yes --no-install-recommends iptables libcap2-bin
+
+FROM plain AS adopted
+COPY --from=localhost/iptables-shim-test:binary /iptables-shim /usr/sbin/
+RUN iptables-shim install
+
+# Docker and Kubernetes give a non-root user an added capability only through a file that carries it.
+FROM adopted AS file-capabilities
+RUN for program in iptables-shim xtables-legacy-multi xtables-nft-multi; do \
+        setcap cap_net_admin,cap_net_raw+ep /usr/sbin/$program || exit; \
+    done
