@@ -40,7 +40,7 @@ no_trace() {
     before=$(traces)
     "$@"
     after=$(traces)
-    [ "$after" = "$before" ] || fail "'$*' left a trace: ${after#"$before"}"
+    [ "$after" = "$before" ] || fail "'$*' left a trace:"$'\n'"$(diff -U0 <(echo "$before") - <<<"$after")"
 }
 
 # at_most_one_request COMMAND...
@@ -135,7 +135,8 @@ right_or_stops() {
 
 # remembers_built_in BACKEND REASON MODULES: the choice took a look at /proc/kallsyms, and found MODULES.
 remembers_built_in() {
+    local words
     chooses "$1" "$2"
-    same "what is built in" "$(grep -oE 'nf_tables|nft_compat' /run/iptables-shim/built-in-modules | sort | xargs)" "$3"
-    [ -s /run/iptables-shim/built-in-modules ] || fail "/proc/kallsyms was not read"
+    words=$(cut -d ' ' -f 3- "${IPTABLES_SHIM_STATE_DIR:-/run/iptables-shim}/built-in-modules")
+    same "what is built in" "$(xargs -n 1 <<<"$words" | sort | xargs)" "$3"
 }

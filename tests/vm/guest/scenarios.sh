@@ -218,7 +218,7 @@ scenario_legacy_user_without_privilege() {
     nft_is_untouched
 }
 
-# nfnetlink seems to be built in, so that only /proc/kallsyms tells whether nf_tables is.
+# Modules seem to be built in, which only /proc/kallsyms shows.
 
 scenario_built_in_nfnetlink() {
     modprobe nfnetlink
@@ -235,4 +235,13 @@ scenario_built_in_nf_tables() {
     in_container as_built_in "$built_in" remembers_built_in nft kubelet "nf_tables nft_compat"
     in_pod as_built_in "$built_in" chooses nft default
     nat_lands nft in_container as_built_in "$built_in"
+}
+
+scenario_built_in_legacy_tables() {
+    local tables=(ip{6,}table_{filter,mangle})
+    modprobe -a "${tables[@]}"
+    node legacy
+    IPTABLES_SHIM_STATE_DIR=/tmp/memory in_container as_built_in 'ip6?_tables|ip6?table_[a-z]+' \
+        as_user $NET_ADMIN remembers_built_in legacy kubelet "${tables[*]}"
+    nft_is_untouched
 }
