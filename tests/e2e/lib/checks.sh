@@ -3,7 +3,21 @@
 
 fail() {
     say "FAILED: $*"
+    show_callers
     exit 1
+}
+
+show_failed_command() {
+    say "FAILED: $BASH_COMMAND"
+    show_callers
+}
+
+# The lines of the case that led here, innermost first.
+show_callers() {
+    local frame
+    for ((frame = 2; frame < ${#FUNCNAME[@]} - 1; frame++)); do
+        say "  in ${FUNCNAME[frame]}, ${BASH_SOURCE[frame]}:${BASH_LINENO[frame - 1]}"
+    done
 }
 
 # not COMMAND...: unlike `!`, this stops a case when COMMAND succeeds.
