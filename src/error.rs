@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use thiserror::Error;
@@ -103,9 +104,22 @@ impl ProbeError {
     }
 
     /// Whether asking again could give an answer.
-    pub fn may_pass(&self) -> bool {
+    fn may_pass(&self) -> bool {
         matches!(self, Self::Failed { .. } | Self::Malformed(_))
     }
+}
+
+/// Asks again, a few times and ever more slowly, while the failure is one that may pass.
+pub fn with_retries<T>(ask: impl Fn() -> Probed<T>) -> Probed<T> {
+    for milliseconds in [1, 5, 25, 100] {
+        match ask() {
+            Err(error) if error.may_pass() => {
+                std::thread::sleep(Duration::from_millis(milliseconds))
+            }
+            answer => return answer,
+        }
+    }
+    ask()
 }
 
 /// kube-proxy takes the usual words for ENOENT to mean "no such rule", so they are avoided.

@@ -2,13 +2,12 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use once_cell::unsync::OnceCell;
 
 use crate::backend::Backend;
 use crate::decide::{self, Decision, Detail, Evidence, Remembered};
-use crate::error::Probed;
+use crate::error::{ProbeError, Probed, with_retries};
 use crate::locate::Locator;
 use crate::marks::{self, Mark, Sighting};
 use crate::memory::Memory;
@@ -19,9 +18,6 @@ use crate::probe::nft::Nft;
 use crate::probe::{Rules, host_root, privilege};
 use crate::settings::Settings;
 use crate::tables::{Bounds, Family, Table};
-
-/// The pauses, in milliseconds, before each new try at a probe that failed.
-const RETRY_PAUSES: [u64; 4] = [1, 5, 25, 100];
 
 pub struct Host<'a> {
     settings: &'a Settings,
@@ -63,20 +59,14 @@ impl<'a> Host<'a> {
 
     /// The one decider, for proxy mode and every subcommand.
     pub fn decide(&self, detail: Detail) -> Probed<Decision> {
-        let mut pauses = RETRY_PAUSES.into_iter();
-        loop {
-            let error = match decide::decide(self, detail) {
-                Ok(decision) => return Ok(decision),
-                Err(error) => error,
-            };
-            if !privilege::may_see_rules() {
-                return decide::without_privilege(self);
-            }
-            match pauses.next().filter(|_| error.may_pass()) {
-                Some(pause) => std::thread::sleep(Duration::from_millis(pause)),
-                None => return decide::from_memory(self).ok_or(error),
-            }
-        }
+        let attempt = || match decide::decide(self, detail) {
+            Err(_) if !privilege::may_see_rules() => decide::without_privilege(self),
+            decision => decision,
+        };
+        with_retries(attempt).or_else(|error| match error {
+            ProbeError::NoHostRoot(_) => Err(error),
+            error => decide::from_memory(self).ok_or(error),
+        })
     }
 
     /// Saves what this look learned. Only proxy mode does this.

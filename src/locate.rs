@@ -8,7 +8,7 @@ use nix::sys::stat::{self, SFlag};
 use once_cell::unsync::OnceCell;
 
 use crate::backend::Backend;
-use crate::error::{Error, Probed};
+use crate::error::{Error, Probed, with_retries};
 use crate::invocation::Tool;
 use crate::settings::Settings;
 use crate::{files, sys, text};
@@ -68,9 +68,10 @@ impl<'a> Locator<'a> {
     /// The real binary that serves `tool` on a host that uses `backend`. An optional tool falls
     /// back on the variant that is installed.
     pub fn find(&self, tool: Tool, backend: Backend) -> Result<PathBuf, Error> {
-        let mut search = self.search(tool, backend)?;
+        let search_for = |backend| with_retries(|| self.search(tool, backend));
+        let mut search = search_for(backend)?;
         if tool.is_optional() && matches!(search, Search::Nothing) {
-            search = self.search(tool, backend.other())?;
+            search = search_for(backend.other())?;
         }
         match search {
             Search::Found(path) => Ok(path),

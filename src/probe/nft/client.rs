@@ -75,6 +75,16 @@ impl Client {
         }
     }
 
+    /// Whether a table has a set or a map, named or not.
+    pub fn has_sets(&self, family: u8, table: &str) -> Probed<bool> {
+        let request = wire::about_sets_of(family, table.as_bytes());
+        let reply = self.0.borrow_mut().dump(wire::GET_SET, &request, |found: &mut bool, _| {
+            *found = true;
+            Ok(ControlFlow::Continue(()))
+        })?;
+        if reply == Err(Errno::ENOENT) { Ok(false) } else { answer(reply) }
+    }
+
     /// Whether any chain of the family passes `test`. Stops at the first that does.
     pub fn any_chain(&self, family: u8, test: impl Fn(&ChainMessage) -> bool) -> Probed<bool> {
         let request = wire::about_family(family);

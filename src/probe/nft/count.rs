@@ -20,10 +20,10 @@ pub struct Counter<'a> {
 }
 
 impl<'a> Counter<'a> {
-    /// `objects` is the table's count of chains, sets and the like.
-    pub fn new(all: impl Iterator<Item = &'a ChainHead>, objects: u32) -> Self {
-        let own: Vec<_> = all.filter(|chain| chain.kind != ChainKind::Foreign).collect();
-        Self { is_plain: own.len() == objects as usize, own }
+    pub fn new(all: impl Iterator<Item = &'a ChainHead>, has_sets: bool) -> Self {
+        let (own, foreign): (Vec<_>, Vec<_>) =
+            all.partition(|chain| chain.kind != ChainKind::Foreign);
+        Self { own, is_plain: foreign.is_empty() && !has_sets }
     }
 
     fn of_kind(&self, kind: ChainKind) -> impl Iterator<Item = &'a ChainHead> {

@@ -25,7 +25,7 @@ pub(crate) struct Nft {
     /// Whether the kernel has nf_tables. Empty while that is left unloaded.
     exists: OnceCell<bool>,
     is_active: bool,
-    /// iptables' tables, each with its count of chains, sets and the like.
+    /// iptables' tables, each with its count of chains and other objects.
     tables: Vec<(Table, u32)>,
     has_firewalld: bool,
     chains: OnceCell<Vec<ChainHead>>,
@@ -134,7 +134,10 @@ impl Nft {
     }
 
     fn counter(&self, table: Table) -> Probed<Counter<'_>> {
-        Ok(Counter::new(self.heads_of(table)?, self.objects_in(table)))
+        Ok(Counter::new(
+            self.heads_of(table)?,
+            self.client.has_sets(table.family.number(), table.name)?,
+        ))
     }
 }
 

@@ -9,6 +9,7 @@ const SUBSYSTEM: u16 = 10 << 8;
 pub const GET_TABLE: u16 = SUBSYSTEM | 1;
 pub const GET_CHAIN: u16 = SUBSYSTEM | 4;
 pub const GET_RULE: u16 = SUBSYSTEM | 7;
+pub const GET_SET: u16 = SUBSYSTEM | 10;
 pub const GET_GENERATION: u16 = SUBSYSTEM | 16;
 
 pub const ANY_FAMILY: u8 = 0;
@@ -27,6 +28,7 @@ const CHAIN_FLAGS: u16 = 10;
 const CHAIN_BINDING: u32 = 4;
 const RULE_TABLE: u16 = 1;
 const RULE_CHAIN: u16 = 2;
+const SET_TABLE: u16 = 1;
 const GENERATION_ID: u16 = 1;
 
 /// A request about a whole family: a bare `nfgenmsg`.
@@ -48,6 +50,12 @@ pub fn about_rules_of(family: u8, table: &[u8], chain: &[u8]) -> Vec<u8> {
     body
 }
 
+pub fn about_sets_of(family: u8, table: &[u8]) -> Vec<u8> {
+    let mut body = about_family(family);
+    push_string(&mut body, SET_TABLE, table);
+    body
+}
+
 /// A reply's family and attributes.
 pub(super) fn split(body: &[u8]) -> Probed<(u8, Attributes<'_>)> {
     let ([family, ..], attributes) = body.split_first_chunk::<4>().ok_or(MALFORMED)?;
@@ -61,7 +69,7 @@ pub fn generation(body: &[u8]) -> Probed<u32> {
 pub struct TableMessage<'a> {
     pub family: u8,
     pub name: &'a [u8],
-    /// How many chains, sets and other objects it holds.
+    /// How many chains, named sets and other objects it holds.
     pub objects: u32,
 }
 

@@ -1,0 +1,47 @@
+//! Feeds bytes to each of the shim's parsers, for the fuzz targets and for `tests/parsers.rs`.
+//! Each function returns how many things parsed, so that a test can tell that it got anywhere.
+
+use iptables_shim::memory::format;
+use iptables_shim::probe::interfaces::Interface;
+use iptables_shim::probe::legacy::{blob, rules};
+use iptables_shim::probe::{netlink, nft};
+use iptables_shim::tables::Family;
+
+/// A datagram, with each message read as every kind that the shim knows.
+pub fn netlink(datagram: &[u8]) -> usize {
+    let messages: Vec<_> = netlink::wire::messages(datagram).take(datagram.len() + 1).collect();
+    assert!(messages.len() <= datagram.len(), "the walk does not end");
+    let kinds = messages.into_iter().flatten().flat_map(|message| {
+        [
+            nft::wire::TableMessage::parse(message.body).is_ok(),
+            nft::wire::ChainMessage::parse(message.body).is_ok(),
+            nft::wire::generation(message.body).is_ok(),
+            nft::rule::parse(message.body).is_ok(),
+            Interface::parse(message.body).is_ok(),
+        ]
+    });
+    kinds.filter(|&parsed| parsed).count()
+}
+
+/// The 84 bytes of a table's header, and then its blob.
+pub fn legacy(bytes: &[u8]) -> usize {
+    let (header, entries) = bytes.split_at(bytes.len().min(84));
+    let Ok(shape) = blob::Shape::parse(header) else { return 0 };
+    assert!(shape.content() <= shape.entries.into());
+    let parses = |&family: &Family| {
+        let steps = blob::entries(family, entries).take(entries.len() + 1).count();
+        assert!(steps <= entries.len(), "the walk does not end");
+        blob::tally(family, &shape, entries, |_| {}).is_ok()
+            & rules::chains(family, &shape, entries).is_ok()
+    };
+    Family::BOTH.iter().filter(|family| parses(family)).count()
+}
+
+/// A memory file of the boot `b` and the namespace `n`.
+pub fn memory(bytes: &[u8]) -> usize {
+    let Some(remembered) = format::unframe(bytes, "b", "n").and_then(format::decode) else {
+        return 0;
+    };
+    assert_eq!(format::decode(&format::encode(remembered)), Some(remembered));
+    1
+}

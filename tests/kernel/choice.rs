@@ -1,0 +1,245 @@
+//! Which backend a call reaches, by what the host holds.
+
+use crate::support::*;
+
+#[test]
+fn an_empty_namespace_gets_nft() {
+    sandbox(|| decides(Nft, "default"));
+}
+
+#[test]
+fn the_mode_overrules_the_kernel() {
+    on_each_backend(|backend| {
+        backend.other().kubelet();
+        decides_with(&format!("IPTABLES_MODE=' iptables-{backend}'"), backend, "forced");
+        decides_with("IPTABLES_MODE=Auto", backend.other(), "kubelet");
+    });
+}
+
+#[test]
+fn a_forced_call_asks_the_kernel_nothing() {
+    sandbox(|| {
+        let trace = run(
+            "IPTABLES_MODE=legacy strace -qq -b execve -o /dev/stdout iptables --version || true",
+        );
+        assert!(trace.contains("xtables-legacy-multi") && !trace.contains("socket("), "{trace}");
+    });
+}
+
+#[test]
+fn any_one_of_kubelets_chains_beats_daemons_and_rules() {
+    on_each_backend(|backend| {
+        backend.other().rules(50);
+        backend.other().real("iptables -N DOCKER");
+        for tool in ["iptables", "ip6tables"] {
+            for chain in ["KUBE-IPTABLES-HINT", "KUBE-KUBELET-CANARY"] {
+                backend.real(&format!("{tool} -t mangle -N {chain}"));
+                decides(backend, "kubelet");
+                backend.real(&format!("{tool} -t mangle -X {chain} && iptables-shim forget"));
+            }
+        }
+    });
+}
+
+#[test]
+fn all_six_names_agree() {
+    on_each_backend(|backend| {
+        backend.hint();
+        NAMES.iter().for_each(|name| reaches(name, backend));
+    });
+}
+
+#[test]
+fn a_half_cleaned_hint_loses() {
+    on_each_backend(|backend| {
+        backend.kubelet();
+        backend.other().hint();
+        decides(backend, "kubelet");
+    });
+}
+
+#[test]
+fn a_draw_of_hints_follows_the_hosts_link_or_else_nft() {
+    sandbox(|| {
+        Legacy.kubelet();
+        Nft.kubelet();
+        Legacy.rules(30);
+        decides_with(host_root(Legacy), Legacy, "kubelet");
+        decides(Nft, "kubelet");
+    });
+}
+
+#[test]
+fn look_alikes_are_no_hint() {
+    on_each_backend(|backend| {
+        backend.real("iptables -t mangle -A OUTPUT -m comment --comment KUBE-IPTABLES-HINT");
+        backend.real("iptables -t mangle -N KUBE-IPTABLES-HINT-OLD");
+        backend.real("iptables -t mangle -N KUBE-PROXY-CANARY");
+        backend.real("iptables -t filter -N KUBE-IPTABLES-HINT");
+        backend.other().rules(5);
+        decides(backend.other(), "rule-count");
+    });
+}
+
+#[test]
+fn a_hint_is_seen_behind_a_native_rule() {
+    sandbox(|| {
+        Nft.hint();
+        run("nft 'add chain ip mangle native; add rule ip mangle native ct state new'");
+        Legacy.rules(20);
+        decides(Nft, "kubelet");
+    });
+}
+
+#[test]
+fn each_daemon_beats_more_rules() {
+    on_each_backend(|backend| {
+        backend.other().rules_in("ip", "nat", 40);
+        for (tool, chain) in [
+            ("iptables", "DOCKER"),
+            ("iptables", "DOCKER-USER"),
+            ("iptables", "ufw-before-input"),
+            ("ip6tables", "ufw6-before-input"),
+            ("iptables", "LIBVIRT_INP"),
+            ("iptables", "INPUT_direct"),
+            ("iptables", "INPUT_ZONES"),
+            ("iptables -t nat", "DOCKER_OUTPUT"),
+        ] {
+            backend.real(&format!("{tool} -N {chain}"));
+            decides(backend, "host-daemon");
+            backend.real(&format!("{tool} -X {chain} && iptables-shim forget"));
+        }
+    });
+}
+
+#[test]
+fn daemons_in_both_backends_leave_it_to_the_count() {
+    on_each_backend(|backend| {
+        backend.real("iptables -N DOCKER");
+        backend.other().real("iptables -N LIBVIRT_INP");
+        backend.rules(1);
+        decides(backend, "rule-count");
+    });
+}
+
+#[test]
+fn one_more_rule_wins_over_all_tables_and_families() {
+    on_each_backend(|backend| {
+        backend.rules_in("ip", "nat", 20);
+        backend.rules_in("ip6", "raw", 21);
+        backend.other().rules(40);
+        decides(backend, "rule-count");
+    });
+}
+
+#[test]
+fn chains_count_only_where_there_is_no_rule() {
+    on_each_backend(|backend| {
+        backend.restore("ip", "filter", ":A -\n:B -");
+        backend.other().real("iptables -N A");
+        decides(backend, "rule-count");
+        backend.other().real("iptables -A A && iptables-shim forget");
+        decides(backend.other(), "rule-count");
+    });
+}
+
+#[test]
+fn empty_tables_and_native_rules_do_not_vote() {
+    sandbox(|| {
+        run("nft 'add table ip kube-proxy; add chain ip kube-proxy services; add table ip filter
+                  add chain ip filter input { type filter hook input priority 0; }'
+             for port in 1 2 3; do
+                 nft add rule ip kube-proxy services tcp dport $port accept
+                 nft add rule ip filter input tcp dport $port accept
+             done");
+        for table in ["filter", "nat", "mangle"] {
+            Legacy.real(&format!("iptables -t {table} -S"));
+        }
+        decides(Nft, "default");
+        Legacy.rules(1);
+        decides(Legacy, "rule-count");
+    });
+}
+
+#[test]
+fn verdict_maps_do_not_pass_for_rules() {
+    sandbox(|| {
+        Nft.rules(1);
+        run(
+            "nft add chain ip filter MAP && nft \"add rule ip filter MAP tcp dport vmap { $(seq -s, -f '%g : jump STRAY' 20) }\"",
+        );
+        Legacy.rules(3);
+        decides(Legacy, "rule-count");
+    });
+}
+
+#[test]
+fn jumps_from_a_native_base_chain_do_not_pass_for_rules() {
+    sandbox(|| {
+        Nft.rules(1);
+        run("nft 'add chain ip filter input { type filter hook input priority 0; }'
+             for port in $(seq 20); do nft add rule ip filter input tcp dport $port jump STRAY; done");
+        Legacy.rules(2);
+        decides(Legacy, "rule-count");
+    });
+}
+
+#[test]
+fn an_empty_namespace_follows_the_hosts_link() {
+    on_each_backend(|backend| decides_with(host_root(backend), backend, "host-link"));
+}
+
+#[test]
+fn neither_a_wrapper_on_the_host_nor_the_images_own_link_is_evidence() {
+    sandbox(|| {
+        let setting = host_root(Legacy);
+        run(
+            "touch host/usr/sbin/iptables-wrapper && ln -sfn iptables-wrapper host/usr/sbin/iptables",
+        );
+        decides_with(setting, Nft, "default");
+        relink("/usr/sbin/iptables", &Legacy.binary());
+        assert_eq!(run("iptables-shim detect"), "nft\n");
+    });
+}
+
+#[test]
+fn a_host_root_that_is_not_there_is_an_error_where_it_matters() {
+    sandbox(|| {
+        refuses(
+            "IPTABLES_SHIM_HOST_ROOT=/hots iptables -S",
+            2,
+            "IPTABLES_SHIM_HOST_ROOT is \"/hots\"",
+        );
+        Nft.kubelet();
+        reaches("IPTABLES_SHIM_HOST_ROOT=/hots iptables", Nft);
+    });
+}
+
+#[test]
+fn firewallds_flush_shows_which_iptables_the_host_has() {
+    sandbox(|| {
+        run("nft add table inet firewalld");
+        for table in ["filter", "nat", "mangle"] {
+            Legacy.real(&format!("iptables -t {table} -F"));
+        }
+        decides(Legacy, "firewalld");
+        run("nft add table ip nat");
+        decides(Nft, "default");
+    });
+}
+
+#[test]
+fn net_raw_is_not_needed_to_look() {
+    sandbox(|| {
+        Legacy.hint();
+        decides_with("setpriv --bounding-set=-net_raw", Legacy, "kubelet");
+    });
+}
+
+#[test]
+fn a_misspelt_setting_stops_the_call() {
+    sandbox(|| {
+        refuses("IPTABLES_MODE=legasy iptables -S", 2, "IPTABLES_MODE is \"legasy\"");
+        refuses("IPTABLES_MODE='v1.8.9\nnft' iptables --version", 2, "legacy, nft or auto");
+    });
+}

@@ -1,0 +1,108 @@
+//! `binaries`, `version-skew` and `privileges`.
+
+use super::*;
+
+fn pretend_version(version: &str) {
+    script(&Nft.binary(), &format!("echo 'iptables v{version} (nf_tables)'"));
+}
+
+#[test]
+fn a_missing_or_broken_binary_fails() {
+    sandbox(|| {
+        healthy_node(Nft);
+        assert!(finds("binaries", "ok").summary.contains("is iptables 1.8."));
+        script(&Nft.binary(), "echo 'libxtables.so is missing' >&2; exit 127");
+        assert!(finds("binaries", "fail").summary.contains("libxtables.so"));
+        remove_binary(Nft);
+        finds("binaries", "fail");
+    });
+}
+
+#[test]
+fn a_link_to_the_other_backend_warns() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        relink("/usr/sbin/ip6tables-save", &backend.binary());
+        finds("binaries", "ok");
+        relink("/usr/sbin/ip6tables-save", &backend.other().binary());
+        assert!(mends("binaries", "warn").summary.contains("ip6tables-save"));
+    });
+}
+
+#[test]
+fn troubled_versions_warn() {
+    sandbox(|| {
+        healthy_node(Nft);
+        for (version, status) in [
+            ("1.8.0", "warn"),
+            ("1.8.3", "warn"),
+            ("1.8.4", "ok"),
+            ("1.8.10", "warn"),
+            ("1.8.11", "ok"),
+        ] {
+            pretend_version(version);
+            finds("binaries", status);
+        }
+    });
+}
+
+#[test]
+fn an_old_image_on_a_new_host_fails() {
+    sandbox(|| {
+        healthy_node(Nft);
+        finds("version-skew", "skip");
+        let setting = host_root(Nft);
+        let real = Nft.real("iptables --version | cut -d' ' -f2 | tr -d 'v\\n'");
+        assert_eq!(
+            finds_with(setting, "version-skew", "ok").summary,
+            format!("iptables is {real} here and {real} on the host")
+        );
+        script("host/usr/sbin/xtables-nft-multi", "touch /run/work/was-run # 1.8.8");
+        for (version, status) in [("1.8.7", "fail"), ("1.8.8", "ok")] {
+            pretend_version(version);
+            finds_with(setting, "version-skew", status);
+        }
+        run("! test -e was-run && : >host/usr/sbin/xtables-nft-multi");
+        finds_with(setting, "version-skew", "unknown");
+    });
+}
+
+#[test]
+fn each_backend_needs_its_capabilities() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        finds("privileges", "ok");
+        finds_with(WITHOUT_NET_ADMIN, "privileges", "fail");
+        finds_with(
+            "setpriv --bounding-set=-net_raw",
+            "privileges",
+            if backend == Legacy { "fail" } else { "ok" },
+        );
+    });
+}
+
+#[test]
+fn the_lock_file_fails_exactly_when_the_real_iptables_does() {
+    sandbox(|| {
+        healthy_node(Legacy);
+        let setting = "XTABLES_LOCKFILE=/run/work/gone/lock";
+        sh(&format!("{setting} iptables -N A")).assert().failure();
+        run(&finds_with(setting, "privileges", "fail").fix);
+        finds_with(setting, "privileges", "ok");
+        make_read_only("/run");
+        run(&format!("{setting} iptables -N A"));
+        finds_with(setting, "privileges", "warn");
+    });
+}
+
+#[test]
+fn a_container_must_share_the_hosts_lock() {
+    sandbox(|| {
+        healthy_node(Legacy);
+        let settings = [host_root(Legacy), "KUBERNETES_SERVICE_HOST=192.0.2.1"];
+        run("mkdir host/run && touch host/run/xtables.lock");
+        settings.iter().for_each(|setting| drop(finds_with(setting, "privileges", "warn")));
+        run("mount --bind host/run/xtables.lock /run/xtables.lock");
+        settings.iter().for_each(|setting| drop(finds_with(setting, "privileges", "ok")));
+    });
+}

@@ -1,0 +1,156 @@
+//! A caller with CAP_NET_ADMIN gets the right backend or status 4, whichever system call fails.
+
+use crate::memory::reloaded_legacy_host;
+use crate::support::*;
+
+const CALL: &str = "/usr/sbin/iptables --version";
+
+const ERRORS: [&str; 8] =
+    ["ENOMEM", "EMFILE", "ENOBUFS", "EINTR", "EAGAIN", "ENOSPC", "EPERM", "ENOSYS"];
+
+/// Fails each call in turn. The shim must get past one that fails once, and may stop at one that
+/// keeps failing. `reset` puts the memory back as the scene has it.
+fn survives_each_fault(backend: Backend, reset: fn()) {
+    reset();
+    for (index, call) in strace::calls(CALL, "/sys/module/nf_tables").iter().enumerate() {
+        // A lasting fault makes the shim wait between tries, so the calls share out the errors.
+        let lasting = (ERRORS[index % ERRORS.len()], true);
+        for (errno, lasts) in ERRORS.map(|errno| (errno, false)).into_iter().chain([lasting]) {
+            reset();
+            let output = call.tamper(CALL, &format!("error={errno}"), lasts);
+            let is_right =
+                output.stdout.ends_with(backend.label().as_bytes()) && output.stderr.is_empty();
+            let stopped = output.status.code() == Some(4)
+                && output.stderr.starts_with(b"iptables-shim: cannot tell");
+            assert!(
+                is_right || lasts && stopped,
+                "{errno} (lasting: {lasts}) at {call:?}: {output:?}"
+            );
+        }
+    }
+}
+
+fn forget() {
+    _ = std::fs::remove_dir_all("/run/iptables-shim");
+}
+
+#[test]
+fn while_finding_a_legacy_hint() {
+    sandbox(|| {
+        Legacy.hint();
+        Nft.rules(5);
+        survives_each_fault(Legacy, forget);
+    });
+}
+
+#[test]
+fn while_finding_an_nft_hint() {
+    sandbox(|| {
+        Nft.hint();
+        Legacy.rules(5);
+        survives_each_fault(Nft, forget);
+    });
+}
+
+#[test]
+fn while_counting() {
+    sandbox(|| {
+        Legacy.rules(5);
+        Nft.rules(6);
+        survives_each_fault(Nft, || {
+            forget();
+            std::fs::create_dir("/run/iptables-shim").unwrap();
+        });
+    });
+}
+
+#[test]
+fn while_reading_the_memory() {
+    sandbox(|| {
+        reloaded_legacy_host();
+        survives_each_fault(Legacy, || {});
+    });
+}
+
+#[test]
+fn while_following_the_hosts_link() {
+    sandbox(|| {
+        let call = format!("-E {} {CALL}", host_root(Legacy));
+        for fault in strace::calls(&call, "/run/work/host") {
+            let output = fault.tamper(&call, "error=ENOMEM", true);
+            assert!(
+                output.stdout.ends_with(b"(legacy)\n") || output.status.code() == Some(4),
+                "{fault:?}: {output:?}"
+            );
+        }
+    });
+}
+
+/// As a seccomp filter does. Such a caller may still be able to write rules, so it gets no guess.
+#[test]
+fn a_forbidden_socket_family_stops_the_call_unless_the_memory_knows() {
+    on_each_backend(|backend| {
+        backend.hint();
+        backend.other().rules(5);
+        for family in ["AF_NETLINK", "AF_INET,"] {
+            forget();
+            let calls = strace::calls(CALL, "/sys/module/nf_tables");
+            let socket = calls
+                .iter()
+                .find(|call| call.name == "socket" && call.line.contains(family))
+                .unwrap();
+            for errno in ["EPERM", "ENOSYS", "EAFNOSUPPORT"] {
+                forget();
+                let output = socket.tamper(CALL, &format!("error={errno}"), true);
+                assert_eq!(output.status.code(), Some(4), "{family} {errno}: {output:?}");
+            }
+        }
+        reaches("iptables", backend);
+        // Every netlink request fails, while the socket that names the namespace still works.
+        let blind = format!(
+            "strace -qq -b execve -o /dev/null -e inject=sendto:error=EPERM {CALL} || true"
+        );
+        assert!(run(&blind).ends_with(backend.label()));
+    });
+}
+
+#[test]
+fn without_proc_it_says_so() {
+    sandbox(|| {
+        Legacy.hint();
+        run("mount -t tmpfs tmpfs /proc");
+        refuses("iptables -S", 4, "/proc is not mounted");
+        reaches("IPTABLES_MODE=legacy iptables", Legacy);
+    });
+}
+
+#[test]
+fn without_sys_it_is_still_right() {
+    on_each_backend(|backend| {
+        backend.hint();
+        run("mount -t tmpfs tmpfs /sys");
+        decides(backend, "kubelet");
+    });
+}
+
+#[test]
+fn a_table_past_the_limit_is_refused_unread() {
+    sandbox(|| {
+        Legacy.hint();
+        let calls = strace::calls(CALL, "/sys/module/nf_tables");
+        // No kernel holds such a table, so the reply is rewritten: 9 entries in 0x7f7f7f7f bytes.
+        let reply = format!(
+            "{}{}7f7f7f7f",
+            "00".repeat(76),
+            if cfg!(target_endian = "little") { "09000000" } else { "00000009" }
+        );
+        let info = calls.iter().find(|call| call.line.contains("GET_INFO")).unwrap();
+        forget();
+        let output = info.tamper(CALL, &format!("poke_exit=@arg4={reply}"), true);
+        assert_eq!(output.status.code(), Some(4), "{output:?}");
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains("over the limit of 536870912"),
+            "{output:?}"
+        );
+    });
+}

@@ -1,0 +1,20 @@
+//! The shim against the real kernel and the real iptables. Each test has a throwaway host of its own.
+//!
+//! Tests that need a second user are ignored by default; `scripts/test` runs them when it is root.
+
+mod alternatives;
+mod choice;
+mod cli;
+mod counts;
+mod doctor;
+mod drop_in;
+mod exec;
+mod faults;
+mod install;
+mod locate;
+mod memory;
+mod parsers;
+mod pin;
+mod support;
+mod users;
+mod watch;

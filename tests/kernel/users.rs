@@ -1,0 +1,82 @@
+//! Callers that are not root, or are root with less than all of its powers.
+
+use crate::memory::reloaded_legacy_host;
+use crate::support::*;
+
+#[test]
+fn without_net_admin_it_guesses_and_then_follows_the_memory() {
+    sandbox(|| {
+        Legacy.hint();
+        for prefix in [WITHOUT_NET_ADMIN, "unshare --map-root-user"] {
+            decides_with(prefix, Nft, "default");
+        }
+        decides(Legacy, "kubelet");
+        reaches(&format!("{WITHOUT_NET_ADMIN} iptables"), Legacy);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a second user"]
+fn another_user_can_read_roots_memory() {
+    sandbox(|| {
+        reloaded_legacy_host();
+        decides_with(NOBODY, Legacy, "remembered");
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a second user"]
+fn another_users_memory_is_ignored() {
+    sandbox(|| {
+        reloaded_legacy_host();
+        for planted in ["/run/iptables-shim", "/run/iptables-shim/netns-*"] {
+            run(&format!("chown 65534 {planted}"));
+            assert_eq!(run("iptables-shim detect"), "nft\n");
+            run(&format!("chown 0 {planted}"));
+            assert_eq!(run("iptables-shim detect"), "legacy\n");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a second user"]
+fn a_non_root_caller_finds_legacy_by_name() {
+    sandbox(|| {
+        Legacy.hint();
+        Nft.rules(5);
+        decides_with(NOBODY_WITH_CAPS, Legacy, "kubelet");
+        let legacy = &json(&format!("{NOBODY_WITH_CAPS} iptables-shim explain --json"))["backends"]
+            ["legacy"];
+        assert!(
+            legacy["rules"].is_null() && legacy["error"].as_str().unwrap().contains("root"),
+            "{legacy}"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a second user"]
+fn a_non_root_caller_registers_nothing_on_a_marked_nft_host() {
+    sandbox(|| {
+        Nft.hint();
+        let before = kernel_state();
+        decides_with(NOBODY_WITH_CAPS, Nft, "kubelet");
+        assert_eq!(kernel_state(), before);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a second user"]
+fn an_elevated_shim_runs_nothing_of_its_callers() {
+    sandbox(|| {
+        Legacy.hint();
+        script("mine/xtables-legacy-multi", "echo mine");
+        run(&format!("ln -s {SHIM} mine/iptables && setcap cap_net_admin+ep {SHIM}"));
+        reaches(&format!("IPTABLES_SHIM_BIN_DIR=mine {NOBODY} mine/iptables"), Legacy);
+
+        run(&format!("setcap -r {SHIM} && chmod u+s {SHIM}"));
+        for command in ["install mine", "pin nft", "watch -- true", "forget"] {
+            refuses(&format!("{NOBODY} iptables-shim {command}"), 1, "set-uid");
+        }
+    });
+}
