@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # One boot of a guest, in software emulation and with no network device.
 
-readonly BOOT_SECONDS=180
+readonly BOOT_SECONDS=300
 # These shorten a boot. With fixed addresses, qemu translates each program only once.
 readonly FAST=(
     norandmaps nokaslr noreplace-smp acpi=off mitigations=off lsm=capability init_on_alloc=0

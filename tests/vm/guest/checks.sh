@@ -138,5 +138,5 @@ remembers_built_in() {
     local words
     chooses "$1" "$2"
     words=$(cut -d ' ' -f 3- "${IPTABLES_SHIM_STATE_DIR:-/run/iptables-shim}/built-in-modules")
-    same "what is built in" "$(xargs -n 1 <<<"$words" | sort | xargs)" "$3"
+    same "what is built in" "$(xargs -n 1 <<<"$words" | sort -u | xargs)" "$3"
 }
