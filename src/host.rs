@@ -204,13 +204,17 @@ impl Evidence for Host<'_> {
     }
 
     fn firewalld_flushed_legacy(&self) -> Probed<bool> {
-        let nft = self.nft()?;
-        if !nft.has_firewalld() || !nft.tables().is_empty() {
+        let (nft, legacy) = (self.nft()?, self.legacy()?);
+        let [filter, mangle, nat] =
+            ["filter", "mangle", "nat"].map(|name| Table::new(Family::Ip, name));
+        let registered = legacy.tables();
+        if !nft.tables().is_empty()
+            || ![filter, mangle, nat].iter().all(|table| registered.contains(table))
+        {
             return Ok(false);
         }
-        let registered = self.legacy()?.tables();
-        let flushed = ["filter", "mangle", "nat"].map(|name| Table::new(Family::Ip, name));
-        Ok(flushed.iter().all(|table| registered.contains(table)))
+        // On its iptables backend, firewalld shows mid-reload only by setting every policy to DROP.
+        Ok(nft.has_firewalld() || legacy.chains(mangle)?.iter().any(|chain| chain.drops))
     }
 
     fn only_legacy_modules(&self) -> Probed<bool> {

@@ -2,12 +2,13 @@
 # What every script shares. Sourcing it turns on strict mode and moves to the top of the project.
 
 set -euo pipefail
+CALLED_FROM=$PWD
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 PATH=$PATH:/usr/sbin:/sbin
 ROOT=$PWD
 # Downloads and tools that the scripts keep between runs.
 CACHE=${IPTABLES_SHIM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/iptables-shim}
-export ROOT CACHE
+export CALLED_FROM ROOT CACHE
 
 say() { printf '%s\n' "$*" >&2; }
 

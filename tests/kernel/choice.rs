@@ -223,6 +223,13 @@ fn firewallds_flush_shows_which_iptables_the_host_has() {
             Legacy.real(&format!("iptables -t {table} -F"));
         }
         decides(Legacy, "firewalld");
+        // In the middle of a reload, on each of firewalld's backends.
+        run("nft 'add table inet firewalld_policy_drop; delete table inet firewalld'");
+        decides(Legacy, "firewalld");
+        run("nft delete table inet firewalld_policy_drop");
+        decides(Nft, "default");
+        Legacy.real("iptables -t mangle -P PREROUTING DROP");
+        decides(Legacy, "firewalld");
         run("nft add table ip nat");
         decides(Nft, "default");
     });

@@ -99,3 +99,16 @@ fn chain_names_need_not_be_text() {
         );
     });
 }
+
+#[test]
+fn a_table_that_is_being_replaced_does_not_look_empty() {
+    sandbox(|| {
+        Legacy.rules(100);
+        Nft.rules(150);
+        let calls = run("export IPTABLES_SHIM_STATE_DIR=/dev/null/none
+            xtables-nft-multi iptables-save >saved
+            while [ ! -e stop ]; do xtables-nft-multi iptables-restore <saved; done &
+            seq 600 | xargs -P 8 -n 1 iptables --version | sort -u; touch stop; wait");
+        assert_eq!(calls, Nft.real("iptables --version"));
+    });
+}

@@ -14,7 +14,6 @@ use wire::{MALFORMED, Message};
 
 const REQUEST: u16 = libc::NLM_F_REQUEST as u16;
 const DUMP: u16 = libc::NLM_F_DUMP as u16;
-const INTERRUPTED: u16 = libc::NLM_F_DUMP_INTR as u16;
 const ERROR: u16 = libc::NLMSG_ERROR as u16;
 const DONE: u16 = libc::NLMSG_DONE as u16;
 
@@ -22,10 +21,6 @@ const DONE: u16 = libc::NLMSG_DONE as u16;
 /// past the earlier ones. So the smallest safe buffer suits a glance and the largest a full read.
 const GLANCE_BUFFER: usize = 8 << 10;
 const FULL_BUFFER: usize = 32 << 10;
-
-/// Any commit marks a running dump as interrupted, though it still ends. It is read this many
-/// times at most, and the last reading stands: rules that keep changing have no truer picture.
-const DUMP_TRIES: usize = 3;
 
 /// The kernel's answer, or the error number that it sent as one.
 pub(crate) type Reply<T> = Result<T, Errno>;
@@ -40,7 +35,6 @@ pub(crate) struct Netlink {
 
 enum End {
     Complete,
-    Interrupted,
     Abandoned,
 }
 
@@ -64,22 +58,17 @@ impl Netlink {
         Ok(end.map(|_| object))
     }
 
-    /// Folds the objects of a dump into a `T`, until they end or `add` breaks off.
+    /// Folds the objects of a dump into a `T`, until they end or `add` breaks off. A dump that a
+    /// change interrupts still ends, and it is for the caller to read again if that matters.
     pub fn dump<T: Default>(
         &mut self,
         kind: u16,
         body: &[u8],
         mut add: impl FnMut(&mut T, &[u8]) -> Probed<ControlFlow<()>>,
     ) -> Probed<Reply<T>> {
-        let mut tries = 0;
-        loop {
-            tries += 1;
-            let mut sum = T::default();
-            match self.exchange(kind, REQUEST | DUMP, body, &mut |reply| add(&mut sum, reply))? {
-                Ok(End::Interrupted) if tries < DUMP_TRIES => {}
-                end => return Ok(end.map(|_| sum)),
-            }
-        }
+        let mut sum = T::default();
+        let end = self.exchange(kind, REQUEST | DUMP, body, &mut |reply| add(&mut sum, reply))?;
+        Ok(end.map(|_| sum))
     }
 
     fn exchange(
@@ -122,7 +111,6 @@ impl Netlink {
         if self.buffer.is_empty() {
             self.buffer = vec![0; GLANCE_BUFFER];
         }
-        let mut end = End::Complete;
         loop {
             // With MSG_TRUNC, a datagram that did not fit reports its full length.
             let length = socket::recv(socket.as_raw_fd(), &mut self.buffer, MsgFlags::MSG_TRUNC)
@@ -133,22 +121,19 @@ impl Netlink {
                 if message.sequence != self.sequence {
                     return Err(MALFORMED);
                 }
-                if message.flags & INTERRUPTED != 0 {
-                    end = End::Interrupted;
-                }
                 if matches!(message.kind, ERROR | DONE) {
                     let code = i32::from_ne_bytes(bytes_at(message.body, 0).ok_or(MALFORMED)?);
                     return Ok(if code < 0 {
                         Err(Errno::from_raw(code.wrapping_neg()))
                     } else {
-                        Ok(end)
+                        Ok(End::Complete)
                     });
                 }
                 if each(message.body)?.is_break() {
                     return Ok(Ok(End::Abandoned));
                 }
                 if !is_dump {
-                    return Ok(Ok(end));
+                    return Ok(Ok(End::Complete));
                 }
             }
         }

@@ -110,10 +110,14 @@ impl<'a> Attributes<'a> {
     }
 }
 
-/// Appends an attribute that holds a C string.
-pub fn push_string(body: &mut Vec<u8>, kind: u16, value: &[u8]) {
-    body.extend(((ATTRIBUTE_HEADER + value.len() + 1) as u16).to_ne_bytes());
+/// Appends an attribute.
+pub fn push(body: &mut Vec<u8>, kind: u16, value: &[u8]) {
+    body.extend(((ATTRIBUTE_HEADER + value.len()) as u16).to_ne_bytes());
     body.extend(kind.to_ne_bytes());
     body.extend(value);
-    body.resize((body.len() + 1).next_multiple_of(4), 0);
+    body.resize(body.len().next_multiple_of(4), 0);
+}
+
+pub fn push_string(body: &mut Vec<u8>, kind: u16, text: &[u8]) {
+    push(body, kind, &[text, b"\0"].concat());
 }

@@ -1,4 +1,4 @@
-//! The read-only requests that the shim makes of nf_tables.
+//! The requests that the shim makes of nf_tables. None of them can change anything.
 
 use std::cell::RefCell;
 use std::ops::ControlFlow;
@@ -15,12 +15,14 @@ use crate::text;
 /// The kernel takes time in the square of a chain's length to list its rules.
 const LONGEST_READABLE_CHAIN: u64 = 200_000;
 
+/// How often to read rules that keep changing. The last reading stands: there is no truer one.
+const STEADY_TRIES: usize = 5;
+
 pub struct Client(RefCell<Netlink>);
 
 pub struct TableHead {
     pub family: u8,
     pub name: Vec<u8>,
-    pub objects: u32,
 }
 
 pub struct ChainHead {
@@ -49,8 +51,8 @@ impl Client {
         let request = wire::about_family(wire::ANY_FAMILY);
         let reply =
             self.0.borrow_mut().dump(wire::GET_TABLE, &request, |all: &mut Vec<_>, body| {
-                let TableMessage { family, name, objects } = TableMessage::parse(body)?;
-                all.push(TableHead { family, name: name.into(), objects });
+                let TableMessage { family, name } = TableMessage::parse(body)?;
+                all.push(TableHead { family, name: name.into() });
                 Ok(ControlFlow::Continue(()))
             })?;
         match reply {
@@ -64,6 +66,32 @@ impl Client {
     pub fn generation(&self) -> Probed<u32> {
         let request = wire::about_family(wire::ANY_FAMILY);
         wire::generation(&answer(self.0.borrow_mut().get(wire::GET_GENERATION, &request)?)?)
+    }
+
+    /// Repeats `read` until no transaction has overlapped it.
+    ///
+    /// A chain's uses include a transaction that has yet to commit, and nothing in a reply says
+    /// so: while `iptables-restore` replaces a table, that table looks empty. This also covers
+    /// dumps that a commit interrupts.
+    pub fn steadily<T>(&self, read: impl Fn() -> Probed<T>) -> Probed<T> {
+        let mut generation = self.generation()?;
+        for _ in 1..STEADY_TRIES {
+            self.wait_for_commit(generation);
+            let result = read()?;
+            self.wait_for_commit(generation);
+            let before = std::mem::replace(&mut generation, self.generation()?);
+            if generation == before {
+                return Ok(result);
+            }
+        }
+        self.wait_for_commit(generation);
+        read()
+    }
+
+    /// Begins an empty batch for a generation far from this one. The kernel takes its commit lock
+    /// to compare the two, and then refuses. Kernels before 4.11 do not answer, so neither counts.
+    fn wait_for_commit(&self, generation: u32) {
+        _ = self.0.borrow_mut().get(wire::BEGIN_BATCH, &wire::batch_for(generation ^ (1 << 31)));
     }
 
     /// A hash look-up in the kernel, so its cost does not depend on the rules.
@@ -94,8 +122,8 @@ impl Client {
         })?)
     }
 
-    /// The family's chains in the tables that pass `wanted`. The kernel cannot filter by table.
-    pub fn chains(&self, family: u8, wanted: impl Fn(&[u8]) -> bool) -> Probed<Vec<ChainHead>> {
+    /// The chains of a table. The kernel can only send those of the whole family.
+    pub fn chains(&self, family: u8, wanted: &[u8]) -> Probed<Vec<ChainHead>> {
         let mut netlink = self.0.borrow_mut();
         netlink.widen();
         answer(netlink.dump(
@@ -104,7 +132,7 @@ impl Client {
             |all: &mut Vec<_>, body| {
                 let ChainMessage { table, name, kind, hook, drops, uses } =
                     ChainMessage::parse(body)?;
-                if wanted(table) {
+                if table == wanted {
                     let (table, name, uses) = (table.into(), name.into(), uses.into());
                     all.push(ChainHead { family, table, name, kind, hook, drops, uses });
                 }

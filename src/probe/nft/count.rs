@@ -7,27 +7,29 @@ use super::client::{ChainHead, Client};
 use super::rule;
 use crate::error::Probed;
 use crate::ruleset::{ChainKind, Verdict};
-use crate::tables::Bounds;
+use crate::tables::{Bounds, Table};
 
 /// Past this length a chain is slow to list, and worth counting from its uses instead.
 const LONG_CHAIN: u64 = 2_000;
 
-pub struct Counter<'a> {
+pub struct Counter {
     /// The table's built-in and user chains.
-    own: Vec<&'a ChainHead>,
+    own: Vec<ChainHead>,
     /// Every jump comes from a rule in `own`: the table has no foreign chain and no verdict map.
     is_plain: bool,
 }
 
-impl<'a> Counter<'a> {
-    pub fn new(all: impl Iterator<Item = &'a ChainHead>, has_sets: bool) -> Self {
-        let (own, foreign): (Vec<_>, Vec<_>) =
-            all.partition(|chain| chain.kind != ChainKind::Foreign);
-        Self { own, is_plain: foreign.is_empty() && !has_sets }
+impl Counter {
+    pub fn new(client: &Client, table: Table) -> Probed<Self> {
+        let mut own = client.chains(table.family.number(), table.name.as_bytes())?;
+        let all = own.len();
+        own.retain(|chain| chain.kind != ChainKind::Foreign);
+        let is_plain = own.len() == all && !client.has_sets(table.family.number(), table.name)?;
+        Ok(Self { own, is_plain })
     }
 
-    fn of_kind(&self, kind: ChainKind) -> impl Iterator<Item = &'a ChainHead> {
-        self.own.iter().copied().filter(move |chain| chain.kind == kind)
+    fn of_kind(&self, kind: ChainKind) -> impl Iterator<Item = &ChainHead> {
+        self.own.iter().filter(move |chain| chain.kind == kind)
     }
 
     pub fn user_chains(&self) -> u64 {
@@ -44,12 +46,12 @@ impl<'a> Counter<'a> {
     /// The number of rules, or any number above `enough` if there are more than that.
     pub fn count(&self, client: &Client, enough: u64) -> Probed<u64> {
         // The longest chain need not be listed: its rules are its uses less the others' jumps to it.
-        let longest = self.own.iter().copied().max_by_key(|chain| chain.uses);
+        let longest = self.own.iter().max_by_key(|chain| chain.uses);
         let unread = longest.filter(|chain| {
             self.is_plain && chain.kind == ChainKind::User && chain.uses > LONG_CHAIN
         });
         let (mut rules, mut jumps) = (0, 0);
-        for &chain in &self.own {
+        for chain in &self.own {
             if rules > enough {
                 return Ok(rules);
             }

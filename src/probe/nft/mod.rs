@@ -25,10 +25,8 @@ pub(crate) struct Nft {
     /// Whether the kernel has nf_tables. Empty while that is left unloaded.
     exists: OnceCell<bool>,
     is_active: bool,
-    /// iptables' tables, each with its count of chains and other objects.
-    tables: Vec<(Table, u32)>,
+    tables: Vec<Table>,
     has_firewalld: bool,
-    chains: OnceCell<Vec<ChainHead>>,
 }
 
 impl Nft {
@@ -40,7 +38,6 @@ impl Nft {
             is_active: false,
             tables: Vec::new(),
             has_firewalld: false,
-            chains: OnceCell::new(),
         }
     }
 
@@ -52,9 +49,10 @@ impl Nft {
         nft.exists = tables.is_some().into();
         for head in tables.unwrap_or_default() {
             let family = Family::from_number(head.family);
-            let table = family.and_then(|family| Table::named(family, &head.name));
-            nft.tables.extend(table.map(|table| (table, head.objects)));
-            nft.has_firewalld |= head.family == wire::INET_FAMILY && head.name == FIREWALLD;
+            nft.tables.extend(family.and_then(|family| Table::named(family, &head.name)));
+            // During a reload, only `firewalld_policy_drop` is there.
+            nft.has_firewalld |=
+                head.family == wire::INET_FAMILY && head.name.starts_with(FIREWALLD);
         }
         Ok(nft)
     }
@@ -77,17 +75,20 @@ impl Nft {
         if !self.has_firewalld {
             return Ok(Vec::new());
         }
-        let heads = self.client.chains(wire::INET_FAMILY, |table| table == FIREWALLD)?;
-        heads.iter().map(|head| self.read(head)).collect()
+        self.read(wire::INET_FAMILY, FIREWALLD)
     }
 
-    fn read(&self, head: &ChainHead) -> Probed<Chain> {
-        let rules = self.client.fold_rules(head, |rules: &mut Vec<_>, body| {
-            rules.push(rule::parse(body)?);
-            Ok(())
-        })?;
-        let ChainHead { kind, hook, drops, .. } = *head;
-        Ok(Chain { name: head.name.clone(), kind, hook, drops, rules })
+    fn read(&self, family: u8, table: &[u8]) -> Probed<Vec<Chain>> {
+        let with_rules = |head: ChainHead| {
+            let rules = self.client.fold_rules(&head, |rules: &mut Vec<_>, body| {
+                rules.push(rule::parse(body)?);
+                Ok(())
+            })?;
+            let ChainHead { name, kind, hook, drops, .. } = head;
+            Ok(Chain { name, kind, hook, drops, rules })
+        };
+        let read = || self.client.chains(family, table)?.into_iter().map(with_rules).collect();
+        self.client.steadily(read)
     }
 
     /// A number that every commit changes.
@@ -95,59 +96,39 @@ impl Nft {
         (!self.tables.is_empty()).then(|| self.client.generation()).transpose()
     }
 
-    /// The families in which an iptables table holds anything.
-    fn families(&self) -> impl Iterator<Item = Family> {
-        Family::BOTH.into_iter().filter(|&family| {
-            self.tables.iter().any(|&(table, objects)| table.family == family && objects > 0)
-        })
+    /// As `Client::steadily`, for a question whose answer is the default where there is no table.
+    fn steadily<T: Default>(&self, read: impl Fn() -> Probed<T>) -> Probed<T> {
+        if self.tables.is_empty() { Ok(T::default()) } else { self.client.steadily(read) }
     }
 
     fn any_own_chain(&self, test: fn(&ChainMessage) -> bool) -> Probed<bool> {
-        for family in self.families() {
-            let passes = |chain: &ChainMessage| {
-                chain.kind != ChainKind::Foreign
-                    && Table::named(family, chain.table).is_some()
-                    && test(chain)
-            };
-            if self.client.any_chain(family.number(), passes)? {
-                return Ok(true);
+        let search = || {
+            for family in Family::BOTH {
+                let passes = |chain: &ChainMessage| {
+                    chain.kind != ChainKind::Foreign
+                        && Table::named(family, chain.table).is_some()
+                        && test(chain)
+                };
+                if self.tables.iter().any(|table| table.family == family)
+                    && self.client.any_chain(family.number(), passes)?
+                {
+                    return Ok(true);
+                }
             }
-        }
-        Ok(false)
-    }
-
-    fn heads_of(&self, table: Table) -> Probed<impl Iterator<Item = &ChainHead>> {
-        let all = self.chains.get_or_try_init(|| -> Probed<_> {
-            let mut all = Vec::new();
-            for family in self.families() {
-                let is_own = |name: &[u8]| Table::named(family, name).is_some();
-                all.extend(self.client.chains(family.number(), is_own)?);
-            }
-            Ok(all)
-        })?;
-        let (family, name) = (table.family.number(), table.name.as_bytes());
-        Ok(all.iter().filter(move |chain| chain.family == family && chain.table == name))
-    }
-
-    fn objects_in(&self, wanted: Table) -> u32 {
-        self.tables.iter().find(|(table, _)| *table == wanted).map_or(0, |&(_, objects)| objects)
-    }
-
-    fn counter(&self, table: Table) -> Probed<Counter<'_>> {
-        Ok(Counter::new(
-            self.heads_of(table)?,
-            self.client.has_sets(table.family.number(), table.name)?,
-        ))
+            Ok(false)
+        };
+        // A chain that is seen is there, so only "none" needs to be made sure of.
+        Ok(search()? || self.steadily(search)?)
     }
 }
 
 impl Rules for Nft {
     fn tables(&self) -> Vec<Table> {
-        self.tables.iter().map(|&(table, _)| table).collect()
+        self.tables.clone()
     }
 
     fn has_mark(&self, table: Table, chain: &str) -> Probed<bool> {
-        Ok(self.objects_in(table) > 0
+        Ok(self.tables.contains(&table)
             && self.client.has_chain(table.family.number(), table.name, chain)?)
     }
 
@@ -160,32 +141,41 @@ impl Rules for Nft {
     }
 
     fn bounds(&self) -> Probed<Bounds> {
-        let mut sum = Bounds::default();
-        for &(table, _) in &self.tables {
-            let Bounds { least, most } = self.counter(table)?.bounds();
-            sum = Bounds { least: sum.least + least, most: sum.most + most };
-        }
-        Ok(sum)
+        let add_up = || {
+            let mut sum = Bounds::default();
+            for &table in &self.tables {
+                let Bounds { least, most } = Counter::new(&self.client, table)?.bounds();
+                sum = Bounds { least: sum.least + least, most: sum.most + most };
+            }
+            Ok(sum)
+        };
+        self.steadily(add_up)
     }
 
     fn count(&self, enough: u64) -> Probed<u64> {
-        let mut rules = 0;
-        for &(table, _) in &self.tables {
-            let Some(wanted) = enough.checked_sub(rules) else { break };
-            rules += self.counter(table)?.count(&self.client, wanted)?;
-        }
-        Ok(rules)
+        let add_up = || {
+            let mut rules = 0;
+            for &table in &self.tables {
+                let Some(wanted) = enough.checked_sub(rules) else { break };
+                rules += Counter::new(&self.client, table)?.count(&self.client, wanted)?;
+            }
+            Ok(rules)
+        };
+        self.steadily(add_up)
     }
 
     fn tally(&self, table: Table) -> Probed<Tally> {
-        let counter = self.counter(table)?;
-        Ok(Tally {
-            rules: counter.count(&self.client, u64::MAX)?,
-            user_chains: counter.user_chains(),
-        })
+        let count = || {
+            let counter = Counter::new(&self.client, table)?;
+            Ok(Tally {
+                rules: counter.count(&self.client, u64::MAX)?,
+                user_chains: counter.user_chains(),
+            })
+        };
+        self.steadily(count)
     }
 
     fn chains(&self, table: Table) -> Probed<Vec<Chain>> {
-        self.heads_of(table)?.map(|head| self.read(head)).collect()
+        self.read(table.family.number(), table.name.as_bytes())
     }
 }

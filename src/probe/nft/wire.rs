@@ -1,7 +1,7 @@
 //! The nf_tables messages that the shim sends and reads. Numbers are from `nf_tables.h`.
 
 use crate::error::Probed;
-use crate::probe::netlink::wire::{Attributes, MALFORMED, push_string};
+use crate::probe::netlink::wire::{Attributes, MALFORMED, push, push_string};
 use crate::ruleset::ChainKind;
 use crate::tables::BUILT_IN_CHAINS;
 
@@ -12,11 +12,12 @@ pub const GET_RULE: u16 = SUBSYSTEM | 7;
 pub const GET_SET: u16 = SUBSYSTEM | 10;
 pub const GET_GENERATION: u16 = SUBSYSTEM | 16;
 
+pub const BEGIN_BATCH: u16 = 16;
+
 pub const ANY_FAMILY: u8 = 0;
 pub const INET_FAMILY: u8 = 1;
 
 const TABLE_NAME: u16 = 1;
-const TABLE_USE: u16 = 3;
 const CHAIN_TABLE: u16 = 1;
 const CHAIN_NAME: u16 = 3;
 const CHAIN_HOOK: u16 = 4;
@@ -30,6 +31,7 @@ const RULE_TABLE: u16 = 1;
 const RULE_CHAIN: u16 = 2;
 const SET_TABLE: u16 = 1;
 const GENERATION_ID: u16 = 1;
+const BATCH_GENERATION: u16 = 1;
 
 /// A request about a whole family: a bare `nfgenmsg`.
 pub fn about_family(family: u8) -> Vec<u8> {
@@ -56,6 +58,13 @@ pub fn about_sets_of(family: u8, table: &[u8]) -> Vec<u8> {
     body
 }
 
+/// The start of a batch that is valid only in `generation`.
+pub fn batch_for(generation: u32) -> Vec<u8> {
+    let mut body = [[ANY_FAMILY, 0], (SUBSYSTEM >> 8).to_be_bytes()].concat();
+    push(&mut body, BATCH_GENERATION, &generation.to_be_bytes());
+    body
+}
+
 /// A reply's family and attributes.
 pub(super) fn split(body: &[u8]) -> Probed<(u8, Attributes<'_>)> {
     let ([family, ..], attributes) = body.split_first_chunk::<4>().ok_or(MALFORMED)?;
@@ -69,18 +78,12 @@ pub fn generation(body: &[u8]) -> Probed<u32> {
 pub struct TableMessage<'a> {
     pub family: u8,
     pub name: &'a [u8],
-    /// How many chains, named sets and other objects it holds.
-    pub objects: u32,
 }
 
 impl<'a> TableMessage<'a> {
     pub fn parse(body: &'a [u8]) -> Probed<Self> {
         let (family, attributes) = split(body)?;
-        Ok(Self {
-            family,
-            name: attributes.string(TABLE_NAME)?.ok_or(MALFORMED)?,
-            objects: attributes.be32(TABLE_USE)?.ok_or(MALFORMED)?,
-        })
+        Ok(Self { family, name: attributes.string(TABLE_NAME)?.ok_or(MALFORMED)? })
     }
 }
 
