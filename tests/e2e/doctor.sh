@@ -1,0 +1,134 @@
+# shellcheck shell=bash
+# With real traffic: a fault breaks it, doctor names the fault, and the printed fix mends it.
+. tests/e2e/lib/kubernetes.sh
+. tests/e2e/lib/firewalld.sh
+
+prepare() {
+    need_kubernetes
+    need_firewalld
+    need sysctl:procps
+    unpack_debs prometheus prometheus
+}
+
+# check ID FIELD
+check() { { "$SHIM" doctor --format json || true; } | jq -r --arg id "$1" ".checks[] | select(.id == \$id) | .$2"; }
+
+# mend ID STATUS: the check has that status until its fix is run.
+mend() {
+    expect_equal "$1" "$2" "$(check "$1" status)"
+    check "$1" fix | sh -ex
+    expect_equal "$1 after its fix" ok "$(check "$1" status)"
+}
+
+# bridge_netfilter BACKEND: the server's reply crosses the bridge without being translated back.
+bridge_netfilter() {
+    local family
+    make_node "$1"
+    sysctl -w net.bridge.bridge-nf-call-ip{,6}tables=0
+    start_cluster
+    make_bridge_pod client
+    make_bridge_pod server
+    serve server
+    set_service web server
+    start_kube_proxy writable
+    for family in 4 6; do
+        wait_until 30 answers server host "$(cluster_ip web $family)"
+        not answers server client "$(cluster_ip web $family)"
+    done
+
+    mend bridge-netfilter fail
+    for family in 4 6; do wait_until 10 answers server client "$(cluster_ip web $family)"; done
+    # A node that works has nothing left to report.
+    expect_equal problems "" "$("$SHIM" doctor | grep -vE '^(ok|skip|backend) ')"
+}
+
+# A client on the pod bridge and a server beyond it, where only IPv4 gets through.
+expect_ipv6_parity_mends() {
+    wait_until 10 answers server client "$(pod_address server 4)" "$POD_PORT"
+    wait_until 10 answers server host "$(pod_address server 6)" "$POD_PORT"
+    not answers server client "$(pod_address server 6)" "$POD_PORT"
+    mend ipv6-parity warn
+    wait_until 10 answers server client "$(pod_address server 6)" "$POD_PORT"
+}
+
+make_routed_pods() {
+    make_node "$1"
+    make_bridge_pod client
+    make_pod server
+    serve server
+}
+
+# ipv6_dropped BACKEND: DROP policies, and flannel's accept rules for IPv4 alone.
+ipv6_dropped() {
+    make_routed_pods "$1"
+    iptables -P FORWARD DROP
+    ip6tables -P FORWARD DROP
+    iptables -A FORWARD -s "${POD_RANGES%,*}" -j ACCEPT
+    iptables -A FORWARD -d "${POD_RANGES%,*}" -j ACCEPT
+    expect_ipv6_parity_mends
+}
+
+# ipv6_rejected BACKEND FIREWALLD_BACKEND: firewalld trusts the IPv4 pod range alone.
+ipv6_rejected() {
+    make_routed_pods "$1"
+    start_firewalld "$2" "${POD_RANGES%,*}"
+    kubelet_chains "$1"
+    expect_ipv6_parity_mends
+}
+
+# firewalld_rejects BACKEND FIREWALLD_BACKEND: nothing is trusted, until the fix is run.
+firewalld_rejects() {
+    make_routed_pods "$1"
+    start_firewalld "$2"
+    kubelet_chains "$1"
+    not answers server client "$(pod_address server 4)" "$POD_PORT"
+    expect_equal firewalld warn "$(check firewalld status)"
+    check firewalld fix | sh -ex
+    wait_until 10 answers server client "$(pod_address server 4)" "$POD_PORT"
+    grep -q 'trusted already' <<<"$(check firewalld fix)"
+}
+
+# watch_sees_a_reload BACKEND FIREWALLD_BACKEND
+watch_sees_a_reload() {
+    make_host "$1"
+    start_firewalld "$2"
+    kubelet_chains "$1"
+    link_names "$SHIM" /run/bin
+    /run/bin/iptables --version
+    start_daemon watch "$SHIM" watch --json --interval 0.2 -- touch "$WORK/command-ran"
+    expect_equal flushed ok "$(check flushed status)"
+
+    firewall-cmd --reload
+    wait_until 10 test -e "$WORK/command-ran"
+    expect_equal flushed fail "$(check flushed status)"
+    kubelet_chains "$1"
+    wait_until 10 grep -q restored "$LOGS/watch.log"
+    expect_equal events "flushed $1 restored $1" "$(jq -r '.event, .backend' "$LOGS/watch.log" | xargs)"
+}
+
+manifests_are_accepted() {
+    make_node nft
+    start_cluster
+    wait_until 10 kubectl get namespace kube-system
+    kubectl create --validate=strict --warnings-as-errors -f docs/examples
+    kubectl -n kube-system get configmap iptables-doctor-plugin -o json | jq -e '.data[] | fromjson | .rules[0].args == ["doctor"]'
+}
+
+metrics_are_accepted() {
+    local promtool=$CACHE/debs/prometheus/usr/bin/promtool
+    make_node legacy
+    "$SHIM" doctor --format prometheus >"$WORK/metrics"
+    grep -q '^iptables_shim_check' "$WORK/metrics"
+    "$promtool" check metrics <"$WORK/metrics"
+}
+
+for backend in legacy nft; do
+    add_case bridge_netfilter $backend
+    add_case ipv6_dropped $backend
+done
+for case in ipv6_rejected firewalld_rejects watch_sees_a_reload; do
+    add_case $case legacy nftables
+    add_case $case nft iptables
+done
+add_case manifests_are_accepted
+add_case metrics_are_accepted
