@@ -61,6 +61,16 @@ impl<'a> Host<'a> {
     pub fn decide(&self, detail: Detail) -> Probed<Decision> {
         let attempt = || match decide::decide(self, detail) {
             Err(_) if !privilege::may_see_rules() => decide::without_privilege(self),
+            // Tables that this caller cannot list may hold more, or kubelet's chains.
+            Ok(
+                decision @ Decision {
+                    backend: Backend::Nft,
+                    remember: Some(Remembered::Rules(_)),
+                    ..
+                },
+            ) if self.is_partly_hidden(Backend::Legacy)? => {
+                Ok(Decision { is_guess: true, remember: None, ..decision })
+            }
             decision => decision,
         };
         with_retries(attempt).or_else(|error| match error {

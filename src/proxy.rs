@@ -31,7 +31,7 @@ pub fn run(tool: Tool, arguments: &[&CStr]) -> Result<Infallible, Error> {
     drop(host);
 
     let binary = locator.find(tool, decision.backend)?;
-    if settings.pin && decision.reason == Reason::Kubelet {
+    if settings.pin && decision.reason == Reason::Kubelet && !decision.is_guess {
         // A read-only image is normal, and the call must go on whatever the cause.
         _ = install::pin_on_first_use(&locator, decision.backend);
     }

@@ -30,9 +30,11 @@ pub struct Rule {
     pub input: Option<Vec<u8>>,
     /// It asks for a source or destination address of this family.
     pub address: Option<Family>,
-    /// It asks for more than those: a protocol, a state, or a particular output interface.
+    /// It asks for more than those: a protocol, a state, one host, or an output interface.
     pub is_narrow: bool,
     pub verdict: Verdict,
+    /// iptables counts the packets of every rule that it makes.
+    pub has_counter: bool,
     /// The handle of an nftables rule that iptables cannot read.
     pub native: Option<u64>,
 }
@@ -46,6 +48,13 @@ pub enum Verdict {
     Jump(Vec<u8>),
     #[default]
     Other,
+}
+
+impl Rule {
+    /// Whether iptables could have made it.
+    pub fn is_iptables(&self) -> bool {
+        self.has_counter && self.native.is_none()
+    }
 }
 
 impl Chain {

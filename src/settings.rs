@@ -8,7 +8,7 @@ use crate::backend::Backend;
 use crate::error::Error;
 use crate::{sys, text};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     pub forced: Option<Backend>,
     pub host_root: Option<PathBuf>,

@@ -18,7 +18,7 @@ use crate::text;
 
 #[derive(Args)]
 pub struct Install {
-    /// The folder for the links [default: the shim's own]
+    /// The folder for the links [default: the shim's own, or where it is installed already]
     dir: Option<PathBuf>,
     /// Register with update-alternatives or alternatives, so that a package upgrade keeps the shim
     #[arg(long, conflicts_with = "dir")]
@@ -66,11 +66,11 @@ pub fn parse_backend(typed: &str) -> Result<Backend, &'static str> {
 impl Install {
     pub fn run(&self, settings: &Settings) -> Result<(), Error> {
         let own = Locator::new(settings);
-        let (shim, own_folder) = install::own_place(&own)?;
+        let (shim, _) = install::own_place(&own)?;
         let alternatives = self.alternatives.then(Alternatives::find).transpose()?;
         let named = alternatives.as_ref().map(|found| &found.link_folder).or(self.dir.as_ref());
-        let folder =
-            Folder::lock(named.map_or(own_folder, PathBuf::as_path), FlockArg::LockExclusive)?;
+        let path = named.map_or_else(|| install::recorded_folder(&own), |path| Ok(path))?;
+        let folder = Folder::lock(path, FlockArg::LockExclusive)?;
         let locator = Locator::for_links_in(settings, &folder.path);
         let mut lines = real_binaries(&locator)?;
 
@@ -85,9 +85,9 @@ impl Install {
                     continue;
                 }
             }
-            let target = match alternatives {
-                Some(_) => alternatives::link_for(&tool.to_string()),
-                None => folder.way_to(shim),
+            let target = match self.alternatives || change.is_alternative(tool) {
+                true => alternatives::link_for(&tool.to_string()),
+                false => folder.way_to(shim),
             };
             change.link(tool, target, self.force)?;
         }
@@ -152,8 +152,8 @@ impl Pin {
 }
 
 fn certain_backend(settings: &Settings, locator: &Locator) -> Result<Backend, Error> {
-    let decision = Host::new(settings, locator).decide(Detail::Backend)?;
-    if decision.reason.is_guess() {
+    let decision = Host::new(settings, locator).decide(Detail::Reason)?;
+    if decision.is_guess {
         return Err(Error::Command(format!(
             "{} is only a guess ({}), so it is not pinned; see explain, or name the backend",
             decision.backend, decision.reason

@@ -82,10 +82,6 @@ impl Reason {
             Self::Default => "default",
         }
     }
-
-    pub fn is_guess(self) -> bool {
-        matches!(self, Self::HostLink | Self::Firewalld | Self::Kernel | Self::Default)
-    }
 }
 
 impl fmt::Display for Reason {
@@ -98,6 +94,8 @@ impl fmt::Display for Reason {
 pub struct Decision {
     pub backend: Backend,
     pub reason: Reason,
+    /// The rules did not settle it, so nothing lasting, such as a pin, may rest on it.
+    pub is_guess: bool,
     /// What the memory should hold from now on. `None` leaves it as it is.
     pub remember: Option<Remembered>,
 }
@@ -109,14 +107,19 @@ impl Decision {
             Reason::HostDaemon | Reason::RuleCount => Some(Remembered::Rules(backend)),
             _ => None,
         };
-        Self { backend, reason, remember }
+        let is_guess = matches!(
+            reason,
+            Reason::HostLink | Reason::Firewalld | Reason::Kernel | Reason::Default
+        );
+        Self { backend, reason, is_guess, remember }
     }
 }
 
 /// How much the caller needs to know. The backend and the memory come out the same either way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
-    /// Stop as soon as the backend is certain. The reason may be a later step that agrees.
+    /// Stop as soon as the backend is certain. The reason may be a later step that agrees, and a
+    /// draw of kubelet's chains may go unnoticed.
     Backend,
     /// Also find the very step that decides, even if that means reading a large table.
     Reason,
@@ -131,8 +134,8 @@ pub fn decide(host: &impl Evidence, detail: Detail) -> Probed<Decision> {
     if hurry && short_cut::kubelet_stays_in_legacy(host, in_nft) {
         return Ok(Decision::new(Legacy, Reason::Remembered));
     }
-    if let Some(backend) = kubelet(host, in_nft)? {
-        return Ok(Decision::new(backend, Reason::Kubelet));
+    if let Some(decision) = kubelet(host, in_nft, hurry)? {
+        return Ok(decision);
     }
     let memory = host.remembered()?;
     if let Some(Remembered::Kubelet(backend)) = memory {
@@ -170,15 +173,22 @@ pub fn without_privilege(host: &impl Evidence) -> Probed<Decision> {
     from_memory(host).map_or_else(|| guess::guess_blind(host), Ok)
 }
 
-fn kubelet(host: &impl Evidence, in_nft: usize) -> Probed<Option<Backend>> {
+fn kubelet(host: &impl Evidence, in_nft: usize, hurry: bool) -> Probed<Option<Decision>> {
     // Legacy could at best draw, and only the host's link would give it a draw.
-    if in_nft == ALL_OF_KUBELETS && matches!(host.host_link(), Ok(None | Some(Nft))) {
-        return Ok(Some(Nft));
-    }
-    Ok(match more(host.kubelet_chains(Legacy)?, in_nft) {
-        // Other wrappers on the node choose nft for a draw.
-        None if in_nft > 0 => Some(host.host_link()?.unwrap_or(Nft)),
-        winner => winner,
+    let nft_wins = in_nft == ALL_OF_KUBELETS && matches!(host.host_link(), Ok(None | Some(Nft)));
+    let in_legacy = match (nft_wins, hurry) {
+        (true, true) => 0,
+        (true, false) => host.kubelet_chains(Legacy).unwrap_or(0),
+        (false, _) => host.kubelet_chains(Legacy)?,
+    };
+    let decided = |backend| Decision::new(backend, Reason::Kubelet);
+    Ok(match more(in_legacy, in_nft) {
+        None if in_nft > 0 => Some(match host.host_link()? {
+            Some(backend) => decided(backend),
+            // Other wrappers on the node choose nft for a draw.
+            None => Decision { is_guess: true, ..decided(Nft) },
+        }),
+        winner => winner.map(decided),
     })
 }
 

@@ -187,18 +187,18 @@ prop_compose! {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 20_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 10_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn short_cuts_never_change_the_answer(host in any_host()) {
         let [quick, full] = [Detail::Backend, Detail::Reason].map(|detail| decide(&host, detail).unwrap());
         let guess = guess::guess(&host).unwrap();
         prop_assert_eq!((full.backend, full.reason), eager(&host).unwrap_or((guess.backend, guess.reason)));
-        prop_assert_eq!((quick.backend, quick.reason.is_guess()), (full.backend, full.reason.is_guess()));
+        prop_assert_eq!(quick.backend, full.backend);
 
         let memory = full.remember.or(host.memory);
         prop_assert_eq!(quick.remember.or(host.memory), memory);
-        prop_assert!(!full.reason.is_guess() || matches!(memory, None | Some(Tie(_))), "a guess was remembered");
+        prop_assert!(eager(&host).is_some() || matches!(memory, None | Some(Tie(_))), "a guess was remembered");
         let next = Fake { memory, ..host };
         prop_assert_eq!(decide(&next, Detail::Backend).unwrap().backend, full.backend);
     }

@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::alternatives::Alternatives;
+use super::alternatives::{self, Alternatives};
 use super::folder::{self, Folder, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
 use crate::error::Error;
@@ -25,6 +25,8 @@ struct Step {
     tool: Tool,
     from: Before,
     to: StoredPath,
+    /// A backup that the record is about to forget, because someone has changed the name since.
+    orphan: Option<String>,
 }
 
 impl<'a> Change<'a> {
@@ -47,6 +49,14 @@ impl<'a> Change<'a> {
             .get(&name)
             .is_some_and(|known| known.ours.contains(&StoredPath(target)))
             || self.folder.path.join(name).canonicalize().is_ok_and(|end| end == self.shim))
+    }
+
+    /// Whether an earlier `install --alternatives` still provides this name.
+    pub fn is_alternative(&self, tool: Tool) -> bool {
+        !self.record.alternatives.is_empty()
+            && alternatives::link_for(&tool.to_string())
+                .read_link()
+                .is_ok_and(|choice| choice == self.shim)
     }
 
     /// Plans a link. With `force` it may take the place of a file, which is then backed up.
@@ -76,8 +86,12 @@ impl<'a> Change<'a> {
             (Some(known), Before::Nothing) => entry.before = known.before.clone(),
             _ => {}
         }
+        let orphan = match known.map(|known| &known.before) {
+            Some(old @ Before::Backup(backup)) if *old != entry.before => Some(backup.clone()),
+            _ => None,
+        };
         self.record.names.insert(name, entry);
-        self.steps.push(Step { tool, from, to });
+        self.steps.push(Step { tool, from, to, orphan });
         Ok(())
     }
 
@@ -123,12 +137,17 @@ impl<'a> Change<'a> {
     pub fn describe(&self) -> Vec<String> {
         let shim = text::path(self.shim);
         let groups = self.groups().into_iter().map(|group| format!("alternative {group}: {shim}"));
-        let links = self.steps.iter().map(|Step { tool, from, to }| {
-            let note = match from {
+        let links = self.steps.iter().map(|Step { tool, from, to, orphan }| {
+            let mut note = match from {
                 Before::Backup(backup) => format!(" (the file is kept as {backup})"),
                 Before::Link(now) if now == to => " (unchanged)".into(),
                 _ => String::new(),
             };
+            note.extend(
+                orphan
+                    .iter()
+                    .map(|backup| format!(" (uninstall will now leave {backup} where it is)")),
+            );
             format!(
                 "{} -> {}{note}",
                 text::path(&self.folder.path.join(tool.to_string())),
@@ -158,7 +177,7 @@ impl<'a> Change<'a> {
                 .try_for_each(|group| alternatives.register(group, self.shim))?;
         }
         let mut finished = self.record.clone();
-        for Step { tool, from, to } in &self.steps {
+        for Step { tool, from, to, .. } in &self.steps {
             let name = tool.to_string();
             if let Before::Backup(backup) = from {
                 self.folder.back_up(&name, backup)?;

@@ -26,12 +26,21 @@ pub fn own_place<'a>(locator: &'a Locator) -> Result<(&'a Path, &'a Path), Error
     })
 }
 
-/// The folder that this shim is installed in: its own, unless only a system folder leads to it.
+/// The folder whose record names this shim, or else the shim's own.
+pub fn recorded_folder<'a>(locator: &'a Locator) -> Result<&'a Path, Error> {
+    folder_leading_here(locator, None)
+}
+
+/// As `recorded_folder`, but links that were made by other means count too.
 pub fn installed_folder<'a>(locator: &'a Locator) -> Result<&'a Path, Error> {
+    folder_leading_here(locator, Some("iptables"))
+}
+
+fn folder_leading_here<'a>(locator: &'a Locator, link: Option<&str>) -> Result<&'a Path, Error> {
     let (shim, own_folder) = own_place(locator)?;
     let leads_here = |folder: &&Path| {
         let recorded = folder::read_record(folder).ok().flatten().map(|record| record.shim.0);
-        let mut ways = recorded.into_iter().chain(["iptables".into()]);
+        let mut ways = recorded.into_iter().chain(link.map(PathBuf::from));
         ways.any(|way| folder.join(way).canonicalize().is_ok_and(|end| end == shim))
     };
     let mut folders = [own_folder].into_iter().chain(SYSTEM_FOLDERS.map(Path::new));

@@ -66,18 +66,17 @@ pub(crate) fn list() -> Probed<Vec<Interface>> {
     reply.map_err(|errno| ProbeError::failed("listing the network interfaces", errno))
 }
 
-/// The interfaces that have a global IPv6 address but do not carry the default route.
+/// The interfaces that have a global IPv6 address but carry no default route.
 pub(crate) fn inner_ipv6() -> Probed<Vec<Vec<u8>>> {
-    // In both files the last word of a row is the interface.
-    let names = |path: &str, column: usize, value: &[u8]| -> Probed<Vec<Vec<u8>>> {
-        let table = files::read(path)?.unwrap_or_default();
+    // From the rows that have `value` in `column`, the interface's name.
+    let names = |file: &str, column: usize, value: &[u8], name: usize| -> Probed<Vec<Vec<u8>>> {
+        let table = files::read(format!("/proc/self/net/{file}"))?.unwrap_or_default();
         let rows = files::lines(&table).filter(|row| files::words(row).nth(column) == Some(value));
-        Ok(rows.filter_map(|row| files::words(row).last().map(Vec::from)).collect())
+        Ok(rows.filter_map(|row| files::words(row).nth(name).map(Vec::from)).collect())
     };
-    // A prefix length of zero. The kernel's own "unreachable" route is on lo.
-    let uplinks = names("/proc/self/net/ipv6_route", 1, b"00")?;
-    // A scope of zero.
-    let mut global = names("/proc/self/net/if_inet6", 3, b"00")?;
-    global.retain(|name| name == b"lo" || !uplinks.contains(name));
+    // A default route has a mask or a prefix length of zero, and a global address a scope of zero.
+    let uplinks = [names("route", 7, b"00000000", 0)?, names("ipv6_route", 1, b"00", 9)?];
+    let mut global = names("if_inet6", 3, b"00", 5)?;
+    global.retain(|name| !uplinks.iter().any(|names| names.contains(name)));
     Ok(global)
 }

@@ -39,7 +39,7 @@ fn it_outlasts_a_package_upgrade_and_is_undone_exactly() {
             );
             all_lead_to("/usr/sbin", SHIM);
             assert_eq!(run("realpath /usr/sbin/arptables-save").trim(), SHIM);
-            run("iptables-shim pin legacy && iptables-shim install --alternatives");
+            run("iptables-shim pin legacy && iptables-shim install");
             assert_eq!(run("readlink /usr/sbin/iptables"), "/etc/alternatives/iptables\n");
             run("iptables-shim uninstall");
             assert_eq!(state(), before, "after {setup}");

@@ -250,3 +250,13 @@ fn a_misspelt_setting_stops_the_call() {
         refuses("IPTABLES_MODE='v1.8.9\nnft' iptables --version", 2, "legacy, nft or auto");
     });
 }
+
+#[test]
+fn a_native_firewalls_helper_chains_do_not_vote() {
+    sandbox(|| {
+        run("nft 'add table ip filter; add chain ip filter input { type filter hook input priority 0; }; add chain ip filter ports'
+             for port in 1 2 3; do nft add rule ip filter ports tcp dport $port accept; done");
+        Legacy.rules(2);
+        decides(Legacy, "rule-count");
+    });
+}

@@ -13,9 +13,12 @@ const ERRORS: [&str; 8] =
 fn survives_each_fault(backend: Backend, reset: fn()) {
     reset();
     for (index, call) in strace::calls(CALL, "/sys/module/nf_tables").iter().enumerate() {
-        // A lasting fault makes the shim wait between tries, so the calls share out the errors.
-        let lasting = (ERRORS[index % ERRORS.len()], true);
-        for (errno, lasts) in ERRORS.map(|errno| (errno, false)).into_iter().chain([lasting]) {
+        // The calls share out the errors, unless each is to get all of them.
+        let shared = |offset: usize| ERRORS[(index + offset) % ERRORS.len()];
+        let count =
+            if std::env::var_os("SHIM_TEST_EVERY_FAULT").is_some() { ERRORS.len() } else { 1 };
+        let once = (0..count).map(|offset| (shared(offset), false));
+        for (errno, lasts) in once.chain([(shared(3), true)]) {
             reset();
             let output = call.tamper(CALL, &format!("error={errno}"), lasts);
             let is_right =

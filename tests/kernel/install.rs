@@ -61,7 +61,8 @@ fn an_older_backup_is_never_overwritten() {
         run(
             "bin/iptables-shim install --force && rm bin/ip6tables && echo upgraded >bin/ip6tables",
         );
-        run("bin/iptables-shim install --force && bin/iptables-shim uninstall");
+        assert!(run(INSTALL).contains("will now leave ip6tables.before-shim where"));
+        run(UNINSTALL);
         assert_eq!(run("cat bin/ip6tables bin/ip6tables.before-shim"), "upgraded\nprecious\n");
     });
 }
@@ -87,6 +88,8 @@ fn uninstall_finds_a_system_folder_that_leads_to_this_shim() {
             "cp {SHIM} ours && cp {SHIM} theirs && ./ours install /usr/sbin && ./ours pin nft && ./theirs uninstall"
         ));
         all_lead_to("/usr/sbin", &Nft.binary());
+        run("./ours install && ! test -e iptables");
+        all_lead_to("/usr/sbin", "ours");
         run("./ours uninstall");
         all_lead_to("/usr/sbin", SHIM);
     });

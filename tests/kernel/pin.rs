@@ -71,3 +71,14 @@ fn a_call_that_cannot_pin_goes_on_in_silence() {
         all_lead_to("/usr/sbin", SHIM);
     });
 }
+
+#[test]
+fn a_draw_of_hints_is_not_pinned() {
+    sandbox(|| {
+        Legacy.kubelet();
+        Nft.kubelet();
+        reaches("IPTABLES_SHIM_PIN=1 iptables", Nft);
+        refuses("iptables-shim pin", 1, "only a guess");
+        all_lead_to("/usr/sbin", SHIM);
+    });
+}

@@ -80,3 +80,15 @@ fn an_elevated_shim_runs_nothing_of_its_callers() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root, for a second user"]
+fn a_count_that_missed_some_tables_is_only_a_guess() {
+    sandbox(|| {
+        Legacy.rules_in("ip", "nat", 50);
+        Nft.rules(1);
+        let user = format!("IPTABLES_SHIM_STATE_DIR=memory {NOBODY_WITH_CAPS}");
+        run(&format!("{user} iptables --version && ! test -e memory"));
+        refuses(&format!("{user} iptables-shim pin --dry-run"), 1, "only a guess");
+    });
+}

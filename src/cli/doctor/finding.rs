@@ -85,7 +85,7 @@ impl Finding {
     /// Commands that delete rules, which run only if `backup` has succeeded.
     pub fn run_after(self, backup: String, deletions: impl IntoIterator<Item = String>) -> Self {
         let chained: Vec<_> = [backup].into_iter().chain(deletions).collect();
-        self.run([chained.join(" &&\n  ")])
+        if chained.len() == 1 { self } else { self.run([chained.join(" &&\n  ")]) }
     }
 }
 
@@ -94,10 +94,14 @@ pub fn iptables(family: Family, backend: Backend) -> String {
     format!("{}tables-{backend}", family.name())
 }
 
-/// Appends, so that running a fix twice cannot overwrite the first backup.
 pub fn backup(family: Family, backend: Backend) -> String {
     let iptables = iptables(family, backend);
-    format!("{iptables}-save >> {iptables}.backup")
+    save(&format!("{iptables}-save"), &iptables)
+}
+
+/// Sends a command's output to a new file in the current folder, so that no backup spoils another.
+pub fn save(command: &str, name: &str) -> String {
+    format!("{command} > \"$(mktemp {name}.backup.XXXXXX)\"")
 }
 
 /// Sets a sysctl to 1, now and at every boot.

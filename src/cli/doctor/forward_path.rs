@@ -20,8 +20,10 @@ pub struct Scope<'a> {
 
 #[derive(Default)]
 pub struct ForwardPath<'a> {
-    /// Traffic that no rule accepts is dropped or rejected.
-    pub is_closed: bool,
+    /// The policy drops whatever no rule accepts.
+    drops: bool,
+    /// A rule drops or rejects whatever reaches it.
+    pub has_last_word: bool,
     /// The traffic that is accepted.
     pub openings: Vec<Scope<'a>>,
     /// A chain of Kubernetes' or a network plugin's accepts something, however narrow.
@@ -33,8 +35,7 @@ impl<'a> ForwardPath<'a> {
         let by_name: HashMap<&[u8], &Chain> =
             chains.iter().map(|chain| (&*chain.name, chain)).collect();
         let starts = chains.iter().filter(|chain| chain.hook == Some(FORWARD_HOOK));
-        let mut path =
-            Self { is_closed: starts.clone().any(|chain| chain.drops), ..Self::default() };
+        let mut path = Self { drops: starts.clone().any(|chain| chain.drops), ..Self::default() };
         // The flag says that some jump on the way had a narrower condition.
         let mut ahead: Vec<_> = starts.map(|chain| (chain, Scope::default(), false)).collect();
         let mut visited = HashSet::new();
@@ -57,7 +58,9 @@ impl<'a> ForwardPath<'a> {
                         path.has_pod_rules |= owners::serves_pods(&chain.name);
                         path.openings.extend((!is_narrow).then_some(scope));
                     }
-                    Verdict::Refuse => path.is_closed |= !is_narrow && scope == Scope::default(),
+                    Verdict::Refuse => {
+                        path.has_last_word |= !is_narrow && scope == Scope::default()
+                    }
                     Verdict::Jump(name) => {
                         ahead.extend(by_name.get(&**name).map(|&next| (next, scope, is_narrow)));
                         continue;
@@ -74,6 +77,10 @@ impl<'a> ForwardPath<'a> {
         path
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.drops || self.has_last_word
+    }
+
     /// Whether traffic from `interface` is accepted, by its name or by an address range.
     pub fn admits(&self, interface: &[u8]) -> bool {
         self.openings.iter().any(|scope| match scope.input {
@@ -83,8 +90,8 @@ impl<'a> ForwardPath<'a> {
         })
     }
 
-    /// Whether any container's traffic is accepted.
-    pub fn admits_containers(&self) -> bool {
-        self.openings.iter().any(|scope| scope.input.is_none_or(owners::is_for_containers))
+    /// Whether any pod's traffic is accepted.
+    pub fn admits_pods(&self) -> bool {
+        self.openings.iter().any(|scope| scope.input.is_none_or(owners::is_for_pods))
     }
 }

@@ -26,6 +26,8 @@ pub struct Node<'a> {
     pub host: Host<'a>,
     pub locator: &'a Locator<'a>,
     pub decision: Probed<Decision>,
+    /// The rules point to one backend, and `IPTABLES_MODE` names the other.
+    pub is_forced_astray: bool,
     /// The version of the real binary that would run, or what it said instead. `None` without one.
     pub version: Option<Result<Version, Vec<u8>>>,
     rulesets: [Probed<Ruleset>; 2],
@@ -36,6 +38,11 @@ impl<'a> Node<'a> {
     pub fn new(settings: &'a Settings, locator: &'a Locator<'a>) -> Self {
         let host = Host::new(settings, locator);
         let decision = host.decide(Detail::Reason);
+        let is_forced_astray = settings.forced.is_some_and(|forced| {
+            let unforced = Settings { forced: None, ..settings.clone() };
+            let found = Host::new(&unforced, locator).decide(Detail::Reason);
+            found.is_ok_and(|found| !found.is_guess && found.backend != forced)
+        });
         let read = |backend| {
             privilege::require()?;
             let rules = host.rules(backend)?;
@@ -48,7 +55,15 @@ impl<'a> Node<'a> {
         let binary =
             decision.iter().find_map(|found| locator.find(Tool::IPTABLES, found.backend).ok());
         let version = binary.map(|binary| Version::by_asking(&binary));
-        Self { host, locator, decision, version, rulesets, interfaces: Lazy::new(interfaces::list) }
+        Self {
+            host,
+            locator,
+            decision,
+            is_forced_astray,
+            version,
+            rulesets,
+            interfaces: Lazy::new(interfaces::list),
+        }
     }
 
     pub fn could_look(&self) -> bool {
@@ -58,7 +73,7 @@ impl<'a> Node<'a> {
     /// The host's backend. A guess that was made without seeing the rules is not good enough.
     pub fn backend(&self) -> Probed<Backend> {
         let decision = self.decision.clone()?;
-        if decision.reason.is_guess() {
+        if decision.is_guess {
             privilege::require()?;
         }
         Ok(decision.backend)
@@ -124,8 +139,7 @@ impl<'a> Node<'a> {
     pub fn uses_ipv6(&self) -> Probed<bool> {
         let addressed = interfaces::inner_ipv6()?;
         let faces_pods = |interface: &Interface| {
-            (POD_FACING_KINDS.contains(&&*interface.kind) || interface.name == b"lo")
-                && addressed.contains(&interface.name)
+            POD_FACING_KINDS.contains(&&*interface.kind) && addressed.contains(&interface.name)
         };
         Ok(self.interfaces()?.iter().any(faces_pods)
             || self

@@ -39,8 +39,7 @@ const OTHERS: [(&str, &str); 11] = [
     ("PROXY_INIT_", "Linkerd"),
 ];
 
-const CONTAINER_INTERFACES: [&str; 8] =
-    ["docker", "br-", "cni", "cbr", "flannel", "kube-bridge", "cali", "cilium"];
+const POD_INTERFACES: [&str; 6] = ["cni", "cbr", "flannel", "kube-bridge", "cali", "cilium"];
 
 pub fn of_chain(chain: &[u8]) -> Option<Owner> {
     let search = |list: &[(&str, &'static str)], serves_pods| {
@@ -54,7 +53,15 @@ pub fn serves_pods(chain: &[u8]) -> bool {
     of_chain(chain).is_some_and(|owner| owner.serves_pods)
 }
 
-/// Whether Docker or a network plugin names its interfaces like this.
+/// Whether a network plugin names its interfaces like this.
+pub fn is_for_pods(interface: &[u8]) -> bool {
+    POD_INTERFACES.iter().any(|prefix| interface.starts_with(prefix.as_bytes()))
+}
+
+/// Whether Docker or a network plugin does. `br-ex` and `br-lan` are uplinks, and must not match.
 pub fn is_for_containers(interface: &[u8]) -> bool {
-    CONTAINER_INTERFACES.iter().any(|prefix| interface.starts_with(prefix.as_bytes()))
+    let is_network_id = |id: &[u8]| id.len() == 12 && id.iter().all(u8::is_ascii_hexdigit);
+    is_for_pods(interface)
+        || interface.starts_with(b"docker")
+        || interface.strip_prefix(b"br-").is_some_and(is_network_id)
 }

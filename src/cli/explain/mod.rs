@@ -36,7 +36,7 @@ impl Outcome {
         Self {
             backend: decision.map(|decision| decision.backend),
             reason: decision.map(|decision| decision.reason.name()),
-            guess: decision.map(|decision| decision.reason.is_guess()),
+            guess: decision.map(|decision| decision.is_guess),
             error: binary.as_ref().err().map(Error::to_string),
             binary: binary.ok().map(|path| text::path(&path)),
         }

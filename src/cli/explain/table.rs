@@ -71,13 +71,16 @@ fn why(decision: &Decision, explanation: &Explanation) -> String {
         Reason::Kubelet if explanation.host_link.is_some() => {
             format!("kubelet's chains are in both, and the host's iptables leads to {backend}")
         }
-        Reason::Kubelet => "kubelet's chains are in both, and a draw goes to nft".into(),
+        Reason::Kubelet => "a guess, since kubelet's chains are in both".into(),
         Reason::Remembered => {
             let source = explanation.remembered.as_ref().map(|remembered| remembered.from);
             let found = if source == Some("kubelet") { "kubelet's chains" } else { "the rules" };
             format!(
                 "an earlier call found {found} in {backend} (`iptables-shim forget` clears that)"
             )
+        }
+        Reason::HostDaemon | Reason::RuleCount if decision.is_guess => {
+            "a guess, from the tables that a user other than root can see".into()
         }
         Reason::HostDaemon => format!("only {backend} holds a host daemon's chains"),
         Reason::RuleCount if legacy.rules == Some(0) && nft.rules == Some(0) => {

@@ -1,6 +1,11 @@
 //! Turning one look after another into events.
 
+use std::time::{Duration, Instant};
+
 use crate::backend::Backend;
+
+/// A reload clears one family after the other. Losses this close together are one flush.
+const ONE_FLUSH: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -43,7 +48,8 @@ pub struct Look {
 
 pub struct Tracker {
     last: Look,
-    is_flushed: bool,
+    /// The last flush, until the chains come back.
+    flush: Option<(Backend, Instant)>,
 }
 
 impl Tracker {
@@ -54,25 +60,28 @@ impl Tracker {
             let chains = &mut last.kubelet_chains[backend as usize];
             *chains = (*chains).max(1);
         }
-        Self { last, is_flushed: false }
+        Self { last, flush: None }
     }
 
     /// The events since the last look, each with the backend that it is about.
-    pub fn advance(&mut self, now: Look) -> Vec<(Event, Backend)> {
+    pub fn advance(&mut self, now: Look, time: Instant) -> Vec<(Event, Backend)> {
         let last = std::mem::replace(&mut self.last, now);
         let change = |backend: Backend| {
             now.kubelet_chains[backend as usize].cmp(&last.kubelet_chains[backend as usize])
         };
         let grown = Backend::BOTH.into_iter().find(|&backend| change(backend).is_gt());
         let mut events = Vec::new();
+        let goes_on = self
+            .flush
+            .is_some_and(|(backend, start)| backend == last.backend && time - start < ONE_FLUSH);
         // Losing one family's chains is a flush too. Chains that moved to the other backend are not.
         match grown {
-            None if !self.is_flushed && change(last.backend).is_lt() => {
-                self.is_flushed = true;
+            None if !goes_on && change(last.backend).is_lt() => {
+                self.flush = Some((last.backend, time));
                 events.push((Event::Flushed, last.backend));
             }
-            Some(backend) if self.is_flushed => {
-                self.is_flushed = false;
+            Some(backend) if self.flush.is_some() => {
+                self.flush = None;
                 events.push((Event::Restored, backend));
             }
             _ => {}
@@ -97,13 +106,27 @@ mod tests {
             is_split: false,
         });
         let mut tracker = Tracker::new(looks.clone().next().unwrap(), kubelet_was_in);
-        looks.flat_map(|look| tracker.advance(look)).map(|(event, _)| event).collect()
+        let start = Instant::now();
+        let times = (0..).map(|second| start + Duration::from_secs(second));
+        looks
+            .zip(times)
+            .flat_map(|(look, time)| tracker.advance(look, time))
+            .map(|(event, _)| event)
+            .collect()
     }
 
     #[test]
     fn a_flush_that_spans_several_looks_is_one_event() {
         let looks = [4, 2, 0, 0, 2, 4, 0].map(|chains| (Legacy, [chains, 0]));
         assert_eq!(events(None, &looks), [Flushed, Restored, Flushed]);
+    }
+
+    #[test]
+    fn an_earlier_loss_does_not_hide_a_later_flush() {
+        let looks = [4, 2, 2, 2, 2, 2, 0].map(|chains| (Legacy, [chains, 0]));
+        assert_eq!(events(None, &looks), [Flushed, Flushed]);
+        let looks = [(Nft, [4, 4]), (Legacy, [4, 0]), (Legacy, [0, 0])];
+        assert_eq!(events(None, &looks), [Flushed, BackendChanged, Flushed]);
     }
 
     #[test]

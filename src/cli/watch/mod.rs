@@ -71,7 +71,9 @@ impl Watch {
         loop {
             if Instant::now() >= due {
                 let look = poller.look();
-                for (event, backend) in look.iter().flat_map(|&look| tracker.advance(look)) {
+                for (event, backend) in
+                    look.iter().flat_map(|&look| tracker.advance(look, Instant::now()))
+                {
                     super::print(&self.line(event, backend))?;
                     if event == Event::Flushed {
                         hook.request(backend);

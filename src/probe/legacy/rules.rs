@@ -67,7 +67,12 @@ fn rule(family: Family, entry: &Entry, landings: &HashMap<usize, &[u8]>) -> Opti
     let [input, output] = [0, 16].map(|skip| until_nul(&fields[layout.interfaces + skip..][..16]));
     let inverted = fields[layout.inverted];
 
-    let mut is_narrow = is_set(&fields[layout.protocol..][..2])
+    let masks = &fields[layout.masks..layout.interfaces];
+    let is_one_host =
+        masks.chunks(masks.len() / 2).any(|mask| mask.iter().all(|&byte| byte == 0xff));
+
+    let mut is_narrow = is_one_host
+        || is_set(&fields[layout.protocol..][..2])
         || inverted & INVERTED_INPUT != 0
         || (!output.is_empty() && inverted & INVERTED_OUTPUT == 0);
     while !matches.is_empty() {
@@ -91,9 +96,10 @@ fn rule(family: Family, entry: &Entry, landings: &HashMap<usize, &[u8]>) -> Opti
     };
     Some(Rule {
         input: (!input.is_empty() && inverted & INVERTED_INPUT == 0).then(|| input.into()),
-        address: is_set(&fields[layout.masks..layout.interfaces]).then_some(family),
+        address: is_set(masks).then_some(family),
         is_narrow,
         verdict,
+        has_counter: true,
         native: None,
     })
 }

@@ -17,6 +17,8 @@ pub struct Counter {
     own: Vec<ChainHead>,
     /// Every jump comes from a rule in `own`: the table has no foreign chain and no verdict map.
     is_plain: bool,
+    /// A native firewall shares the table, so user chains may be its own.
+    is_shared: bool,
 }
 
 impl Counter {
@@ -24,8 +26,9 @@ impl Counter {
         let mut own = client.chains(table.family.number(), table.name.as_bytes())?;
         let all = own.len();
         own.retain(|chain| chain.kind != ChainKind::Foreign);
-        let is_plain = own.len() == all && !client.has_sets(table.family.number(), table.name)?;
-        Ok(Self { own, is_plain })
+        let is_shared = own.len() < all;
+        let is_plain = !is_shared && !client.has_sets(table.family.number(), table.name)?;
+        Ok(Self { own, is_plain, is_shared })
     }
 
     fn of_kind(&self, kind: ChainKind) -> impl Iterator<Item = &ChainHead> {
@@ -61,7 +64,8 @@ impl Counter {
                 _ => {
                     let read =
                         client.fold_rules(chain, |(rules, jumps): &mut (u64, u64), body| {
-                            *rules += 1;
+                            *rules +=
+                                u64::from(!self.is_shared || rule::parse(body)?.is_iptables());
                             if let Some(unread) = unread {
                                 let verdict = rule::parse(body)?.verdict;
                                 *jumps += u64::from(

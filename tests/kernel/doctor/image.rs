@@ -26,6 +26,8 @@ fn a_link_to_the_other_backend_warns() {
         finds("binaries", "ok");
         relink("/usr/sbin/ip6tables-save", &backend.other().binary());
         assert!(mends("binaries", "warn").summary.contains("ip6tables-save"));
+        relink("/usr/sbin/iptables", "gone");
+        mends("binaries", "warn");
     });
 }
 

@@ -143,3 +143,35 @@ fn firewalld_warns_where_it_shares_the_node() {
         finds("firewalld", "warn");
     });
 }
+
+#[test]
+fn an_uplink_bridge_is_neither_trusted_nor_a_sign_of_ipv6() {
+    sandbox(|| {
+        healthy_node(Nft);
+        run("sysctl -w net.ipv6.conf.all.forwarding=0 && nft add table inet firewalld
+             ip link add br-0123456789ab type bridge && ip link add br-ex up type bridge
+             ip address add fd00::2/64 dev br-ex && ip address add fd01::1/128 dev lo && ip route add default dev br-ex");
+        finds("forwarding", "ok");
+        let fix = finds("firewalld", "warn").fix;
+        assert!(
+            fix.contains("=br-0123456789ab") && fix.contains("POD_CIDR") && !fix.contains("br-ex"),
+            "{fix}"
+        );
+    });
+}
+
+#[test]
+fn only_networks_that_have_ipv6_need_it_and_one_host_is_no_network() {
+    on_each_backend(|backend| {
+        run("sysctl -w net.ipv6.conf.all.forwarding=1 && ip link add docker0 type bridge
+             ip link add docker1 type bridge && ip address add fd00::1/64 dev docker1");
+        backend.restore(
+            "ip",
+            "filter",
+            ":DOCKER -\n-A FORWARD -i docker0 -j ACCEPT\n-A FORWARD -i docker1 -j ACCEPT",
+        );
+        backend.restore("ip6", "filter", ":FORWARD DROP\n-A FORWARD -s 2001:db8::1 -j ACCEPT");
+        let fix = mends("ipv6-parity", "warn").fix;
+        assert!(fix.contains("-A FORWARD -i docker1") && !fix.contains("docker0"), "{fix}");
+    });
+}

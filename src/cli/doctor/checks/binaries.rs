@@ -37,7 +37,7 @@ pub fn binaries(node: &Node) -> Probed<Finding> {
         let shim = node.locator.own_path().unwrap_or(Path::new("iptables-shim"));
         let [shim, folder] = [shim, folder].map(|path| quote(path.as_os_str().as_bytes()));
         let summary = format!(
-            "the host uses {backend}, but these bypass the shim and lead to {}: {names}",
+            "the host uses {backend}, but these bypass the shim and lead to {} or nowhere: {names}",
             backend.other()
         );
         return Ok(Finding::warn(summary).run([format!("{shim} install {folder}")]));
@@ -53,17 +53,20 @@ pub fn binaries(node: &Node) -> Probed<Finding> {
     Ok(install(finding.note("Move to iptables 1.8.9, or to 1.8.11 or later."), backend))
 }
 
-/// The links that a caller would reach, and that lead straight to the other backend.
+/// The links that a caller would reach, and that lead straight to the other backend or nowhere.
 fn bypassing_links(node: &Node, backend: Backend) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> =
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
     folders.extend(node.locator.own_path().and_then(Path::parent).map(PathBuf::from));
     folders.extend(SYSTEM_FOLDERS.map(PathBuf::from));
     let reached = |tool: Tool| {
-        folders.iter().map(|folder| folder.join(tool.to_string())).find(|link| link.exists())
+        folders
+            .iter()
+            .map(|folder| folder.join(tool.to_string()))
+            .find(|link| link.symlink_metadata().is_ok())
     };
     let links = Tool::all().filter(|tool| !tool.is_optional()).filter_map(reached);
-    links.filter(|link| locate::leads_to(link) == Some(backend.other())).collect()
+    links.filter(|link| !link.exists() || locate::leads_to(link) == Some(backend.other())).collect()
 }
 
 /// Adds the command that installs or upgrades iptables, with the package manager that is here.

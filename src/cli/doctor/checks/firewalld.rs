@@ -4,6 +4,7 @@ use super::NO_CONTAINERS;
 use crate::cli::doctor::finding::{Finding, quote};
 use crate::cli::doctor::forward_path::ForwardPath;
 use crate::cli::doctor::node::Node;
+use crate::cli::doctor::owners;
 use crate::error::Probed;
 use crate::tables::Family;
 
@@ -28,25 +29,25 @@ pub fn check(node: &Node) -> Probed<Finding> {
         Family::Ip,
     );
     let mut bridges = node.container_bridges()?;
-    let is_known = !bridges.is_empty();
+    // A plugin without a bridge, such as Calico, is trusted by its addresses.
+    let needs_range = is_kubernetes
+        && !bridges.iter().any(|name| owners::is_for_pods(name))
+        && !path.admits_pods();
     bridges.retain(|bridge| !path.admits(bridge));
-    let is_trusted = if is_known { bridges.is_empty() } else { path.admits_containers() };
-    let finding = match is_trusted {
-        true => finding.note("Containers' traffic is trusted already."),
+    let finding = match bridges.is_empty() && !needs_range {
+        true => finding.note("Every container bridge that exists is trusted already."),
         false => finding
             .note("Trust the containers, now and for good, without a reload:")
-            .run(trust(bridges, POD_RANGE)),
+            .run(trust(&bridges, needs_range.then_some(POD_RANGE))),
     };
     Ok(finding.note("To restore rules after each reload: iptables-shim watch -- COMMAND. Or: systemctl disable --now firewalld"))
 }
 
-/// The commands that trust these interfaces or, if there are none, the address range.
-pub fn trust<'a>(interfaces: impl IntoIterator<Item = &'a [u8]>, range: &str) -> Vec<String> {
-    let mut changes: Vec<_> =
-        interfaces.into_iter().map(|name| format!("--change-interface={}", quote(name))).collect();
-    if changes.is_empty() {
-        changes.push(format!("--add-source={range}"));
-    }
+/// The commands that trust these interfaces and this address range.
+pub fn trust(interfaces: &[&[u8]], range: Option<&str>) -> Vec<String> {
+    let by_name = interfaces.iter().map(|name| format!("--change-interface={}", quote(name)));
+    let changes: Vec<_> =
+        by_name.chain(range.map(|range| format!("--add-source={range}"))).collect();
     let both = |change| {
         ["", " --permanent"].map(|when| format!("firewall-cmd{when} --zone=trusted {change}"))
     };

@@ -22,21 +22,33 @@ pub fn stale_hint(node: &Node) -> Probed<Finding> {
         node.require_whole(if holder == Backend::Nft { Backend::Legacy } else { Backend::Nft })?;
         return Ok(Finding::ok(format!("kubelet's chains are in {holder} only")));
     }
-    let mut finding = Finding::warn(format!(
+    let finding = Finding::warn(format!(
         "kubelet's chains are in both backends, so wrappers on this node may disagree; the shim uses {backend}"
-    ))
-    .note(format!("Check that the host's own `iptables --version` says {backend}. Then, on the host:"));
-    let sightings = node.host.sightings(stale, marks::KUBELET)?;
-    for family in Family::BOTH
-        .into_iter()
-        .filter(|&family| sightings.iter().any(|seen| seen.family == family))
-    {
-        let own = sightings.iter().filter(|seen| seen.family == family);
-        let deletions = own
-            .map(|seen| format!("{} -w -t mangle -X {}", iptables(family, stale), seen.mark.chain));
-        finding = finding.run_after(backup(family, stale), deletions);
+    ));
+    let remove = |finding: Finding, stale: Backend| -> Probed<Finding> {
+        let sightings = node.host.sightings(stale, marks::KUBELET)?;
+        Ok(Family::BOTH.into_iter().fold(finding, |finding, family| {
+            let own = sightings.iter().filter(|seen| seen.family == family);
+            let command = iptables(family, stale);
+            finding.run_after(
+                backup(family, stale),
+                own.map(|seen| format!("{command} -w -t mangle -X {}", seen.mark.chain)),
+            )
+        }))
+    };
+    if !node.decision.clone()?.is_guess {
+        return remove(
+            finding.note(format!("Check that kubelet uses {backend}. Then, on the host:")),
+            stale,
+        );
     }
-    Ok(finding)
+    let finding =
+        finding.note("Run this on the host, where it asks the iptables that kubelet runs:");
+    let finding = remove(
+        finding.run(["case $(iptables --version) in *nf_tables*)".into()]),
+        Backend::Legacy,
+    )?;
+    Ok(remove(finding.run([";; *legacy*)".into()]), Backend::Nft)?.run([";; esac".into()]))
 }
 
 pub fn flushed(node: &Node) -> Probed<Finding> {

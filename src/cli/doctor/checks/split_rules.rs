@@ -5,7 +5,6 @@ use crate::backend::Backend;
 use crate::cli::doctor::finding::{Finding, Status, backup, iptables};
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::owners::{self, Owner};
-use crate::decide::Evidence;
 use crate::error::Probed;
 use crate::ruleset::{Chain, ChainKind, Rule, Ruleset, Verdict};
 use crate::tables::{Family, Table};
@@ -46,12 +45,17 @@ pub fn check(node: &Node) -> Probed<Finding> {
         format!("the host uses {backend}, but {other} holds {rules}{policy} {whose}"),
     );
 
-    // Then the setting is the fault, and deleting these rules would take the node down.
-    if node.host.forced().is_some() && node.kubelet_chains(other)? > node.kubelet_chains(backend)? {
+    // In these two cases the rules may be the node's live ones, so no deletion is offered.
+    if node.is_forced_astray {
         let note = format!(
-            "IPTABLES_MODE forces {backend}, but kubelet uses {other}. Remove it where it is set."
+            "IPTABLES_MODE forces {backend}, but the rules point to {other}. Remove it where it is set."
         );
         return Ok(finding.note(note).run(["unset IPTABLES_MODE".into()]));
+    }
+    if node.decision.clone()?.is_guess {
+        return Ok(finding.note(format!(
+            "{backend} is only a guess. Mend any stale-hint, or run doctor as root on the host, and then ask again."
+        )));
     }
     let note = format!(
         "First move whatever wrote them to {backend}, or they will come back. Then, on the host:"
@@ -62,7 +66,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
 }
 
 fn own_rules(chain: &Chain) -> impl Iterator<Item = &Rule> {
-    chain.rules.iter().filter(|rule| chain.kind != ChainKind::Foreign && rule.native.is_none())
+    chain.rules.iter().filter(|rule| chain.kind != ChainKind::Foreign && rule.is_iptables())
 }
 
 fn acts(chain: &Chain) -> bool {
@@ -91,7 +95,7 @@ fn clear(mut finding: Finding, ruleset: &Ruleset, family: Family, backend: Backe
             commands.extend(clear_table(*table, chains, backend));
         }
     }
-    if commands.is_empty() { finding } else { finding.run_after(backup(family, backend), commands) }
+    finding.run_after(backup(family, backend), commands)
 }
 
 /// Policies go first: flushing under a DROP policy would cut the operator's own connection.
