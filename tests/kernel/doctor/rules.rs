@@ -14,9 +14,7 @@ fn kubernetes_rules_in_the_other_backend_fail_and_are_backed_up_before_they_go()
         );
         let found = finds("split-rules", "fail");
         assert!(
-            found
-                .summary
-                .contains("2 rules and a DROP policy that seem to come from Calico, Kubernetes")
+            found.summary.contains("2 rules and a DROP policy, apparently from Calico, Kubernetes")
         );
 
         sh("cd /proc && sh").write_stdin(found.fix).assert().failure();
@@ -36,7 +34,7 @@ fn other_rules_or_a_bare_drop_policy_only_warn() {
             "filter",
             ":KUBE-PROXY-CANARY -\n:DOCKER -\n-A FORWARD -j DOCKER",
         );
-        assert!(mends("split-rules", "warn").summary.ends_with("come from Docker"));
+        assert!(mends("split-rules", "warn").summary.ends_with("apparently from Docker"));
         backend.other().real("iptables -P FORWARD DROP");
         mends("split-rules", "warn");
     });

@@ -30,11 +30,11 @@ pub fn check(node: &Node) -> Probed<Finding> {
         if owners.iter().any(|owner| owner.serves_pods) { Status::Fail } else { Status::Warn };
     let whose = match owners.is_empty() {
         true => format!(
-            "of no known program, in {}",
+            "from no known program, in {}",
             super::list(in_use.iter().map(|chain| &*chain.name))
         ),
         false => format!(
-            "that seem to come from {}",
+            "apparently from {}",
             super::list(owners.iter().map(|owner| owner.name.as_bytes()))
         ),
     };
@@ -42,7 +42,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let policy = if in_use.iter().any(|chain| chain.drops) { " and a DROP policy" } else { "" };
     let finding = Finding::new(
         status,
-        format!("the host uses {backend}, but {other} holds {rules}{policy} {whose}"),
+        format!("the host uses {backend}, but {other} holds {rules}{policy}, {whose}"),
     );
 
     // In these two cases the rules may be the node's live ones, so no deletion is offered.
