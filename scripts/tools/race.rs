@@ -8,9 +8,8 @@ use std::error::Error;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-/// A slow command drops out once it has had this long and `FEWEST_RUNS` runs.
-const BUDGET: Duration = Duration::from_secs(3);
-const FEWEST_RUNS: usize = 3;
+/// A slow command drops out once its runs add up to this.
+const BUDGET: Duration = Duration::from_secs(5);
 
 fn time(words: &[&str]) -> Result<Duration, Box<dyn Error>> {
     let mut command = Command::new(words[0]);
@@ -32,7 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         // Each round starts one further along, so that no command is always the first.
         for turn in 0..count {
             let (prepare, command, times) = &mut entries[(round + turn) % count];
-            if times.len() < FEWEST_RUNS || times.iter().sum::<Duration>() < BUDGET {
+            if times.iter().sum::<Duration>() < BUDGET {
                 time(&["/bin/sh", "-ec", prepare])?;
                 times.push(time(&command.split(' ').collect::<Vec<_>>())?);
             }
