@@ -10,8 +10,7 @@ compile() {
         -Ctarget-feature=+crt-static
         # A fixed address spares every call some 2,500 relocations, and the file their table.
         -Crelocation-model=static
-        # A panic aborts, so nothing looks up how to unwind.
-        "-Clink-arg=-Wl,--no-eh-frame-hdr"
+        "-Clink-arg=-T$ROOT/scripts/lib/no-unwind.ld"
         # No build machine's paths, so that two builds of one commit give the same bytes.
         "--remap-path-prefix=$ROOT=."
         "--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
