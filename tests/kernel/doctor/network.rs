@@ -13,7 +13,7 @@ fn pod_bridge() {
 }
 
 #[test]
-fn bridged_traffic_must_pass_through_iptables() {
+fn with_br_netfilter_bridged_traffic_must_pass_through_iptables() {
     sandbox(|| {
         private_etc();
         run("sysctl -w net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0");
@@ -37,9 +37,8 @@ fn a_missing_br_netfilter_is_loaded_now_and_at_boot() {
     sandbox(|| {
         healthy_node(Nft);
         pod_bridge();
-        let hidden =
-            "unshare --mount sh -ec 'mount -t tmpfs tmpfs /proc/sys/net/bridge; exec \"$@\"' -";
-        let fix = finds_with(hidden, "bridge-netfilter", "fail").fix;
+        run("[ ! -d /proc/sys/net/bridge ] || mount -t tmpfs tmpfs /proc/sys/net/bridge");
+        let fix = finds("bridge-netfilter", "fail").fix;
         assert!(
             fix.starts_with("modprobe br_netfilter\n") && fix.contains("/etc/modules-load.d/"),
             "{fix}"
