@@ -21,6 +21,10 @@ pub enum Error {
     )]
     CouldNotLook(ProbeError),
 
+    /// `IPTABLES_MODE` is no remedy here.
+    #[error("cannot watch the rules: {0}")]
+    CouldNotWatch(ProbeError),
+
     #[error(
         "{tool} needs the {backend} backend, and {folders} holds no real {names}; install it, or set IPTABLES_SHIM_BIN_DIR to its folder"
     )]
@@ -51,7 +55,7 @@ impl Error {
         match self {
             Self::Command(_) => 1,
             Self::Setting { .. } => 2,
-            Self::CouldNotLook(_) => 4,
+            Self::CouldNotLook(_) | Self::CouldNotWatch(_) => 4,
             Self::NotExecutable { .. } => 126,
             Self::NoBinary { .. } | Self::Impostor(_) => 127,
         }

@@ -1,7 +1,7 @@
 //! The memory: a cache of earlier answers, one small file for each network namespace.
 //!
-//! A memory that is missing, damaged, untrusted or unwritable is done without, in silence. One that
-//! may be there but cannot be read just now is an error, since it may hold the answer.
+//! A memory that is missing, damaged or untrusted is done without, and a write that fails is dropped,
+//! both in silence. One that cannot be read just now is an error, since it may hold the answer.
 
 mod folder;
 pub mod format;

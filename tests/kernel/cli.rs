@@ -83,9 +83,10 @@ fn explain_tells_not_seeing_from_seeing_nothing() {
             assert!(explained["backends"][backend]["rules"].is_null(), "{explained}");
             assert_eq!(json("iptables-shim explain --json")["backends"][backend]["rules"], 0);
         }
+        let said = run(&format!("{WITHOUT_NET_ADMIN} iptables-shim explain"));
         assert!(
-            run(&format!("{WITHOUT_NET_ADMIN} iptables-shim explain"))
-                .contains("lacks CAP_NET_ADMIN")
+            said.contains("lacks CAP_NET_ADMIN") && !said.contains("nothing separates"),
+            "{said}"
         );
     });
 }

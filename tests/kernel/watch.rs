@@ -173,6 +173,6 @@ fn bad_input_is_refused_at_once() {
         for interval in ["0", "-1", "nan", "inf", "1e30", "soon"] {
             sh(&format!("iptables-shim watch --interval={interval}")).assert().code(2);
         }
-        refuses(&format!("{WITHOUT_NET_ADMIN} iptables-shim watch"), 4, "CAP_NET_ADMIN");
+        refuses(&format!("{WITHOUT_NET_ADMIN} iptables-shim watch"), 4, "lacks CAP_NET_ADMIN\n");
     });
 }

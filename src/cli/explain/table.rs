@@ -93,6 +93,7 @@ fn why(decision: &Decision, explanation: &Explanation) -> String {
         Reason::Default if backend == Backend::Legacy => {
             "a guess, since only legacy is installed".into()
         }
+        Reason::Default if nft.error.is_some() => "a guess, made without seeing the rules".into(),
         Reason::Default => "a guess, since nothing separates the backends".into(),
     }
 }

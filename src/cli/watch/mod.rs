@@ -16,7 +16,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde::Serialize;
 
 use crate::backend::Backend;
-use crate::error::Error;
+use crate::error::{Error, ProbeError};
 use crate::host::Host;
 use crate::locate::Locator;
 use crate::probe::privilege;
@@ -62,10 +62,10 @@ fn parse_interval(typed: &str) -> Result<Duration, &'static str> {
 impl Watch {
     pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<(), Error> {
         let signals = Signals::catch()?;
-        privilege::require()?;
+        privilege::require().map_err(could_not_start)?;
         let mut poller = Poller::new(Host::new(settings, locator));
         let kubelet_was_in = poller.kubelet_was_in();
-        let mut tracker = Tracker::new(poller.look()?, kubelet_was_in);
+        let mut tracker = Tracker::new(poller.look().map_err(could_not_start)?, kubelet_was_in);
         let mut hook = Hook::new(&self.command);
         let (mut due, mut last_error) = (Instant::now(), None);
         loop {
@@ -104,6 +104,13 @@ impl Watch {
             true => serde_json::to_string(&line).unwrap_or_default() + "\n",
             false => format!("{} {}: {}\n", line.time, line.event, line.summary),
         }
+    }
+}
+
+fn could_not_start(error: ProbeError) -> Error {
+    match error.into() {
+        Error::CouldNotLook(cause) => Error::CouldNotWatch(cause),
+        other => other,
     }
 }
 

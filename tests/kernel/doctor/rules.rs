@@ -71,6 +71,19 @@ fn a_stale_hint_warns() {
 }
 
 #[test]
+fn a_stale_hint_that_outlives_a_flush_still_warns() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        reaches("iptables", backend);
+        backend.other().hint();
+        backend.flush();
+        assert!(finds("stale-hint", "warn").summary.contains(&format!("were in {backend}")));
+        run("iptables-shim forget");
+        finds("stale-hint", "ok");
+    });
+}
+
+#[test]
 fn native_rules_are_found_exactly_when_they_hide_a_table() {
     sandbox(|| {
         healthy_node(Nft);

@@ -4,6 +4,7 @@ use super::NOT_KUBERNETES;
 use crate::backend::Backend;
 use crate::cli::doctor::finding::{Finding, backup, iptables};
 use crate::cli::doctor::node::Node;
+use crate::decide::{Evidence, Remembered};
 use crate::error::Probed;
 use crate::marks;
 use crate::tables::Family;
@@ -19,7 +20,10 @@ pub fn stale_hint(node: &Node) -> Probed<Finding> {
         _ => None,
     };
     if let Some(holder) = holder {
-        node.require_whole(if holder == Backend::Nft { Backend::Legacy } else { Backend::Nft })?;
+        node.require_whole(holder.other())?;
+        if node.host.remembered()? == Some(Remembered::Kubelet(holder.other())) {
+            return Ok(moved(holder));
+        }
         return Ok(Finding::ok(format!("kubelet's chains are in {holder} only")));
     }
     let finding = Finding::warn(format!(
@@ -49,6 +53,16 @@ pub fn stale_hint(node: &Node) -> Probed<Finding> {
         Backend::Legacy,
     )?;
     Ok(remove(finding.run([";; *legacy*)".into()]), Backend::Nft)?.run([";; esac".into()]))
+}
+
+/// Either the node has changed backend, or a reload has flushed the real chains and left stale ones.
+fn moved(holder: Backend) -> Finding {
+    let earlier = holder.other();
+    Finding::warn(format!(
+        "kubelet's chains were in {earlier} and are now in {holder} only, so they may be stale ones that outlived a flush"
+    ))
+    .note(format!("If kubelet uses {earlier}, ask again in a minute, when it has put its chains back."))
+    .note(format!("If the node has moved to {holder}, run `iptables-shim forget`."))
 }
 
 pub fn flushed(node: &Node) -> Probed<Finding> {
