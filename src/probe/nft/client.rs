@@ -122,8 +122,8 @@ impl Client {
         })?)
     }
 
-    /// The chains of a table. The kernel can only send those of the whole family.
-    pub fn chains(&self, family: u8, wanted: &[u8]) -> Probed<Vec<ChainHead>> {
+    /// The family's chains in the tables that pass `wanted`. The kernel cannot filter by table.
+    pub fn chains(&self, family: u8, wanted: impl Fn(&[u8]) -> bool) -> Probed<Vec<ChainHead>> {
         let mut netlink = self.0.borrow_mut();
         netlink.widen();
         answer(netlink.dump(
@@ -132,7 +132,7 @@ impl Client {
             |all: &mut Vec<_>, body| {
                 let ChainMessage { table, name, kind, hook, drops, uses } =
                     ChainMessage::parse(body)?;
-                if table == wanted {
+                if wanted(table) {
                     let (table, name, uses) = (table.into(), name.into(), uses.into());
                     all.push(ChainHead { family, table, name, kind, hook, drops, uses });
                 }

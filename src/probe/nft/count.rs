@@ -12,27 +12,30 @@ use crate::tables::{Bounds, Table};
 /// Past this length a chain is slow to list, and worth counting from its uses instead.
 const LONG_CHAIN: u64 = 2_000;
 
-pub struct Counter {
+pub struct Counter<'a> {
     /// The table's built-in and user chains.
-    own: Vec<ChainHead>,
+    own: Vec<&'a ChainHead>,
     /// Every jump comes from a rule in `own`: the table has no foreign chain and no verdict map.
     is_plain: bool,
     /// A native firewall shares the table, so user chains may be its own.
     is_shared: bool,
 }
 
-impl Counter {
-    pub fn new(client: &Client, table: Table) -> Probed<Self> {
-        let mut own = client.chains(table.family.number(), table.name.as_bytes())?;
+impl<'a> Counter<'a> {
+    /// `heads` holds the table's chains, and may hold other tables' too.
+    pub fn new(client: &Client, table: Table, heads: &'a [ChainHead]) -> Probed<Self> {
+        let (family, name) = (table.family.number(), table.name.as_bytes());
+        let mut own: Vec<_> =
+            heads.iter().filter(|chain| chain.family == family && chain.table == name).collect();
         let all = own.len();
         own.retain(|chain| chain.kind != ChainKind::Foreign);
         let is_shared = own.len() < all;
-        let is_plain = !is_shared && !client.has_sets(table.family.number(), table.name)?;
+        let is_plain = !is_shared && !client.has_sets(family, table.name)?;
         Ok(Self { own, is_plain, is_shared })
     }
 
     fn of_kind(&self, kind: ChainKind) -> impl Iterator<Item = &ChainHead> {
-        self.own.iter().filter(move |chain| chain.kind == kind)
+        self.own.iter().copied().filter(move |chain| chain.kind == kind)
     }
 
     pub fn user_chains(&self) -> u64 {

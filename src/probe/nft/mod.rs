@@ -87,8 +87,8 @@ impl Nft {
             let ChainHead { name, kind, hook, drops, .. } = head;
             Ok(Chain { name, kind, hook, drops, rules })
         };
-        let read = || self.client.chains(family, table)?.into_iter().map(with_rules).collect();
-        self.client.steadily(read)
+        let heads = || self.client.chains(family, |name| name == table);
+        self.client.steadily(|| heads()?.into_iter().map(with_rules).collect())
     }
 
     /// A number that every commit changes.
@@ -101,17 +101,32 @@ impl Nft {
         if self.tables.is_empty() { Ok(T::default()) } else { self.client.steadily(read) }
     }
 
+    /// The families that have an iptables table.
+    fn families(&self) -> impl Iterator<Item = Family> {
+        Family::BOTH
+            .into_iter()
+            .filter(|&family| self.tables.iter().any(|table| table.family == family))
+    }
+
+    /// The chains of all iptables tables, from one dump for each family.
+    fn heads(&self) -> Probed<Vec<ChainHead>> {
+        let mut all = Vec::new();
+        for family in self.families() {
+            let is_own = |name: &[u8]| Table::named(family, name).is_some();
+            all.extend(self.client.chains(family.number(), is_own)?);
+        }
+        Ok(all)
+    }
+
     fn any_own_chain(&self, test: fn(&ChainMessage) -> bool) -> Probed<bool> {
         let search = || {
-            for family in Family::BOTH {
+            for family in self.families() {
                 let passes = |chain: &ChainMessage| {
                     chain.kind != ChainKind::Foreign
                         && Table::named(family, chain.table).is_some()
                         && test(chain)
                 };
-                if self.tables.iter().any(|table| table.family == family)
-                    && self.client.any_chain(family.number(), passes)?
-                {
+                if self.client.any_chain(family.number(), passes)? {
                     return Ok(true);
                 }
             }
@@ -142,9 +157,9 @@ impl Rules for Nft {
 
     fn bounds(&self) -> Probed<Bounds> {
         let add_up = || {
-            let mut sum = Bounds::default();
+            let (heads, mut sum) = (self.heads()?, Bounds::default());
             for &table in &self.tables {
-                let Bounds { least, most } = Counter::new(&self.client, table)?.bounds();
+                let Bounds { least, most } = Counter::new(&self.client, table, &heads)?.bounds();
                 sum = Bounds { least: sum.least + least, most: sum.most + most };
             }
             Ok(sum)
@@ -154,10 +169,10 @@ impl Rules for Nft {
 
     fn count(&self, enough: u64) -> Probed<u64> {
         let add_up = || {
-            let mut rules = 0;
+            let (heads, mut rules) = (self.heads()?, 0);
             for &table in &self.tables {
                 let Some(wanted) = enough.checked_sub(rules) else { break };
-                rules += Counter::new(&self.client, table)?.count(&self.client, wanted)?;
+                rules += Counter::new(&self.client, table, &heads)?.count(&self.client, wanted)?;
             }
             Ok(rules)
         };
@@ -166,7 +181,9 @@ impl Rules for Nft {
 
     fn tally(&self, table: Table) -> Probed<Tally> {
         let count = || {
-            let counter = Counter::new(&self.client, table)?;
+            let heads =
+                self.client.chains(table.family.number(), |name| name == table.name.as_bytes())?;
+            let counter = Counter::new(&self.client, table, &heads)?;
             Ok(Tally {
                 rules: counter.count(&self.client, u64::MAX)?,
                 user_chains: counter.user_chains(),
