@@ -1,6 +1,6 @@
 //! The facts that several checks share, each looked up at most once.
 
-use once_cell::unsync::Lazy;
+use once_cell::unsync::{Lazy, OnceCell};
 
 use super::owners;
 use super::version::Version;
@@ -31,7 +31,9 @@ pub struct Node<'a> {
     /// The version of the real binary that would run, or what it said instead. `None` without one.
     pub version: Option<Result<Version, Vec<u8>>>,
     rulesets: [Probed<Ruleset>; 2],
+    firewalld_chains: OnceCell<Vec<Chain>>,
     interfaces: Lazy<Probed<Vec<Interface>>>,
+    inner_ipv6: OnceCell<Vec<Vec<u8>>>,
 }
 
 impl<'a> Node<'a> {
@@ -62,7 +64,9 @@ impl<'a> Node<'a> {
             is_forced_astray,
             version,
             rulesets,
+            firewalld_chains: OnceCell::new(),
             interfaces: Lazy::new(interfaces::list),
+            inner_ipv6: OnceCell::new(),
         }
     }
 
@@ -97,9 +101,18 @@ impl<'a> Node<'a> {
             .map_or(&[], |(_, chains)| chains))
     }
 
+    /// The chains of firewalld's native table.
+    pub fn firewalld_chains(&self) -> Probed<&[Chain]> {
+        Ok(self.firewalld_chains.get_or_try_init(|| self.host.nft()?.firewalld_chains())?)
+    }
+
     pub fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
         privilege::require()?;
         self.host.kubelet_chains(backend)
+    }
+
+    pub fn has_kubelet_chains(&self) -> Probed<bool> {
+        Ok(self.kubelet_chains(Backend::Legacy)? + self.kubelet_chains(Backend::Nft)? > 0)
     }
 
     pub fn remembers_kubelet(&self) -> Probed<bool> {
@@ -108,7 +121,7 @@ impl<'a> Node<'a> {
 
     pub fn is_kubernetes(&self) -> Probed<bool> {
         Ok(self.remembers_kubelet()?
-            || self.kubelet_chains(Backend::Legacy)? + self.kubelet_chains(Backend::Nft)? > 0
+            || self.has_kubelet_chains()?
             || self.chains(Family::Ip, "nat")?.iter().any(|chain| chain.name == b"KUBE-SERVICES"))
     }
 
@@ -125,6 +138,11 @@ impl<'a> Node<'a> {
         self.interfaces.as_deref().map_err(Clone::clone)
     }
 
+    /// The interfaces that have a global IPv6 address but carry no default route.
+    pub fn inner_ipv6(&self) -> Probed<&[Vec<u8>]> {
+        Ok(self.inner_ipv6.get_or_try_init(interfaces::inner_ipv6)?)
+    }
+
     /// The bridges that Docker or a network plugin seems to have made.
     pub fn container_bridges(&self) -> Probed<Vec<&[u8]>> {
         let bridges = self.interfaces()?.iter().filter(|interface| interface.is_bridge());
@@ -137,7 +155,7 @@ impl<'a> Node<'a> {
     /// Whether pods or services use IPv6. An address on the uplink alone does not show that: many
     /// IPv4 clusters have one, and forwarding would cost them their router advertisements.
     pub fn uses_ipv6(&self) -> Probed<bool> {
-        let addressed = interfaces::inner_ipv6()?;
+        let addressed = self.inner_ipv6()?;
         let faces_pods = |interface: &Interface| {
             POD_FACING_KINDS.contains(&&*interface.kind) && addressed.contains(&interface.name)
         };

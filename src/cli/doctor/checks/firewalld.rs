@@ -23,9 +23,9 @@ pub fn check(node: &Node) -> Probed<Finding> {
         "firewalld shares this node: each reload deletes {whose} chains, and it rejects containers' traffic that no zone trusts"
     ));
 
-    let native = node.host.nft()?.firewalld_chains()?;
+    let native = node.firewalld_chains()?;
     let path = ForwardPath::trace(
-        if native.is_empty() { node.chains(Family::Ip, "filter")? } else { &native },
+        if native.is_empty() { node.chains(Family::Ip, "filter")? } else { native },
         Family::Ip,
     );
     let mut bridges = node.container_bridges()?;

@@ -7,7 +7,6 @@ use crate::cli::doctor::forward_path::ForwardPath;
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::owners;
 use crate::error::Probed;
-use crate::probe::interfaces;
 use crate::sorted;
 use crate::tables::Family;
 
@@ -21,8 +20,8 @@ pub fn check(node: &Node) -> Probed<Finding> {
     if !is_kubernetes && !node.runs("Docker")? {
         return Ok(Finding::skip(NO_CONTAINERS));
     }
-    let native = node.host.nft()?.firewalld_chains()?;
-    let [zones4, zones6] = Family::BOTH.map(|family| ForwardPath::trace(&native, family));
+    let native = node.firewalld_chains()?;
+    let [zones4, zones6] = Family::BOTH.map(|family| ForwardPath::trace(native, family));
     let filter4 = ForwardPath::trace(node.chains(Family::Ip, "filter")?, Family::Ip);
     let filter6 = ForwardPath::trace(node.chains(Family::Ip6, "filter")?, Family::Ip6);
 
@@ -31,7 +30,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let inputs = openings().filter_map(|scope| scope.input);
     let mut interfaces = sorted::distinct(inputs.filter(|name| owners::is_for_containers(name)));
     // Where some of Docker's networks have IPv6, those without it are that way by design.
-    let addressed = interfaces::inner_ipv6()?;
+    let addressed = node.inner_ipv6()?;
     let has_ipv6 = |name: &&[u8]| addressed.iter().any(|known| known == name);
     if interfaces.iter().any(has_ipv6) {
         interfaces.retain(|name| has_ipv6(name) || owners::is_for_pods(name));

@@ -66,7 +66,7 @@ fn moved(holder: Backend) -> Finding {
 }
 
 pub fn flushed(node: &Node) -> Probed<Finding> {
-    if node.kubelet_chains(Backend::Legacy)? + node.kubelet_chains(Backend::Nft)? > 0 {
+    if node.has_kubelet_chains()? {
         return Ok(Finding::ok("kubelet's chains are in place"));
     }
     if !node.remembers_kubelet()? {
