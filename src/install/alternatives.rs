@@ -29,8 +29,9 @@ pub fn link_for(name: &str) -> PathBuf {
     Path::new("/etc/alternatives").join(name)
 }
 
-fn is_chosen(group: &str, shim: &Path) -> bool {
-    link_for(group).read_link().is_ok_and(|choice| choice == shim)
+/// Whether that link points at the shim.
+pub fn is_chosen(name: &str, shim: &Path) -> bool {
+    link_for(name).read_link().is_ok_and(|choice| choice == shim)
 }
 
 impl Alternatives {

@@ -54,9 +54,7 @@ impl<'a> Change<'a> {
     /// Whether an earlier `install --alternatives` still provides this name.
     pub fn is_alternative(&self, tool: Tool) -> bool {
         !self.record.alternatives.is_empty()
-            && alternatives::link_for(&tool.to_string())
-                .read_link()
-                .is_ok_and(|choice| choice == self.shim)
+            && alternatives::is_chosen(&tool.to_string(), self.shim)
     }
 
     /// Plans a link. With `force` it may take the place of a file, which is then backed up.
@@ -131,6 +129,10 @@ impl<'a> Change<'a> {
             self.steps.iter().map(|step| alternatives.group_of(step.tool)).collect();
         groups.dedup();
         groups
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
     }
 
     /// The plan, a line for each thing in it.

@@ -68,14 +68,12 @@ pub fn pin_on_first_use(locator: &Locator, backend: Backend) -> Result<(), Error
     let Some(path) = locator.link_folder() else { return Ok(()) };
     let folder = Folder::lock(path, FlockArg::LockExclusiveNonblock)?;
     let mut change = Change::new(&folder, own_place(locator)?.0)?;
-    let mut any = false;
     for tool in Tool::all() {
         if change.manages(tool)? {
             if let Ok(target) = pin_target(&folder, locator, tool, backend) {
                 change.link(tool, target, false)?;
-                any = true;
             }
         }
     }
-    if any { change.apply() } else { Ok(()) }
+    if change.is_empty() { Ok(()) } else { change.apply() }
 }
