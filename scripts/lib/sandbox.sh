@@ -33,6 +33,9 @@ link_names() {
     for name in "${NAMES[@]}"; do ln -sfn "$1" "$2/$name"; done
 }
 
+# other_than BACKEND
+other_than() { if [ "$1" = nft ]; then echo legacy; else echo nft; fi; }
+
 # real BACKEND TOOL ARGUMENT...: the real binary, bypassing the shim.
 real() { "xtables-$1-multi" "${@:2}"; }
 

@@ -106,12 +106,7 @@ minimal_holds_nothing_else() {
 kube_proxy_in_minimal() {
     local family address
     make_image_node "$1"
-    start_cluster
-    make_pod client
-    make_pod server
-    serve server
-    set_service web server
-    not answers server client "$(cluster_ip web 4)"
+    make_unproxied_service
 
     start_daemon kube-proxy run_in host "${TWO_CAPABILITIES[@]}" "${READ_ONLY[@]}" "${SHARED_LOCK[@]}" \
         --volume "$(command -v kube-proxy):/kube-proxy:ro" --volume "$KUBECONFIG:/kubeconfig:ro" \

@@ -8,12 +8,7 @@ prepare() { need_kubernetes; }
 cluster_ip_answers() {
     local family address
     make_node "$1"
-    start_cluster
-    make_pod client
-    make_pod server
-    serve server
-    set_service web server
-    not answers server client "$(cluster_ip web 4)"
+    make_unproxied_service
 
     start_kube_proxy "$2"
     for family in 4 6; do

@@ -8,8 +8,8 @@ HOST_IPV6=2001:db8::10
 # make_host BACKEND: a host whose own iptables is the real one of BACKEND, and whose /usr, /etc and
 # /var a case may change. Sets BACKEND and OTHER.
 make_host() {
-    export BACKEND=$1 OTHER=legacy
-    [ "$BACKEND" = nft ] || OTHER=nft
+    BACKEND=$1 OTHER=$(other_than "$1")
+    export BACKEND OTHER
     overlay_system
     protect_kernel
     link_names "$(command -v "xtables-$BACKEND-multi")" /usr/sbin

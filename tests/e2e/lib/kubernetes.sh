@@ -83,6 +83,16 @@ status:
 END
 }
 
+# A cluster whose service `web` leads to the pod `server`, and does not yet answer the pod `client`.
+make_unproxied_service() {
+    start_cluster
+    make_pod client
+    make_pod server
+    serve server
+    set_service web server
+    not answers server client "$(cluster_ip web 4)"
+}
+
 # start_kube_proxy writable|read-only: in a fresh container. `stop_daemon kube-proxy` ends it.
 start_kube_proxy() {
     start_daemon kube-proxy tests/e2e/lib/container "$1" \

@@ -1,4 +1,4 @@
-//! Feeds bytes to each of the shim's parsers, for the fuzz targets and for `tests/parsers.rs`.
+//! Feeds bytes to each of the shim's parsers, for the fuzz targets and for `tests/kernel/parsers.rs`.
 //! Each function returns how many things parsed, so that a test can tell that it got anywhere.
 
 use iptables_shim::memory::format;

@@ -95,14 +95,14 @@ add_dnat() { "$1" -t nat -A OUTPUT -p tcp --dport 80 -j DNAT --to-destination "$
 # nat_works BACKEND TOOL ADDRESS [CALLER...]: a DNAT rule added through the shim is in BACKEND and
 # not in the other, and carries a connection that failed without it.
 nat_works() {
-    local other=legacy
-    [ "$1" = nft ] || other=nft
+    local other
+    other=$(other_than "$1")
     echo answer >/tmp/index.html
     httpd -p "$3:8080" -h /tmp
     ! wget -qO- "http://$3" 2>/dev/null || fail "port 80 answers without a rule"
     "${@:4}" add_dnat "$2" "$3"
     contains "the $1 backend" "$(dnat_rules "$1" "$2")" "$3:8080"
-    same "the $other backend" "$(dnat_rules $other "$2")" ""
+    same "the $other backend" "$(dnat_rules "$other" "$2")" ""
     prints answer wget -qO- "http://$3"
 }
 
