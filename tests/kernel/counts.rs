@@ -112,3 +112,42 @@ fn a_table_that_is_being_replaced_does_not_look_empty() {
         assert_eq!(calls, Nft.real("iptables --version"));
     });
 }
+
+/// What `detect` says if `change` runs after each netlink request, and so in the middle of each
+/// dump. The kernel resumes a dump by position. `$n` numbers the requests.
+fn detect_across(change: &str) -> String {
+    run(&format!(
+        ": >trace; n=0
+        strace -D -qq -o trace -e trace=sendto -e inject=sendto:signal=STOP iptables-shim detect >said 2>&1 &
+        until [ -s said ]; do
+            [ $(grep -c 'stopped by' trace) -gt $n ] || continue
+            n=$((n + 1)); {change}; kill -CONT $!
+        done
+        [ $n -gt 0 ]; cat said"
+    ))
+}
+
+#[test]
+fn an_interrupted_dump_counts_no_table_or_chain_twice() {
+    sandbox(|| {
+        Legacy.rules(30);
+        Nft.rules(20);
+        Nft.real("iptables-save >saved");
+        // `filter` is made anew, behind one more table and chain than before.
+        let change = r#"nft "add table ip t$n; add chain ip t$n c; delete table ip filter"
+            xtables-nft-multi iptables-restore <saved"#;
+        assert_eq!(detect_across(change), "legacy\n");
+    });
+}
+
+#[test]
+fn an_interrupted_dump_misses_no_table() {
+    sandbox(|| {
+        // More than one datagram holds.
+        run("seq -f 'add table ip t%g' 200 | nft -f -");
+        Nft.hint();
+        Legacy.rules(1);
+        let change = "[ $n -gt 1 ] || seq -f 'delete table ip t%g' 200 | nft -f -";
+        assert_eq!(detect_across(change), "nft\n");
+    });
+}

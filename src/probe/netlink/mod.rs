@@ -14,6 +14,7 @@ use wire::{MALFORMED, Message};
 
 const REQUEST: u16 = libc::NLM_F_REQUEST as u16;
 const DUMP: u16 = libc::NLM_F_DUMP as u16;
+const INTERRUPTED: u16 = libc::NLM_F_DUMP_INTR as u16;
 const ERROR: u16 = libc::NLMSG_ERROR as u16;
 const DONE: u16 = libc::NLMSG_DONE as u16;
 
@@ -31,6 +32,7 @@ pub(crate) struct Netlink {
     socket: Option<OwnedFd>,
     sequence: u32,
     buffer: Vec<u8>,
+    was_interrupted: bool,
 }
 
 enum End {
@@ -40,12 +42,18 @@ enum End {
 
 impl Netlink {
     pub fn new(protocol: SockProtocol) -> Self {
-        Self { protocol, socket: None, sequence: 0, buffer: Vec::new() }
+        Self { protocol, socket: None, sequence: 0, buffer: Vec::new(), was_interrupted: false }
     }
 
     /// Prepares for long dumps.
     pub fn widen(&mut self) {
         self.buffer.resize(FULL_BUFFER, 0);
+    }
+
+    /// Whether a change came in the middle of the last dump. The kernel resumes by position, so
+    /// such a dump may have repeated or skipped objects.
+    pub fn was_interrupted(&self) -> bool {
+        self.was_interrupted
     }
 
     /// Asks for one object.
@@ -85,6 +93,7 @@ impl Netlink {
             Err(errno) => return Err(ProbeError::failed("opening a netlink socket", errno)),
         };
         self.sequence = self.sequence.wrapping_add(1);
+        self.was_interrupted = false;
         let request = Message { kind, flags, sequence: self.sequence, body }.to_bytes();
         socket::send(socket.as_raw_fd(), &request, MsgFlags::empty())
             .map_err(|errno| ProbeError::failed("sending a netlink request", errno))?;
@@ -121,6 +130,7 @@ impl Netlink {
                 if message.sequence != self.sequence {
                     return Err(MALFORMED);
                 }
+                self.was_interrupted |= message.flags & INTERRUPTED != 0;
                 if matches!(message.kind, ERROR | DONE) {
                     let code = i32::from_ne_bytes(bytes_at(message.body, 0).ok_or(MALFORMED)?);
                     return Ok(if code < 0 {

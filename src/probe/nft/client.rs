@@ -1,6 +1,7 @@
 //! The requests that the shim makes of nf_tables. None of them can change anything.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use nix::errno::Errno;
@@ -46,8 +47,19 @@ impl Client {
     }
 
     /// Every table, or `None` if the kernel has no nf_tables. Ask once: each time that it is
-    /// missing, the kernel runs modprobe.
+    /// missing, the kernel runs modprobe. While the rules keep changing, a table may come twice.
     pub fn tables(&self) -> Probed<Option<Vec<TableHead>>> {
+        // Not `steadily`, whose extra requests every call would pay for.
+        for _ in 1..STEADY_TRIES {
+            let tables = self.list_tables()?;
+            if !self.0.borrow().was_interrupted() {
+                return Ok(tables);
+            }
+        }
+        self.list_tables()
+    }
+
+    fn list_tables(&self) -> Probed<Option<Vec<TableHead>>> {
         let request = wire::about_family(wire::ANY_FAMILY);
         let reply =
             self.0.borrow_mut().dump(wire::GET_TABLE, &request, |all: &mut Vec<_>, body| {
@@ -122,17 +134,19 @@ impl Client {
         })?)
     }
 
-    /// The family's chains in the tables that pass `wanted`. The kernel cannot filter by table.
+    /// The family's chains in the tables that pass `wanted`, each once even if the dump repeats
+    /// it. The kernel cannot filter by table.
     pub fn chains(&self, family: u8, wanted: impl Fn(&[u8]) -> bool) -> Probed<Vec<ChainHead>> {
         let mut netlink = self.0.borrow_mut();
         netlink.widen();
+        let mut seen = BTreeSet::new();
         answer(netlink.dump(
             wire::GET_CHAIN,
             &wire::about_family(family),
             |all: &mut Vec<_>, body| {
                 let ChainMessage { table, name, kind, hook, drops, uses } =
                     ChainMessage::parse(body)?;
-                if wanted(table) {
+                if wanted(table) && seen.insert([table, name].join(&0)) {
                     let (table, name, uses) = (table.into(), name.into(), uses.into());
                     all.push(ChainHead { family, table, name, kind, hook, drops, uses });
                 }

@@ -49,7 +49,8 @@ impl Nft {
         nft.exists = tables.is_some().into();
         for head in tables.unwrap_or_default() {
             let family = Family::from_number(head.family);
-            nft.tables.extend(family.and_then(|family| Table::named(family, &head.name)));
+            let table = family.and_then(|family| Table::named(family, &head.name));
+            nft.tables.extend(table.filter(|table| !nft.tables.contains(table)));
             // During a reload, only `firewalld_policy_drop` is there.
             nft.has_firewalld |=
                 head.family == wire::INET_FAMILY && head.name.starts_with(FIREWALLD);
