@@ -17,18 +17,18 @@ pub enum Error {
     Setting { name: &'static str, value: String, expected: &'static str },
 
     #[error(
-        "cannot tell which iptables backend the host uses: {0}; mend that, or set IPTABLES_MODE to legacy or nft"
+        "cannot tell which iptables backend the host uses: {0}; fix that, or set IPTABLES_MODE to legacy or nft"
     )]
-    CouldNotLook(ProbeError),
+    CouldNotProbe(ProbeError),
 
     /// `IPTABLES_MODE` is no remedy here.
     #[error("cannot watch the rules: {0}")]
     CouldNotWatch(ProbeError),
 
     #[error(
-        "{tool} needs the {backend} backend, and {folders} holds no real {names}; install it, or set IPTABLES_SHIM_BIN_DIR to its folder"
+        "{tool} needs the {backend} backend, and {directories} holds no real {names}; install it, or set IPTABLES_SHIM_BIN_DIR to its directory"
     )]
-    NoBinary { tool: Tool, backend: Backend, names: String, folders: String },
+    NoBinary { tool: Tool, backend: Backend, names: String, directories: String },
 
     #[error("{} is the shim, not the real binary; reinstall iptables", text::path(.0))]
     Impostor(PathBuf),
@@ -55,7 +55,7 @@ impl Error {
         match self {
             Self::Command(_) => 1,
             Self::Setting { .. } => 2,
-            Self::CouldNotLook(_) | Self::CouldNotWatch(_) => 4,
+            Self::CouldNotProbe(_) | Self::CouldNotWatch(_) => 4,
             Self::NotExecutable { .. } => 126,
             Self::NoBinary { .. } | Self::Impostor(_) => 127,
         }
@@ -68,9 +68,9 @@ impl From<ProbeError> for Error {
             ProbeError::NoHostRoot(root) => Self::Setting {
                 name: "IPTABLES_SHIM_HOST_ROOT",
                 value: text::path(&root),
-                expected: "the folder where the host's root is mounted",
+                expected: "the directory where the host's root is mounted",
             },
-            error => Self::CouldNotLook(error),
+            error => Self::CouldNotProbe(error),
         }
     }
 }
@@ -90,7 +90,7 @@ pub enum ProbeError {
     #[error("only root can list the legacy tables")]
     NotRoot,
 
-    #[error("IPTABLES_SHIM_HOST_ROOT names {}, which is not a folder", text::path(.0))]
+    #[error("IPTABLES_SHIM_HOST_ROOT names {}, which is not a directory", text::path(.0))]
     NoHostRoot(PathBuf),
 
     #[error("the kernel sent a malformed {0}")]

@@ -1,4 +1,4 @@
-//! One look at the running host: it puts the ladder's questions to the probes, each at most once.
+//! One probe of the running host: it puts the detection order's questions to the probes, each at most once.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use once_cell::unsync::OnceCell;
 
 use crate::backend::Backend;
+use crate::cache::Cache;
 use crate::decide::{self, Decision, Detail, Evidence, Remembered};
 use crate::error::{ProbeError, Probed, with_retries};
 use crate::locate::Locator;
-use crate::marks::{self, Mark, Sighting};
-use crate::memory::Memory;
+use crate::markers::{self, Marker, Sighting};
 use crate::probe::gate::{self, Gate};
 use crate::probe::legacy::{Legacy, Listing};
 use crate::probe::modules::Modules;
@@ -22,7 +22,7 @@ use crate::tables::{Bounds, Family, Table};
 pub struct Host<'a> {
     settings: &'a Settings,
     locator: &'a Locator<'a>,
-    memory: Memory<'a>,
+    cache: Cache<'a>,
     modules: Modules,
     remembered: OnceCell<Option<Remembered>>,
     listing: OnceCell<Listing>,
@@ -37,7 +37,7 @@ impl<'a> Host<'a> {
         Self {
             settings,
             locator,
-            memory: Memory::new(&settings.state_dir),
+            cache: Cache::new(&settings.state_dir),
             modules: Modules::default(),
             remembered: OnceCell::new(),
             listing: OnceCell::new(),
@@ -48,7 +48,7 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// Starts a new look, which recalls `remembered`, if given, in place of the memory on disk.
+    /// Starts a new probe, which recalls `remembered`, if given, in place of the cache on disk.
     pub fn refresh(&mut self, remembered: Option<Remembered>) {
         *self = Self {
             modules: std::mem::take(&mut self.modules).again(),
@@ -75,16 +75,16 @@ impl<'a> Host<'a> {
         };
         with_retries(attempt).or_else(|error| match error {
             ProbeError::NoHostRoot(_) => Err(error),
-            error => decide::from_memory(self).ok_or(error),
+            error => decide::from_cache(self).ok_or(error),
         })
     }
 
-    /// Saves what this look learned. Only proxy mode does this.
+    /// Saves what this probe learned. Only proxy mode does this.
     pub fn remember(&self, decision: &Decision) {
         if let Some(news) = decision.remember.filter(|&news| self.remembered() != Ok(Some(news))) {
-            self.memory.keep(news);
+            self.cache.keep(news);
         }
-        self.modules.save(&self.memory);
+        self.modules.save(&self.cache);
     }
 
     pub fn rules(&self, backend: Backend) -> Probed<&dyn Rules> {
@@ -94,9 +94,9 @@ impl<'a> Host<'a> {
         })
     }
 
-    pub fn sightings(&self, backend: Backend, marks: &'static [Mark]) -> Probed<Vec<Sighting>> {
+    pub fn sightings(&self, backend: Backend, markers: &'static [Marker]) -> Probed<Vec<Sighting>> {
         let rules = self.rules(backend)?;
-        marks::find(marks, |table, chain| rules.has_mark(table, chain))
+        markers::find(markers, |table, chain| rules.has_marker(table, chain))
     }
 
     /// The host's root, where it is visible.
@@ -126,13 +126,13 @@ impl<'a> Host<'a> {
     }
 
     /// The legacy tables that a caller who cannot list them reads by name. That registers them,
-    /// so it is done only where nft shows no mark, and only for modules that are already there.
+    /// so it is done only where nft shows no marker chain, and only for modules that are already there.
     fn tables_to_try(&self, families: &[Family]) -> Probed<Vec<Table>> {
         let mut tables = Vec::new();
         if self.kubelet_chains(Backend::Nft)? == 0 && !self.has_daemon(Backend::Nft)? {
             for &family in families {
                 for table in ["filter", "mangle"].map(|name| Table::new(family, name)) {
-                    if self.modules.has_table(table, &self.memory)? {
+                    if self.modules.has_table(table, &self.cache)? {
                         tables.push(table);
                     }
                 }
@@ -149,7 +149,7 @@ impl<'a> Host<'a> {
                 // Finding out is slow, and loading nf_tables is harmless if nft will win anyway.
                 Gate::BuiltInOrUnloaded => {
                     !self.legacy_may_win()?
-                        || self.modules.is_built_in("nf_tables", &self.memory)? != Some(false)
+                        || self.modules.is_built_in("nf_tables", &self.cache)? != Some(false)
                 }
             };
             if ask { Nft::open() } else { Ok(Nft::unloaded()) }
@@ -171,15 +171,15 @@ impl Evidence for Host<'_> {
     }
 
     fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
-        Ok(self.sightings(backend, marks::KUBELET)?.len())
+        Ok(self.sightings(backend, markers::KUBELET)?.len())
     }
 
     fn remembered(&self) -> Probed<Option<Remembered>> {
-        self.remembered.get_or_try_init(|| self.memory.recall()).copied()
+        self.remembered.get_or_try_init(|| self.cache.recall()).copied()
     }
 
     fn has_daemon(&self, backend: Backend) -> Probed<bool> {
-        Ok(!self.sightings(backend, marks::DAEMONS)?.is_empty())
+        Ok(!self.sightings(backend, markers::DAEMONS)?.is_empty())
     }
 
     fn is_empty(&self, backend: Backend) -> Probed<bool> {
@@ -224,7 +224,7 @@ impl Evidence for Host<'_> {
             return Ok(false);
         }
         // On its iptables backend, firewalld shows mid-reload only by setting every policy to DROP.
-        Ok(nft.has_firewalld() || legacy.chains(mangle)?.iter().any(|chain| chain.drops))
+        Ok(nft.has_firewalld() || legacy.chains(mangle)?.iter().any(|chain| chain.policy_is_drop))
     }
 
     fn only_legacy_modules(&self) -> Probed<bool> {
@@ -235,7 +235,7 @@ impl Evidence for Host<'_> {
         if self.modules.is_loaded("nf_tables")? || gate::check(&self.modules)? == Gate::Shut {
             return Ok(true);
         }
-        Ok(self.modules.is_built_in("nft_compat", &self.memory)? == Some(false))
+        Ok(self.modules.is_built_in("nft_compat", &self.cache)? == Some(false))
     }
 
     fn kernel_has(&self, backend: Backend) -> Probed<bool> {

@@ -4,6 +4,7 @@
 //! part of it may change. The command line is the stable interface.
 
 mod backend;
+pub mod cache;
 pub mod cli;
 mod decide;
 mod error;
@@ -12,8 +13,7 @@ mod host;
 mod install;
 mod invocation;
 mod locate;
-mod marks;
-pub mod memory;
+mod markers;
 pub mod probe;
 mod proxy;
 pub mod ruleset;

@@ -13,11 +13,12 @@ use crate::invocation::Tool;
 use crate::settings::Settings;
 use crate::{files, sys, text};
 
-pub const SYSTEM_FOLDERS: [&str; 5] = ["/usr/sbin", "/sbin", "/usr/bin", "/bin", "/usr/local/sbin"];
+pub const SYSTEM_DIRECTORIES: [&str; 5] =
+    ["/usr/sbin", "/sbin", "/usr/bin", "/bin", "/usr/local/sbin"];
 
 pub struct Locator<'a> {
     settings: &'a Settings,
-    link_folder: Option<&'a Path>,
+    link_directory: Option<&'a Path>,
     own_path: OnceCell<Option<PathBuf>>,
 }
 
@@ -32,16 +33,17 @@ impl<'a> Locator<'a> {
     pub fn new(settings: &'a Settings) -> Self {
         // Anyone can make a link, beside a program of their own for an elevated shim to run.
         let link = sys::called_path().filter(|_| !settings.elevated);
-        Self { settings, link_folder: link.and_then(Path::parent), own_path: OnceCell::new() }
+        Self { settings, link_directory: link.and_then(Path::parent), own_path: OnceCell::new() }
     }
 
-    /// Searches as a call through a link in `folder` would.
-    pub fn for_links_in(settings: &'a Settings, folder: &'a Path) -> Self {
-        Self { link_folder: Some(folder), ..Self::new(settings) }
+    /// Searches as a call through a link in `directory` would.
+    pub fn for_links_in(settings: &'a Settings, directory: &'a Path) -> Self {
+        Self { link_directory: Some(directory), ..Self::new(settings) }
     }
 
-    pub fn link_folder(&self) -> Option<&Path> {
-        self.link_folder.map(|folder| if folder == Path::new("") { Path::new(".") } else { folder })
+    pub fn link_directory(&self) -> Option<&Path> {
+        self.link_directory
+            .map(|directory| if directory == Path::new("") { Path::new(".") } else { directory })
     }
 
     /// The shim's own file, with every link resolved.
@@ -51,14 +53,14 @@ impl<'a> Locator<'a> {
         self.own_path.get_or_init(|| std::env::current_exe().ok().or_else(without_proc)).as_deref()
     }
 
-    /// The folders to search, in order. The shim's own is worked out only if the search gets there.
-    pub fn folders(&self) -> Box<dyn Iterator<Item = &Path> + '_> {
-        if let Some(folder) = &self.settings.bin_dir {
-            return Box::new(iter::once(folder.as_path()));
+    /// The directories to search, in order. The shim's own is worked out only if the search gets there.
+    pub fn directories(&self) -> Box<dyn Iterator<Item = &Path> + '_> {
+        if let Some(directory) = &self.settings.bin_dir {
+            return Box::new(iter::once(directory.as_path()));
         }
-        let own_folder = iter::once_with(|| self.own_path()?.parent()).flatten();
-        let system = SYSTEM_FOLDERS.into_iter().map(Path::new);
-        Box::new(self.link_folder().into_iter().chain(own_folder).chain(system))
+        let own_directory = iter::once_with(|| self.own_path()?.parent()).flatten();
+        let system = SYSTEM_DIRECTORIES.into_iter().map(Path::new);
+        Box::new(self.link_directory().into_iter().chain(own_directory).chain(system))
     }
 
     pub fn has(&self, backend: Backend) -> Probed<bool> {
@@ -83,7 +85,9 @@ impl<'a> Locator<'a> {
     fn search(&self, tool: Tool, backend: Backend) -> Probed<Search> {
         let names = tool.real_names(backend);
         let mut outcome = Search::Nothing;
-        for path in self.folders().flat_map(|folder| names.iter().map(|name| folder.join(name))) {
+        for path in
+            self.directories().flat_map(|directory| names.iter().map(|name| directory.join(name)))
+        {
             let Some(status) = files::visible(&path, stat::stat(&path))? else { continue };
             if is_the_shim(&status) || leads_to(&path) == Some(backend.other()) {
                 continue;
@@ -99,14 +103,14 @@ impl<'a> Locator<'a> {
     }
 
     fn missing(&self, tool: Tool, backend: Backend) -> Error {
-        let mut folders = Vec::new();
-        for folder in self.folders().map(text::path) {
-            if !folders.contains(&folder) {
-                folders.push(folder);
+        let mut directories = Vec::new();
+        for directory in self.directories().map(text::path) {
+            if !directories.contains(&directory) {
+                directories.push(directory);
             }
         }
         let names = tool.real_names(backend).join(" or ");
-        Error::NoBinary { tool, backend, names, folders: folders.join(":") }
+        Error::NoBinary { tool, backend, names, directories: directories.join(":") }
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Chain {
     /// The kernel's number for the hook that a base chain is on.
     pub hook: Option<u32>,
     /// Its policy is DROP.
-    pub drops: bool,
+    pub policy_is_drop: bool,
     pub rules: Vec<Rule>,
 }
 

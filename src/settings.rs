@@ -39,7 +39,7 @@ impl Settings {
             _ => Err(invalid(name, "1 or 0")),
         };
         // A caller must not steer privileges that it lacks to files of its own choice.
-        let folder = |name: &str| {
+        let directory = |name: &str| {
             let path = variable(name).filter(|path| !path.is_empty() && !elevated)?;
             // Without a trailing slash, which would make the kernel follow a final symlink.
             Some(PathBuf::from(path).components().collect())
@@ -53,9 +53,9 @@ impl Settings {
         };
         Ok(Self {
             forced,
-            host_root: folder("IPTABLES_SHIM_HOST_ROOT"),
-            bin_dir: folder("IPTABLES_SHIM_BIN_DIR"),
-            state_dir: folder("IPTABLES_SHIM_STATE_DIR")
+            host_root: directory("IPTABLES_SHIM_HOST_ROOT"),
+            bin_dir: directory("IPTABLES_SHIM_BIN_DIR"),
+            state_dir: directory("IPTABLES_SHIM_STATE_DIR")
                 .unwrap_or_else(|| "/run/iptables-shim".into()),
             debug: switch("IPTABLES_SHIM_DEBUG")?,
             pin: switch("IPTABLES_SHIM_PIN")? && !elevated,
@@ -95,7 +95,7 @@ mod tests {
     }
 
     #[test]
-    fn an_elevated_shim_ignores_the_callers_folders() {
+    fn an_elevated_shim_ignores_the_callers_directories() {
         let variable =
             |name: &str| (name.ends_with("_DIR") || name.ends_with("_ROOT")).then(|| "/x".into());
         let settings = Settings::read(variable, true).unwrap();

@@ -62,7 +62,7 @@ pub fn is_elevated() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
-/// The path that was given to exec. Unlike `argv[0]`, it has its folder after a search of PATH.
+/// The path that was given to exec. Unlike `argv[0]`, it has its directory after a search of PATH.
 pub fn called_path() -> Option<&'static Path> {
     // SAFETY: getauxval has no preconditions.
     let pointer = unsafe { libc::getauxval(libc::AT_EXECFN) } as *const c_char;

@@ -33,7 +33,7 @@ spec:
           env: &env
             - {name: IPTABLES_SHIM_HOST_ROOT, value: /host}
           volumeMounts: &mounts
-            - {name: memory, mountPath: /run/iptables-shim}
+            - {name: cache, mountPath: /run/iptables-shim}
             - {name: lock, mountPath: /run/xtables.lock}
             # Only `version-skew` and the host's link need this. Drop it with the variable above.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
@@ -53,7 +53,7 @@ spec:
           env: *env
           volumeMounts: *mounts
       volumes:
-        - name: memory
+        - name: cache
           hostPath: {path: /run/iptables-shim, type: DirectoryOrCreate}
         - name: lock
           hostPath: {path: /run/xtables.lock, type: FileOrCreate}

@@ -5,7 +5,7 @@ host_target() { rustc -vV | sed -n 's/^host: //p'; }
 
 # compile TARGET OUTPUT
 compile() {
-    local folder=${CARGO_TARGET_DIR:-$ROOT/target}
+    local directory=${CARGO_TARGET_DIR:-$ROOT/target}
     local flags=(
         -Ctarget-feature=+crt-static
         # A fixed address spares every call some 2,500 relocations, and the file their table.
@@ -18,7 +18,7 @@ compile() {
     )
     # With --target the flags spare the procedural macros, which cannot be static.
     CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}") \
-        cargo build --quiet --locked --release --target "$1" --target-dir "$folder"
-    install -D -m 755 "$folder/$1/release/iptables-shim" "$2.new"
+        cargo build --quiet --locked --release --target "$1" --target-dir "$directory"
+    install -D -m 755 "$directory/$1/release/iptables-shim" "$2.new"
     mv -f "$2.new" "$2"
 }

@@ -4,7 +4,7 @@
 # unpack_debs NAME PACKAGE...: fills $CACHE/debs/NAME, once, with the packages and with those of their
 # dependencies that this machine lacks. Its bin, lib and sbin are links into its usr.
 unpack_debs() {
-    local tree=$CACHE/debs/$1 work folder deb
+    local tree=$CACHE/debs/$1 work directory deb
     shift
     [ "$(cat "$tree/.packages" 2>/dev/null)" != "$*" ] || return 0
     command -v apt-get >/dev/null || die "this needs Debian's apt-get, to download $*"
@@ -12,7 +12,7 @@ unpack_debs() {
     work=$tree.new
     rm -rf "$work"
     mkdir -p "$work"/debs/partial "$work"/tree/usr/{bin,lib,sbin}
-    for folder in bin lib sbin; do ln -s usr/$folder "$work/tree/$folder"; done
+    for directory in bin lib sbin; do ln -s usr/$directory "$work/tree/$directory"; done
 
     # One unreachable source must not stop a download from the others.
     apt-get update -qq >&2 || true

@@ -26,7 +26,7 @@ need_sandbox() {
     done
 }
 
-# link_names BINARY FOLDER: makes FOLDER hold the six iptables names, all leading to BINARY.
+# link_names BINARY DIRECTORY: makes DIRECTORY hold the six iptables names, all leading to BINARY.
 link_names() {
     local name
     mkdir -p "$2"

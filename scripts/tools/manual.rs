@@ -8,8 +8,8 @@ use clap_complete::Shell;
 use iptables_shim::cli::Cli;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let folder = PathBuf::from(std::env::args_os().nth(1).ok_or("usage: manual FOLDER")?);
-    let (pages, completions) = (folder.join("man1"), folder.join("completions"));
+    let directory = PathBuf::from(std::env::args_os().nth(1).ok_or("usage: manual DIRECTORY")?);
+    let (pages, completions) = (directory.join("man1"), directory.join("completions"));
     fs::create_dir_all(&pages)?;
     fs::create_dir_all(&completions)?;
     clap_mangen::generate_to(Cli::command(), pages)?;

@@ -10,7 +10,7 @@ use crate::decide::Detail;
 use crate::error::Error;
 use crate::host::Host;
 use crate::install::alternatives::{self, Alternatives};
-use crate::install::{self, Change, Folder, Removal};
+use crate::install::{self, Change, Directory, Removal};
 use crate::invocation::Tool;
 use crate::locate::Locator;
 use crate::settings::Settings;
@@ -18,7 +18,7 @@ use crate::text;
 
 #[derive(Args)]
 pub struct Install {
-    /// The folder for the links [default: the shim's own, or where it is installed already]
+    /// The directory for the links [default: the shim's own, or where it is installed already]
     dir: Option<PathBuf>,
     /// Register with update-alternatives or alternatives, so that a package upgrade keeps the shim
     #[arg(long, conflicts_with = "dir")]
@@ -36,7 +36,7 @@ pub struct Install {
 
 #[derive(Args)]
 pub struct Uninstall {
-    /// The folder of the links [default: where this shim is installed]
+    /// The directory of the links [default: where this shim is installed]
     dir: Option<PathBuf>,
     /// Say what would be done, and change nothing
     #[arg(long)]
@@ -48,7 +48,7 @@ pub struct Pin {
     /// legacy or nft [default: the host's backend, unless that is only a guess]
     #[arg(value_parser = parse_backend)]
     pub backend: Option<Backend>,
-    /// The folder of the links [default: where this shim is installed]
+    /// The directory of the links [default: where this shim is installed]
     #[arg(long)]
     pub dir: Option<PathBuf>,
     /// Replace regular files too, and keep a backup of each
@@ -68,13 +68,13 @@ impl Install {
         let own = Locator::new(settings);
         let (shim, _) = install::own_place(&own)?;
         let alternatives = self.alternatives.then(Alternatives::find).transpose()?;
-        let named = alternatives.as_ref().map(|found| &found.link_folder).or(self.dir.as_ref());
-        let path = named.map_or_else(|| install::recorded_folder(&own), |path| Ok(path))?;
-        let folder = Folder::lock(path, FlockArg::LockExclusive)?;
-        let locator = Locator::for_links_in(settings, &folder.path);
+        let named = alternatives.as_ref().map(|found| &found.link_directory).or(self.dir.as_ref());
+        let path = named.map_or_else(|| install::recorded_directory(&own), |path| Ok(path))?;
+        let directory = Directory::lock(path, FlockArg::LockExclusive)?;
+        let locator = Locator::for_links_in(settings, &directory.path);
         let mut lines = real_binaries(&locator)?;
 
-        let mut change = Change::new(&folder, shim)?;
+        let mut change = Change::new(&directory, shim)?;
         for tool in Tool::all() {
             if tool.is_optional() && !change.manages(tool)? {
                 if !self.all {
@@ -87,7 +87,7 @@ impl Install {
             }
             let target = match self.alternatives || change.is_alternative(tool) {
                 true => alternatives::link_for(&tool.to_string()),
-                false => folder.way_to(shim),
+                false => directory.relative_path(shim),
             };
             change.link(tool, target, self.force)?;
         }
@@ -123,8 +123,8 @@ fn real_binaries(locator: &Locator) -> Result<Vec<String>, Error> {
 
 impl Uninstall {
     pub fn run(&self, settings: &Settings) -> Result<(), Error> {
-        let folder = lock_installed(self.dir.as_deref(), settings)?;
-        let removal = Removal::plan(&folder)?;
+        let directory = lock_installed(self.dir.as_deref(), settings)?;
+        let removal = Removal::plan(&directory)?;
         for warning in &removal.warnings {
             text::say(&format_args!("warning: {warning}"));
         }
@@ -134,12 +134,12 @@ impl Uninstall {
 
 impl Pin {
     pub fn run(&self, settings: &Settings) -> Result<(), Error> {
-        let folder = lock_installed(self.dir.as_deref(), settings)?;
-        let locator = Locator::for_links_in(settings, &folder.path);
+        let directory = lock_installed(self.dir.as_deref(), settings)?;
+        let locator = Locator::for_links_in(settings, &directory.path);
         let backend = self.backend.map_or_else(|| certain_backend(settings, &locator), Ok)?;
-        let mut change = Change::new(&folder, install::own_place(&locator)?.0)?;
+        let mut change = Change::new(&directory, install::own_place(&locator)?.0)?;
         for tool in Tool::all() {
-            match install::pin_target(&folder, &locator, tool, backend) {
+            match install::pin_target(&directory, &locator, tool, backend) {
                 Ok(target) if !tool.is_optional() || change.manages(tool)? => {
                     change.link(tool, target, self.force)?;
                 }
@@ -162,10 +162,10 @@ fn certain_backend(settings: &Settings, locator: &Locator) -> Result<Backend, Er
     Ok(decision.backend)
 }
 
-fn lock_installed(named: Option<&Path>, settings: &Settings) -> Result<Folder, Error> {
+fn lock_installed(named: Option<&Path>, settings: &Settings) -> Result<Directory, Error> {
     let own = Locator::new(settings);
-    Folder::lock(
-        named.map_or_else(|| install::installed_folder(&own), Ok)?,
+    Directory::lock(
+        named.map_or_else(|| install::installed_directory(&own), Ok)?,
         FlockArg::LockExclusive,
     )
 }

@@ -28,7 +28,7 @@ pub fn detect() -> Result<u8, Error> {
     Ok(0)
 }
 
-/// Points the iptables names in this folder at one backend's real binary
+/// Points the iptables names in this directory at one backend's real binary
 #[derive(Parser)]
 #[command(name = "xtables-set-mode.sh", version, args_override_self = true)]
 struct SetMode {
@@ -49,7 +49,7 @@ pub fn set_mode(arguments: &[&CStr]) -> Result<u8, Error> {
     };
     super::refuse_set_uid()?;
     let settings = Settings::from_environment()?;
-    let dir = Locator::new(&settings).link_folder().map(Into::into);
+    let dir = Locator::new(&settings).link_directory().map(Into::into);
     Pin { backend: Some(mode), dir, force, dry_run: false }.run(&settings)?;
     Ok(0)
 }

@@ -13,11 +13,11 @@ use std::os::unix::ffi::OsStrExt;
 use clap::{Parser, Subcommand};
 use nix::unistd::{getegid, geteuid, getgid, getuid};
 
+use crate::cache::Cache;
 use crate::decide::Detail;
 use crate::error::Error;
 use crate::host::Host;
 use crate::locate::Locator;
-use crate::memory::Memory;
 use crate::settings::Settings;
 
 const AFTER_HELP: &str = "\
@@ -27,8 +27,8 @@ picks the host's backend and becomes the real program.
 Environment:
   IPTABLES_MODE            legacy, nft or auto (the default)
   IPTABLES_SHIM_HOST_ROOT  Where the host's root is mounted
-  IPTABLES_SHIM_BIN_DIR    The only folder to search for the real binaries
-  IPTABLES_SHIM_STATE_DIR  The memory's folder (default /run/iptables-shim)
+  IPTABLES_SHIM_BIN_DIR    The only directory to search for the real binaries
+  IPTABLES_SHIM_STATE_DIR  The cache's directory (default /run/iptables-shim)
   IPTABLES_SHIM_DEBUG      1 prints each call's backend, reason and binary
   IPTABLES_SHIM_PIN        1 pins on the first call that kubelet's chains decide";
 
@@ -50,17 +50,17 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Name what keeps this node's rules from working, and the commands that mend it
+    /// Name what keeps this node's rules from working, and the commands that fix it
     ///
     /// It changes nothing. The exit status is 0 with no failure, 1 with one, and 2 when it could not
-    /// look at the rules.
+    /// read the rules.
     Doctor {
         #[arg(long, value_enum, default_value_t)]
         format: doctor::Format,
     },
     /// Print a line when kubelet's chains are flushed or restored, or the backend changes or splits
     Watch(watch::Watch),
-    /// Clear the memory of earlier answers, for every network namespace
+    /// Clear the cache of earlier answers, for every network namespace
     Forget,
     /// Link the iptables names to the shim. This also unpins them
     Install(install::Install),
@@ -88,7 +88,7 @@ pub(crate) fn run(arguments: &[&CStr]) -> Result<u8, Error> {
         Command::Explain { json } => explain::run(&settings, &locator, json)?,
         Command::Doctor { format } => return doctor::run(&settings, &locator, format),
         Command::Watch(command) => command.run(&settings, &locator)?,
-        Command::Forget => Memory::new(&settings.state_dir)
+        Command::Forget => Cache::new(&settings.state_dir)
             .forget()
             .map_err(|errno| Error::on_file("clear", &settings.state_dir, errno))?,
         Command::Install(command) => command.run(&settings)?,

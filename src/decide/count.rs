@@ -4,12 +4,12 @@ use super::{Evidence, Remembered, more};
 use crate::backend::Backend::{self, Legacy, Nft};
 use crate::error::Probed;
 
-/// A level count of this many rules is worth not repeating.
+/// A tied count of this many rules is worth not repeating.
 const COSTLY: u64 = 500;
 
 pub enum Count {
     More(Backend),
-    Level(Option<Remembered>),
+    Tie(Option<Remembered>),
 }
 
 pub fn compare(host: &impl Evidence) -> Probed<Count> {
@@ -32,6 +32,6 @@ pub fn compare(host: &impl Evidence) -> Probed<Count> {
     };
     Ok(match winner {
         Some(backend) => Count::More(backend),
-        None => Count::Level((legacy >= COSTLY).then_some(Remembered::Tie(stamp))),
+        None => Count::Tie((legacy >= COSTLY).then_some(Remembered::Tie(stamp))),
     })
 }

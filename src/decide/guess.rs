@@ -1,4 +1,4 @@
-//! The last steps of the ladder, for a namespace whose rules say nothing.
+//! The last steps of the detection order, for a namespace whose rules say nothing.
 
 use super::{Decision, Evidence, Reason};
 use crate::backend::Backend::{self, Legacy, Nft};

@@ -1,4 +1,4 @@
-//! The ladder: the first step that separates the backends decides. It does no I/O of its own.
+//! The detection order: the first step that separates the backends decides. It does no I/O of its own.
 
 mod count;
 mod guess;
@@ -11,11 +11,11 @@ use std::fmt;
 
 use crate::backend::Backend::{self, Legacy, Nft};
 use crate::error::Probed;
-use crate::marks::ALL_OF_KUBELETS;
+use crate::markers::ALL_OF_KUBELETS;
 use crate::tables::Bounds;
 use count::Count;
 
-/// The questions that the ladder may ask. An implementation looks only when asked.
+/// The questions that the detection order may ask. An implementation probes only when asked.
 pub trait Evidence {
     /// The backend that `IPTABLES_MODE` names.
     fn forced(&self) -> Option<Backend>;
@@ -50,7 +50,7 @@ pub enum Remembered {
     Kubelet(Backend),
     /// An answer from a daemon's chains or from the rule count.
     Rules(Backend),
-    /// No answer: a long count ended level, when the rules had this stamp.
+    /// No answer: a long count ended in a tie, when the rules had this stamp.
     Tie(u64),
 }
 
@@ -96,7 +96,7 @@ pub struct Decision {
     pub reason: Reason,
     /// The rules did not settle it, so nothing lasting, such as a pin, may rest on it.
     pub is_guess: bool,
-    /// What the memory should hold from now on. `None` leaves it as it is.
+    /// What the cache should hold from now on. `None` leaves it as it is.
     pub remember: Option<Remembered>,
 }
 
@@ -115,51 +115,51 @@ impl Decision {
     }
 }
 
-/// How much the caller needs to know. The backend and the memory come out the same either way.
+/// How much the caller needs to know. The backend and the cache come out the same either way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
     /// Stop as soon as the backend is certain. The reason may be a later step that agrees, and a
-    /// draw of kubelet's chains may go unnoticed.
+    /// tie of kubelet's chains may go unnoticed.
     Backend,
     /// Also find the very step that decides, even if that means reading a large table.
     Reason,
 }
 
 pub fn decide(host: &impl Evidence, detail: Detail) -> Probed<Decision> {
-    let hurry = detail == Detail::Backend;
+    let backend_only = detail == Detail::Backend;
     if let Some(backend) = host.forced() {
         return Ok(Decision::new(backend, Reason::Forced));
     }
     let in_nft = host.kubelet_chains(Nft)?;
-    if hurry && short_cut::kubelet_stays_in_legacy(host, in_nft) {
+    if backend_only && short_cut::kubelet_stays_in_legacy(host, in_nft) {
         return Ok(Decision::new(Legacy, Reason::Remembered));
     }
-    if let Some(decision) = kubelet(host, in_nft, hurry)? {
+    if let Some(decision) = kubelet(host, in_nft, backend_only)? {
         return Ok(decision);
     }
-    let memory = host.remembered()?;
-    if let Some(Remembered::Kubelet(backend)) = memory {
+    let cache = host.remembered()?;
+    if let Some(Remembered::Kubelet(backend)) = cache {
         return Ok(Decision::new(backend, Reason::Remembered));
     }
-    if hurry {
-        if let Some(decision) = short_cut::past_the_daemons(host, memory)? {
+    if backend_only {
+        if let Some(decision) = short_cut::past_the_daemons(host, cache)? {
             return Ok(decision);
         }
     }
     if let Some(backend) = more(host.has_daemon(Legacy)?, host.has_daemon(Nft)?) {
         return Ok(Decision::new(backend, Reason::HostDaemon));
     }
-    if let Some(Remembered::Rules(backend)) = memory {
+    if let Some(Remembered::Rules(backend)) = cache {
         return Ok(Decision::new(backend, Reason::Remembered));
     }
     match count::compare(host)? {
         Count::More(backend) => Ok(Decision::new(backend, Reason::RuleCount)),
-        Count::Level(remember) => Ok(Decision { remember, ..guess::guess(host)? }),
+        Count::Tie(remember) => Ok(Decision { remember, ..guess::guess(host)? }),
     }
 }
 
 /// The last answer, for a caller whose probes failed.
-pub fn from_memory(host: &impl Evidence) -> Option<Decision> {
+pub fn from_cache(host: &impl Evidence) -> Option<Decision> {
     match host.remembered().ok()?? {
         Remembered::Kubelet(backend) | Remembered::Rules(backend) => {
             Some(Decision::new(backend, Reason::Remembered))
@@ -170,13 +170,13 @@ pub fn from_memory(host: &impl Evidence) -> Option<Decision> {
 
 /// The answer for a caller that is not allowed to see the rules, and so cannot change them.
 pub fn without_privilege(host: &impl Evidence) -> Probed<Decision> {
-    from_memory(host).map_or_else(|| guess::guess_blind(host), Ok)
+    from_cache(host).map_or_else(|| guess::guess_blind(host), Ok)
 }
 
-fn kubelet(host: &impl Evidence, in_nft: usize, hurry: bool) -> Probed<Option<Decision>> {
-    // Legacy could at best draw, and only the host's link would give it a draw.
+fn kubelet(host: &impl Evidence, in_nft: usize, backend_only: bool) -> Probed<Option<Decision>> {
+    // Legacy could at best tie, and only the host's link would give it a tie.
     let nft_wins = in_nft == ALL_OF_KUBELETS && matches!(host.host_link(), Ok(None | Some(Nft)));
-    let in_legacy = match (nft_wins, hurry) {
+    let in_legacy = match (nft_wins, backend_only) {
         (true, true) => 0,
         (true, false) => host.kubelet_chains(Legacy).unwrap_or(0),
         (false, _) => host.kubelet_chains(Legacy)?,
@@ -185,7 +185,7 @@ fn kubelet(host: &impl Evidence, in_nft: usize, hurry: bool) -> Probed<Option<De
     Ok(match more(in_legacy, in_nft) {
         None if in_nft > 0 => Some(match host.host_link()? {
             Some(backend) => decided(backend),
-            // Other wrappers on the node choose nft for a draw.
+            // Other wrappers on the node choose nft for a tie.
             None => Decision { is_guess: true, ..decided(Nft) },
         }),
         winner => winner.map(decided),

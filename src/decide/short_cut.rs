@@ -1,11 +1,11 @@
 //! Ways to know the backend without reading a legacy table, which costs its whole size.
-//! A property test holds each of them to the plain ladder.
+//! A property test holds each of them to the plain detection order.
 
 use super::{Decision, Evidence, Reason, Remembered, guess, more};
 use crate::backend::Backend::{Legacy, Nft};
 use crate::error::Probed;
 
-/// If kubelet was last seen in legacy and is not in nft now, then either its chains or the memory
+/// If kubelet was last seen in legacy and is not in nft now, then either its chains or the cache
 /// say legacy.
 pub fn kubelet_stays_in_legacy(host: &impl Evidence, chains_in_nft: usize) -> bool {
     chains_in_nft == 0 && host.remembered() == Ok(Some(Remembered::Kubelet(Legacy)))
@@ -14,10 +14,10 @@ pub fn kubelet_stays_in_legacy(host: &impl Evidence, chains_in_nft: usize) -> bo
 /// The decision, where the daemons' chains cannot change it. Kubelet has been ruled out.
 pub fn past_the_daemons(
     host: &impl Evidence,
-    memory: Option<Remembered>,
+    cache: Option<Remembered>,
 ) -> Probed<Option<Decision>> {
-    match memory {
-        // Only a daemon in the other backend alone overrules the memory.
+    match cache {
+        // Only a daemon in the other backend alone overrules the cache.
         Some(Remembered::Rules(backend)) => {
             let stands = match backend {
                 Legacy => !host.has_daemon(Nft)?,

@@ -1,4 +1,4 @@
-//! The ladder against made-up hosts: a table of cases, and the lazy ladder against an eager one.
+//! The detection order against made-up hosts: a table of cases, and the lazy detection order against an eager one.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -28,7 +28,7 @@ struct Fake {
     forced: Option<Backend>,
     legacy: Side,
     nft: Side,
-    memory: Option<Remembered>,
+    cache: Option<Remembered>,
     link: Option<Backend>,
     firewalld: bool,
     legacy_modules: bool,
@@ -52,7 +52,7 @@ impl Evidence for Fake {
         Ok(self.side(backend).kubelet)
     }
     fn remembered(&self) -> Probed<Option<Remembered>> {
-        Ok(self.memory)
+        Ok(self.cache)
     }
     fn has_daemon(&self, backend: Backend) -> Probed<bool> {
         Ok(self.read(backend)?.daemon)
@@ -104,13 +104,13 @@ fn each_step_overrules_the_ones_after_it() {
     for (host, backend, reason) in [
         (host(|h| { h.forced = Some(Legacy); h.nft.kubelet = 4 }), Legacy, "forced"),
         (host(|h| { h.legacy.kubelet = 2; h.nft.kubelet = 1 }), Legacy, "kubelet"),
-        (host(|h| { h.nft.kubelet = 1; h.memory = Some(Kubelet(Legacy)) }), Nft, "kubelet"),
+        (host(|h| { h.nft.kubelet = 1; h.cache = Some(Kubelet(Legacy)) }), Nft, "kubelet"),
         (host(|h| { h.legacy.kubelet = 4; h.nft.kubelet = 4; h.legacy.rules = 9 }), Nft, "kubelet"),
         (host(|h| { h.legacy.kubelet = 4; h.nft.kubelet = 4; h.link = Some(Legacy) }), Legacy, "kubelet"),
         (host(|h| { h.legacy.kubelet = 1; h.legacy.no_binary = true }), Legacy, "kubelet"),
-        (host(|h| { h.memory = Some(Kubelet(Legacy)); h.nft.daemon = true }), Legacy, "remembered"),
-        (host(|h| { h.legacy.daemon = true; h.memory = Some(Rules(Nft)) }), Legacy, "host-daemon"),
-        (host(|h| { h.memory = Some(Rules(Legacy)); h.nft.rules = 9 }), Legacy, "remembered"),
+        (host(|h| { h.cache = Some(Kubelet(Legacy)); h.nft.daemon = true }), Legacy, "remembered"),
+        (host(|h| { h.legacy.daemon = true; h.cache = Some(Rules(Nft)) }), Legacy, "host-daemon"),
+        (host(|h| { h.cache = Some(Rules(Legacy)); h.nft.rules = 9 }), Legacy, "remembered"),
         (host(|h| { h.legacy.daemon = true; h.nft.daemon = true; h.legacy.rules = 1 }), Legacy, "rule-count"),
         (host(|h| { h.nft.rules = 1; h.legacy.chains = 9; h.link = Some(Legacy) }), Nft, "rule-count"),
         (host(|h| { h.legacy.chains = 2; h.nft.chains = 1 }), Legacy, "rule-count"),
@@ -142,14 +142,14 @@ fn a_backend_wins_unread_against_an_empty_one_and_a_failure_is_never_nothing() {
 /// Steps 1 to 6 as the manual has them, with every fact known beforehand.
 fn eager(host: &Fake) -> Option<(Backend, Reason)> {
     let (legacy, nft) = (&host.legacy, &host.nft);
-    let draw = (nft.kubelet > 0).then(|| host.link.unwrap_or(Nft));
+    let tie = (nft.kubelet > 0).then(|| host.link.unwrap_or(Nft));
     let recalled = |kind: fn(Backend) -> Remembered| {
-        Backend::BOTH.into_iter().find(|&backend| host.memory == Some(kind(backend)))
+        Backend::BOTH.into_iter().find(|&backend| host.cache == Some(kind(backend)))
     };
     let chains = more(host.user_chains(Legacy).unwrap(), host.user_chains(Nft).unwrap());
     let steps = [
         (host.forced, Reason::Forced),
-        (more(legacy.kubelet, nft.kubelet).or(draw), Reason::Kubelet),
+        (more(legacy.kubelet, nft.kubelet).or(tie), Reason::Kubelet),
         (recalled(Kubelet), Reason::Remembered),
         (more(legacy.daemon, nft.daemon), Reason::HostDaemon),
         (recalled(Rules), Reason::Remembered),
@@ -178,11 +178,11 @@ prop_compose! {
     fn any_host()(
         forced in prop::option::weighted(0.05, backend()),
         [legacy, nft] in [side(), side()],
-        memory in prop::option::of(prop_oneof![backend().prop_map(Kubelet), backend().prop_map(Rules), Just(Tie(STAMP + 1))]),
+        cache in prop::option::of(prop_oneof![backend().prop_map(Kubelet), backend().prop_map(Rules), Just(Tie(STAMP + 1))]),
         link in prop::option::of(backend()),
         [firewalld, legacy_modules] in any::<[bool; 2]>(),
     ) -> Fake {
-        Fake { forced, legacy, nft, memory, link, firewalld, legacy_modules }
+        Fake { forced, legacy, nft, cache, link, firewalld, legacy_modules }
     }
 }
 
@@ -196,10 +196,10 @@ proptest! {
         prop_assert_eq!((full.backend, full.reason), eager(&host).unwrap_or((guess.backend, guess.reason)));
         prop_assert_eq!(quick.backend, full.backend);
 
-        let memory = full.remember.or(host.memory);
-        prop_assert_eq!(quick.remember.or(host.memory), memory);
-        prop_assert!(eager(&host).is_some() || matches!(memory, None | Some(Tie(_))), "a guess was remembered");
-        let next = Fake { memory, ..host };
+        let cache = full.remember.or(host.cache);
+        prop_assert_eq!(quick.remember.or(host.cache), cache);
+        prop_assert!(eager(&host).is_some() || matches!(cache, None | Some(Tie(_))), "a guess was remembered");
+        let next = Fake { cache, ..host };
         prop_assert_eq!(decide(&next, Detail::Backend).unwrap().backend, full.backend);
     }
 }

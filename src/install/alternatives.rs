@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use super::record::{Group, StoredPath};
 use crate::error::Error;
 use crate::invocation::Tool;
-use crate::locate::SYSTEM_FOLDERS;
+use crate::locate::SYSTEM_DIRECTORIES;
 use crate::{files, text};
 
 /// Above the distributions' own, which are 10 and 20.
@@ -21,7 +21,7 @@ pub struct Alternatives {
     program: PathBuf,
     is_fedora: bool,
     /// Where the links are, spelt as the program has it on file.
-    pub link_folder: PathBuf,
+    pub link_directory: PathBuf,
 }
 
 /// The link that the program keeps for a name.
@@ -38,9 +38,10 @@ impl Alternatives {
     pub fn find() -> Result<Self, Error> {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let search = |name: &str| {
-            let folders = std::env::split_paths(&path).chain(SYSTEM_FOLDERS.map(PathBuf::from));
-            folders
-                .map(|folder| folder.join(name))
+            let directories =
+                std::env::split_paths(&path).chain(SYSTEM_DIRECTORIES.map(PathBuf::from));
+            directories
+                .map(|directory| directory.join(name))
                 .find(|file| file.is_absolute() && file.is_file())
         };
         // Fedora has both names.
@@ -51,9 +52,9 @@ impl Alternatives {
                 "neither update-alternatives nor alternatives is installed; a plain install needs neither".into(),
             )
         })?;
-        let mut found = Self { program, is_fedora, link_folder: "/usr/sbin".into() };
-        if let Some(folder) = found.state("iptables").get(1).and_then(|link| link.parent()) {
-            found.link_folder = folder.into();
+        let mut found = Self { program, is_fedora, link_directory: "/usr/sbin".into() };
+        if let Some(directory) = found.state("iptables").get(1).and_then(|link| link.parent()) {
+            found.link_directory = directory.into();
         }
         Ok(found)
     }
@@ -68,12 +69,13 @@ impl Alternatives {
 
     /// The lines of a group's file. None, for a group that does not exist.
     fn state(&self, group: &str) -> Vec<PathBuf> {
-        let folders: &[&str] = match self.is_fedora {
+        let directories: &[&str] = match self.is_fedora {
             true => &["/var/lib/alternatives", "/etc/alternatives-admindir"],
             false => &["/var/lib/dpkg/alternatives"],
         };
-        let bytes =
-            folders.iter().find_map(|folder| std::fs::read(Path::new(folder).join(group)).ok());
+        let bytes = directories
+            .iter()
+            .find_map(|directory| std::fs::read(Path::new(directory).join(group)).ok());
         files::lines(&bytes.unwrap_or_default())
             .map(|line| OsStr::from_bytes(line).into())
             .collect()
@@ -107,7 +109,7 @@ impl Alternatives {
         let mut command = Command::new(&self.program);
         command
             .arg("--install")
-            .arg(self.link_folder.join(group))
+            .arg(self.link_directory.join(group))
             .arg(group)
             .arg(shim)
             .arg(PRIORITY);
@@ -115,7 +117,7 @@ impl Alternatives {
             Tool::all().filter(|&tool| self.group_of(tool) == group).map(|tool| tool.to_string())
         {
             if name != group {
-                command.arg("--slave").arg(self.link_folder.join(&name)).arg(name).arg(shim);
+                command.arg("--slave").arg(self.link_directory.join(&name)).arg(name).arg(shim);
             }
         }
         self.run(&mut command)?;

@@ -6,14 +6,14 @@
 use std::path::{Path, PathBuf};
 
 use super::alternatives::{self, Alternatives};
-use super::folder::{self, Folder, Occupant};
+use super::directory::{self, Directory, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
 use crate::error::Error;
 use crate::invocation::Tool;
 use crate::text;
 
 pub struct Change<'a> {
-    folder: &'a Folder,
+    directory: &'a Directory,
     shim: &'a Path,
     old_record: Option<Record>,
     record: Record,
@@ -30,25 +30,25 @@ struct Step {
 }
 
 impl<'a> Change<'a> {
-    pub fn new(folder: &'a Folder, shim: &'a Path) -> Result<Self, Error> {
-        let old_record = folder::read_record(&folder.path)?;
-        let mut record = Record::new(folder.way_to(shim));
+    pub fn new(directory: &'a Directory, shim: &'a Path) -> Result<Self, Error> {
+        let old_record = directory::read_record(&directory.path)?;
+        let mut record = Record::new(directory.relative_path(shim));
         if let Some(old) = old_record.clone() {
             (record.names, record.alternatives) = (old.names, old.alternatives);
         }
-        Ok(Self { folder, shim, old_record, record, steps: Vec::new(), alternatives: None })
+        Ok(Self { directory, shim, old_record, record, steps: Vec::new(), alternatives: None })
     }
 
     /// Whether a name is the shim's to change: a link that it made, or one that leads to it.
     pub fn manages(&self, tool: Tool) -> Result<bool, Error> {
         let name = tool.to_string();
-        let Occupant::Link(target) = self.folder.occupant(&name)? else { return Ok(false) };
+        let Occupant::Link(target) = self.directory.occupant(&name)? else { return Ok(false) };
         Ok(self
             .record
             .names
             .get(&name)
             .is_some_and(|known| known.ours.contains(&StoredPath(target)))
-            || self.folder.path.join(name).canonicalize().is_ok_and(|end| end == self.shim))
+            || self.directory.path.join(name).canonicalize().is_ok_and(|end| end == self.shim))
     }
 
     /// Whether an earlier `install --alternatives` still provides this name.
@@ -62,17 +62,17 @@ impl<'a> Change<'a> {
         let (name, to) = (tool.to_string(), StoredPath(target));
         let known = self.record.names.get(&name);
         let refuse = |problem: &str| {
-            let path = text::path(&self.folder.path.join(&name));
+            let path = text::path(&self.directory.path.join(&name));
             Err(Error::Command(format!("{path} is {problem}; nothing was changed")))
         };
-        let from = match self.folder.occupant(&name)? {
+        let from = match self.directory.occupant(&name)? {
             Occupant::Nothing => Before::Nothing,
             Occupant::Link(target) => Before::Link(StoredPath(target)),
             Occupant::File if force => Before::Backup(self.backup_name(&name)?),
             Occupant::File => {
                 return refuse("a regular file, which only --force replaces (with a backup)");
             }
-            Occupant::Folder => return refuse("a folder"),
+            Occupant::Directory => return refuse("a directory"),
         };
         let mut entry = Name { before: from.clone(), ours: vec![to.clone()] };
         match (known, &from) {
@@ -97,8 +97,8 @@ impl<'a> Change<'a> {
     fn backup_name(&self, name: &str) -> Result<String, Error> {
         let mut backup = format!("{name}.before-shim");
         let mut copies = 1;
-        while self.folder.occupant(&backup)? != Occupant::Nothing
-            && !self.folder.is_same_file(name, &backup)
+        while self.directory.occupant(&backup)? != Occupant::Nothing
+            && !self.directory.is_same_file(name, &backup)
         {
             copies += 1;
             backup = format!("{name}.before-shim.{copies}");
@@ -152,7 +152,7 @@ impl<'a> Change<'a> {
             );
             format!(
                 "{} -> {}{note}",
-                text::path(&self.folder.path.join(tool.to_string())),
+                text::path(&self.directory.path.join(tool.to_string())),
                 text::path(&to.0)
             )
         });
@@ -160,7 +160,7 @@ impl<'a> Change<'a> {
     }
 
     pub fn apply(&self) -> Result<(), Error> {
-        self.folder.sweep()?;
+        self.directory.sweep()?;
         self.go_forward().map_err(|cause| match self.go_back() {
             Ok(()) => Error::Command(format!("{cause}; nothing was changed")),
             Err(also) => {
@@ -171,7 +171,7 @@ impl<'a> Change<'a> {
 
     fn go_forward(&self) -> Result<(), Error> {
         if self.old_record.as_ref() != Some(&self.record) {
-            self.folder.write_record(Some(&self.record))?;
+            self.directory.write_record(Some(&self.record))?;
         }
         if let Some(alternatives) = self.alternatives {
             self.groups()
@@ -182,13 +182,13 @@ impl<'a> Change<'a> {
         for Step { tool, from, to, .. } in &self.steps {
             let name = tool.to_string();
             if let Before::Backup(backup) = from {
-                self.folder.back_up(&name, backup)?;
+                self.directory.back_up(&name, backup)?;
             }
-            self.folder.set_link(&name, &to.0)?;
+            self.directory.set_link(&name, &to.0)?;
             finished.names.entry(name).and_modify(|entry| entry.ours = vec![to.clone()]);
         }
         if finished != self.record {
-            self.folder.write_record(Some(&finished))?;
+            self.directory.write_record(Some(&finished))?;
         }
         Ok(())
     }
@@ -204,12 +204,13 @@ impl<'a> Change<'a> {
         for Step { tool, from, .. } in &self.steps {
             let name = tool.to_string();
             match from {
-                Before::Backup(backup) if self.folder.occupant(backup)? == Occupant::Nothing => {}
-                from => self.folder.restore(&name, from)?,
+                Before::Backup(backup) if self.directory.occupant(backup)? == Occupant::Nothing => {
+                }
+                from => self.directory.restore(&name, from)?,
             }
         }
-        if folder::read_record(&self.folder.path)? != self.old_record {
-            self.folder.write_record(self.old_record.as_ref())?;
+        if directory::read_record(&self.directory.path)? != self.old_record {
+            self.directory.write_record(self.old_record.as_ref())?;
         }
         Ok(())
     }

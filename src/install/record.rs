@@ -1,4 +1,4 @@
-//! The record of what was in a folder before the shim, from which `uninstall` works.
+//! The record of what was in a directory before the shim, from which `uninstall` works.
 //!
 //! Users keep these files, so every later release must read version 1. `docs/install.md` has the
 //! format.
@@ -18,7 +18,7 @@ const VERSION: u64 = 1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     version: u64,
-    /// The way from the folder to the shim that wrote this.
+    /// The path from the directory to the shim that wrote this.
     pub shim: StoredPath,
     pub names: BTreeMap<String, Name>,
     /// The groups that `install --alternatives` registered with.
@@ -37,7 +37,7 @@ pub struct Name {
 pub enum Before {
     Nothing,
     Link(StoredPath),
-    /// A file, now kept in the same folder under this name.
+    /// A file, now kept in the same directory under this name.
     Backup(String),
 }
 
@@ -102,7 +102,7 @@ impl Record {
             ));
         }
         let record: Self = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-        // These become paths, and must not lead out of the folder.
+        // These become paths, and must not lead out of the directory.
         let is_tool = |name: &String| Tool::named(name.as_bytes()).is_some();
         let strays =
             |name: &Name| matches!(&name.before, Before::Backup(file) if file.contains('/'));

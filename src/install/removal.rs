@@ -1,13 +1,13 @@
 //! Putting back what the record says was there. The record goes last, so this can be run again.
 
 use super::alternatives::Alternatives;
-use super::folder::{self, Folder, Occupant};
+use super::directory::{self, Directory, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
 use crate::error::Error;
 use crate::text;
 
 pub struct Removal<'a> {
-    folder: &'a Folder,
+    directory: &'a Directory,
     record: Option<Record>,
     /// What each name must be in the end.
     ends: Vec<(String, Before)>,
@@ -16,32 +16,32 @@ pub struct Removal<'a> {
 }
 
 impl<'a> Removal<'a> {
-    pub fn plan(folder: &'a Folder) -> Result<Self, Error> {
-        let record = folder::read_record(&folder.path)?;
+    pub fn plan(directory: &'a Directory) -> Result<Self, Error> {
+        let record = directory::read_record(&directory.path)?;
         let (ends, lines, warnings) = Default::default();
-        let mut removal = Self { folder, record: None, ends, lines, warnings };
+        let mut removal = Self { directory, record: None, ends, lines, warnings };
         match &record {
             Some(record) => {
                 let groups = record.alternatives.keys();
                 removal.lines.extend(groups.map(|group| format!("alternative {group}: as it was")));
                 record.names.iter().try_for_each(|(name, entry)| removal.plan_name(name, entry))?;
             }
-            None => {
-                removal.lines.push(format!("{} has no install to undo", text::path(&folder.path)))
-            }
+            None => removal
+                .lines
+                .push(format!("{} has no install to undo", text::path(&directory.path))),
         }
         Ok(Self { record, ..removal })
     }
 
     fn plan_name(&mut self, name: &str, Name { before, ours }: &Name) -> Result<(), Error> {
-        let path = text::path(&self.folder.path.join(name));
+        let path = text::path(&self.directory.path.join(name));
         let backup = match before {
-            Before::Backup(backup) if self.folder.occupant(backup)? != Occupant::Nothing => {
+            Before::Backup(backup) if self.directory.occupant(backup)? != Occupant::Nothing => {
                 Some(backup)
             }
             _ => None,
         };
-        let now = self.folder.occupant(name)?;
+        let now = self.directory.occupant(name)?;
         let is_ours =
             matches!(&now, Occupant::Link(target) if ours.iter().any(|own| own.0 == *target));
         // As a run that was killed leaves it.
@@ -49,7 +49,7 @@ impl<'a> Removal<'a> {
             (Occupant::Nothing, Before::Nothing) => true,
             (Occupant::Link(target), Before::Link(old)) => old.0 == *target,
             (Occupant::File, Before::Backup(_)) => {
-                backup.is_none_or(|copy| self.folder.is_same_file(name, copy))
+                backup.is_none_or(|copy| self.directory.is_same_file(name, copy))
             }
             _ => false,
         };
@@ -83,7 +83,7 @@ impl<'a> Removal<'a> {
     }
 
     pub fn apply(&self) -> Result<(), Error> {
-        self.folder.sweep()?;
+        self.directory.sweep()?;
         let Some(record) = &self.record else { return Ok(()) };
         if !record.alternatives.is_empty() {
             let alternatives = Alternatives::find()?;
@@ -91,7 +91,7 @@ impl<'a> Removal<'a> {
                 alternatives.unregister(group, before)?;
             }
         }
-        self.ends.iter().try_for_each(|(name, end)| self.folder.restore(name, end))?;
-        self.folder.write_record(None)
+        self.ends.iter().try_for_each(|(name, end)| self.directory.restore(name, end))?;
+        self.directory.write_record(None)
     }
 }

@@ -9,7 +9,7 @@ use nix::sys::stat::{self, SFlag};
 
 use crate::error::{ProbeError, Probed};
 use crate::files;
-use crate::locate::SYSTEM_FOLDERS;
+use crate::locate::SYSTEM_DIRECTORIES;
 
 /// The kernel gives the initial PID namespace this fixed inode number.
 const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
@@ -40,8 +40,8 @@ pub fn find(setting: Option<&Path>) -> Probed<Option<PathBuf>> {
 
 /// The file that the host's `iptables` command ends at.
 pub fn iptables(root: &Path) -> Probed<Option<PathBuf>> {
-    for folder in SYSTEM_FOLDERS {
-        if let Some(binary) = resolve(root, &Path::new(folder).join("iptables"))? {
+    for directory in SYSTEM_DIRECTORIES {
+        if let Some(binary) = resolve(root, &Path::new(directory).join("iptables"))? {
             return Ok(Some(binary));
         }
     }

@@ -18,8 +18,8 @@ use crate::tables::{Bounds, Table, Tally};
 pub(crate) trait Rules {
     /// The tables that exist, empty ones included.
     fn tables(&self) -> Vec<Table>;
-    /// Whether `table` holds a chain from the list of marks.
-    fn has_mark(&self, table: Table, chain: &str) -> Probed<bool>;
+    /// Whether `table` holds a chain from the list of marker chains.
+    fn has_marker(&self, table: Table, chain: &str) -> Probed<bool>;
     /// Whether there is neither a rule nor a user chain. Cheap at any size.
     fn is_empty(&self) -> Probed<bool>;
     /// Whether there is a rule. Cheap at any size.

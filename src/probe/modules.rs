@@ -6,9 +6,9 @@ use std::path::Path;
 
 use once_cell::unsync::OnceCell;
 
+use crate::cache::Cache;
 use crate::error::Probed;
 use crate::files;
-use crate::memory::Memory;
 use crate::tables::Table;
 
 /// For each module that matters when built in, a function that shows in /proc/kallsyms. Each is
@@ -31,7 +31,7 @@ pub struct Modules {
 }
 
 impl Modules {
-    /// For a later look. What is built in cannot change, and what is loaded can.
+    /// For a later probe. What is built in cannot change, and what is loaded can.
     pub fn again(self) -> Self {
         Self { loaded: OnceCell::new(), ..self }
     }
@@ -65,7 +65,7 @@ impl Modules {
     }
 
     /// Whether a legacy table can be asked for without loading its module.
-    pub fn has_table(&self, table: Table, memory: &Memory) -> Probed<bool> {
+    pub fn has_table(&self, table: Table, cache: &Cache) -> Probed<bool> {
         let family = table.family.name();
         let module = format!("{family}table_{}", table.name);
         if !self.kernel_has_modules()? || self.is_loaded(&module)? {
@@ -73,14 +73,14 @@ impl Modules {
         }
         // A table cannot be built in when the module that it needs is not.
         Ok(!self.is_loaded(&format!("{family}_tables"))?
-            && self.is_built_in(&module, memory)? != Some(false))
+            && self.is_built_in(&module, cache)? != Some(false))
     }
 
     /// `None` if the kernel does not show its symbols. The first answer in a boot takes some
-    /// 60 ms, so it is kept in the memory.
-    pub fn is_built_in(&self, module: &str, memory: &Memory) -> Probed<Option<bool>> {
+    /// 60 ms, so it is kept in the cache.
+    pub fn is_built_in(&self, module: &str, cache: &Cache) -> Probed<Option<bool>> {
         let built_in = self.built_in.get_or_try_init(|| {
-            if let Some(known) = memory.recall_built_in() {
+            if let Some(known) = cache.recall_built_in() {
                 return Ok(Some(known));
             }
             self.scanned.set(true);
@@ -91,9 +91,9 @@ impl Modules {
         Ok(built_in.as_ref().map(|names| names.iter().any(|name| name == module)))
     }
 
-    pub fn save(&self, memory: &Memory) {
+    pub fn save(&self, cache: &Cache) {
         if let (true, Some(Some(built_in))) = (self.scanned.get(), self.built_in.get()) {
-            memory.keep_built_in(built_in);
+            cache.keep_built_in(built_in);
         }
     }
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# With real traffic: a fault breaks it, doctor names the fault, and the printed fix mends it.
+# With real traffic: a fault breaks it, doctor names the fault, and the printed fix fixes it.
 . tests/e2e/lib/kubernetes.sh
 . tests/e2e/lib/firewalld.sh
 
@@ -13,8 +13,8 @@ prepare() {
 # check ID FIELD
 check() { { "$SHIM" doctor --format json || true; } | jq -r --arg id "$1" ".checks[] | select(.id == \$id) | .$2"; }
 
-# mend ID STATUS: the check has that status until its fix is run.
-mend() {
+# fix ID STATUS: the check has that status until its fix is run.
+fix() {
     expect_equal "$1" "$2" "$(check "$1" status)"
     check "$1" fix | sh -ex
     expect_equal "$1 after its fix" ok "$(check "$1" status)"
@@ -36,18 +36,18 @@ bridge_netfilter() {
         not answers server client "$(cluster_ip web $family)"
     done
 
-    mend bridge-netfilter fail
+    fix bridge-netfilter fail
     for family in 4 6; do wait_until 10 answers server client "$(cluster_ip web $family)"; done
     # A node that works has nothing left to report.
     expect_equal problems "" "$("$SHIM" doctor | grep -vE '^(ok|skip|backend) ')"
 }
 
 # A client on the pod bridge and a server beyond it, where only IPv4 gets through.
-expect_ipv6_parity_mends() {
+expect_ipv6_parity_fixes() {
     wait_until 10 answers server client "$(pod_address server 4)" "$POD_PORT"
     wait_until 10 answers server host "$(pod_address server 6)" "$POD_PORT"
     not answers server client "$(pod_address server 6)" "$POD_PORT"
-    mend ipv6-parity warn
+    fix ipv6-parity warn
     wait_until 10 answers server client "$(pod_address server 6)" "$POD_PORT"
 }
 
@@ -65,7 +65,7 @@ ipv6_dropped() {
     ip6tables -P FORWARD DROP
     iptables -A FORWARD -s "${POD_RANGES%,*}" -j ACCEPT
     iptables -A FORWARD -d "${POD_RANGES%,*}" -j ACCEPT
-    expect_ipv6_parity_mends
+    expect_ipv6_parity_fixes
 }
 
 # ipv6_rejected BACKEND FIREWALLD_BACKEND: firewalld trusts the IPv4 pod range alone.
@@ -73,7 +73,7 @@ ipv6_rejected() {
     make_routed_pods "$1"
     start_firewalld "$2" "${POD_RANGES%,*}"
     kubelet_chains "$1"
-    expect_ipv6_parity_mends
+    expect_ipv6_parity_fixes
 }
 
 # firewalld_rejects BACKEND FIREWALLD_BACKEND: nothing is trusted, until the fix is run.

@@ -50,7 +50,7 @@ reload() {
     expect_web_reaches first
     kubelet_chains "$BACKEND"
 
-    # Stopped first, so that its successor finds neither a memory nor any of its rules.
+    # Stopped first, so that its successor finds neither a cache nor any of its rules.
     say "Reloading, then starting kube-proxy in a fresh container"
     stop_daemon kube-proxy
     reload_firewalld
@@ -64,8 +64,8 @@ reload() {
     expect_web_reaches second
 }
 
-# reload_beside_stray_rules BACKEND: with its nftables backend firewalld leaves no mark in iptables, so
-# only the memory outweighs the stray rules.
+# reload_beside_stray_rules BACKEND: with its nftables backend firewalld leaves no marker chain in iptables, so
+# only the cache outweighs the stray rules.
 reload_beside_stray_rules() {
     serve_behind_firewalld "$1" nftables writable
     add_stray_rules

@@ -50,7 +50,7 @@ restrictions_hold() {
     local image=$REPOSITORY:debian
     make_image_node nft
     restrict read-only
-    expect_equal "writable folders" "" \
+    expect_equal "writable directories" "" \
         "$(run_in host "${FLAGS[@]}" "$image" find /etc /run /tmp /usr/sbin -maxdepth 0 -writable 2>&1)"
     restrict two-capabilities
     run_in host "${FLAGS[@]}" "$image" grep -x $'CapEff:\t0*3000' /proc/self/status

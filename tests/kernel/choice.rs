@@ -59,7 +59,7 @@ fn a_half_cleaned_hint_loses() {
 }
 
 #[test]
-fn a_draw_of_hints_follows_the_hosts_link_or_else_nft() {
+fn a_tie_of_hints_follows_the_hosts_link_or_else_nft() {
     sandbox(|| {
         Legacy.kubelet();
         Nft.kubelet();
@@ -236,7 +236,7 @@ fn firewallds_flush_shows_which_iptables_the_host_has() {
 }
 
 #[test]
-fn net_raw_is_not_needed_to_look() {
+fn net_raw_is_not_needed_to_probe() {
     sandbox(|| {
         Legacy.hint();
         decides_with("setpriv --bounding-set=-net_raw", Legacy, "kubelet");

@@ -25,7 +25,7 @@ fn any_other_name_gives_the_command_line() {
 }
 
 #[test]
-fn looking_remembers_nothing_and_forget_clears_what_a_call_did() {
+fn probing_remembers_nothing_and_forget_clears_what_a_call_did() {
     sandbox(|| {
         Legacy.rules(7);
         assert_eq!(run("iptables-shim detect"), "legacy\n");

@@ -1,4 +1,4 @@
-//! The caller cannot tell the shim from the real binary, and the host cannot tell that it looked.
+//! The caller cannot tell the shim from the real binary, and the host cannot tell that it probed.
 
 use predicates::str::contains;
 
@@ -98,7 +98,7 @@ fn it_needs_nothing_writable_and_no_environment() {
 }
 
 #[test]
-fn looking_leaves_the_kernel_as_it_was() {
+fn probing_leaves_the_kernel_as_it_was() {
     on_each_backend(|backend| {
         backend.rules(2);
         let before = kernel_state();

@@ -1,6 +1,6 @@
 //! A caller with CAP_NET_ADMIN gets the right backend or status 4, whichever system call fails.
 
-use crate::memory::reloaded_legacy_host;
+use crate::cache::reloaded_legacy_host;
 use crate::support::*;
 
 const CALL: &str = "/usr/sbin/iptables --version";
@@ -9,7 +9,7 @@ const ERRORS: [&str; 8] =
     ["ENOMEM", "EMFILE", "ENOBUFS", "EINTR", "EAGAIN", "ENOSPC", "EPERM", "ENOSYS"];
 
 /// Fails each call in turn. The shim must get past one that fails once, and may stop at one that
-/// keeps failing. `reset` puts the memory back as the scene has it.
+/// keeps failing. `reset` puts the cache back as the scene has it.
 fn survives_each_fault(backend: Backend, reset: fn()) {
     reset();
     for (index, call) in strace::calls(CALL, "/sys/module/nf_tables").iter().enumerate() {
@@ -68,7 +68,7 @@ fn while_counting() {
 }
 
 #[test]
-fn while_reading_the_memory() {
+fn while_reading_the_cache() {
     sandbox(|| {
         reloaded_legacy_host();
         survives_each_fault(Legacy, || {});
@@ -91,7 +91,7 @@ fn while_following_the_hosts_link() {
 
 /// As a seccomp filter does. Such a caller may still be able to write rules, so it gets no guess.
 #[test]
-fn a_forbidden_socket_family_stops_the_call_unless_the_memory_knows() {
+fn a_forbidden_socket_family_stops_the_call_unless_the_cache_knows() {
     on_each_backend(|backend| {
         backend.hint();
         backend.other().rules(5);

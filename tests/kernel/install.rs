@@ -6,7 +6,7 @@ use predicates::str::contains;
 use crate::support::*;
 
 /// A bundle in ./bin whose names are in every state: a link, a file, a link that is not UTF-8, none.
-fn mixed_folder() -> String {
+fn mixed_directory() -> String {
     run(&format!(
         r#"mkdir bin && cp {SHIM} /usr/sbin/xtables-legacy-multi /usr/sbin/xtables-nft-multi bin/
         ln -s xtables-nft-multi bin/iptables && ln -s "$(printf 'caf\351')" bin/iptables-save
@@ -18,7 +18,7 @@ fn mixed_folder() -> String {
 #[test]
 fn uninstall_puts_back_exactly_what_was_there() {
     sandbox(|| {
-        let before = mixed_folder();
+        let before = mixed_directory();
         let found = contains("found legacy: /run/work/bin/xtables-legacy-multi")
             .and(contains("ip6tables.before-shim"));
         sh("bin/iptables-shim install --force").assert().success().stderr("").stdout(found);
@@ -35,7 +35,7 @@ fn uninstall_puts_back_exactly_what_was_there() {
 #[test]
 fn a_refusal_or_a_dry_run_changes_nothing() {
     sandbox(|| {
-        let before = mixed_folder();
+        let before = mixed_directory();
         refuses("bin/iptables-shim install", 1, "/run/work/bin/ip6tables is a regular file");
         sh("bin/iptables-shim install --force --dry-run")
             .assert()
@@ -44,7 +44,7 @@ fn a_refusal_or_a_dry_run_changes_nothing() {
         refuses(
             "mkdir bin/ip6tables-restore && bin/iptables-shim install --force",
             1,
-            "is a folder",
+            "is a directory",
         );
         run("rmdir bin/ip6tables-restore");
         sh("iptables-shim install nowhere").assert().code(1).stderr(contains("nowhere"));
@@ -57,7 +57,7 @@ fn a_refusal_or_a_dry_run_changes_nothing() {
 #[test]
 fn an_older_backup_is_never_overwritten() {
     sandbox(|| {
-        mixed_folder();
+        mixed_directory();
         run(
             "bin/iptables-shim install --force && rm bin/ip6tables && echo upgraded >bin/ip6tables",
         );
@@ -82,7 +82,7 @@ fn a_bundle_can_move() {
 }
 
 #[test]
-fn uninstall_finds_a_system_folder_that_leads_to_this_shim() {
+fn uninstall_finds_a_system_directory_that_leads_to_this_shim() {
     sandbox(|| {
         run(&format!(
             "cp {SHIM} ours && cp {SHIM} theirs && ./ours install /usr/sbin && ./ours pin nft && ./theirs uninstall"
@@ -98,7 +98,7 @@ fn uninstall_finds_a_system_folder_that_leads_to_this_shim() {
 #[test]
 fn a_link_that_someone_else_changed_is_left_alone() {
     sandbox(|| {
-        mixed_folder();
+        mixed_directory();
         run(
             "bin/iptables-shim install --force && ln -sfn theirs bin/iptables && ln -sfn theirs bin/ip6tables",
         );
@@ -162,7 +162,7 @@ const VERSION_1: &str = r#"{"version": 1, "shim": "iptables-shim", "alternatives
 #[test]
 fn a_version_1_record_is_undone() {
     sandbox(|| {
-        let before = mixed_folder();
+        let before = mixed_directory();
         run("cd bin; mv ip6tables ip6tables.before-shim
              for name in iptables iptables-save iptables-restore ip6tables; do ln -sfn iptables-shim $name; done");
         std::fs::write("bin/.iptables-shim.json", VERSION_1).unwrap();
@@ -174,7 +174,7 @@ fn a_version_1_record_is_undone() {
 #[test]
 fn a_record_that_cannot_be_read_is_kept_and_named() {
     sandbox(|| {
-        mixed_folder();
+        mixed_directory();
         for (record, problem) in [
             (VERSION_1.replace(": 1,", ": 2,"), "has version 2"),
             (VERSION_1[..100].into(), "is damaged"),
@@ -195,7 +195,7 @@ fn a_record_that_cannot_be_read_is_kept_and_named() {
     });
 }
 
-/// The calls by which `command` changes the folder.
+/// The calls by which `command` changes the directory.
 fn changes(command: &str) -> Vec<strace::Call> {
     let mut calls = strace::calls(command, "flock(");
     calls.retain(|call| {
@@ -211,7 +211,7 @@ const UNINSTALL: &str = "bin/iptables-shim uninstall";
 #[test]
 fn an_install_that_fails_anywhere_is_undone() {
     sandbox(|| {
-        let before = mixed_folder();
+        let before = mixed_directory();
         let calls = changes(INSTALL);
         run(UNINSTALL);
         for call in calls {
@@ -228,7 +228,7 @@ fn an_install_that_fails_anywhere_is_undone() {
 #[test]
 fn killed_anywhere_the_links_work_and_either_command_can_follow() {
     sandbox(|| {
-        let before = mixed_folder();
+        let before = mixed_directory();
         for (setup, command) in
             [(":", INSTALL), (INSTALL, "bin/iptables-shim pin legacy"), (INSTALL, UNINSTALL)]
         {

@@ -3,13 +3,13 @@
 use crate::support::*;
 
 #[test]
-fn folders_are_searched_in_order() {
+fn directories_are_searched_in_order() {
     sandbox(|| {
         run(&format!(
             "mkdir links own && cp {SHIM} own/ && ln -s ../own/iptables-shim links/iptables"
         ));
-        for folder in ["links", "own", "set"] {
-            script(&format!("{folder}/xtables-nft-multi"), &format!("echo {folder}"));
+        for directory in ["links", "own", "set"] {
+            script(&format!("{directory}/xtables-nft-multi"), &format!("echo {directory}"));
         }
         assert_eq!(run("IPTABLES_SHIM_BIN_DIR=set links/iptables"), "set\n");
         assert_eq!(run("PATH=$PWD/links:$PATH iptables"), "links\n");

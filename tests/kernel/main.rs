@@ -3,6 +3,7 @@
 //! Tests that need a second user are ignored by default; `scripts/test` runs them when it is root.
 
 mod alternatives;
+mod cache;
 mod choice;
 mod cli;
 mod counts;
@@ -12,7 +13,6 @@ mod exec;
 mod faults;
 mod install;
 mod locate;
-mod memory;
 mod parsers;
 mod pin;
 mod support;

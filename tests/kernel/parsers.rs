@@ -17,13 +17,13 @@ use crate::support::*;
 const RULES: &str = ":FORWARD DROP\n:A -\n-A FORWARD -i eth+ ! -o x -m comment --comment c -j A\n\
     -A A -p tcp --dport 1 -j REJECT\n-A A -j NFLOG\n-A A -j RETURN";
 
-/// A folder in which to leave the samples, for `scripts/fuzz` to start from.
+/// A directory in which to leave the samples, for `scripts/fuzz` to start from.
 const SEEDS: &str = "SHIM_TEST_SEEDS";
 
 fn survives_damage(name: &str, parse: fn(&[u8]) -> usize, sample: &[u8]) {
     assert!(parse(sample) > 0, "the sample itself must parse");
-    if let Some(folder) = std::env::var_os(SEEDS) {
-        std::fs::write(std::path::Path::new(&folder).join(name), sample).unwrap();
+    if let Some(directory) = std::env::var_os(SEEDS) {
+        std::fs::write(std::path::Path::new(&directory).join(name), sample).unwrap();
     }
     for length in 0..sample.len() {
         parse(&sample[..length]);
@@ -118,10 +118,10 @@ fn legacy() {
 }
 
 #[test]
-fn memory() {
+fn cache() {
     for (index, line) in
         ["b n kubelet legacy\n", "b n rules nft\n", "b n tie 42\n"].iter().enumerate()
     {
-        survives_damage(&format!("memory-{index}"), parse::memory, line.as_bytes());
+        survives_damage(&format!("cache-{index}"), parse::cache, line.as_bytes());
     }
 }

@@ -73,7 +73,7 @@ fn a_call_that_cannot_pin_goes_on_in_silence() {
 }
 
 #[test]
-fn a_draw_of_hints_is_not_pinned() {
+fn a_tie_of_hints_is_not_pinned() {
     sandbox(|| {
         Legacy.kubelet();
         Nft.kubelet();

@@ -1,10 +1,10 @@
 //! Callers that are not root, or are root with less than all of its powers.
 
-use crate::memory::reloaded_legacy_host;
+use crate::cache::reloaded_legacy_host;
 use crate::support::*;
 
 #[test]
-fn without_net_admin_it_guesses_and_then_follows_the_memory() {
+fn without_net_admin_it_guesses_and_then_follows_the_cache() {
     sandbox(|| {
         Legacy.hint();
         for prefix in [WITHOUT_NET_ADMIN, "unshare --map-root-user"] {
@@ -17,7 +17,7 @@ fn without_net_admin_it_guesses_and_then_follows_the_memory() {
 
 #[test]
 #[ignore = "needs root, for a second user"]
-fn another_user_can_read_roots_memory() {
+fn another_user_can_read_roots_cache() {
     sandbox(|| {
         reloaded_legacy_host();
         decides_with(NOBODY, Legacy, "remembered");
@@ -26,7 +26,7 @@ fn another_user_can_read_roots_memory() {
 
 #[test]
 #[ignore = "needs root, for a second user"]
-fn another_users_memory_is_ignored() {
+fn another_users_cache_is_ignored() {
     sandbox(|| {
         reloaded_legacy_host();
         for planted in ["/run/iptables-shim", "/run/iptables-shim/netns-*"] {
@@ -87,8 +87,8 @@ fn a_count_that_missed_some_tables_is_only_a_guess() {
     sandbox(|| {
         Legacy.rules_in("ip", "nat", 50);
         Nft.rules(1);
-        let user = format!("IPTABLES_SHIM_STATE_DIR=memory {NOBODY_WITH_CAPS}");
-        run(&format!("{user} iptables --version && ! test -e memory"));
+        let user = format!("IPTABLES_SHIM_STATE_DIR=cache {NOBODY_WITH_CAPS}");
+        run(&format!("{user} iptables --version && ! test -e cache"));
         refuses(&format!("{user} iptables-shim pin --dry-run"), 1, "only a guess");
     });
 }

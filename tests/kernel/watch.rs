@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::memory::reloaded_legacy_host;
+use crate::cache::reloaded_legacy_host;
 use crate::support::*;
 
 struct Watcher {
@@ -16,7 +16,7 @@ struct Watcher {
 }
 
 impl Watcher {
-    /// Starts `watch` as PID 1 of a namespace of its own, and waits for its first look.
+    /// Starts `watch` as PID 1 of a namespace of its own, and waits for its first poll.
     fn start(arguments: &str) -> Self {
         let child = Command::new("sh")
             .args([
@@ -31,7 +31,7 @@ impl Watcher {
             .unwrap();
         eventually("watch to start", || !children(child.id() as i32).is_empty());
         let pid = children(child.id() as i32)[0];
-        eventually("the first look", || {
+        eventually("the first poll", || {
             let number = read_to_string(format!("/proc/{pid}/syscall")).unwrap();
             number.split(' ').next() == Some(&libc::SYS_ppoll.to_string())
         });
@@ -62,7 +62,7 @@ fn wait_for_events(wanted: &[&str]) {
     assert_eq!(events.lines().map(name).collect::<Vec<_>>(), wanted);
 }
 
-/// Removes the hint in one step, so that no look falls in the middle.
+/// Removes the hint in one step, so that no poll falls in the middle.
 fn drop_hint(backend: Backend) {
     backend.real("iptables -t mangle -X");
 }

@@ -39,7 +39,7 @@ private_apt() {
     "$3" "${options[@]}" "${@:4}"
 }
 
-# fetch_kernel SUITE ARCHITECTURE METAPACKAGE FOLDER: unpacks the kernel that METAPACKAGE stands for.
+# fetch_kernel SUITE ARCHITECTURE METAPACKAGE DIRECTORY: unpacks the kernel that METAPACKAGE stands for.
 fetch_kernel() {
     local package
     package=$(private_apt "$1" "$2" apt-cache depends "$3" | sed -n 's/^ *Depends: \(linux-image-\)/\1/p') &&
@@ -47,7 +47,7 @@ fetch_kernel() {
         (cd "$4" && private_apt "$1" "$2" apt-get download -qq "$package" && dpkg-deb -x ./*.deb .)
 }
 
-# fetch_packages SUITE ARCHITECTURE FOLDER PACKAGE...: unpacks the packages and all that they depend on.
+# fetch_packages SUITE ARCHITECTURE DIRECTORY PACKAGE...: unpacks the packages and all that they depend on.
 fetch_packages() {
     local deb
     mkdir -p "$3/partial"

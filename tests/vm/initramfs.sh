@@ -13,10 +13,10 @@ GUEST_MODULES=(
     xt_comment xt_nat xt_tcpudp br_netfilter veth crc32c_generic
 )
 
-# pack FOLDER: writes an archive of the folder to stdout.
+# pack DIRECTORY: writes an archive of the directory to stdout.
 pack() { (cd "$1" && chmod -R a+rX . && find . | cpio --quiet --create --format=newc --owner=0:0); }
 
-# A cached folder is rebuilt when this file changes.
+# A cached directory is rebuilt when this file changes.
 recipe() { sha256sum <tests/vm/initramfs.sh; }
 is_cached() { [ "$(cat "$1/recipe" 2>/dev/null)" = "$(recipe)" ]; }
 

@@ -1,4 +1,4 @@
-//! What a check found, and the shell commands that mend it.
+//! What a check found, and the shell commands that fix it.
 
 use std::fmt::Display;
 
@@ -67,7 +67,7 @@ impl Finding {
     }
 
     pub fn unknown(cause: impl Display) -> Self {
-        Self::new(Status::Unknown, format!("could not look: {cause}"))
+        Self::new(Status::Unknown, format!("could not probe: {cause}"))
     }
 
     pub fn note(self, comment: impl Display) -> Self {
@@ -99,7 +99,7 @@ pub fn backup(family: Family, backend: Backend) -> String {
     save(&format!("{iptables}-save"), &iptables)
 }
 
-/// Sends a command's output to a new file in the current folder, so that no backup spoils another.
+/// Sends a command's output to a new file in the current directory, so that no backup spoils another.
 pub fn save(command: &str, name: &str) -> String {
     format!("{command} > \"$(mktemp {name}.backup.XXXXXX)\"")
 }

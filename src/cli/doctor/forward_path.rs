@@ -21,7 +21,7 @@ pub struct Scope<'a> {
 #[derive(Default)]
 pub struct ForwardPath<'a> {
     /// The policy drops whatever no rule accepts.
-    drops: bool,
+    policy_is_drop: bool,
     /// A rule drops or rejects whatever reaches it.
     pub has_last_word: bool,
     /// The traffic that is accepted.
@@ -35,7 +35,10 @@ impl<'a> ForwardPath<'a> {
         let by_name: HashMap<&[u8], &Chain> =
             chains.iter().map(|chain| (&*chain.name, chain)).collect();
         let starts = chains.iter().filter(|chain| chain.hook == Some(FORWARD_HOOK));
-        let mut path = Self { drops: starts.clone().any(|chain| chain.drops), ..Self::default() };
+        let mut path = Self {
+            policy_is_drop: starts.clone().any(|chain| chain.policy_is_drop),
+            ..Self::default()
+        };
         // The flag says that some jump on the way had a narrower condition.
         let mut ahead: Vec<_> = starts.map(|chain| (chain, Scope::default(), false)).collect();
         let mut visited = HashSet::new();
@@ -78,7 +81,7 @@ impl<'a> ForwardPath<'a> {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.drops || self.has_last_word
+        self.policy_is_drop || self.has_last_word
     }
 
     /// Whether traffic from `interface` is accepted, by its name or by an address range.

@@ -1,4 +1,4 @@
-//! `doctor`: what keeps this node's rules from working, and the commands that mend it.
+//! `doctor`: what keeps this node's rules from working, and the commands that fix it.
 
 mod checks;
 mod finding;
@@ -51,7 +51,7 @@ pub fn run(settings: &Settings, locator: &Locator, format: Format) -> Result<u8,
         outcome: Outcome::new(&node.decision, locator),
         checks: checks::ALL.iter().map(run).collect(),
     };
-    let status = match node.could_look() {
+    let status = match node.could_probe() {
         true => report.checks.iter().any(|check| check.finding.status == Status::Fail).into(),
         false => 2,
     };

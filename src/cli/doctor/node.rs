@@ -11,7 +11,7 @@ use crate::files;
 use crate::host::Host;
 use crate::invocation::Tool;
 use crate::locate::Locator;
-use crate::marks;
+use crate::markers;
 use crate::probe::interfaces::{self, Interface};
 use crate::probe::privilege;
 use crate::ruleset::{Chain, Ruleset};
@@ -70,7 +70,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub fn could_look(&self) -> bool {
+    pub fn could_probe(&self) -> bool {
         self.decision.is_ok() && self.rulesets.iter().all(Result::is_ok)
     }
 
@@ -125,13 +125,15 @@ impl<'a> Node<'a> {
             || self.chains(Family::Ip, "nat")?.iter().any(|chain| chain.name == b"KUBE-SERVICES"))
     }
 
-    /// Whether a daemon from the list of marks runs in this namespace, in either backend.
+    /// Whether a daemon from the list of marker chains runs in this namespace, in either backend.
     pub fn runs(&self, daemon: &str) -> Probed<bool> {
         privilege::require()?;
-        let mut sightings = self.host.sightings(Backend::Legacy, marks::DAEMONS)?;
-        sightings.extend(self.host.sightings(Backend::Nft, marks::DAEMONS)?);
-        // A mark in nat shows that this is a container of the daemon's, not its host.
-        Ok(sightings.iter().any(|seen| seen.mark.owner == daemon && seen.mark.table == "filter"))
+        let mut sightings = self.host.sightings(Backend::Legacy, markers::DAEMONS)?;
+        sightings.extend(self.host.sightings(Backend::Nft, markers::DAEMONS)?);
+        // A marker chain in nat shows that this is a container of the daemon's, not its host.
+        Ok(sightings
+            .iter()
+            .any(|seen| seen.marker.owner == daemon && seen.marker.table == "filter"))
     }
 
     pub fn interfaces(&self) -> Probed<&[Interface]> {

@@ -10,7 +10,7 @@ use crate::error::{Error, ProbeError, Probed};
 use crate::host::Host;
 use crate::invocation::Tool;
 use crate::locate::Locator;
-use crate::marks::{self, Mark};
+use crate::markers::{self, Marker};
 use crate::probe::privilege;
 use crate::settings::Settings;
 use crate::{sorted, text};
@@ -136,8 +136,8 @@ fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
         Backend::Nft => host.nft()?.is_active(),
     });
     if !(is_partial && tables.is_empty()) {
-        survey.kubelet_chains = Some(chain_rows(host, backend, marks::KUBELET)?);
-        survey.daemon_chains = Some(chain_rows(host, backend, marks::DAEMONS)?);
+        survey.kubelet_chains = Some(chain_rows(host, backend, markers::KUBELET)?);
+        survey.daemon_chains = Some(chain_rows(host, backend, markers::DAEMONS)?);
     }
     if is_partial {
         return Err(ProbeError::NotRoot);
@@ -153,9 +153,9 @@ fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
     Ok(())
 }
 
-fn chain_rows(host: &Host, backend: Backend, marks: &'static [Mark]) -> Probed<Vec<ChainRow>> {
-    let rows = host.sightings(backend, marks)?.into_iter().map(|sighting| {
-        let Mark { owner, table, chain } = *sighting.mark;
+fn chain_rows(host: &Host, backend: Backend, markers: &'static [Marker]) -> Probed<Vec<ChainRow>> {
+    let rows = host.sightings(backend, markers)?.into_iter().map(|sighting| {
+        let Marker { owner, table, chain } = *sighting.marker;
         ChainRow { family: sighting.family.name(), table, chain, owner }
     });
     Ok(rows.collect())

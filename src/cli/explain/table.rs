@@ -3,7 +3,7 @@
 use super::{ChainRow, Explanation, Survey};
 use crate::backend::Backend;
 use crate::decide::{Decision, Reason};
-use crate::marks::ALL_OF_KUBELETS;
+use crate::markers::ALL_OF_KUBELETS;
 use crate::sorted;
 
 const UNSEEN: &str = "?";
@@ -40,9 +40,8 @@ pub fn render(explanation: &Explanation, decision: Option<&Decision>) -> String 
         .collect();
     lines.push(String::new());
     for (backend, survey) in Backend::BOTH.into_iter().zip(surveys) {
-        lines.extend(
-            survey.error.iter().map(|error| format!("could not look at {backend}: {error}")),
-        );
+        lines
+            .extend(survey.error.iter().map(|error| format!("could not probe {backend}: {error}")));
     }
     if let Some(decision) = decision {
         let outcome = &explanation.outcome;

@@ -1,4 +1,4 @@
-//! Turning one look after another into events.
+//! Turning one poll after another into events.
 
 use std::time::{Duration, Instant};
 
@@ -39,7 +39,7 @@ impl Event {
 }
 
 #[derive(Clone, Copy)]
-pub struct Look {
+pub struct Poll {
     pub backend: Backend,
     /// How many of kubelet's chains legacy and nft hold.
     pub kubelet_chains: [usize; 2],
@@ -47,15 +47,15 @@ pub struct Look {
 }
 
 pub struct Tracker {
-    last: Look,
+    last: Poll,
     /// The last flush, until the chains come back.
     flush: Option<(Backend, Instant)>,
 }
 
 impl Tracker {
-    /// `kubelet_was_in` is the memory's word, so that a flush just before the start is noticed.
-    pub fn new(first: Look, kubelet_was_in: Option<Backend>) -> Self {
-        let mut last = Look { is_split: false, ..first };
+    /// `kubelet_was_in` is the cache's word, so that a flush just before the start is noticed.
+    pub fn new(first: Poll, kubelet_was_in: Option<Backend>) -> Self {
+        let mut last = Poll { is_split: false, ..first };
         if let Some(backend) = kubelet_was_in.filter(|&backend| backend == first.backend) {
             let chains = &mut last.kubelet_chains[backend as usize];
             *chains = (*chains).max(1);
@@ -63,8 +63,8 @@ impl Tracker {
         Self { last, flush: None }
     }
 
-    /// The events since the last look, each with the backend that it is about.
-    pub fn advance(&mut self, now: Look, time: Instant) -> Vec<(Event, Backend)> {
+    /// The events since the last poll, each with the backend that it is about.
+    pub fn advance(&mut self, now: Poll, time: Instant) -> Vec<(Event, Backend)> {
         let last = std::mem::replace(&mut self.last, now);
         let change = |backend: Backend| {
             now.kubelet_chains[backend as usize].cmp(&last.kubelet_chains[backend as usize])
@@ -99,34 +99,34 @@ mod tests {
     use super::*;
     use Backend::{Legacy, Nft};
 
-    fn events(kubelet_was_in: Option<Backend>, looks: &[(Backend, [usize; 2])]) -> Vec<Event> {
-        let looks = looks.iter().map(|&(backend, kubelet_chains)| Look {
+    fn events(kubelet_was_in: Option<Backend>, polls: &[(Backend, [usize; 2])]) -> Vec<Event> {
+        let polls = polls.iter().map(|&(backend, kubelet_chains)| Poll {
             backend,
             kubelet_chains,
             is_split: false,
         });
-        let mut tracker = Tracker::new(looks.clone().next().unwrap(), kubelet_was_in);
+        let mut tracker = Tracker::new(polls.clone().next().unwrap(), kubelet_was_in);
         let start = Instant::now();
         let times = (0..).map(|second| start + Duration::from_secs(second));
-        looks
+        polls
             .zip(times)
-            .flat_map(|(look, time)| tracker.advance(look, time))
+            .flat_map(|(poll, time)| tracker.advance(poll, time))
             .map(|(event, _)| event)
             .collect()
     }
 
     #[test]
-    fn a_flush_that_spans_several_looks_is_one_event() {
-        let looks = [4, 2, 0, 0, 2, 4, 0].map(|chains| (Legacy, [chains, 0]));
-        assert_eq!(events(None, &looks), [Flushed, Restored, Flushed]);
+    fn a_flush_that_spans_several_polls_is_one_event() {
+        let polls = [4, 2, 0, 0, 2, 4, 0].map(|chains| (Legacy, [chains, 0]));
+        assert_eq!(events(None, &polls), [Flushed, Restored, Flushed]);
     }
 
     #[test]
     fn an_earlier_loss_does_not_hide_a_later_flush() {
-        let looks = [4, 2, 2, 2, 2, 2, 0].map(|chains| (Legacy, [chains, 0]));
-        assert_eq!(events(None, &looks), [Flushed, Flushed]);
-        let looks = [(Nft, [4, 4]), (Legacy, [4, 0]), (Legacy, [0, 0])];
-        assert_eq!(events(None, &looks), [Flushed, BackendChanged, Flushed]);
+        let polls = [4, 2, 2, 2, 2, 2, 0].map(|chains| (Legacy, [chains, 0]));
+        assert_eq!(events(None, &polls), [Flushed, Flushed]);
+        let polls = [(Nft, [4, 4]), (Legacy, [4, 0]), (Legacy, [0, 0])];
+        assert_eq!(events(None, &polls), [Flushed, BackendChanged, Flushed]);
     }
 
     #[test]

@@ -31,7 +31,7 @@ const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Watch {
-    /// The time between looks
+    /// The time between polls
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_interval)]
     interval: Duration,
     /// Print each event as a line of JSON
@@ -65,24 +65,24 @@ impl Watch {
         privilege::require().map_err(could_not_start)?;
         let mut poller = Poller::new(Host::new(settings, locator));
         let kubelet_was_in = poller.kubelet_was_in();
-        let mut tracker = Tracker::new(poller.look().map_err(could_not_start)?, kubelet_was_in);
+        let mut tracker = Tracker::new(poller.poll().map_err(could_not_start)?, kubelet_was_in);
         let mut hook = Hook::new(&self.command);
         let (mut due, mut last_error) = (Instant::now(), None);
         loop {
             if Instant::now() >= due {
-                let look = poller.look();
+                let poll = poller.poll();
                 for (event, backend) in
-                    look.iter().flat_map(|&look| tracker.advance(look, Instant::now()))
+                    poll.iter().flat_map(|&poll| tracker.advance(poll, Instant::now()))
                 {
                     super::print(&self.line(event, backend))?;
                     if event == Event::Flushed {
                         hook.request(backend);
                     }
                 }
-                // A look that failed is no event. It is reported once, until one succeeds.
-                let error = look.err();
+                // A poll that failed is no event. It is reported once, until one succeeds.
+                let error = poll.err();
                 if let Some(error) = error.as_ref().filter(|_| error != last_error) {
-                    text::say(&format_args!("could not look, and will try again: {error}"));
+                    text::say(&format_args!("could not probe, and will try again: {error}"));
                 }
                 (due, last_error) = (Instant::now() + self.interval, error);
             }
@@ -109,7 +109,7 @@ impl Watch {
 
 fn could_not_start(error: ProbeError) -> Error {
     match error.into() {
-        Error::CouldNotLook(cause) => Error::CouldNotWatch(cause),
+        Error::CouldNotProbe(cause) => Error::CouldNotWatch(cause),
         other => other,
     }
 }

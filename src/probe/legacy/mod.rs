@@ -10,14 +10,14 @@ use once_cell::unsync::OnceCell;
 
 use super::Rules;
 use crate::error::Probed;
-use crate::marks;
+use crate::markers;
 use crate::ruleset::Chain;
 use crate::tables::{Bounds, Table, Tally};
 use blob::Shape;
 use client::Client;
 pub(crate) use listing::Listing;
 
-/// A table with more entries than this is not read for a minor question. One is the only mark in
+/// A table with more entries than this is not read for a minor question. One is the only marker chain in
 /// `nat`, which Docker leaves in a container's own namespace, where that table is small.
 const SMALL_TABLE: u64 = 512;
 
@@ -36,7 +36,7 @@ struct Registered {
 #[derive(Default)]
 struct Summary {
     tally: Tally,
-    marks: Vec<&'static str>,
+    markers: Vec<&'static str>,
 }
 
 impl Legacy {
@@ -69,12 +69,13 @@ impl Legacy {
                 return Ok(Summary::default());
             }
             let snapshot = self.client.copy(*table, *shape)?;
-            let mut marks = Vec::new();
+            let mut markers = Vec::new();
             let tally = blob::tally(table.family, &snapshot.shape, snapshot.blob(), |name| {
-                let known = marks::KUBELET.iter().chain(marks::DAEMONS).map(|mark| mark.chain);
-                marks.extend(known.filter(|chain| chain.as_bytes() == name));
+                let known =
+                    markers::KUBELET.iter().chain(markers::DAEMONS).map(|marker| marker.chain);
+                markers.extend(known.filter(|chain| chain.as_bytes() == name));
             })?;
-            Ok(Summary { tally, marks })
+            Ok(Summary { tally, markers })
         })
     }
 }
@@ -84,10 +85,10 @@ impl Rules for Legacy {
         self.tables.iter().map(|registered| registered.table).collect()
     }
 
-    fn has_mark(&self, table: Table, chain: &str) -> Probed<bool> {
+    fn has_marker(&self, table: Table, chain: &str) -> Probed<bool> {
         match self.find(table) {
             Some(found) if table.name != "nat" || found.shape.content() <= SMALL_TABLE => {
-                Ok(self.summary(found)?.marks.contains(&chain))
+                Ok(self.summary(found)?.markers.contains(&chain))
             }
             _ => Ok(false),
         }

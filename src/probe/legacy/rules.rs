@@ -35,7 +35,7 @@ pub fn chains(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> 
             name: name.into(),
             kind,
             hook,
-            drops: false,
+            policy_is_drop: false,
             rules: Vec::new(),
         };
         if let Some(hook) = shape.hooks.iter().position(|&start| start == Some(offset as u32)) {
@@ -55,7 +55,8 @@ pub fn chains(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> 
     }
     // A chain's last entry is its policy, or a user chain's return.
     for chain in &mut chains {
-        chain.drops = chain.rules.pop().is_some_and(|policy| policy.verdict == Verdict::Refuse);
+        chain.policy_is_drop =
+            chain.rules.pop().is_some_and(|policy| policy.verdict == Verdict::Refuse);
     }
     Ok(chains)
 }

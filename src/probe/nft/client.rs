@@ -17,7 +17,7 @@ use crate::text;
 const LONGEST_READABLE_CHAIN: u64 = 200_000;
 
 /// How often to read rules that keep changing. The last reading stands: there is no truer one.
-const STEADY_TRIES: usize = 5;
+const CONSISTENT_READ_TRIES: usize = 5;
 
 pub struct Client(RefCell<Netlink>);
 
@@ -32,7 +32,7 @@ pub struct ChainHead {
     pub name: Vec<u8>,
     pub kind: ChainKind,
     pub hook: Option<u32>,
-    pub drops: bool,
+    pub policy_is_drop: bool,
     /// Its rules plus the jumps to it.
     pub uses: u64,
 }
@@ -49,8 +49,8 @@ impl Client {
     /// Every table, or `None` if the kernel has no nf_tables. Ask once: each time that it is
     /// missing, the kernel runs modprobe. While the rules keep changing, a table may come twice.
     pub fn tables(&self) -> Probed<Option<Vec<TableHead>>> {
-        // Not `steadily`, whose extra requests every call would pay for.
-        for _ in 1..STEADY_TRIES {
+        // Not `read_consistent`, whose extra requests every call would pay for.
+        for _ in 1..CONSISTENT_READ_TRIES {
             let tables = self.list_tables()?;
             if !self.0.borrow().was_interrupted() {
                 return Ok(tables);
@@ -85,9 +85,9 @@ impl Client {
     /// A chain's uses include a transaction that has yet to commit, and nothing in a reply says
     /// so: while `iptables-restore` replaces a table, that table looks empty. This also covers
     /// dumps that a commit interrupts.
-    pub fn steadily<T>(&self, read: impl Fn() -> Probed<T>) -> Probed<T> {
+    pub fn read_consistent<T>(&self, read: impl Fn() -> Probed<T>) -> Probed<T> {
         let mut generation = self.generation()?;
-        for _ in 1..STEADY_TRIES {
+        for _ in 1..CONSISTENT_READ_TRIES {
             self.wait_for_commit(generation);
             let result = read()?;
             self.wait_for_commit(generation);
@@ -144,11 +144,11 @@ impl Client {
             wire::GET_CHAIN,
             &wire::about_family(family),
             |all: &mut Vec<_>, body| {
-                let ChainMessage { table, name, kind, hook, drops, uses } =
+                let ChainMessage { table, name, kind, hook, policy_is_drop, uses } =
                     ChainMessage::parse(body)?;
                 if wanted(table) && seen.insert([table, name].join(&0)) {
                     let (table, name, uses) = (table.into(), name.into(), uses.into());
-                    all.push(ChainHead { family, table, name, kind, hook, drops, uses });
+                    all.push(ChainHead { family, table, name, kind, hook, policy_is_drop, uses });
                 }
                 Ok(ControlFlow::Continue(()))
             },

@@ -85,11 +85,11 @@ impl Nft {
                 rules.push(rule::parse(body)?);
                 Ok(())
             })?;
-            let ChainHead { name, kind, hook, drops, .. } = head;
-            Ok(Chain { name, kind, hook, drops, rules })
+            let ChainHead { name, kind, hook, policy_is_drop, .. } = head;
+            Ok(Chain { name, kind, hook, policy_is_drop, rules })
         };
         let heads = || self.client.chains(family, |name| name == table);
-        self.client.steadily(|| heads()?.into_iter().map(with_rules).collect())
+        self.client.read_consistent(|| heads()?.into_iter().map(with_rules).collect())
     }
 
     /// A number that every commit changes.
@@ -97,9 +97,9 @@ impl Nft {
         (!self.tables.is_empty()).then(|| self.client.generation()).transpose()
     }
 
-    /// As `Client::steadily`, for a question whose answer is the default where there is no table.
-    fn steadily<T: Default>(&self, read: impl Fn() -> Probed<T>) -> Probed<T> {
-        if self.tables.is_empty() { Ok(T::default()) } else { self.client.steadily(read) }
+    /// As `Client::read_consistent`, for a question whose answer is the default where there is no table.
+    fn read_consistent<T: Default>(&self, read: impl Fn() -> Probed<T>) -> Probed<T> {
+        if self.tables.is_empty() { Ok(T::default()) } else { self.client.read_consistent(read) }
     }
 
     /// The families that have an iptables table.
@@ -134,7 +134,7 @@ impl Nft {
             Ok(false)
         };
         // A chain that is seen is there, so only "none" needs to be made sure of.
-        Ok(search()? || self.steadily(search)?)
+        Ok(search()? || self.read_consistent(search)?)
     }
 }
 
@@ -143,7 +143,7 @@ impl Rules for Nft {
         self.tables.clone()
     }
 
-    fn has_mark(&self, table: Table, chain: &str) -> Probed<bool> {
+    fn has_marker(&self, table: Table, chain: &str) -> Probed<bool> {
         Ok(self.tables.contains(&table)
             && self.client.has_chain(table.family.number(), table.name, chain)?)
     }
@@ -165,7 +165,7 @@ impl Rules for Nft {
             }
             Ok(sum)
         };
-        self.steadily(add_up)
+        self.read_consistent(add_up)
     }
 
     fn count(&self, enough: u64) -> Probed<u64> {
@@ -177,7 +177,7 @@ impl Rules for Nft {
             }
             Ok(rules)
         };
-        self.steadily(add_up)
+        self.read_consistent(add_up)
     }
 
     fn tally(&self, table: Table) -> Probed<Tally> {
@@ -190,7 +190,7 @@ impl Rules for Nft {
                 user_chains: counter.user_chains(),
             })
         };
-        self.steadily(count)
+        self.read_consistent(count)
     }
 
     fn chains(&self, table: Table) -> Probed<Vec<Chain>> {

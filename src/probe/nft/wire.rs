@@ -17,21 +17,21 @@ pub const BEGIN_BATCH: u16 = 16;
 pub const ANY_FAMILY: u8 = 0;
 pub const INET_FAMILY: u8 = 1;
 
-const TABLE_NAME: u16 = 1;
-const CHAIN_TABLE: u16 = 1;
-const CHAIN_NAME: u16 = 3;
-const CHAIN_HOOK: u16 = 4;
-const HOOK_NUMBER: u16 = 1;
-const CHAIN_POLICY: u16 = 5;
-const CHAIN_USE: u16 = 6;
-const CHAIN_FLAGS: u16 = 10;
+const NFTA_TABLE_NAME: u16 = 1;
+const NFTA_CHAIN_TABLE: u16 = 1;
+const NFTA_CHAIN_NAME: u16 = 3;
+const NFTA_CHAIN_HOOK: u16 = 4;
+const NFTA_HOOK_HOOKNUM: u16 = 1;
+const NFTA_CHAIN_POLICY: u16 = 5;
+const NFTA_CHAIN_USE: u16 = 6;
+const NFTA_CHAIN_FLAGS: u16 = 10;
 /// The flag of a nameless chain inside a native rule.
-const CHAIN_BINDING: u32 = 4;
-const RULE_TABLE: u16 = 1;
-const RULE_CHAIN: u16 = 2;
-const SET_TABLE: u16 = 1;
-const GENERATION_ID: u16 = 1;
-const BATCH_GENERATION: u16 = 1;
+const NFT_CHAIN_BINDING: u32 = 4;
+const NFTA_RULE_TABLE: u16 = 1;
+const NFTA_RULE_CHAIN: u16 = 2;
+const NFTA_SET_TABLE: u16 = 1;
+const NFTA_GEN_ID: u16 = 1;
+const NFNL_BATCH_GENID: u16 = 1;
 
 /// A request about a whole family: a bare `nfgenmsg`.
 pub fn about_family(family: u8) -> Vec<u8> {
@@ -40,28 +40,28 @@ pub fn about_family(family: u8) -> Vec<u8> {
 
 pub fn about_chain(family: u8, table: &[u8], chain: &[u8]) -> Vec<u8> {
     let mut body = about_family(family);
-    push_string(&mut body, CHAIN_TABLE, table);
-    push_string(&mut body, CHAIN_NAME, chain);
+    push_string(&mut body, NFTA_CHAIN_TABLE, table);
+    push_string(&mut body, NFTA_CHAIN_NAME, chain);
     body
 }
 
 pub fn about_rules_of(family: u8, table: &[u8], chain: &[u8]) -> Vec<u8> {
     let mut body = about_family(family);
-    push_string(&mut body, RULE_TABLE, table);
-    push_string(&mut body, RULE_CHAIN, chain);
+    push_string(&mut body, NFTA_RULE_TABLE, table);
+    push_string(&mut body, NFTA_RULE_CHAIN, chain);
     body
 }
 
 pub fn about_sets_of(family: u8, table: &[u8]) -> Vec<u8> {
     let mut body = about_family(family);
-    push_string(&mut body, SET_TABLE, table);
+    push_string(&mut body, NFTA_SET_TABLE, table);
     body
 }
 
 /// The start of a batch that is valid only in `generation`.
 pub fn batch_for(generation: u32) -> Vec<u8> {
     let mut body = [[ANY_FAMILY, 0], (SUBSYSTEM >> 8).to_be_bytes()].concat();
-    push(&mut body, BATCH_GENERATION, &generation.to_be_bytes());
+    push(&mut body, NFNL_BATCH_GENID, &generation.to_be_bytes());
     body
 }
 
@@ -72,7 +72,7 @@ pub(super) fn split(body: &[u8]) -> Probed<(u8, Attributes<'_>)> {
 }
 
 pub fn generation(body: &[u8]) -> Probed<u32> {
-    split(body)?.1.be32(GENERATION_ID)?.ok_or(MALFORMED)
+    split(body)?.1.be32(NFTA_GEN_ID)?.ok_or(MALFORMED)
 }
 
 pub struct TableMessage<'a> {
@@ -83,7 +83,7 @@ pub struct TableMessage<'a> {
 impl<'a> TableMessage<'a> {
     pub fn parse(body: &'a [u8]) -> Probed<Self> {
         let (family, attributes) = split(body)?;
-        Ok(Self { family, name: attributes.string(TABLE_NAME)?.ok_or(MALFORMED)? })
+        Ok(Self { family, name: attributes.string(NFTA_TABLE_NAME)?.ok_or(MALFORMED)? })
     }
 }
 
@@ -92,7 +92,7 @@ pub struct ChainMessage<'a> {
     pub name: &'a [u8],
     pub kind: ChainKind,
     pub hook: Option<u32>,
-    pub drops: bool,
+    pub policy_is_drop: bool,
     /// Its rules plus the jumps to it.
     pub uses: u32,
 }
@@ -100,23 +100,25 @@ pub struct ChainMessage<'a> {
 impl<'a> ChainMessage<'a> {
     pub fn parse(body: &'a [u8]) -> Probed<Self> {
         let attributes = split(body)?.1;
-        let name = attributes.string(CHAIN_NAME)?.ok_or(MALFORMED)?;
-        let hook = attributes.nested(CHAIN_HOOK)?.be32(HOOK_NUMBER)?;
+        let name = attributes.string(NFTA_CHAIN_NAME)?.ok_or(MALFORMED)?;
+        let hook = attributes.nested(NFTA_CHAIN_HOOK)?.be32(NFTA_HOOK_HOOKNUM)?;
         let is_base = hook.is_some();
         let kind = if is_base && BUILT_IN_CHAINS.iter().any(|known| known.as_bytes() == name) {
             ChainKind::BuiltIn
-        } else if is_base || attributes.be32(CHAIN_FLAGS)?.unwrap_or(0) & CHAIN_BINDING != 0 {
+        } else if is_base
+            || attributes.be32(NFTA_CHAIN_FLAGS)?.unwrap_or(0) & NFT_CHAIN_BINDING != 0
+        {
             ChainKind::Foreign
         } else {
             ChainKind::User
         };
         Ok(Self {
-            table: attributes.string(CHAIN_TABLE)?.ok_or(MALFORMED)?,
+            table: attributes.string(NFTA_CHAIN_TABLE)?.ok_or(MALFORMED)?,
             name,
             kind,
             hook,
-            drops: attributes.be32(CHAIN_POLICY)? == Some(libc::NF_DROP as u32),
-            uses: attributes.be32(CHAIN_USE)?.ok_or(MALFORMED)?,
+            policy_is_drop: attributes.be32(NFTA_CHAIN_POLICY)? == Some(libc::NF_DROP as u32),
+            uses: attributes.be32(NFTA_CHAIN_USE)?.ok_or(MALFORMED)?,
         })
     }
 }

@@ -7,7 +7,7 @@ IMAGE_BUILDER=${IMAGE_BUILDER:-buildah}
 IMAGES=$CACHE/images
 REPOSITORY=localhost/iptables-shim-test
 
-# use_store FOLDER [READ_ONLY_STORE]: keeps buildah and podman in FOLDER, and away from the machine's
+# use_store DIRECTORY [READ_ONLY_STORE]: keeps buildah and podman in DIRECTORY, and away from the machine's
 # cgroups and networks.
 use_store() {
     mkdir -p "$1"

@@ -3,7 +3,7 @@
 # them in the case's namespaces, where Docker's host network would be the machine's own.
 . tests/e2e/lib/image-build.sh
 
-# podman would otherwise add capabilities and writable folders, and so hide what an image needs.
+# podman would otherwise add capabilities and writable directories, and so hide what an image needs.
 # shellcheck disable=SC2034 # The topic uses these.
 {
     SHARED_LOCK=(--volume /run/xtables.lock:/run/xtables.lock)

@@ -43,13 +43,13 @@ make_node() {
 # Starts etcd and kube-apiserver on loopback, registers the node, and sets KUBECONFIG. That file is
 # complete in itself, so a container needs no other.
 start_cluster() {
-    local folder=$WORK/cluster token
-    mkdir "$folder"
+    local directory=$WORK/cluster token
+    mkdir "$directory"
     token=$(openssl rand -hex 16)
-    echo "$token,admin,admin,system:masters" >"$folder/tokens"
+    echo "$token,admin,admin,system:masters" >"$directory/tokens"
     openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=cluster -addext subjectAltName=IP:127.0.0.1 \
-        -keyout "$folder/key" -out "$folder/certificate" 2>"$folder/openssl-output"
-    export KUBECONFIG=$folder/kubeconfig KUBECACHEDIR=$folder/cache
+        -keyout "$directory/key" -out "$directory/certificate" 2>"$directory/openssl-output"
+    export KUBECONFIG=$directory/kubeconfig KUBECACHEDIR=$directory/cache
     cat >"$KUBECONFIG" <<END
 apiVersion: v1
 kind: Config
@@ -60,18 +60,18 @@ clusters:
 - name: test
   cluster:
     server: https://127.0.0.1:6443
-    certificate-authority-data: $(base64 -w 0 "$folder/certificate")
+    certificate-authority-data: $(base64 -w 0 "$directory/certificate")
 END
 
-    start_daemon etcd etcd --data-dir="$folder/etcd"
+    start_daemon etcd etcd --data-dir="$directory/etcd"
     wait_until 30 curl --fail --silent --show-error --noproxy '*' http://127.0.0.1:2379/health
     start_daemon kube-apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
         --bind-address=127.0.0.1 --advertise-address="$HOST_IPV4" --endpoint-reconciler-type=none \
-        --tls-cert-file="$folder/certificate" --tls-private-key-file="$folder/key" \
-        --token-auth-file="$folder/tokens" --service-account-issuer=https://127.0.0.1:6443 \
-        --service-account-key-file="$folder/key" --service-account-signing-key-file="$folder/key" \
+        --tls-cert-file="$directory/certificate" --tls-private-key-file="$directory/key" \
+        --token-auth-file="$directory/tokens" --service-account-issuer=https://127.0.0.1:6443 \
+        --service-account-key-file="$directory/key" --service-account-signing-key-file="$directory/key" \
         --service-cluster-ip-range=$SERVICES_IPV4,$SERVICES_IPV6 --allow-privileged
-    wait_until 60 curl --fail --silent --show-error --noproxy '*' --cacert "$folder/certificate" \
+    wait_until 60 curl --fail --silent --show-error --noproxy '*' --cacert "$directory/certificate" \
         --oauth2-bearer "$token" https://127.0.0.1:6443/readyz
     wait_until 10 kubectl get namespace default
     kubectl create --validate=false -f - <<END

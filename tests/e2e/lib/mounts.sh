@@ -1,16 +1,16 @@
 # shellcheck shell=bash
 # Mounts that keep a case's changes away from the machine.
 
-SYSTEM_FOLDERS=(/usr /etc /var)
+SYSTEM_DIRECTORIES=(/usr /etc /var)
 
-# Sends every later change of the system folders to $WORK.
+# Sends every later change of the system directories to $WORK.
 overlay_system() {
-    local folder layer
+    local directory layer
     in_sandbox
-    for folder in "${SYSTEM_FOLDERS[@]}"; do
+    for directory in "${SYSTEM_DIRECTORIES[@]}"; do
         layer=$(mktemp -d -p "$WORK" layer.XXXXXX)
         mkdir "$layer"/{upper,work}
-        mount -t overlay -o "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" overlay "$folder"
+        mount -t overlay -o "lowerdir=$directory,upperdir=$layer/upper,workdir=$layer/work" overlay "$directory"
     done
 }
 

@@ -4,7 +4,7 @@
 # report VERDICT NAME SECONDS
 report() { printf '%-5s %s (%s s)\n' "$@"; }
 
-# show_logs FOLDER: the end of each program's log, and last the case's own.
+# show_logs DIRECTORY: the end of each program's log, and last the case's own.
 show_logs() {
     {
         find "$1" -name '*.log' ! -name case.log -size +0 -exec tail --verbose --lines=12 {} + | cut -c 1-240

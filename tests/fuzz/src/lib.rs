@@ -1,7 +1,7 @@
 //! Feeds bytes to each of the shim's parsers, for the fuzz targets and for `tests/kernel/parsers.rs`.
 //! Each function returns how many things parsed, so that a test can tell that it got anywhere.
 
-use iptables_shim::memory::format;
+use iptables_shim::cache::format;
 use iptables_shim::probe::interfaces::Interface;
 use iptables_shim::probe::legacy::{blob, rules};
 use iptables_shim::probe::{netlink, nft};
@@ -37,8 +37,8 @@ pub fn legacy(bytes: &[u8]) -> usize {
     Family::BOTH.iter().filter(|family| parses(family)).count()
 }
 
-/// A memory file of the boot `b` and the namespace `n`.
-pub fn memory(bytes: &[u8]) -> usize {
+/// A cache file of the boot `b` and the namespace `n`.
+pub fn cache(bytes: &[u8]) -> usize {
     let Some(remembered) = format::unframe(bytes, "b", "n").and_then(format::decode) else {
         return 0;
     };

@@ -25,9 +25,9 @@ fn a_link_to_the_other_backend_warns() {
         relink("/usr/sbin/ip6tables-save", &backend.binary());
         finds("binaries", "ok");
         relink("/usr/sbin/ip6tables-save", &backend.other().binary());
-        assert!(mends("binaries", "warn").summary.contains("ip6tables-save"));
+        assert!(fixes("binaries", "warn").summary.contains("ip6tables-save"));
         relink("/usr/sbin/iptables", "gone");
-        mends("binaries", "warn");
+        fixes("binaries", "warn");
     });
 }
 

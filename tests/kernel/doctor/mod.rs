@@ -43,7 +43,7 @@ fn finds_with(prefix: &str, id: &str, status: &str) -> Found {
 
 /// The check has this status until its own fix is run.
 #[track_caller]
-fn mends(id: &str, status: &str) -> Found {
+fn fixes(id: &str, status: &str) -> Found {
     let found = finds(id, status);
     run(&found.fix);
     finds(id, "ok");

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// The fixes write their lasting settings under /etc, so that becomes a folder of links.
+/// The fixes write their lasting settings under /etc, so that becomes a directory of links.
 fn private_etc() {
     run("mkdir /run/etc-original && mount --rbind /etc /run/etc-original && mount -t tmpfs -o mode=755 tmpfs /etc
          ln -s /run/etc-original/* /etc/ && rm -f /etc/sysctl.d /etc/modules-load.d && mkdir /etc/sysctl.d /etc/modules-load.d");
@@ -20,7 +20,7 @@ fn with_br_netfilter_bridged_traffic_must_pass_through_iptables() {
         pod_bridge();
         finds("bridge-netfilter", "skip");
         healthy_node(Nft);
-        mends("bridge-netfilter", "fail");
+        fixes("bridge-netfilter", "fail");
         assert_eq!(run("cat /etc/sysctl.d/*.conf"), "net.bridge.bridge-nf-call-iptables = 1\n");
 
         run("ip address add fd00::1/64 dev cni0");
@@ -53,12 +53,12 @@ fn forwarding_counts_for_the_families_that_pods_use() {
         run("sysctl -w net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0");
         finds("forwarding", "skip");
         Legacy.kubelet();
-        mends("forwarding", "fail");
+        fixes("forwarding", "fail");
         run("ip link add eth0 type veth peer name far && ip link set eth0 up && ip link set far up
              ip address add 2001:db8::2/64 dev eth0 nodad && ip -6 route add default dev eth0");
         finds("forwarding", "ok");
         Legacy.real("ip6tables -t nat -N KUBE-SVC-ABCDEF");
-        assert!(mends("forwarding", "fail").summary.contains("ipv6"));
+        assert!(fixes("forwarding", "fail").summary.contains("ipv6"));
     });
 }
 
@@ -76,7 +76,7 @@ fn docker_needs_its_ipv4_openings_in_ipv6() {
         // None of these lets a new connection out of docker0.
         backend.restore("ip6", "filter", "-A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT\n-A FORWARD -i virbr0 -j ACCEPT
 -A FORWARD -i docker0 -o docker0 -j ACCEPT\n-A FORWARD -j REJECT\n-A FORWARD -i docker0 -j ACCEPT");
-        assert!(mends("ipv6-parity", "warn").summary.contains("docker0"));
+        assert!(fixes("ipv6-parity", "warn").summary.contains("docker0"));
         run("sysctl -w net.ipv6.conf.all.forwarding=0");
         finds("ipv6-parity", "skip");
     });
@@ -170,7 +170,7 @@ fn only_networks_that_have_ipv6_need_it_and_one_host_is_no_network() {
             ":DOCKER -\n-A FORWARD -i docker0 -j ACCEPT\n-A FORWARD -i docker1 -j ACCEPT",
         );
         backend.restore("ip6", "filter", ":FORWARD DROP\n-A FORWARD -s 2001:db8::1 -j ACCEPT");
-        let fix = mends("ipv6-parity", "warn").fix;
+        let fix = fixes("ipv6-parity", "warn").fix;
         assert!(fix.contains("-A FORWARD -i docker1") && !fix.contains("docker0"), "{fix}");
     });
 }

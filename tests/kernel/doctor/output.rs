@@ -76,8 +76,8 @@ fn names_from_the_kernel_stay_text() {
                 "{format}"
             );
         }
-        assert!(mends("split-rules", "warn").summary.contains(r"cni\u{1b}[2J\xff;>x"));
-        mends("ipv6-parity", "warn");
+        assert!(fixes("split-rules", "warn").summary.contains(r"cni\u{1b}[2J\xff;>x"));
+        fixes("ipv6-parity", "warn");
         run("! test -e x");
     });
 }

@@ -19,7 +19,7 @@ fn kubernetes_rules_in_the_other_backend_fail_and_are_backed_up_before_they_go()
 
         sh("cd /proc && sh").write_stdin(found.fix).assert().failure();
         assert_eq!(backend.other().rule_count(), 2, "nothing is deleted without its backup");
-        mends("split-rules", "fail");
+        fixes("split-rules", "fail");
         assert_eq!(run("cat *.backup.* | grep -c ^-A"), "2\n");
         assert_eq!(backend.rule_count(), 5);
     });
@@ -34,9 +34,9 @@ fn other_rules_or_a_bare_drop_policy_only_warn() {
             "filter",
             ":KUBE-PROXY-CANARY -\n:DOCKER -\n-A FORWARD -j DOCKER",
         );
-        assert!(mends("split-rules", "warn").summary.ends_with("apparently from Docker"));
+        assert!(fixes("split-rules", "warn").summary.ends_with("apparently from Docker"));
         backend.other().real("iptables -P FORWARD DROP");
-        mends("split-rules", "warn");
+        fixes("split-rules", "warn");
     });
 }
 
@@ -65,7 +65,7 @@ fn a_stale_hint_warns() {
         healthy_node(backend);
         backend.other().hint();
         finds("split-rules", "ok");
-        mends("stale-hint", "warn");
+        fixes("stale-hint", "warn");
         decides(backend, "kubelet");
     });
 }
@@ -102,7 +102,7 @@ fn native_rules_are_found_exactly_when_they_hide_a_table() {
             run(&format!("nft '{native}'"));
             let said = run("{ iptables-save && ip6tables-save; } 2>&1 || echo incompatible");
             assert!(said.contains("incompatible"), "{native}: {said}");
-            mends("native-rules", status);
+            fixes("native-rules", status);
             assert_eq!(Nft.saved(), readable);
         }
     });
@@ -126,7 +126,7 @@ fn a_set_that_iptables_would_drop_from_a_rule_is_native() {
     sandbox(|| {
         healthy_node(Nft);
         run("nft 'add rule ip filter STRAY ip saddr { 192.0.2.1, 192.0.2.9 } counter drop'");
-        mends("native-rules", "warn");
+        fixes("native-rules", "warn");
     });
 }
 
@@ -146,7 +146,7 @@ fn the_hosts_native_firewall_is_never_offered_for_deletion() {
 }
 
 #[test]
-fn a_draw_of_hints_is_settled_by_the_host_before_any_rule_is_deleted() {
+fn a_tie_of_hints_is_settled_by_the_host_before_any_rule_is_deleted() {
     on_each_backend(|backend| {
         healthy_node(backend);
         backend.other().kubelet();
@@ -156,7 +156,7 @@ fn a_draw_of_hints_is_settled_by_the_host_before_any_rule_is_deleted() {
         run(&format!("mkdir hosts && ln -s {} hosts/iptables", backend.binary()));
         run(&format!("PATH=$PWD/hosts:$PATH\n{fix}"));
         decides(backend, "kubelet");
-        mends("split-rules", "warn");
+        fixes("split-rules", "warn");
         assert_eq!((backend.rule_count(), run("ls iptables-*.backup.*").lines().count()), (5, 2));
     });
 }

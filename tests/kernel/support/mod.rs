@@ -101,19 +101,19 @@ pub fn remove_binary(backend: Backend) {
     run(&format!("rm {} /usr/sbin/ip*tables-{backend}*", backend.binary()));
 }
 
-/// The six names in `folder` all end at `file`.
+/// The six names in `directory` all end at `file`.
 #[track_caller]
-pub fn all_lead_to(folder: &str, file: &str) {
+pub fn all_lead_to(directory: &str, file: &str) {
     for name in NAMES {
-        let end = std::fs::canonicalize(format!("{folder}/{name}")).ok();
+        let end = std::fs::canonicalize(format!("{directory}/{name}")).ok();
         assert_eq!(end, std::fs::canonicalize(file).ok().or(Some(file.into())), "{name}");
     }
 }
 
-/// Every iptables file in these folders: its kind, where it points and, for a small file, its text.
-pub fn listing(folders: &str) -> String {
+/// Every iptables file in these directories: its kind, where it points and, for a small file, its text.
+pub fn listing(directories: &str) -> String {
     run(&format!(
-        "find {folders} -name '*tables*' -printf '%p %y %m %l\\n' -type f -size -2k -exec cat {{}} ';' | cat -v | sort"
+        "find {directories} -name '*tables*' -printf '%p %y %m %l\\n' -type f -size -2k -exec cat {{}} ';' | cat -v | sort"
     ))
 }
 

@@ -82,13 +82,13 @@ fn furnish() {
     }
 }
 
-/// Puts a private, writable copy in the place of a folder.
-pub fn make_private(folder: &str) {
+/// Puts a private, writable copy in the place of a directory.
+pub fn make_private(directory: &str) {
     run(&format!(
-        "copy=$(mktemp -d /run/copy.XXXXXX) && chmod 755 $copy && cp -RP {folder}/. $copy && mount --bind $copy {folder}"
+        "copy=$(mktemp -d /run/copy.XXXXXX) && chmod 755 $copy && cp -RP {directory}/. $copy && mount --bind $copy {directory}"
     ));
 }
 
-pub fn make_read_only(folder: &str) {
-    run(&format!("mount -o remount,bind,ro {folder}"));
+pub fn make_read_only(directory: &str) {
+    run(&format!("mount -o remount,bind,ro {directory}"));
 }

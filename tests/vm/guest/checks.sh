@@ -133,7 +133,7 @@ right_or_stops() {
     if [ $status -eq 4 ]; then contains "the error" "$output" "$2"; else same "the outcome" "$status $output" "0 $1"; fi
 }
 
-# remembers_built_in BACKEND REASON MODULES: the choice took a look at /proc/kallsyms, and found MODULES.
+# remembers_built_in BACKEND REASON MODULES: the choice read /proc/kallsyms, and found MODULES.
 remembers_built_in() {
     local words
     chooses "$1" "$2"

@@ -36,7 +36,7 @@ remove_modules() {
 remove_legacy() { remove_modules 'ip*_tables' 'ip*table_*'; }
 remove_nft() { remove_modules nf_tables 'nft_*'; }
 
-# in_pod FUNCTION...: with an empty network namespace, and no sight of the host's root or memory.
+# in_pod FUNCTION...: with an empty network namespace, and no sight of the host's root or cache.
 in_pod() { isolate /tests/vm/guest/run "$@"; }
 
 # in_container FUNCTION...: the same on the host's network, as kube-proxy runs.
@@ -44,7 +44,7 @@ in_container() {
     unshare --mount --pid --fork --kill-child --mount-proc /tests/vm/guest/run with_empty /run "$@"
 }
 
-# with_empty FOLDER FUNCTION...: for use in a pod or a container.
+# with_empty DIRECTORY FUNCTION...: for use in a pod or a container.
 with_empty() {
     mount -t tmpfs -o mode=755 tmpfs "$1"
     "${@:2}"

@@ -70,7 +70,7 @@ scenario_legacy_without_ipv6() {
     nft_is_untouched
 }
 
-scenario_memory_bridges_a_flush() {
+scenario_cache_bridges_a_flush() {
     node legacy
     real nft iptables -A OUTPUT -d 192.0.2.2,192.0.2.3,192.0.2.4 -j ACCEPT
     chooses legacy kubelet
@@ -109,7 +109,7 @@ scenario_watch_sees_nf_tables_arrive() {
     watching move_to_nft
 }
 
-scenario_doctor_mends_br_netfilter() {
+scenario_doctor_fixes_br_netfilter() {
     node legacy
     ip link add cni0 type bridge
     ip link add type veth
@@ -204,7 +204,7 @@ scenario_nft_user_with_net_admin() {
     as_user $NET_ADMIN chooses nft kubelet
     as_user $NET_ADMIN subcommands_leave_no_trace nft
     nat_lands nft as_user $NET_ADMIN
-    # With no mark in nft, the shim turns to the legacy tables that it can read by name.
+    # With no marker chain in nft, the shim turns to the legacy tables that it can read by name.
     flush nft
     as_user $NET_ADMIN chooses nft rule-count
     legacy_is_untouched
@@ -241,7 +241,7 @@ scenario_built_in_legacy_tables() {
     local tables=(ip{6,}table_{filter,mangle})
     modprobe -a "${tables[@]}"
     node legacy
-    IPTABLES_SHIM_STATE_DIR=/tmp/memory in_container as_built_in 'ip6?_tables|ip6?table_[a-z]+' \
+    IPTABLES_SHIM_STATE_DIR=/tmp/cache in_container as_built_in 'ip6?_tables|ip6?table_[a-z]+' \
         as_user $NET_ADMIN remembers_built_in legacy kubelet "${tables[*]}"
     nft_is_untouched
 }

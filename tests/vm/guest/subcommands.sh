@@ -22,7 +22,7 @@ reports() {
 # has_slept PID TIMES
 has_slept() { [ "$(sed -n 's/^voluntary_ctxt_switches:\s*//p' "/proc/$1/status")" -ge "$2" ]; }
 
-# watching COMMAND...: runs COMMAND once watch has taken a few looks. The events go to /tmp/events.
+# watching COMMAND...: runs COMMAND once watch has taken a few polls. The events go to /tmp/events.
 watching() {
     local watcher
     iptables-shim watch --interval 0.05 >/tmp/events &
@@ -33,18 +33,18 @@ watching() {
     wait $watcher
 }
 
-# pins BACKEND|nothing: installs into a new folder, pins there and uninstalls.
+# pins BACKEND|nothing: installs into a new directory, pins there and uninstalls.
 pins() {
-    local folder
-    folder=$(mktemp -d)
-    iptables-shim install --all "$folder" >/dev/null
+    local directory
+    directory=$(mktemp -d)
+    iptables-shim install --all "$directory" >/dev/null
     if [ "$1" = nothing ]; then
-        contains "pin's answer" "$(iptables-shim pin --dir "$folder" 2>&1 || true)" "only a guess"
+        contains "pin's answer" "$(iptables-shim pin --dir "$directory" 2>&1 || true)" "only a guess"
     else
-        iptables-shim pin --dir "$folder" >/dev/null
-        same "the pinned link" "$(realpath "$folder/iptables")" "/usr/sbin/xtables-$1-multi"
+        iptables-shim pin --dir "$directory" >/dev/null
+        same "the pinned link" "$(realpath "$directory/iptables")" "/usr/sbin/xtables-$1-multi"
     fi
-    iptables-shim uninstall "$folder" >/dev/null
+    iptables-shim uninstall "$directory" >/dev/null
 }
 
 # subcommands_leave_no_trace BACKEND [WHAT_IS_PINNED]

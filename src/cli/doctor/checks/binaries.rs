@@ -9,7 +9,7 @@ use crate::cli::doctor::node::Node;
 use crate::cli::doctor::version::Version;
 use crate::error::Probed;
 use crate::invocation::Tool;
-use crate::locate::{self, SYSTEM_FOLDERS};
+use crate::locate::{self, SYSTEM_DIRECTORIES};
 use crate::probe::host_root;
 use crate::text;
 
@@ -32,15 +32,15 @@ pub fn binaries(node: &Node) -> Probed<Finding> {
     };
 
     let strays = bypassing_links(node, backend);
-    if let Some(folder) = strays.first().and_then(|link| link.parent()) {
+    if let Some(directory) = strays.first().and_then(|link| link.parent()) {
         let names = super::list(strays.iter().map(|link| link.as_os_str().as_bytes()));
         let shim = node.locator.own_path().unwrap_or(Path::new("iptables-shim"));
-        let [shim, folder] = [shim, folder].map(|path| quote(path.as_os_str().as_bytes()));
+        let [shim, directory] = [shim, directory].map(|path| quote(path.as_os_str().as_bytes()));
         let summary = format!(
             "the host uses {backend}, but these bypass the shim and lead to {} or nowhere: {names}",
             backend.other()
         );
-        return Ok(Finding::warn(summary).run([format!("{shim} install {folder}")]));
+        return Ok(Finding::warn(summary).run([format!("{shim} install {directory}")]));
     }
     let trouble = match (backend, version) {
         (Backend::Nft, Version(1, 8, 0..=3)) => "can hang, and its -C fails to find rules",
@@ -55,14 +55,14 @@ pub fn binaries(node: &Node) -> Probed<Finding> {
 
 /// The links that a caller would reach, and that lead straight to the other backend or nowhere.
 fn bypassing_links(node: &Node, backend: Backend) -> Vec<PathBuf> {
-    let mut folders: Vec<PathBuf> =
+    let mut directories: Vec<PathBuf> =
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    folders.extend(node.locator.own_path().and_then(Path::parent).map(PathBuf::from));
-    folders.extend(SYSTEM_FOLDERS.map(PathBuf::from));
+    directories.extend(node.locator.own_path().and_then(Path::parent).map(PathBuf::from));
+    directories.extend(SYSTEM_DIRECTORIES.map(PathBuf::from));
     let reached = |tool: Tool| {
-        folders
+        directories
             .iter()
-            .map(|folder| folder.join(tool.to_string()))
+            .map(|directory| directory.join(tool.to_string()))
             .find(|link| link.symlink_metadata().is_ok())
     };
     let links = Tool::all().filter(|tool| !tool.is_optional()).filter_map(reached);
@@ -72,7 +72,7 @@ fn bypassing_links(node: &Node, backend: Backend) -> Vec<PathBuf> {
 /// Adds the command that installs or upgrades iptables, with the package manager that is here.
 fn install(finding: Finding, backend: Backend) -> Finding {
     let has = |program: &str| {
-        SYSTEM_FOLDERS.iter().any(|folder| Path::new(folder).join(program).exists())
+        SYSTEM_DIRECTORIES.iter().any(|directory| Path::new(directory).join(program).exists())
     };
     let command = if has("apt-get") {
         "apt-get install --reinstall iptables".into()

@@ -6,7 +6,7 @@ use crate::cli::doctor::finding::{Finding, backup, iptables};
 use crate::cli::doctor::node::Node;
 use crate::decide::{Evidence, Remembered};
 use crate::error::Probed;
-use crate::marks;
+use crate::markers;
 use crate::tables::Family;
 
 pub fn stale_hint(node: &Node) -> Probed<Finding> {
@@ -30,13 +30,13 @@ pub fn stale_hint(node: &Node) -> Probed<Finding> {
         "kubelet's chains are in both backends, so wrappers on this node may disagree; the shim uses {backend}"
     ));
     let remove = |finding: Finding, stale: Backend| -> Probed<Finding> {
-        let sightings = node.host.sightings(stale, marks::KUBELET)?;
+        let sightings = node.host.sightings(stale, markers::KUBELET)?;
         Ok(Family::BOTH.into_iter().fold(finding, |finding, family| {
             let own = sightings.iter().filter(|seen| seen.family == family);
             let command = iptables(family, stale);
             finding.run_after(
                 backup(family, stale),
-                own.map(|seen| format!("{command} -w -t mangle -X {}", seen.mark.chain)),
+                own.map(|seen| format!("{command} -w -t mangle -X {}", seen.marker.chain)),
             )
         }))
     };

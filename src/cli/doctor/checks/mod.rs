@@ -1,4 +1,4 @@
-//! The checks. Each returns its finding, or the reason that it could not look.
+//! The checks. Each returns its finding, or the reason that it could not probe.
 
 mod binaries;
 mod firewalld;

@@ -35,9 +35,9 @@ pub fn check(node: &Node) -> Probed<Finding> {
 
     let named = std::env::var_os("XTABLES_LOCKFILE").filter(|path| !path.is_empty());
     let lock = named.map_or(LOCK.into(), PathBuf::from);
-    let (shown, folder) = (text::path(&lock), lock.with_file_name("."));
+    let (shown, directory) = (text::path(&lock), lock.with_file_name("."));
     let can_write = |path: &Path| eaccess(path, AccessFlags::W_OK).is_ok();
-    if !can_write(if lock.exists() { &lock } else { &folder }) {
+    if !can_write(if lock.exists() { &lock } else { &directory }) {
         // iptables opens an existing lock file for reading only.
         let finding = match lock.is_file() && files::open(&lock).is_ok() {
             true => Finding::warn(format!(
@@ -47,10 +47,10 @@ pub fn check(node: &Node) -> Probed<Finding> {
                 "iptables-legacy cannot open or create its lock file {shown}"
             )),
         };
-        let [folder, lock] =
-            [folder.components().as_path(), &lock].map(|path| quote(path.as_os_str().as_bytes()));
+        let [directory, lock] = [directory.components().as_path(), &lock]
+            .map(|path| quote(path.as_os_str().as_bytes()));
         return Ok(share(finding).note("Otherwise, as root:").run([format!(
-            "mkdir -p {folder} && touch {lock} && chown {} {lock}",
+            "mkdir -p {directory} && touch {lock} && chown {} {lock}",
             nix::unistd::geteuid()
         )]));
     }
@@ -80,9 +80,10 @@ fn is_guest_on_hosts_rules(node: &Node) -> Probed<bool> {
     if !container::is_containerized(root) {
         return Ok(false);
     }
-    let has_marks =
+    let has_markers =
         node.kubelet_chains(Backend::Legacy)? > 0 || node.host.has_daemon(Backend::Legacy)?;
-    Ok(container::is_on_machines_network() || has_marks && (root.is_some() || container::is_pod()))
+    Ok(container::is_on_machines_network()
+        || has_markers && (root.is_some() || container::is_pod()))
 }
 
 fn is_shared(lock: &Path, host_root: Option<&Path>) -> Probed<bool> {

@@ -39,7 +39,8 @@ pub fn check(node: &Node) -> Probed<Finding> {
         ),
     };
     let rules = super::count(in_use.iter().map(|chain| own_rules(chain).count()).sum(), "rule");
-    let policy = if in_use.iter().any(|chain| chain.drops) { " and a DROP policy" } else { "" };
+    let policy =
+        if in_use.iter().any(|chain| chain.policy_is_drop) { " and a DROP policy" } else { "" };
     let finding = Finding::new(
         status,
         format!("the host uses {backend}, but {other} holds {rules}{policy}, {whose}"),
@@ -54,7 +55,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
     }
     if node.decision.clone()?.is_guess {
         return Ok(finding.note(format!(
-            "{backend} is only a guess. Mend any stale-hint, or run doctor as root on the host, and then ask again."
+            "{backend} is only a guess. Fix any stale-hint, or run doctor as root on the host, and then ask again."
         )));
     }
     let note = format!(
@@ -70,7 +71,7 @@ fn own_rules(chain: &Chain) -> impl Iterator<Item = &Rule> {
 }
 
 fn acts(chain: &Chain) -> bool {
-    own_rules(chain).next().is_some() || chain.kind == ChainKind::BuiltIn && chain.drops
+    own_rules(chain).next().is_some() || chain.kind == ChainKind::BuiltIn && chain.policy_is_drop
 }
 
 /// The owners of a chain and of those that it jumps to.
@@ -103,7 +104,7 @@ fn clear_table(table: Table, chains: &[Chain], backend: Backend) -> Vec<String> 
     let command = format!("{} -w -t {}", iptables(table.family, backend), table.name);
     let policies = chains
         .iter()
-        .filter(|chain| chain.drops)
+        .filter(|chain| chain.policy_is_drop)
         .map(|chain| format!("-P {} ACCEPT", text::printable(&chain.name)));
     policies.chain(["-F".into(), "-X".into()]).map(|action| format!("{command} {action}")).collect()
 }

@@ -1,9 +1,9 @@
-//! The memory: a cache of earlier answers, one small file for each network namespace.
+//! The cache: a cache of earlier answers, one small file for each network namespace.
 //!
-//! A memory that is missing, damaged or untrusted is done without, and a write that fails is dropped,
+//! A cache that is missing, damaged or untrusted is done without, and a write that fails is dropped,
 //! both in silence. One that cannot be read just now is an error, since it may hold the answer.
 
-mod folder;
+mod directory;
 pub mod format;
 mod key;
 
@@ -15,7 +15,7 @@ use once_cell::unsync::OnceCell;
 use crate::decide::Remembered;
 use crate::error::Probed;
 use crate::{files, sorted};
-use folder::{Folder, UNFINISHED};
+use directory::{Directory, UNFINISHED};
 
 const NAMESPACE_PREFIX: &str = "netns-";
 const BUILT_IN_FILE: &str = "built-in-modules";
@@ -25,25 +25,25 @@ const MOST_FILES: usize = 256;
 const KEEP_OLDEST: usize = 32;
 const KEEP_NEWEST: usize = 160;
 
-pub(crate) struct Memory<'a> {
+pub(crate) struct Cache<'a> {
     path: &'a Path,
-    folder: OnceCell<Option<Folder>>,
+    directory: OnceCell<Option<Directory>>,
     boot: OnceCell<Option<String>>,
     namespace_file: OnceCell<Option<String>>,
 }
 
-impl<'a> Memory<'a> {
+impl<'a> Cache<'a> {
     pub fn new(path: &'a Path) -> Self {
         Self {
             path,
-            folder: OnceCell::new(),
+            directory: OnceCell::new(),
             boot: OnceCell::new(),
             namespace_file: OnceCell::new(),
         }
     }
 
     pub fn recall(&self) -> Probed<Option<Remembered>> {
-        if self.folder()?.is_none() {
+        if self.directory()?.is_none() {
             return Ok(None);
         }
         let Some(name) = self.namespace_file()? else { return Ok(None) };
@@ -63,11 +63,11 @@ impl<'a> Memory<'a> {
         self.write(|| Some(BUILT_IN_FILE), &modules.join(" "));
     }
 
-    /// Removes the memory's own files, for every namespace, and leaves any others in the folder.
+    /// Removes the cache's own files, for every namespace, and leaves any others in the directory.
     pub fn forget(&self) -> nix::Result<()> {
-        let folder = match Folder::open(self.path) {
+        let directory = match Directory::open(self.path) {
             Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => return Ok(()),
-            folder => folder?,
+            directory => directory?,
         };
         let is_ours = |name: &&String| {
             *name == BUILT_IN_FILE
@@ -75,13 +75,14 @@ impl<'a> Memory<'a> {
                     .iter()
                     .any(|prefix| number(name, prefix).is_some())
         };
-        folder.names()?.iter().filter(is_ours).try_for_each(|name| folder.remove(name))
+        directory.names()?.iter().filter(is_ours).try_for_each(|name| directory.remove(name))
     }
 
-    fn folder(&self) -> Probed<Option<&Folder>> {
-        let open =
-            || Ok(files::visible(self.path, Folder::open(self.path).and_then(trusted))?.flatten());
-        Ok(self.folder.get_or_try_init(open)?.as_ref())
+    fn directory(&self) -> Probed<Option<&Directory>> {
+        let open = || {
+            Ok(files::visible(self.path, Directory::open(self.path).and_then(trusted))?.flatten())
+        };
+        Ok(self.directory.get_or_try_init(open)?.as_ref())
     }
 
     fn boot(&self) -> Probed<Option<&str>> {
@@ -94,42 +95,42 @@ impl<'a> Memory<'a> {
     }
 
     fn read(&self, name: &str) -> Probed<Option<String>> {
-        let Some(folder) = self.folder()? else { return Ok(None) };
-        let Some(bytes) = files::visible(self.path, folder.read(name))?.flatten() else {
+        let Some(directory) = self.directory()? else { return Ok(None) };
+        let Some(bytes) = files::visible(self.path, directory.read(name))?.flatten() else {
             return Ok(None);
         };
         Ok(self.boot()?.and_then(|boot| format::unframe(&bytes, boot, name)).map(String::from))
     }
 
-    /// Gives up at the first failure. The name is worked out only once there is a folder.
+    /// Gives up at the first failure. The name is worked out only once there is a directory.
     fn write<'n>(&self, name: impl FnOnce() -> Option<&'n str>, words: &str) -> Option<()> {
         let created;
-        let folder = match self.folder().ok()? {
-            Some(folder) => {
-                prune(folder).ok()?;
-                folder
+        let directory = match self.directory().ok()? {
+            Some(directory) => {
+                prune(directory).ok()?;
+                directory
             }
             None => {
-                created = Folder::create(self.path).and_then(trusted).ok()??;
+                created = Directory::create(self.path).and_then(trusted).ok()??;
                 &created
             }
         };
         let name = name()?;
-        folder.write(name, &format::frame(self.boot().ok()??, name, words)).ok()
+        directory.write(name, &format::frame(self.boot().ok()??, name, words)).ok()
     }
 }
 
-fn trusted(folder: Folder) -> nix::Result<Option<Folder>> {
-    Ok(folder.is_trusted()?.then_some(folder))
+fn trusted(directory: Directory) -> nix::Result<Option<Directory>> {
+    Ok(directory.is_trusted()?.then_some(directory))
 }
 
 fn number(name: &str, prefix: &str) -> Option<u64> {
     name.strip_prefix(prefix)?.parse().ok()
 }
 
-/// Keeps the folder bounded. Nothing tells the shim when a namespace ends, but cookies grow with age.
-fn prune(folder: &Folder) -> nix::Result<()> {
-    let names = folder.names()?;
+/// Keeps the directory bounded. Nothing tells the shim when a namespace ends, but cookies grow with age.
+fn prune(directory: &Directory) -> nix::Result<()> {
+    let names = directory.names()?;
     if names.len() < MOST_FILES {
         return Ok(());
     }
@@ -141,7 +142,7 @@ fn prune(folder: &Folder) -> nix::Result<()> {
     let unfinished = names.iter().filter(|name| number(name, UNFINISHED).is_some());
     for name in middle.chain(unfinished) {
         // One that cannot be removed must not keep the others.
-        _ = folder.remove(name);
+        _ = directory.remove(name);
     }
     Ok(())
 }

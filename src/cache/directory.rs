@@ -1,5 +1,5 @@
-//! The memory's folder. Everything goes through one descriptor and follows no symlink, so nothing
-//! outside the folder can be read or written.
+//! The cache's directory. Everything goes through one descriptor and follows no symlink, so nothing
+//! outside the directory can be read or written.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -13,8 +13,8 @@ use nix::unistd::{self, UnlinkatFlags};
 
 use crate::files;
 
-/// Anyone may read the memory, so that `iptables --version` is right without privileges.
-const FOLDER_MODE: Mode = Mode::from_bits_truncate(0o755);
+/// Anyone may read the cache, so that `iptables --version` is right without privileges.
+const DIRECTORY_MODE: Mode = Mode::from_bits_truncate(0o755);
 const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 const LONGEST_FILE: usize = 256;
 const NO_LINKS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
@@ -22,7 +22,7 @@ const NO_LINKS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
 /// How the name of a file that is still being written begins.
 pub const UNFINISHED: &str = "unfinished-";
 
-pub struct Folder(OwnedFd);
+pub struct Directory(OwnedFd);
 
 /// Only the caller or root can have written it.
 fn is_trusted(status: &FileStat) -> bool {
@@ -30,25 +30,25 @@ fn is_trusted(status: &FileStat) -> bool {
         && (status.st_uid == 0 || status.st_uid == unistd::geteuid().as_raw())
 }
 
-impl Folder {
+impl Directory {
     pub fn open(path: &Path) -> nix::Result<Self> {
         fcntl::open(path, NO_LINKS | OFlag::O_DIRECTORY, Mode::empty()).map(Self)
     }
 
-    /// Makes the folder, and those above it that are missing.
+    /// Makes the directory, and those above it that are missing.
     pub fn create(path: &Path) -> nix::Result<Self> {
-        let made = match (unistd::mkdir(path, FOLDER_MODE), path.parent()) {
+        let made = match (unistd::mkdir(path, DIRECTORY_MODE), path.parent()) {
             (Err(Errno::ENOENT), Some(parent)) => {
-                Self::create(parent).and_then(|_| unistd::mkdir(path, FOLDER_MODE))
+                Self::create(parent).and_then(|_| unistd::mkdir(path, DIRECTORY_MODE))
             }
             (made, _) => made,
         };
-        let folder = Self::open(path)?;
+        let directory = Self::open(path)?;
         if made.is_ok() {
             // The umask belongs to the caller, so it is overruled here and not changed.
-            stat::fchmod(&folder.0, FOLDER_MODE)?;
+            stat::fchmod(&directory.0, DIRECTORY_MODE)?;
         }
-        Ok(folder)
+        Ok(directory)
     }
 
     pub fn is_trusted(&self) -> nix::Result<bool> {
@@ -76,7 +76,7 @@ impl Folder {
     /// Replaces a file in one step, so that a reader sees the old text or the new.
     pub fn write(&self, name: &str, text: &str) -> nix::Result<()> {
         files::check_size_limit(text.len())?;
-        // Containers that share the folder can have the same process ID.
+        // Containers that share the directory can have the same process ID.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
         let draft = format!("{UNFINISHED}{}", u64::from(std::process::id()) << 32 | u64::from(now));
         let flags = NO_LINKS | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;

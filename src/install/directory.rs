@@ -1,4 +1,4 @@
-//! A folder of links, locked against other runs of the shim. Each change is one rename, so a name
+//! A directory of links, locked against other runs of the shim. Each change is one rename, so a name
 //! never goes missing and a run can be killed at any point.
 
 use std::fs::{self, File, Permissions};
@@ -16,7 +16,7 @@ use crate::{files, text};
 /// Whatever is about to be renamed into place. The lock makes one name enough.
 const DRAFT: &str = ".iptables-shim.new";
 
-pub struct Folder {
+pub struct Directory {
     pub path: PathBuf,
     lock: Flock<File>,
 }
@@ -27,29 +27,29 @@ pub enum Occupant {
     Nothing,
     Link(PathBuf),
     File,
-    Folder,
+    Directory,
 }
 
-impl Folder {
+impl Directory {
     pub fn lock(path: &Path, how: FlockArg) -> Result<Self, Error> {
         let open = || {
-            // The dot makes anything but a folder an error.
+            // The dot makes anything but a directory an error.
             let file = File::open(path.join("."))?;
             let lock = Flock::lock(file, how).map_err(|(_, errno)| errno)?;
             Ok(Self { path: path.canonicalize()?, lock })
         };
-        open().map_err(|error: io::Error| Error::on_file("use the folder", path, error))
+        open().map_err(|error: io::Error| Error::on_file("use the directory", path, error))
     }
 
     pub fn occupant(&self, name: &str) -> Result<Occupant, Error> {
         let path = self.path.join(name);
-        let look = || match path.symlink_metadata() {
+        let read = || match path.symlink_metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Occupant::Nothing),
             Err(error) => Err(error),
             Ok(status) if status.is_symlink() => path.read_link().map(Occupant::Link),
-            Ok(status) => Ok(if status.is_dir() { Occupant::Folder } else { Occupant::File }),
+            Ok(status) => Ok(if status.is_dir() { Occupant::Directory } else { Occupant::File }),
         };
-        look().map_err(|error| Error::on_file("read", &path, error))
+        read().map_err(|error| Error::on_file("read", &path, error))
     }
 
     pub fn is_same_file(&self, one: &str, other: &str) -> bool {
@@ -57,8 +57,8 @@ impl Folder {
             [Ok(one), Ok(other)] if files::is_same(&one, &other))
     }
 
-    /// The relative way from here to `file`, whose own folder must have its links resolved.
-    pub fn way_to(&self, file: &Path) -> PathBuf {
+    /// The relative path from here to `file`, whose own directory must have its links resolved.
+    pub fn relative_path(&self, file: &Path) -> PathBuf {
         let shared =
             self.path.components().zip(file.components()).take_while(|(a, b)| a == b).count();
         let up = self.path.components().skip(shared).map(|_| Component::ParentDir);
@@ -134,8 +134,8 @@ impl Folder {
     }
 }
 
-pub fn read_record(folder: &Path) -> Result<Option<Record>, Error> {
-    let path = folder.join(record::FILE_NAME);
+pub fn read_record(directory: &Path) -> Result<Option<Record>, Error> {
+    let path = directory.join(record::FILE_NAME);
     match fs::read(&path) {
         Ok(bytes) => Record::parse(&bytes)
             .map(Some)

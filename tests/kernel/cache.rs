@@ -1,10 +1,10 @@
-//! The choice as the host changes between calls, and the memory that steadies it.
+//! The choice as the host changes between calls, and the cache that steadies it.
 
 use crate::support::*;
 
 const FILE: &str = "/run/iptables-shim/netns-*";
 
-/// A legacy host just after a reload, where only the memory still says legacy.
+/// A legacy host just after a reload, where only the cache still says legacy.
 pub fn reloaded_legacy_host() {
     Legacy.hint();
     Nft.rules(5);
@@ -47,7 +47,7 @@ fn a_counts_answer_outlasts_a_flush_until_a_daemon_appears() {
 }
 
 #[test]
-fn a_long_level_count_is_not_repeated_until_the_rules_change() {
+fn a_long_tied_count_is_not_repeated_until_the_rules_change() {
     on_each_backend(|backend| {
         Legacy.rules(600);
         Nft.rules(600);
@@ -91,7 +91,7 @@ fn it_is_written_only_when_it_changes_and_is_readable_under_any_umask() {
 }
 
 #[test]
-fn a_memory_that_cannot_be_trusted_is_ignored() {
+fn a_cache_that_cannot_be_trusted_is_ignored() {
     sandbox(|| {
         reloaded_legacy_host();
         run(&format!("cp {FILE} good && cp good untouched"));
@@ -118,7 +118,7 @@ fn a_memory_that_cannot_be_trusted_is_ignored() {
 }
 
 #[test]
-fn a_symlink_in_the_folders_place_is_neither_read_nor_written() {
+fn a_symlink_in_the_directories_place_is_neither_read_nor_written() {
     sandbox(|| {
         reloaded_legacy_host();
         run("mv /run/iptables-shim elsewhere && ln -s $PWD/elsewhere /run/iptables-shim");
@@ -131,7 +131,7 @@ fn a_symlink_in_the_folders_place_is_neither_read_nor_written() {
 }
 
 #[test]
-fn a_memory_that_cannot_be_written_is_done_without() {
+fn a_cache_that_cannot_be_written_is_done_without() {
     sandbox(|| {
         Legacy.hint();
         reaches("ulimit -f 0 && iptables", Legacy);
@@ -145,7 +145,7 @@ fn a_memory_that_cannot_be_written_is_done_without() {
 }
 
 #[test]
-fn the_folder_can_be_moved_and_shared_with_other_files() {
+fn the_directory_can_be_moved_and_shared_with_other_files() {
     sandbox(|| {
         let setting = "IPTABLES_SHIM_STATE_DIR=/run/work/a/b";
         Legacy.hint();

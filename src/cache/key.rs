@@ -1,4 +1,4 @@
-//! What a memory is valid for: this boot and this network namespace.
+//! What a cache is valid for: this boot and this network namespace.
 
 use std::path::Path;
 

@@ -1,6 +1,6 @@
-//! The text of a memory file: one line, `<boot ID> <file name> <words>`.
+//! The text of a cache file: one line, `<boot ID> <file name> <words>`.
 //!
-//! The memory is a cache, so the format may change. Text that does not parse is ignored.
+//! The cache is a cache, so the format may change. Text that does not parse is ignored.
 
 use crate::backend::Backend;
 use crate::decide::Remembered;

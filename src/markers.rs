@@ -1,0 +1,60 @@
+//! The chains that show which backend a program on the host uses.
+//!
+//! Chains that pods make (`KUBE-SERVICES`, `KUBE-PROXY-CANARY`, `cali-*`) are left out on purpose:
+//! they only echo some wrapper's earlier guess.
+
+use crate::tables::{Family, Table};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Marker {
+    pub owner: &'static str,
+    pub table: &'static str,
+    pub chain: &'static str,
+}
+
+const fn marker(owner: &'static str, table: &'static str, chain: &'static str) -> Marker {
+    Marker { owner, table, chain }
+}
+
+pub const KUBELET: &[Marker] = &[
+    marker("kubelet", "mangle", "KUBE-IPTABLES-HINT"),
+    marker("kubelet", "mangle", "KUBE-KUBELET-CANARY"),
+];
+
+pub const DAEMONS: &[Marker] = &[
+    marker("Docker", "filter", "DOCKER"),
+    marker("Docker", "filter", "DOCKER-USER"),
+    marker("ufw", "filter", "ufw-before-input"),
+    marker("ufw", "filter", "ufw6-before-input"),
+    marker("libvirt", "filter", "LIBVIRT_INP"),
+    marker("firewalld", "filter", "INPUT_direct"),
+    marker("firewalld", "filter", "INPUT_ZONES"),
+    // Docker's DNS rules, which it writes inside a container's own namespace.
+    marker("Docker", "nat", "DOCKER_OUTPUT"),
+];
+
+/// How many chains a current kubelet makes: each of its marker chains, in both families.
+pub const ALL_OF_KUBELETS: usize = KUBELET.len() * Family::BOTH.len();
+
+/// A marker chain that was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    pub family: Family,
+    pub marker: &'static Marker,
+}
+
+/// Looks for each marker chain in both families. `holds` says whether a table holds a chain.
+pub fn find<E>(
+    markers: &'static [Marker],
+    holds: impl Fn(Table, &str) -> Result<bool, E>,
+) -> Result<Vec<Sighting>, E> {
+    let mut found = Vec::new();
+    for family in Family::BOTH {
+        for marker in markers {
+            if holds(Table::new(family, marker.table), marker.chain)? {
+                found.push(Sighting { family, marker });
+            }
+        }
+    }
+    Ok(found)
+}
