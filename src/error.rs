@@ -1,7 +1,6 @@
-//! Why the shim stops, and with which exit status.
+//! Why a call stops short of the real binary, and with which exit status.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -21,10 +20,6 @@ pub enum Error {
     )]
     CouldNotProbe(ProbeError),
 
-    /// `IPTABLES_MODE` is no remedy here.
-    #[error("cannot watch the rules: {0}")]
-    CouldNotWatch(ProbeError),
-
     #[error(
         "{tool} needs the {backend} backend, and {directories} holds no real {names}; install it, or set IPTABLES_SHIM_BIN_DIR to its directory"
     )]
@@ -38,24 +33,14 @@ pub enum Error {
         text::path(.path), describe(*.errno)
     )]
     NotExecutable { path: PathBuf, errno: Errno },
-
-    /// A subcommand could not do its work.
-    #[error("{0}")]
-    Command(String),
 }
 
 impl Error {
-    /// A subcommand's failure to `action` a file.
-    pub fn on_file(action: &str, path: &Path, cause: impl Into<io::Error>) -> Self {
-        Self::Command(format!("cannot {action} {}: {}", text::path(path), cause.into()))
-    }
-
     /// Proxy mode never ends with status 1, which kube-proxy reads as "the chain exists".
     pub fn status(&self) -> u8 {
         match self {
-            Self::Command(_) => 1,
             Self::Setting { .. } => 2,
-            Self::CouldNotProbe(_) | Self::CouldNotWatch(_) => 4,
+            Self::CouldNotProbe(_) => 4,
             Self::NotExecutable { .. } => 126,
             Self::NoBinary { .. } | Self::Impostor(_) => 127,
         }

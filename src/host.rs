@@ -118,7 +118,7 @@ impl<'a> Host<'a> {
         self.listing.get_or_try_init(Listing::read)
     }
 
-    fn legacy(&self) -> Probed<&Legacy> {
+    pub fn legacy(&self) -> Probed<&Legacy> {
         self.legacy.get_or_try_init(|| match self.listing()? {
             Listing::Tables { tables, .. } => Legacy::open(tables),
             Listing::Forbidden { families } => Legacy::open(&self.tables_to_try(families)?),
@@ -224,7 +224,7 @@ impl Evidence for Host<'_> {
             return Ok(false);
         }
         // On its iptables backend, firewalld shows mid-reload only by setting every policy to DROP.
-        Ok(nft.has_firewalld() || legacy.chains(mangle)?.iter().any(|chain| chain.policy_is_drop))
+        Ok(nft.has_firewalld() || legacy.drops_by_policy(mangle)?)
     }
 
     fn only_legacy_modules(&self) -> Probed<bool> {

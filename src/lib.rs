@@ -3,25 +3,29 @@
 //! This library is internal: it exists for the binary, its tests and its fuzz targets, and any
 //! part of it may change. The command line is the stable interface.
 
-mod backend;
+pub mod backend;
 pub mod cache;
-pub mod cli;
-mod decide;
-mod error;
-mod files;
-mod host;
-mod install;
-mod invocation;
-mod locate;
-mod markers;
+pub mod decide;
+pub mod error;
+pub mod files;
+pub mod host;
+pub mod invocation;
+pub mod locate;
+pub mod markers;
 pub mod probe;
 mod proxy;
-pub mod ruleset;
-mod settings;
+pub mod settings;
 mod sorted;
-mod sys;
+pub mod sys;
 pub mod tables;
-mod text;
+pub mod text;
+
+#[cfg(feature = "cli")]
+pub mod cli;
+#[cfg(feature = "cli")]
+pub mod inspect;
+#[cfg(feature = "cli")]
+mod install;
 
 use std::ffi::CStr;
 
@@ -29,14 +33,18 @@ use invocation::Invocation;
 
 /// Runs the program and returns its exit status. In proxy mode it returns only on failure.
 pub fn run(arguments: &[&CStr]) -> u8 {
-    let outcome = match Invocation::of(arguments) {
-        Invocation::Proxy(tool) => proxy::run(tool, arguments).map(|never| match never {}),
-        Invocation::K3sDetect => cli::k3s::detect(),
-        Invocation::K3sSetMode => cli::k3s::set_mode(arguments),
-        Invocation::Manage => cli::run(arguments),
-    };
-    outcome.unwrap_or_else(|error| {
-        text::say(&error);
-        error.status()
-    })
+    match Invocation::of(arguments) {
+        Invocation::Proxy(tool) => {
+            let Err(error) = proxy::run(tool, arguments);
+            text::say(&error);
+            error.status()
+        }
+        #[cfg(feature = "cli")]
+        other => cli::run(other, arguments),
+        #[cfg(not(feature = "cli"))]
+        _ => {
+            text::say(&"this build has no subcommands; call it through a link named iptables");
+            2
+        }
+    }
 }

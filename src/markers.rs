@@ -5,32 +5,53 @@
 
 use crate::tables::{Family, Table};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Kubelet,
+    Docker,
+    Ufw,
+    Libvirt,
+    Firewalld,
+}
+
+impl Owner {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kubelet => "kubelet",
+            Self::Docker => "Docker",
+            Self::Ufw => "ufw",
+            Self::Libvirt => "libvirt",
+            Self::Firewalld => "firewalld",
+        }
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Marker {
-    pub owner: &'static str,
+    pub owner: Owner,
     pub table: &'static str,
     pub chain: &'static str,
 }
 
-const fn marker(owner: &'static str, table: &'static str, chain: &'static str) -> Marker {
+const fn marker(owner: Owner, table: &'static str, chain: &'static str) -> Marker {
     Marker { owner, table, chain }
 }
 
 pub const KUBELET: &[Marker] = &[
-    marker("kubelet", "mangle", "KUBE-IPTABLES-HINT"),
-    marker("kubelet", "mangle", "KUBE-KUBELET-CANARY"),
+    marker(Owner::Kubelet, "mangle", "KUBE-IPTABLES-HINT"),
+    marker(Owner::Kubelet, "mangle", "KUBE-KUBELET-CANARY"),
 ];
 
 pub const DAEMONS: &[Marker] = &[
-    marker("Docker", "filter", "DOCKER"),
-    marker("Docker", "filter", "DOCKER-USER"),
-    marker("ufw", "filter", "ufw-before-input"),
-    marker("ufw", "filter", "ufw6-before-input"),
-    marker("libvirt", "filter", "LIBVIRT_INP"),
-    marker("firewalld", "filter", "INPUT_direct"),
-    marker("firewalld", "filter", "INPUT_ZONES"),
+    marker(Owner::Docker, "filter", "DOCKER"),
+    marker(Owner::Docker, "filter", "DOCKER-USER"),
+    marker(Owner::Ufw, "filter", "ufw-before-input"),
+    marker(Owner::Ufw, "filter", "ufw6-before-input"),
+    marker(Owner::Libvirt, "filter", "LIBVIRT_INP"),
+    marker(Owner::Firewalld, "filter", "INPUT_direct"),
+    marker(Owner::Firewalld, "filter", "INPUT_ZONES"),
     // Docker's DNS rules, which it writes inside a container's own namespace.
-    marker("Docker", "nat", "DOCKER_OUTPUT"),
+    marker(Owner::Docker, "nat", "DOCKER_OUTPUT"),
 ];
 
 /// How many chains a current kubelet makes: each of its marker chains, in both families.

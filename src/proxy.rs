@@ -7,13 +7,13 @@ use nix::NixPath;
 use nix::unistd::execv;
 
 use crate::backend::Backend;
-use crate::decide::{Detail, Reason};
+use crate::decide::Detail;
 use crate::error::Error;
 use crate::host::Host;
 use crate::invocation::Tool;
 use crate::locate::Locator;
 use crate::settings::Settings;
-use crate::{install, sys, text};
+use crate::{sys, text};
 
 pub fn run(tool: Tool, arguments: &[&CStr]) -> Result<Infallible, Error> {
     // Copies of the shim under real binaries' names would otherwise run each other for ever.
@@ -31,9 +31,10 @@ pub fn run(tool: Tool, arguments: &[&CStr]) -> Result<Infallible, Error> {
     drop(host);
 
     let binary = locator.find(tool, decision.backend)?;
-    if settings.pin && decision.reason == Reason::Kubelet && !decision.is_guess {
+    #[cfg(feature = "cli")]
+    if settings.pin && decision.reason == crate::decide::Reason::Kubelet && !decision.is_guess {
         // A read-only image is normal, and the call must go on whatever the cause.
-        _ = install::pin_on_first_use(&locator, decision.backend);
+        _ = crate::install::pin_on_first_use(&locator, decision.backend);
     }
     if settings.debug {
         let (backend, reason, binary) = (decision.backend, decision.reason, text::path(&binary));

@@ -35,6 +35,14 @@ impl Family {
 /// The built-in chains, in the order of the kernel's hook numbers.
 pub const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChainKind {
+    BuiltIn,
+    User,
+    /// A chain that iptables cannot have made, such as a base chain named `input`.
+    Foreign,
+}
+
 /// One of the five iptables tables, in one family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Table {

@@ -25,7 +25,7 @@ const MOST_FILES: usize = 256;
 const KEEP_OLDEST: usize = 32;
 const KEEP_NEWEST: usize = 160;
 
-pub(crate) struct Cache<'a> {
+pub struct Cache<'a> {
     path: &'a Path,
     directory: OnceCell<Option<Directory>>,
     boot: OnceCell<Option<String>>,

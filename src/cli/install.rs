@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use nix::fcntl::FlockArg;
 
+use super::Error;
 use crate::backend::Backend;
 use crate::decide::Detail;
-use crate::error::Error;
 use crate::host::Host;
 use crate::install::alternatives::{self, Alternatives};
 use crate::install::{self, Change, Directory, Removal};
@@ -105,9 +105,7 @@ fn real_binaries(locator: &Locator) -> Result<Vec<String>, Error> {
     if let [(_, Err(legacy)), (_, Err(nft))] = &found {
         text::say(legacy);
         text::say(nft);
-        return Err(Error::Command(
-            "neither backend has a real binary; nothing was changed".into(),
-        ));
+        return Err(install::Error::NoRealBinary.into());
     }
     let mut lines = Vec::new();
     for (backend, binary) in found {
@@ -143,7 +141,7 @@ impl Pin {
                 Ok(target) if !tool.is_optional() || change.manages(tool)? => {
                     change.link(tool, target, self.force)?;
                 }
-                Err(error) if !tool.is_optional() => return Err(error),
+                Err(error) if !tool.is_optional() => return Err(error.into()),
                 _ => {}
             }
         }
@@ -154,27 +152,22 @@ impl Pin {
 fn certain_backend(settings: &Settings, locator: &Locator) -> Result<Backend, Error> {
     let decision = Host::new(settings, locator).decide(Detail::Reason)?;
     if decision.is_guess {
-        return Err(Error::Command(format!(
-            "{} is only a guess ({}), so it is not pinned; see explain, or name the backend",
-            decision.backend, decision.reason
-        )));
+        return Err(Error::TooUnsureToPin(decision));
     }
     Ok(decision.backend)
 }
 
 fn lock_installed(named: Option<&Path>, settings: &Settings) -> Result<Directory, Error> {
     let own = Locator::new(settings);
-    Directory::lock(
-        named.map_or_else(|| install::installed_directory(&own), Ok)?,
-        FlockArg::LockExclusive,
-    )
+    let path = named.map_or_else(|| install::installed_directory(&own), Ok)?;
+    Ok(Directory::lock(path, FlockArg::LockExclusive)?)
 }
 
 /// Does the work and only then reports it, so that the report is true.
 fn finish(
     dry_run: bool,
     mut lines: Vec<String>,
-    apply: impl Fn() -> Result<(), Error>,
+    apply: impl Fn() -> Result<(), install::Error>,
 ) -> Result<(), Error> {
     if dry_run {
         lines.push("dry run: nothing was changed".into());

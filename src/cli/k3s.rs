@@ -4,13 +4,13 @@ use std::ffi::CStr;
 
 use clap::Parser;
 
+use super::Error;
 use super::install::{Pin, parse_backend};
 use crate::backend::Backend;
 use crate::decide::Detail;
-use crate::error::Error;
 use crate::host::Host;
+use crate::inspect::container;
 use crate::locate::Locator;
-use crate::probe::container;
 use crate::settings::Settings;
 
 /// `iptables-detect.sh`

@@ -1,9 +1,10 @@
 //! The management commands, which run under any name that is not an iptables name.
 
 mod doctor;
+mod error;
 mod explain;
 mod install;
-pub(crate) mod k3s;
+mod k3s;
 mod watch;
 
 use std::ffi::{CStr, OsStr};
@@ -15,10 +16,12 @@ use nix::unistd::{getegid, geteuid, getgid, getuid};
 
 use crate::cache::Cache;
 use crate::decide::Detail;
-use crate::error::Error;
 use crate::host::Host;
+use crate::invocation::Invocation;
 use crate::locate::Locator;
 use crate::settings::Settings;
+use crate::text;
+use error::Error;
 
 const AFTER_HELP: &str = "\
 Called as iptables, ip6tables or one of their -save and -restore names, the shim
@@ -70,7 +73,20 @@ enum Command {
     Pin(install::Pin),
 }
 
-pub(crate) fn run(arguments: &[&CStr]) -> Result<u8, Error> {
+/// Runs a command and returns its exit status.
+pub(crate) fn run(invocation: Invocation, arguments: &[&CStr]) -> u8 {
+    let outcome = match invocation {
+        Invocation::K3sDetect => k3s::detect(),
+        Invocation::K3sSetMode => k3s::set_mode(arguments),
+        _ => subcommand(arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        text::say(&error);
+        error.status()
+    })
+}
+
+fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
     let cli: Cli = match parse(arguments)? {
         Ok(cli) => cli,
         Err(status) => return Ok(status),
@@ -90,7 +106,7 @@ pub(crate) fn run(arguments: &[&CStr]) -> Result<u8, Error> {
         Command::Watch(command) => command.run(&settings, &locator)?,
         Command::Forget => Cache::new(&settings.state_dir)
             .forget()
-            .map_err(|errno| Error::on_file("clear", &settings.state_dir, errno))?,
+            .map_err(|errno| Error::Forget(settings.state_dir.clone(), errno))?,
         Command::Install(command) => command.run(&settings)?,
         Command::Uninstall(command) => command.run(&settings)?,
         Command::Pin(command) => command.run(&settings)?,
@@ -103,7 +119,7 @@ fn refuse_set_uid() -> Result<(), Error> {
     if getuid() == geteuid() && getgid() == getegid() {
         return Ok(());
     }
-    Err(Error::Command("this command does not run set-uid or set-gid; run it as root".into()))
+    Err(Error::SetUid)
 }
 
 /// The parsed command line, or the exit status once help or a usage error has been printed.
@@ -123,11 +139,10 @@ fn parse<T: Parser>(arguments: &[&CStr]) -> Result<Result<T, u8>, Error> {
 fn print(text: &str) -> Result<(), Error> {
     let mut stdout = std::io::stdout();
     let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
-    written.map_err(|error| Error::Command(format!("cannot write the output: {error}")))
+    written.map_err(Error::Output)
 }
 
 fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
-    let json =
-        serde_json::to_string_pretty(value).map_err(|error| Error::Command(error.to_string()))?;
+    let json = serde_json::to_string_pretty(value).map_err(|error| Error::Output(error.into()))?;
     print(&(json + "\n"))
 }

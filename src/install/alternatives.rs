@@ -8,11 +8,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use super::Error;
 use super::record::{Group, StoredPath};
-use crate::error::Error;
+use crate::files;
 use crate::invocation::Tool;
 use crate::locate::SYSTEM_DIRECTORIES;
-use crate::{files, text};
 
 /// Above the distributions' own, which are 10 and 20.
 const PRIORITY: &str = "100";
@@ -47,11 +47,8 @@ impl Alternatives {
         // Fedora has both names.
         let fedora = search("alternatives");
         let is_fedora = fedora.is_some();
-        let program = fedora.or_else(|| search("update-alternatives")).ok_or_else(|| {
-            Error::Command(
-                "neither update-alternatives nor alternatives is installed; a plain install needs neither".into(),
-            )
-        })?;
+        let program =
+            fedora.or_else(|| search("update-alternatives")).ok_or(Error::NoAlternatives)?;
         let mut found = Self { program, is_fedora, link_directory: "/usr/sbin".into() };
         if let Some(directory) = found.state("iptables").get(1).and_then(|link| link.parent()) {
             found.link_directory = directory.into();
@@ -157,8 +154,7 @@ impl Alternatives {
         if output.status.success() {
             return Ok(());
         }
-        let (program, said) =
-            (text::path(&self.program), text::printable(output.stderr.trim_ascii()));
-        Err(Error::Command(format!("{program} failed ({}): {said}", output.status)))
+        let (program, status, said) = (self.program.clone(), output.status, output.stderr);
+        Err(Error::AlternativesFailed { program, status, said })
     }
 }

@@ -5,10 +5,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Error;
 use super::alternatives::{self, Alternatives};
 use super::directory::{self, Directory, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
-use crate::error::Error;
 use crate::invocation::Tool;
 use crate::text;
 
@@ -61,18 +61,13 @@ impl<'a> Change<'a> {
     pub fn link(&mut self, tool: Tool, target: PathBuf, force: bool) -> Result<(), Error> {
         let (name, to) = (tool.to_string(), StoredPath(target));
         let known = self.record.names.get(&name);
-        let refuse = |problem: &str| {
-            let path = text::path(&self.directory.path.join(&name));
-            Err(Error::Command(format!("{path} is {problem}; nothing was changed")))
-        };
+        let path = || self.directory.path.join(&name);
         let from = match self.directory.occupant(&name)? {
             Occupant::Nothing => Before::Nothing,
             Occupant::Link(target) => Before::Link(StoredPath(target)),
             Occupant::File if force => Before::Backup(self.backup_name(&name)?),
-            Occupant::File => {
-                return refuse("a regular file, which only --force replaces (with a backup)");
-            }
-            Occupant::Directory => return refuse("a directory"),
+            Occupant::File => return Err(Error::FileInTheWay(path())),
+            Occupant::Directory => return Err(Error::DirectoryInTheWay(path())),
         };
         let mut entry = Name { before: from.clone(), ours: vec![to.clone()] };
         match (known, &from) {
@@ -112,10 +107,7 @@ impl<'a> Change<'a> {
         for group in self.groups() {
             let earlier = self.record.alternatives.get(group);
             if let Some(other) = earlier.filter(|earlier| earlier.shim.0 != self.shim) {
-                let other = text::path(&other.shim.0);
-                return Err(Error::Command(format!(
-                    "{other} is registered already; run uninstall first"
-                )));
+                return Err(Error::AlreadyRegistered(other.shim.0.clone()));
             }
             let before = alternatives.snapshot(group, self.shim, earlier);
             self.record.alternatives.insert(group.into(), before);
@@ -162,10 +154,8 @@ impl<'a> Change<'a> {
     pub fn apply(&self) -> Result<(), Error> {
         self.directory.sweep()?;
         self.go_forward().map_err(|cause| match self.go_back() {
-            Ok(()) => Error::Command(format!("{cause}; nothing was changed")),
-            Err(also) => {
-                Error::Command(format!("{cause}; then {also}; run it again, or run uninstall"))
-            }
+            Ok(()) => Error::RolledBack(cause.into()),
+            Err(rollback) => Error::HalfDone { cause: cause.into(), rollback: rollback.into() },
         })
     }
 

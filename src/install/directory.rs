@@ -9,9 +9,9 @@ use std::path::{Component, Path, PathBuf};
 use nix::fcntl::{Flock, FlockArg};
 use nix::sys::stat::lstat;
 
+use super::Error;
 use super::record::{self, Before, Record};
-use crate::error::Error;
-use crate::{files, text};
+use crate::files;
 
 /// Whatever is about to be renamed into place. The lock makes one name enough.
 const DRAFT: &str = ".iptables-shim.new";
@@ -137,9 +137,9 @@ impl Directory {
 pub fn read_record(directory: &Path) -> Result<Option<Record>, Error> {
     let path = directory.join(record::FILE_NAME);
     match fs::read(&path) {
-        Ok(bytes) => Record::parse(&bytes)
-            .map(Some)
-            .map_err(|problem| Error::Command(format!("{} {problem}", text::path(&path)))),
+        Ok(bytes) => {
+            Record::parse(&bytes).map(Some).map_err(|problem| Error::BadRecord { path, problem })
+        }
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(Error::on_file("read", &path, error)),
     }

@@ -3,6 +3,7 @@
 pub mod alternatives;
 mod change;
 mod directory;
+mod error;
 mod record;
 mod removal;
 
@@ -11,19 +12,17 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::FlockArg;
 
 use crate::backend::Backend;
-use crate::error::Error;
 use crate::invocation::Tool;
 use crate::locate::{Locator, SYSTEM_DIRECTORIES};
 pub use change::Change;
 pub use directory::Directory;
+pub use error::Error;
 pub use removal::Removal;
 
 /// The shim's own file and the directory that it is in.
 pub fn own_place<'a>(locator: &'a Locator) -> Result<(&'a Path, &'a Path), Error> {
     let place = locator.own_path().and_then(|shim| Some((shim, shim.parent()?)));
-    place.ok_or_else(|| {
-        Error::Command("cannot find the shim's own file; call it by its path".into())
-    })
+    place.ok_or(Error::OwnFileUnknown)
 }
 
 /// The directory whose record names this shim, or else the shim's own.

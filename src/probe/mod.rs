@@ -1,21 +1,18 @@
 //! The questions that the shim puts to the kernel and to the host's files.
 
-pub(crate) mod container;
-pub(crate) mod gate;
-pub(crate) mod host_root;
-pub mod interfaces;
+pub mod gate;
+pub mod host_root;
 pub mod legacy;
-pub(crate) mod modules;
+pub mod modules;
 pub mod netlink;
 pub mod nft;
-pub(crate) mod privilege;
+pub mod privilege;
 
 use crate::error::Probed;
-use crate::ruleset::Chain;
 use crate::tables::{Bounds, Table, Tally};
 
 /// The iptables rules of one backend, in this network namespace.
-pub(crate) trait Rules {
+pub trait Rules {
     /// The tables that exist, empty ones included.
     fn tables(&self) -> Vec<Table>;
     /// Whether `table` holds a chain from the list of marker chains.
@@ -28,16 +25,14 @@ pub(crate) trait Rules {
     /// The number of rules, or any number above `enough` if there are more than that.
     fn count(&self, enough: u64) -> Probed<u64>;
     fn tally(&self, table: Table) -> Probed<Tally>;
-    /// Reads every rule of a table.
-    fn chains(&self, table: Table) -> Probed<Vec<Chain>>;
 }
 
 /// The `N` bytes at `offset`, if there are that many.
-fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+pub fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
     bytes.get(offset..)?.first_chunk().copied()
 }
 
 /// A C string: the bytes before the first NUL, or all of them.
-fn until_nul(bytes: &[u8]) -> &[u8] {
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
 }

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::owners;
-use crate::ruleset::{Chain, Verdict};
+use crate::inspect::ruleset::{Chain, Verdict};
 use crate::tables::Family;
 
 const FORWARD_HOOK: u32 = libc::NF_INET_FORWARD as u32;

@@ -11,8 +11,8 @@ mod version;
 use clap::ValueEnum;
 use serde::Serialize;
 
+use super::Error;
 use super::explain::Outcome;
-use crate::error::Error;
 use crate::locate::Locator;
 use crate::settings::Settings;
 use finding::{Finding, Status};

@@ -9,14 +9,14 @@ use crate::decide::{Decision, Detail, Evidence, Remembered};
 use crate::error::{ProbeError, Probed};
 use crate::files;
 use crate::host::Host;
+use crate::inspect;
+use crate::inspect::interfaces::{self, Interface};
+use crate::inspect::ruleset::{Chain, Ruleset};
 use crate::invocation::Tool;
 use crate::locate::Locator;
 use crate::markers;
-use crate::probe::interfaces::{self, Interface};
 use crate::probe::privilege;
-use crate::ruleset::{Chain, Ruleset};
 use crate::settings::Settings;
-use crate::sorted;
 use crate::tables::{Family, Table};
 
 /// The kinds of interface on which a node addresses its pods and services.
@@ -47,11 +47,7 @@ impl<'a> Node<'a> {
         });
         let read = |backend| {
             privilege::require()?;
-            let rules = host.rules(backend)?;
-            sorted::distinct(rules.tables())
-                .into_iter()
-                .map(|table| Ok((table, rules.chains(table)?)))
-                .collect()
+            inspect::ruleset_of(&host, backend)
         };
         let rulesets = Backend::BOTH.map(read);
         let binary =
@@ -103,7 +99,7 @@ impl<'a> Node<'a> {
 
     /// The chains of firewalld's native table.
     pub fn firewalld_chains(&self) -> Probed<&[Chain]> {
-        Ok(self.firewalld_chains.get_or_try_init(|| self.host.nft()?.firewalld_chains())?)
+        Ok(self.firewalld_chains.get_or_try_init(|| inspect::firewalld_chains(self.host.nft()?))?)
     }
 
     pub fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
@@ -126,7 +122,7 @@ impl<'a> Node<'a> {
     }
 
     /// Whether a daemon from the list of marker chains runs in this namespace, in either backend.
-    pub fn runs(&self, daemon: &str) -> Probed<bool> {
+    pub fn runs(&self, daemon: markers::Owner) -> Probed<bool> {
         privilege::require()?;
         let mut sightings = self.host.sightings(Backend::Legacy, markers::DAEMONS)?;
         sightings.extend(self.host.sightings(Backend::Nft, markers::DAEMONS)?);

@@ -4,9 +4,10 @@ mod table;
 
 use serde::Serialize;
 
+use super::Error;
 use crate::backend::Backend;
 use crate::decide::{Decision, Detail, Evidence, Remembered};
-use crate::error::{Error, ProbeError, Probed};
+use crate::error::{self, ProbeError, Probed};
 use crate::host::Host;
 use crate::invocation::Tool;
 use crate::locate::Locator;
@@ -30,14 +31,14 @@ impl Outcome {
     pub fn new(decision: &Probed<Decision>, locator: &Locator) -> Self {
         let binary = decision
             .clone()
-            .map_err(Error::from)
+            .map_err(error::Error::from)
             .and_then(|decision| locator.find(Tool::IPTABLES, decision.backend));
         let decision = decision.as_ref().ok();
         Self {
             backend: decision.map(|decision| decision.backend),
             reason: decision.map(|decision| decision.reason.name()),
             guess: decision.map(|decision| decision.is_guess),
-            error: binary.as_ref().err().map(Error::to_string),
+            error: binary.as_ref().err().map(ToString::to_string),
             binary: binary.ok().map(|path| text::path(&path)),
         }
     }
@@ -156,7 +157,7 @@ fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
 fn chain_rows(host: &Host, backend: Backend, markers: &'static [Marker]) -> Probed<Vec<ChainRow>> {
     let rows = host.sightings(backend, markers)?.into_iter().map(|sighting| {
         let Marker { owner, table, chain } = *sighting.marker;
-        ChainRow { family: sighting.family.name(), table, chain, owner }
+        ChainRow { family: sighting.family.name(), table, chain, owner: owner.name() }
     });
     Ok(rows.collect())
 }

@@ -15,8 +15,9 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde::Serialize;
 
+use super::Error;
 use crate::backend::Backend;
-use crate::error::{Error, ProbeError};
+use crate::error::ProbeError;
 use crate::host::Host;
 use crate::locate::Locator;
 use crate::probe::privilege;
@@ -108,9 +109,9 @@ impl Watch {
 }
 
 fn could_not_start(error: ProbeError) -> Error {
-    match error.into() {
-        Error::CouldNotProbe(cause) => Error::CouldNotWatch(cause),
-        other => other,
+    match error {
+        ProbeError::NoHostRoot(_) => error.into(),
+        cause => Error::CouldNotWatch(cause),
     }
 }
 
@@ -131,7 +132,7 @@ impl Signals {
     fn catch() -> Result<Self, Error> {
         let set: SigSet = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGCHLD].into_iter().collect();
         let open = |()| SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
-        set.thread_block().and_then(open).map(Self).map_err(Self::failure)
+        set.thread_block().and_then(open).map(Self).map_err(Error::Signals)
     }
 
     fn wait_until(&self, deadline: Instant) -> Result<Option<Signal>, Error> {
@@ -142,13 +143,9 @@ impl Signals {
             None,
         ) {
             Ok(_) | Err(nix::Error::EINTR) => {}
-            Err(errno) => return Err(Self::failure(errno)),
+            Err(errno) => return Err(Error::Signals(errno)),
         }
-        let caught = self.0.read_signal().map_err(Self::failure)?;
+        let caught = self.0.read_signal().map_err(Error::Signals)?;
         Ok(caught.and_then(|info| Signal::try_from(info.ssi_signo as i32).ok()))
-    }
-
-    fn failure(errno: nix::Error) -> Error {
-        Error::Command(format!("cannot wait for signals: {}", errno.desc()))
     }
 }

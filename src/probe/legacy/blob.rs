@@ -55,6 +55,11 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// Whether its target is the standard one, with the verdict `-NF_DROP - 1`.
+    pub fn is_drop(&self) -> bool {
+        self.target_name.is_empty() && self.target_data.starts_with(&(-1_i32).to_ne_bytes())
+    }
+
     /// The name of the user chain that this entry is the head of.
     pub fn chain_name(&self) -> Option<&'a [u8]> {
         (self.target_name == b"ERROR" && !self.is_last).then(|| until_nul(self.target_data))

@@ -2,26 +2,25 @@
 
 pub mod blob;
 mod client;
-mod layout;
+pub mod layout;
 mod listing;
-pub mod rules;
 
 use once_cell::unsync::OnceCell;
 
 use super::Rules;
 use crate::error::Probed;
 use crate::markers;
-use crate::ruleset::Chain;
 use crate::tables::{Bounds, Table, Tally};
 use blob::Shape;
 use client::Client;
-pub(crate) use listing::Listing;
+pub use client::Snapshot;
+pub use listing::Listing;
 
 /// A table with more entries than this is not read for a minor question. One is the only marker chain in
 /// `nat`, which Docker leaves in a container's own namespace, where that table is small.
 const SMALL_TABLE: u64 = 512;
 
-pub(crate) struct Legacy {
+pub struct Legacy {
     client: Client,
     /// Smallest first, so that a count can often stop before the large one.
     tables: Vec<Registered>,
@@ -56,6 +55,18 @@ impl Legacy {
 
     pub fn shapes(&self) -> Vec<(Table, Shape)> {
         self.tables.iter().map(|registered| (registered.table, registered.shape)).collect()
+    }
+
+    /// A copy of a whole table, if it is registered.
+    pub fn snapshot(&self, table: Table) -> Probed<Option<Snapshot>> {
+        self.find(table).map(|found| self.client.copy(table, found.shape)).transpose()
+    }
+
+    /// Whether a table without rules has a DROP policy.
+    pub fn drops_by_policy(&self, table: Table) -> Probed<bool> {
+        let Some(snapshot) = self.snapshot(table)? else { return Ok(false) };
+        let mut entries = blob::entries(table.family, snapshot.blob());
+        entries.try_fold(false, |found, entry| Ok(found || entry?.is_drop()))
     }
 
     fn find(&self, table: Table) -> Option<&Registered> {
@@ -122,11 +133,5 @@ impl Rules for Legacy {
 
     fn tally(&self, table: Table) -> Probed<Tally> {
         self.find(table).map_or(Ok(Tally::default()), |found| Ok(self.summary(found)?.tally))
-    }
-
-    fn chains(&self, table: Table) -> Probed<Vec<Chain>> {
-        let Some(found) = self.find(table) else { return Ok(Vec::new()) };
-        let snapshot = self.client.copy(table, found.shape)?;
-        rules::chains(table.family, &snapshot.shape, snapshot.blob())
     }
 }

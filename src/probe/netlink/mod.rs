@@ -24,9 +24,9 @@ const GLANCE_BUFFER: usize = 8 << 10;
 const FULL_BUFFER: usize = 32 << 10;
 
 /// The kernel's answer, or the error number that it sent as one.
-pub(crate) type Reply<T> = Result<T, Errno>;
+pub type Reply<T> = Result<T, Errno>;
 
-pub(crate) struct Netlink {
+pub struct Netlink {
     protocol: SockProtocol,
     /// Opened on first use and kept, because closing one waits out a running nf_tables commit.
     socket: Option<OwnedFd>,

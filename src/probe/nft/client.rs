@@ -10,7 +10,7 @@ use nix::sys::socket::SockProtocol;
 use super::wire::{self, ChainMessage, TableMessage};
 use crate::error::{ProbeError, Probed};
 use crate::probe::netlink::{Netlink, Reply};
-use crate::ruleset::ChainKind;
+use crate::tables::ChainKind;
 use crate::text;
 
 /// The kernel takes time in the square of a chain's length to list its rules.
@@ -42,7 +42,7 @@ fn answer<T>(reply: Reply<T>) -> Probed<T> {
 }
 
 impl Client {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self(RefCell::new(Netlink::new(SockProtocol::NetlinkNetFilter)))
     }
 

@@ -4,10 +4,9 @@
 //! to it. Nothing jumps to a built-in chain, and an iptables rule makes at most one jump.
 
 use super::client::{ChainHead, Client};
-use super::rule;
+use super::wire::RuleMessage;
 use crate::error::Probed;
-use crate::ruleset::{ChainKind, Verdict};
-use crate::tables::{Bounds, Table};
+use crate::tables::{Bounds, ChainKind, Table};
 
 /// Past this length a chain is slow to list, and worth counting from its uses instead.
 const LONG_CHAIN: u64 = 2_000;
@@ -67,14 +66,10 @@ impl<'a> Counter<'a> {
                 _ => {
                     let read =
                         client.fold_rules(chain, |(rules, jumps): &mut (u64, u64), body| {
-                            *rules +=
-                                u64::from(!self.is_shared || rule::parse(body)?.is_iptables());
-                            if let Some(unread) = unread {
-                                let verdict = rule::parse(body)?.verdict;
-                                *jumps += u64::from(
-                                    matches!(verdict, Verdict::Jump(to) if to == unread.name),
-                                );
-                            }
+                            let rule = RuleMessage::parse(body)?;
+                            *rules += u64::from(!self.is_shared || rule.has_counter);
+                            *jumps +=
+                                u64::from(unread.is_some_and(|to| rule.target == Some(&to.name)));
                             Ok(())
                         })?;
                     rules += read.0;

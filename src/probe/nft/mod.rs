@@ -3,24 +3,22 @@
 //! Nothing marks a table as iptables-nft's, so it goes by family and name. Other tables, such as
 //! `inet firewalld` and `ip kube-proxy`, hold no iptables rules.
 
-mod client;
+pub mod client;
 mod count;
-pub mod rule;
 pub mod wire;
 
 use once_cell::unsync::OnceCell;
 
 use super::Rules;
 use crate::error::Probed;
-use crate::ruleset::{Chain, ChainKind};
-use crate::tables::{Bounds, Family, Table, Tally};
+use crate::tables::{Bounds, ChainKind, Family, Table, Tally};
 use client::{ChainHead, Client};
 use count::Counter;
 use wire::ChainMessage;
 
-const FIREWALLD: &[u8] = b"firewalld";
+pub const FIREWALLD: &[u8] = b"firewalld";
 
-pub(crate) struct Nft {
+pub struct Nft {
     client: Client,
     /// Whether the kernel has nf_tables. Empty while that is left unloaded.
     exists: OnceCell<bool>,
@@ -71,25 +69,8 @@ impl Nft {
         self.has_firewalld
     }
 
-    /// The chains of firewalld's native table.
-    pub fn firewalld_chains(&self) -> Probed<Vec<Chain>> {
-        if !self.has_firewalld {
-            return Ok(Vec::new());
-        }
-        self.read(wire::INET_FAMILY, FIREWALLD)
-    }
-
-    fn read(&self, family: u8, table: &[u8]) -> Probed<Vec<Chain>> {
-        let with_rules = |head: ChainHead| {
-            let rules = self.client.fold_rules(&head, |rules: &mut Vec<_>, body| {
-                rules.push(rule::parse(body)?);
-                Ok(())
-            })?;
-            let ChainHead { name, kind, hook, policy_is_drop, .. } = head;
-            Ok(Chain { name, kind, hook, policy_is_drop, rules })
-        };
-        let heads = || self.client.chains(family, |name| name == table);
-        self.client.read_consistent(|| heads()?.into_iter().map(with_rules).collect())
+    pub fn client(&self) -> &Client {
+        &self.client
     }
 
     /// A number that every commit changes.
@@ -191,9 +172,5 @@ impl Rules for Nft {
             })
         };
         self.read_consistent(count)
-    }
-
-    fn chains(&self, table: Table) -> Probed<Vec<Chain>> {
-        self.read(table.family.number(), table.name.as_bytes())
     }
 }

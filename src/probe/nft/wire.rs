@@ -2,8 +2,7 @@
 
 use crate::error::Probed;
 use crate::probe::netlink::wire::{Attributes, MALFORMED, push, push_string};
-use crate::ruleset::ChainKind;
-use crate::tables::BUILT_IN_CHAINS;
+use crate::tables::{BUILT_IN_CHAINS, ChainKind};
 
 const SUBSYSTEM: u16 = 10 << 8;
 pub const GET_TABLE: u16 = SUBSYSTEM | 1;
@@ -29,6 +28,12 @@ const NFTA_CHAIN_FLAGS: u16 = 10;
 const NFT_CHAIN_BINDING: u32 = 4;
 const NFTA_RULE_TABLE: u16 = 1;
 const NFTA_RULE_CHAIN: u16 = 2;
+const NFTA_RULE_EXPRESSIONS: u16 = 4;
+const NFTA_EXPR_NAME: u16 = 1;
+const NFTA_EXPR_DATA: u16 = 2;
+const NFTA_IMMEDIATE_DATA: u16 = 2;
+const NFTA_DATA_VERDICT: u16 = 2;
+const NFTA_VERDICT_CHAIN: u16 = 2;
 const NFTA_SET_TABLE: u16 = 1;
 const NFTA_GEN_ID: u16 = 1;
 const NFNL_BATCH_GENID: u16 = 1;
@@ -66,7 +71,7 @@ pub fn batch_for(generation: u32) -> Vec<u8> {
 }
 
 /// A reply's family and attributes.
-pub(super) fn split(body: &[u8]) -> Probed<(u8, Attributes<'_>)> {
+pub fn split(body: &[u8]) -> Probed<(u8, Attributes<'_>)> {
     let ([family, ..], attributes) = body.split_first_chunk::<4>().ok_or(MALFORMED)?;
     Ok((*family, Attributes(attributes)))
 }
@@ -120,5 +125,32 @@ impl<'a> ChainMessage<'a> {
             policy_is_drop: attributes.be32(NFTA_CHAIN_POLICY)? == Some(libc::NF_DROP as u32),
             uses: attributes.be32(NFTA_CHAIN_USE)?.ok_or(MALFORMED)?,
         })
+    }
+}
+
+/// As much of a rule as a count needs.
+#[derive(Default)]
+pub struct RuleMessage<'a> {
+    /// iptables puts a counter in every rule that it makes.
+    pub has_counter: bool,
+    /// The chain that it jumps or goes to.
+    pub target: Option<&'a [u8]>,
+}
+
+impl<'a> RuleMessage<'a> {
+    pub fn parse(body: &'a [u8]) -> Probed<Self> {
+        let mut rule = Self::default();
+        for element in split(body)?.1.nested(NFTA_RULE_EXPRESSIONS)?.iter() {
+            let expression = Attributes(element?.1);
+            match expression.string(NFTA_EXPR_NAME)?.ok_or(MALFORMED)? {
+                b"counter" => rule.has_counter = true,
+                b"immediate" => {
+                    let data = expression.nested(NFTA_EXPR_DATA)?.nested(NFTA_IMMEDIATE_DATA)?;
+                    rule.target = data.nested(NFTA_DATA_VERDICT)?.string(NFTA_VERDICT_CHAIN)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(rule)
     }
 }

@@ -2,8 +2,8 @@
 //! Each function returns how many things parsed, so that a test can tell that it got anywhere.
 
 use iptables_shim::cache::format;
-use iptables_shim::probe::interfaces::Interface;
-use iptables_shim::probe::legacy::{blob, rules};
+use iptables_shim::inspect::{self, interfaces::Interface};
+use iptables_shim::probe::legacy::blob;
 use iptables_shim::probe::{netlink, nft};
 use iptables_shim::tables::Family;
 
@@ -16,7 +16,7 @@ pub fn netlink(datagram: &[u8]) -> usize {
             nft::wire::TableMessage::parse(message.body).is_ok(),
             nft::wire::ChainMessage::parse(message.body).is_ok(),
             nft::wire::generation(message.body).is_ok(),
-            nft::rule::parse(message.body).is_ok(),
+            inspect::nft::parse(message.body).is_ok(),
             Interface::parse(message.body).is_ok(),
         ]
     });
@@ -32,7 +32,7 @@ pub fn legacy(bytes: &[u8]) -> usize {
         let steps = blob::entries(family, entries).take(entries.len() + 1).count();
         assert!(steps <= entries.len(), "the walk does not end");
         blob::tally(family, &shape, entries, |_| {}).is_ok()
-            & rules::chains(family, &shape, entries).is_ok()
+            & inspect::legacy::chains(family, &shape, entries).is_ok()
     };
     Family::BOTH.iter().filter(|family| parses(family)).count()
 }

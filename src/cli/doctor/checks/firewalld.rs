@@ -6,16 +6,17 @@ use crate::cli::doctor::forward_path::ForwardPath;
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::owners;
 use crate::error::Probed;
+use crate::markers::Owner;
 use crate::tables::Family;
 
 const POD_RANGE: &str = "\"${POD_CIDR:?set POD_CIDR to the pod range}\"";
 
 pub fn check(node: &Node) -> Probed<Finding> {
     let is_kubernetes = node.is_kubernetes()?;
-    if !is_kubernetes && !node.runs("Docker")? {
+    if !is_kubernetes && !node.runs(Owner::Docker)? {
         return Ok(Finding::skip(NO_CONTAINERS));
     }
-    if !node.runs("firewalld")? && !node.host.nft()?.has_firewalld() {
+    if !node.runs(Owner::Firewalld)? && !node.host.nft()?.has_firewalld() {
         return Ok(Finding::ok("firewalld is not running"));
     }
     let whose = if is_kubernetes { "Kubernetes'" } else { "Docker's" };

@@ -7,6 +7,7 @@ use crate::cli::doctor::forward_path::ForwardPath;
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::owners;
 use crate::error::Probed;
+use crate::markers::Owner;
 use crate::sorted;
 use crate::tables::Family;
 
@@ -17,7 +18,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
         return Ok(Finding::skip("IPv6 is not forwarded"));
     }
     let is_kubernetes = node.is_kubernetes()?;
-    if !is_kubernetes && !node.runs("Docker")? {
+    if !is_kubernetes && !node.runs(Owner::Docker)? {
         return Ok(Finding::skip(NO_CONTAINERS));
     }
     let native = node.firewalld_chains()?;

@@ -5,7 +5,7 @@ use crate::cli::doctor::finding::{Finding, Status, save};
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::owners;
 use crate::error::Probed;
-use crate::ruleset::{Chain, ChainKind};
+use crate::inspect::ruleset::{Chain, ChainKind};
 use crate::tables::Table;
 use crate::text;
 

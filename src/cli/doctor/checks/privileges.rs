@@ -11,7 +11,8 @@ use crate::cli::doctor::finding::{Finding, quote};
 use crate::cli::doctor::node::Node;
 use crate::decide::Evidence;
 use crate::error::Probed;
-use crate::probe::{container, host_root, privilege};
+use crate::inspect::container;
+use crate::probe::{host_root, privilege};
 use crate::{files, text};
 
 const LOCK: &str = "/run/xtables.lock";

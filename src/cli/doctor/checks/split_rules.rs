@@ -6,7 +6,7 @@ use crate::cli::doctor::finding::{Finding, Status, backup, iptables};
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::owners::{self, Owner};
 use crate::error::Probed;
-use crate::ruleset::{Chain, ChainKind, Rule, Ruleset, Verdict};
+use crate::inspect::ruleset::{Chain, ChainKind, Rule, Ruleset, Verdict};
 use crate::tables::{Family, Table};
 use crate::{sorted, text};
 

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::blob::{self, Entry, MALFORMED, Shape};
-use super::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout};
 use crate::error::Probed;
+use crate::inspect::ruleset::{Chain, ChainKind, Rule, Verdict};
+use crate::probe::legacy::blob::{self, Entry, MALFORMED, Shape};
+use crate::probe::legacy::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout};
 use crate::probe::{bytes_at, until_nul};
-use crate::ruleset::{Chain, ChainKind, Rule, Verdict};
 use crate::tables::{BUILT_IN_CHAINS, Family};
 
 /// The standard target's verdicts. One that is not negative is the offset of a jump.

@@ -1,10 +1,10 @@
 //! An nf_tables rule, which is a list of expressions. Numbers are from `nf_tables.h`.
 
-use super::wire;
 use crate::error::Probed;
+use crate::inspect::ruleset::{Rule, Verdict};
 use crate::probe::netlink::wire::{Attributes, MALFORMED};
+use crate::probe::nft::wire;
 use crate::probe::until_nul;
-use crate::ruleset::{Rule, Verdict};
 use crate::tables::Family;
 
 const RULE_HANDLE: u16 = 3;

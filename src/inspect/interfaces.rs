@@ -4,11 +4,11 @@ use std::ops::ControlFlow;
 
 use nix::sys::socket::SockProtocol;
 
-use super::bytes_at;
-use super::netlink::Netlink;
-use super::netlink::wire::{Attributes, MALFORMED};
 use crate::error::{ProbeError, Probed};
 use crate::files;
+use crate::probe::bytes_at;
+use crate::probe::netlink::Netlink;
+use crate::probe::netlink::wire::{Attributes, MALFORMED};
 use crate::tables::Family;
 
 /// The size of `ifinfomsg`.

@@ -1,17 +1,10 @@
 //! Rules in a form that is the same for both backends, with as much detail as `doctor` needs.
 
+pub use crate::tables::ChainKind;
 use crate::tables::{Family, Table};
 
 /// A backend's tables, each with its chains.
 pub type Ruleset = Vec<(Table, Vec<Chain>)>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ChainKind {
-    BuiltIn,
-    User,
-    /// A chain that iptables cannot have made, such as a base chain named `input`.
-    Foreign,
-}
 
 #[derive(Debug)]
 pub struct Chain {
