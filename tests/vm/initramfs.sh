@@ -77,6 +77,7 @@ pack_tests() {
     to=$(mktemp -d -p "$WORK")
     mkdir -p "$to"/{scripts/lib,tests/vm}
     cp scripts/lib/sandbox.sh "$to/scripts/lib"
+    cp -R tests/lib "$to/tests"
     cp -R tests/vm/guest "$to/tests/vm"
     install tests/vm/guest/init "$to/init"
     install -D "$1" "$to/opt/shim/iptables-shim"

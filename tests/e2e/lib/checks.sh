@@ -1,39 +1,5 @@
 # shellcheck shell=bash
-# Assertions, and waiting for a condition.
-
-fail() {
-    say "FAILED: $*"
-    show_callers
-    exit 1
-}
-
-show_failed_command() {
-    say "FAILED: $BASH_COMMAND"
-    show_callers
-}
-
-# The lines of the case that led here, innermost first.
-show_callers() {
-    local frame
-    for ((frame = 2; frame < ${#FUNCNAME[@]} - 1; frame++)); do
-        say "  in ${FUNCNAME[frame]}, ${BASH_SOURCE[frame]}:${BASH_LINENO[frame - 1]}"
-    done
-}
-
-# not COMMAND...: unlike `!`, this stops a case when COMMAND succeeds.
-not() { ! "$@"; }
-
-# expect_equal WHAT EXPECTED ACTUAL
-expect_equal() { [ "$2" = "$3" ] || fail "$1: expected '$2', got '$3'"; }
-
-# wait_until SECONDS COMMAND...: tries COMMAND until it succeeds, and fails the case at the deadline.
-wait_until() {
-    local deadline=$((SECONDS + $1))
-    until "${@:2}" >"$WORK/last-try" 2>&1; do
-        [ $SECONDS -lt $deadline ] || fail "waited $1 s for: ${*:2}"$'\n'"$(cat "$WORK/last-try")"
-        sleep 0.1
-    done
-}
+# What each backend holds.
 
 # rules_in BACKEND: its rules and user chains, of both families.
 rules_in() {

@@ -3,17 +3,6 @@
 
 readonly REQUESTS=/var/log/module-requests
 
-fail() {
-    echo "FAILED: $*" >&2
-    exit 1
-}
-
-# same WHAT GOT WANTED
-same() { [ "$2" = "$3" ] || fail "$1 is '$2', wanted '$3'"; }
-
-# contains WHAT GOT WANTED
-contains() { [[ $2 == *"$3"* ]] || fail "$1 is '$2', wanted '$3' in it"; }
-
 # not_loaded PATTERN: no module's whole name matches.
 not_loaded() { ! grep -E "^($1) " /proc/modules || fail "those modules are loaded"; }
 
@@ -64,14 +53,14 @@ only_nft_requests() {
 prints() {
     local output
     output=$("${@:2}" 2>&1) || fail "'${*:2}' ended with status $?: $output"
-    same "the output of '${*:2}'" "$output" "$1"
+    expect_equal "the output of '${*:2}'" "$1" "$output"
 }
 
 # explains BACKEND REASON
 explains() {
     local json
     json=$(iptables-shim explain --json)
-    contains "the explanation" "${json//[\"[:space:]]/}" "{backend:$1,reason:$2,"
+    expect_contains "the explanation" "{backend:$1,reason:$2," "${json//[\"[:space:]]/}"
 }
 
 # chooses BACKEND REASON [GUARD]: the subcommands and proxy mode agree, and each passes the guard.
@@ -101,8 +90,8 @@ nat_works() {
     httpd -p "$3:8080" -h /tmp
     ! wget -qO- "http://$3" 2>/dev/null || fail "port 80 answers without a rule"
     "${@:4}" add_dnat "$2" "$3"
-    contains "the $1 backend" "$(dnat_rules "$1" "$2")" "$3:8080"
-    same "the $other backend" "$(dnat_rules "$other" "$2")" ""
+    expect_contains "the $1 backend" "$3:8080" "$(dnat_rules "$1" "$2")"
+    expect_equal "the $other backend" "" "$(dnat_rules "$other" "$2")"
     prints answer wget -qO- "http://$3"
 }
 
@@ -130,7 +119,11 @@ right_or_stops() {
     local output status=0
     output=$(stand_in iptables -S 2>&1) || status=$?
     echo "without $2: status $status, $output"
-    if [ $status -eq 4 ]; then contains "the error" "$output" "$2"; else same "the outcome" "$status $output" "0 $1"; fi
+    if [ $status -eq 4 ]; then
+        expect_contains "the error" "$2" "$output"
+    else
+        expect_equal "the outcome" "0 $1" "$status $output"
+    fi
 }
 
 # remembers_built_in BACKEND REASON MODULES: the choice read /proc/kallsyms, and found MODULES.
@@ -138,5 +131,5 @@ remembers_built_in() {
     local words
     chooses "$1" "$2"
     words=$(cut -d ' ' -f 3- "${IPTABLES_SHIM_STATE_DIR:-/run/iptables-shim}/built-in-modules")
-    same "what is built in" "$(xargs -n 1 <<<"$words" | sort -u | xargs)" "$3"
+    expect_equal "what is built in" "$3" "$(xargs -n 1 <<<"$words" | sort -u | xargs)"
 }

@@ -91,7 +91,7 @@ scenario_rule_count() {
         real legacy $tool -t mangle -A OUTPUT -j ACCEPT
         real nft $tool -A OUTPUT -j ACCEPT
     done
-    contains "the counts" "$(iptables-shim explain | tr -s ' ')" $'\nrules 4 2\n'
+    expect_contains "the counts" $'\nrules 4 2\n' "$(iptables-shim explain | tr -s ' ')"
     no_trace explains legacy rule-count
     real nft ip6tables -N DOCKER-USER
     serves nft host-daemon
@@ -101,7 +101,7 @@ move_to_nft() {
     nft_is_untouched
     flush legacy
     node nft
-    await grep backend-changed /tmp/events
+    wait_until 30 grep backend-changed /tmp/events
 }
 
 scenario_watch_sees_nf_tables_arrive() {
@@ -163,7 +163,7 @@ scenario_neither_backend() {
     backend=$(iptables-shim detect)
     ! ours=$(iptables -t nat -S 2>&1) || fail "iptables succeeded"
     ! theirs=$(real "$backend" iptables -t nat -S 2>&1) || fail "the real binary succeeded"
-    same "the error" "$ours" "${theirs:?}"
+    expect_equal "the error" "${theirs:?}" "$ours"
 }
 
 # The container lacks /sys or /proc.
@@ -214,7 +214,7 @@ scenario_legacy_user_without_privilege() {
     node legacy
     no_trace as_user $NO_PRIVILEGE chooses legacy kernel
     no_trace as_user $NO_PRIVILEGE reports legacy
-    contains "the version" "$(as_user $NO_PRIVILEGE iptables --version)" "(legacy)"
+    expect_contains "the version" "(legacy)" "$(as_user $NO_PRIVILEGE iptables --version)"
     nft_is_untouched
 }
 

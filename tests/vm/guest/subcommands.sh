@@ -1,22 +1,13 @@
 # shellcheck shell=bash
 # Checks of the subcommands other than detect and explain --json, which `chooses` runs.
 
-# await COMMAND...: waits for it to succeed.
-await() {
-    local deadline=$((SECONDS + 30))
-    until "$@"; do
-        [ $SECONDS -lt $deadline ] || fail "gave up waiting for '$*'"
-        sleep 0.1
-    done
-}
-
 # doctor_json: whatever the node's health.
 doctor_json() { iptables-shim doctor --format json || [ $? -le 2 ]; }
 
 # reports BACKEND: explain and doctor both name it.
 reports() {
-    contains "the explanation" "$(iptables-shim explain)" "backend  $1"
-    contains "the diagnosis" "$(doctor_json)" "\"backend\": \"$1\""
+    expect_contains "the explanation" "backend  $1" "$(iptables-shim explain)"
+    expect_contains "the diagnosis" "\"backend\": \"$1\"" "$(doctor_json)"
 }
 
 # has_slept PID TIMES
@@ -27,7 +18,7 @@ watching() {
     local watcher
     iptables-shim watch --interval 0.05 >/tmp/events &
     watcher=$!
-    await has_slept $watcher 4
+    wait_until 30 has_slept $watcher 4
     "$@"
     kill $watcher
     wait $watcher
@@ -39,10 +30,10 @@ pins() {
     directory=$(mktemp -d)
     iptables-shim install --all "$directory" >/dev/null
     if [ "$1" = nothing ]; then
-        contains "pin's answer" "$(iptables-shim pin --dir "$directory" 2>&1 || true)" "only a guess"
+        expect_contains "pin's answer" "only a guess" "$(iptables-shim pin --dir "$directory" 2>&1 || true)"
     else
         iptables-shim pin --dir "$directory" >/dev/null
-        same "the pinned link" "$(realpath "$directory/iptables")" "/usr/sbin/xtables-$1-multi"
+        expect_equal "the pinned link" "/usr/sbin/xtables-$1-multi" "$(realpath "$directory/iptables")"
     fi
     iptables-shim uninstall "$directory" >/dev/null
 }
