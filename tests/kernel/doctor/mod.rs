@@ -2,6 +2,7 @@
 
 mod image;
 mod network;
+mod non_root;
 mod output;
 mod rules;
 

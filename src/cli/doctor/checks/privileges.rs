@@ -1,8 +1,11 @@
 //! `privileges`: whether this process could write the host's rules safely.
 
+use std::fs::File;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use nix::sys::stat::stat;
 use nix::unistd::{AccessFlags, eaccess};
 
@@ -37,17 +40,22 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let named = std::env::var_os("XTABLES_LOCKFILE").filter(|path| !path.is_empty());
     let lock = named.map_or(LOCK.into(), PathBuf::from);
     let (shown, directory) = (text::path(&lock), lock.with_file_name("."));
-    let can_write = |path: &Path| eaccess(path, AccessFlags::W_OK).is_ok();
-    if !can_write(if lock.exists() { &lock } else { &directory }) {
-        // iptables opens an existing lock file for reading only.
-        let finding = match lock.is_file() && files::open(&lock).is_ok() {
-            true => Finding::warn(format!(
-                "the lock file {shown} is read-only; iptables-legacy works only while it exists"
-            )),
-            false => Finding::fail(format!(
-                "iptables-legacy cannot open or create its lock file {shown}"
-            )),
-        };
+    // iptables opens an existing lock file for reading only.
+    let opened = lock.is_file().then(|| File::open(&lock).map_err(|error| error.kind()));
+    if matches!(opened, Some(Err(ErrorKind::PermissionDenied))) {
+        return Ok(unreadable(&lock));
+    }
+    let writable = eaccess(if lock.exists() { &lock } else { &directory }, AccessFlags::W_OK);
+    let problem = match (opened, writable) {
+        (Some(Ok(_)), Err(Errno::EROFS)) => Some(Finding::warn(format!(
+            "the lock file {shown} is read-only; iptables-legacy works only while it exists"
+        ))),
+        (Some(Ok(_)), _) | (None, Ok(())) => None,
+        _ => Some(Finding::fail(format!(
+            "iptables-legacy cannot open or create its lock file {shown}"
+        ))),
+    };
+    if let Some(finding) = problem {
         let [directory, lock] = [directory.components().as_path(), &lock]
             .map(|path| quote(path.as_os_str().as_bytes()));
         return Ok(share(finding).note("Otherwise, as root:").run([format!(
@@ -67,6 +75,20 @@ fn grant(finding: Finding) -> Finding {
     finding
         .note("Run as root. Docker and podman: --cap-add NET_ADMIN --cap-add NET_RAW")
         .note("Kubernetes: securityContext: {capabilities: {add: [NET_ADMIN, NET_RAW]}}")
+        .note("Any other user loses those at exec. docs/examples/non-root.yaml keeps them.")
+}
+
+/// iptables-legacy creates its lock file with mode 0600, so mounting the host's is not enough for a
+/// user other than root. The fix admits one group, since whoever can read the lock can hold it.
+fn unreadable(lock: &Path) -> Finding {
+    let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
+    let (shown, lock) = (text::path(lock), quote(lock.as_os_str().as_bytes()));
+    Finding::fail(format!(
+        "user {user} may not read the lock file {shown}, which iptables-legacy needs"
+    ))
+    .note("Give the process CAP_DAC_OVERRIDE, as docs/examples/non-root.yaml does.")
+    .note("Otherwise, as root on the host, after every boot:")
+    .run([format!("chgrp {group} {lock} && chmod g+r {lock}")])
 }
 
 fn share(finding: Finding) -> Finding {
