@@ -10,11 +10,10 @@ ARG DEBIAN_IMAGE=debian:bookworm-slim
 FROM ${RUST_IMAGE} AS build
 WORKDIR /source
 COPY . .
-RUN bash -c '. scripts/lib/common.sh; . scripts/lib/compile.sh; compile "$(host_target)" /iptables-shim' \
-    && rm -rf target
+RUN scripts/build && rm -rf target
 
 FROM scratch AS binary
-COPY --from=build /iptables-shim /iptables-shim
+COPY --from=build /source/dist/iptables-shim /iptables-shim
 ENTRYPOINT ["/iptables-shim"]
 
 FROM ${DEBIAN_IMAGE} AS backends

@@ -41,6 +41,14 @@ need() {
     die "install these Debian packages, or their equivalents: ${missing[*]}"
 }
 
+# conda_install PREFIX ARGUMENT...: makes PREFIX of conda-forge's packages. Fails without micromamba.
+conda_install() {
+    command -v micromamba >/dev/null || return
+    say "Installing ${*:2} into $1"
+    micromamba create --yes --quiet --root-prefix "$CACHE/micromamba" --prefix "$1" \
+        --override-channels --channel conda-forge "${@:2}" >&2
+}
+
 need_rust() {
     command -v cargo >/dev/null || die "install Rust 1.85 or later (Debian's package cargo-web, or rustup)"
     need cc:gcc
