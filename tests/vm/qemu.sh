@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One boot of a guest, in software emulation and with no network device.
+# One boot of a guest, in software emulation.
 
 readonly BOOT_SECONDS=300
 # These shorten a boot. With fixed addresses, qemu translates each program only once.
@@ -16,16 +16,20 @@ prepare_qemu() {
     esac
 }
 
-# boot ARCHITECTURE KERNEL INITRAMFS OPTIONS: writes the console to stdout.
-boot() {
+# run_qemu ARCHITECTURE SECONDS KERNEL KERNEL_OPTIONS QEMU_ARGUMENT...: writes the console to stdout.
+# The guest has no disk and no network device, unless the arguments add them.
+run_qemu() {
     local tree=$CACHE/debs/qemu-$1 libraries machine console
     libraries=$tree/usr/lib/$(uname -m)-linux-gnu
     case $1 in
     amd64) console=ttyS0 machine=("$tree/usr/bin/qemu-system-x86_64" -L "$tree/usr/share/seabios") ;;
     arm64) console=ttyAMA0 machine=("$tree/usr/bin/qemu-system-aarch64" -machine virt -cpu cortex-a53) ;;
     esac
-    LD_LIBRARY_PATH=$libraries QEMU_MODULE_DIR=$libraries/qemu timeout --foreground --verbose $BOOT_SECONDS \
-        "${machine[@]}" -L "$tree/usr/share/qemu" -accel tcg -m 384 -nodefaults -nic none -display none \
-        -serial stdio -no-reboot -kernel "$2" -initrd "$3" \
-        -append "console=$console quiet panic=-1 ${FAST[*]} $4" </dev/null
+    LD_LIBRARY_PATH=$libraries QEMU_MODULE_DIR=$libraries/qemu timeout --foreground --verbose "$2" \
+        "${machine[@]}" -L "$tree/usr/share/qemu" -accel tcg -nodefaults -nic none -display none \
+        -serial stdio -no-reboot -kernel "$3" -append "console=$console quiet panic=-1 ${FAST[*]} $4" \
+        "${@:5}" </dev/null
 }
+
+# boot ARCHITECTURE KERNEL INITRAMFS KERNEL_OPTIONS
+boot() { run_qemu "$1" $BOOT_SECONDS "$2" "$4" -m 384 -initrd "$3"; }

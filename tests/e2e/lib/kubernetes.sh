@@ -1,12 +1,10 @@
 # shellcheck shell=bash
 # A one-node, dual-stack cluster of real etcd, kube-apiserver and kube-proxy. There is no kubelet, which
 # would change the machine's cgroups and sysctls: kubelet_chains and pods.sh stand in for it.
+. tests/lib/control-plane.sh
 . tests/e2e/lib/host.sh
 . tests/e2e/lib/pods.sh
 
-KUBERNETES_VERSION=1.34
-KUBERNETES_PREFIX=$CACHE/kubernetes-$KUBERNETES_VERSION
-PATH=$PATH:$KUBERNETES_PREFIX/bin
 SERVICES_IPV4=10.96.0.0/16
 SERVICES_IPV6=fd00:96::/112
 # A short sync period, since it is also how long kube-proxy takes to notice a flush.
@@ -16,19 +14,9 @@ KUBE_PROXY_FLAGS=(
     --oom-score-adj=0 --iptables-localhost-nodeports=false
 )
 
-have_kubernetes() { hash etcd kube-apiserver kube-proxy kubectl 2>/dev/null; }
-
 need_kubernetes() {
     need_pods
-    need openssl:openssl curl:curl
-    have_kubernetes && return
-    command -v micromamba >/dev/null ||
-        die "put etcd, kube-apiserver, kube-proxy and kubectl on PATH, or install micromamba to have them fetched"
-    say "Installing Kubernetes $KUBERNETES_VERSION and etcd into $KUBERNETES_PREFIX"
-    rm -rf "$KUBERNETES_PREFIX"
-    micromamba create --yes --quiet --root-prefix "$CACHE/micromamba" --prefix "$KUBERNETES_PREFIX" \
-        --override-channels --channel conda-forge etcd kubernetes-{server,node,client}=$KUBERNETES_VERSION >&2
-    have_kubernetes || die "$KUBERNETES_PREFIX lacks etcd, kube-apiserver, kube-proxy or kubectl"
+    need_kubernetes_programs etcd kube-apiserver kube-proxy kubectl
 }
 
 # make_node BACKEND: a host that forwards, with kubelet's chains in BACKEND.
@@ -40,40 +28,10 @@ make_node() {
     ip route add $SERVICES_IPV6 dev eth0
 }
 
-# Starts etcd and kube-apiserver on loopback, registers the node, and sets KUBECONFIG. That file is
-# complete in itself, so a container needs no other.
+# Starts etcd and kube-apiserver on loopback, registers the node, and sets KUBECONFIG.
 start_cluster() {
-    local directory=$WORK/cluster token
-    mkdir "$directory"
-    token=$(openssl rand -hex 16)
-    echo "$token,admin,admin,system:masters" >"$directory/tokens"
-    openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=cluster -addext subjectAltName=IP:127.0.0.1 \
-        -keyout "$directory/key" -out "$directory/certificate" 2>"$directory/openssl-output"
-    export KUBECONFIG=$directory/kubeconfig KUBECACHEDIR=$directory/cache
-    cat >"$KUBECONFIG" <<END
-apiVersion: v1
-kind: Config
-current-context: test
-contexts: [{name: test, context: {cluster: test, user: admin}}]
-users: [{name: admin, user: {token: "$token"}}]
-clusters:
-- name: test
-  cluster:
-    server: https://127.0.0.1:6443
-    certificate-authority-data: $(base64 -w 0 "$directory/certificate")
-END
-
-    start_daemon etcd etcd --data-dir="$directory/etcd"
-    wait_until 30 curl --fail --silent --show-error --noproxy '*' http://127.0.0.1:2379/health
-    start_daemon kube-apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
-        --bind-address=127.0.0.1 --advertise-address="$HOST_IPV4" --endpoint-reconciler-type=none \
-        --tls-cert-file="$directory/certificate" --tls-private-key-file="$directory/key" \
-        --token-auth-file="$directory/tokens" --service-account-issuer=https://127.0.0.1:6443 \
-        --service-account-key-file="$directory/key" --service-account-signing-key-file="$directory/key" \
-        --service-cluster-ip-range=$SERVICES_IPV4,$SERVICES_IPV6 --allow-privileged
-    wait_until 60 curl --fail --silent --show-error --noproxy '*' --cacert "$directory/certificate" \
-        --oauth2-bearer "$token" https://127.0.0.1:6443/readyz
-    wait_until 10 kubectl get namespace default
+    start_api_server 127.0.0.1 --advertise-address="$HOST_IPV4" \
+        --service-cluster-ip-range=$SERVICES_IPV4,$SERVICES_IPV6
     kubectl create --validate=false -f - <<END
 apiVersion: v1
 kind: Node
