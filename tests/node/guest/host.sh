@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# What a case can do on the node, through `on_node`.
+
+# Where k3s keeps its own iptables. It is on the PATH of kubelet, containerd and so the CNI plugins.
+readonly BUNDLE=/var/lib/rancher/k3s/data/current/bin/aux
+PATH=$PATH:$BUNDLE
+
+# install_iptables BACKEND: the host's own iptables, as Debian's alternatives make it.
+install_iptables() {
+    local name
+    for name in "${NAMES[@]}"; do
+        ln -s "/usr/sbin/${name/tables/tables-$1}" "/etc/alternatives/$name"
+        ln -s "/etc/alternatives/$name" "/usr/sbin/$name"
+    done
+}
+
+# Leaves the host with no iptables but a bundle of the shim and both backends.
+install_bundle() {
+    mkdir -p $BUNDLE
+    mv /usr/sbin/xtables-{legacy,nft}-multi /opt/shim/iptables-shim $BUNDLE
+    rm /usr/sbin/*tables*
+    $BUNDLE/iptables-shim install
+    expect_equal "the iptables on PATH" $BUNDLE/iptables "$(type -ap iptables)"
+}
+
+start_containerd() {
+    setsid containerd &>/var/log/containerd.log &
+    wait_until 120 test -S /run/containerd/containerd.sock
+    ctr --timeout 0 --connect-timeout 2m --namespace k8s.io images import /images.tar
+}
+
+# start_kubelet KUBECONFIG_TEXT
+start_kubelet() {
+    echo "$1" >/etc/kubernetes/kubeconfig
+    setsid /opt/kubernetes/kubelet --config=/etc/kubernetes/kubelet.yaml --kubeconfig=/etc/kubernetes/kubeconfig \
+        --node-ip="${node_address:?}" &>/var/log/kubelet.log &
+}
+
+# signal SIGNAL PROGRAM...: each must be running.
+signal() {
+    local program
+    for program in "${@:2}"; do kill "-$1" "$(pidof "$program")"; done
+}
+
+# flush BACKEND: deletes every rule and chain, as a firewall reload does.
+flush() {
+    local tool table
+    for tool in iptables ip6tables; do
+        for table in mangle filter nat; do
+            real "$1" $tool --wait -t $table -F
+            real "$1" $tool --wait -t $table -X
+        done
+    done
+}
+
+# has_kubelet_chains BACKEND: kubelet has made its chains in both families, down to its last rule.
+has_kubelet_chains() {
+    local rules
+    rules=$(rules_in "$1")
+    [ "$(grep -cx -- '-N KUBE-IPTABLES-HINT' <<<"$rules")" -eq 2 ] && grep -q -- '^-A KUBE-FIREWALL' <<<"$rules"
+}
+
+# stray_rules BACKEND -A|-D: adds or deletes rules that match no traffic.
+stray_rules() { real "$1" iptables --wait "$2" INPUT -s 198.51.100.1,198.51.100.2,198.51.100.3 -j ACCEPT; }
+
+# expect_never_loaded BACKEND: so nothing has written to it, or has even listed its rules.
+expect_never_loaded() {
+    local modules='nf_tables'
+    [ "$1" = nft ] || modules='ip6?table_[a-z]+'
+    expect_equal "the loaded modules of $1" "" "$(grep -oE "^$modules " /proc/modules || true)"
+}

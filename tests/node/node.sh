@@ -1,0 +1,196 @@
+# shellcheck shell=bash
+# The cases of scripts/node-test, as a topic for tests/e2e/lib/topic. Each boots a node of its own.
+export TIME_LIMIT=1800
+. tests/node/cluster.sh
+. tests/node/examples.sh
+
+# The addresses that tests/node/pods gives out.
+readonly CLUSTER_IP=10.96.0.80:80 WEB_PORT=$NODE:8080 LB_PORTS=("$NODE:8081" "$NODE:8082") LB_NET_ADMIN_PORT=$NODE:8083
+
+step() {
+    say "== $SECONDS s: $*"
+    "$@"
+}
+
+# label BACKEND: what `iptables --version` calls it.
+label() { if [ "$1" = nft ]; then echo "(nf_tables)"; else echo "(legacy)"; fi; }
+
+# pods BACKEND: the host has its own iptables, and the pods have the shim.
+pods() {
+    BACKEND=$1 OTHER=$(other_than "$1")
+    step boot_node
+    on_node install_iptables "$BACKEND"
+    step join_node
+    wait_until $PATIENCE on_node has_kubelet_chains "$BACKEND"
+
+    step kube_proxy_serves
+    step load_balancer_forwards
+    step doctor_passes
+    step non_root_pod_writes_rules
+    on_node expect_never_loaded "$OTHER"
+    step load_balancer_forwards_with_net_admin_alone
+    step kube_proxy_recovers_from_a_flush
+    step doctor_fails_while_pods_are_broken
+    step doctor_passes_once_pods_are_recreated
+    on_node expect_empty "$OTHER"
+}
+
+kube_proxy_serves() {
+    not reaches_web $CLUSTER_IP
+    start_pods kube-proxy web
+    expect_contains "a write to kube-proxy's root" Read-only "$(in_pod kube-proxy touch /run/file 2>&1 || true)"
+    wait_until $PATIENCE reaches_web $CLUSTER_IP
+    expect_equal "the service's answer to a pod" web "$(in_pod web wget -qO- http://$CLUSTER_IP)"
+    on_node has_chain "$BACKEND" KUBE-SERVICES
+    web_is_connected
+}
+
+# The CNI plugins' rules work: the hostPort, and masquerade.
+web_is_connected() {
+    wait_until $PATIENCE reaches_web $WEB_PORT
+    wait_until $PATIENCE reaches_outside web
+}
+
+load_balancer_forwards() {
+    local port container
+    start_pods lb
+    for port in "${LB_PORTS[@]}"; do wait_until $PATIENCE reaches_web "$port"; done
+    for container in first second; do wait_until $PATIENCE logs_backend "$BACKEND" lb --container $container; done
+}
+
+# logs_backend BACKEND KUBECTL_ARGUMENT...: the container has printed that backend's version.
+logs_backend() { grep -F "$(label "$1")" <<<"$(kubectl logs "${@:2}")"; }
+
+load_balancer_forwards_with_net_admin_alone() {
+    start_pods lb-net-admin
+    wait_until $PATIENCE reaches_web $LB_NET_ADMIN_PORT
+    wait_until $PATIENCE logs_backend nft lb-net-admin
+}
+
+doctor_passes() {
+    kubectl create -f docs/examples/daemonset.yaml -f docs/examples/non-root.yaml
+    wait_until $PATIENCE example_is Ready $DOCTOR
+    diagnose in_example $DOCTOR
+    expect_equal "doctor's problems on a healthy node" "" "$(problems)"
+    expect_equal "watch's events on a healthy node" "" "$(example_log $DOCTOR)"
+}
+
+non_root_pod_writes_rules() {
+    local rule="PREROUTING -t nat -d $NODE -p tcp --dport 8084 -j DNAT --to-destination"
+    wait_until $PATIENCE example_is Ready $NON_ROOT
+    wait_until $PATIENCE non_root_pod_lists_rules
+    expect_equal "the pod's user" 65532 "$(as_non_root "" id -u)"
+
+    rule+=" $(kubectl get pod web --output 'jsonpath={.status.podIP}'):8080"
+    not reaches_web $NODE:8084
+    not in_example $NON_ROOT sh -c "iptables --wait -A $rule; exit"
+    as_non_root "" sh -c "iptables --wait -A $rule; exit"
+    wait_until $PATIENCE reaches_web $NODE:8084
+    diagnose as_non_root ""
+    expect_equal "doctor's problems in the non-root pod" "" "$(problems)"
+    [ "$BACKEND" = nft ] || doctor_fixes_an_unreadable_lock
+}
+
+# The example's own program has run iptables-save, and saw the node's nat table.
+non_root_pod_lists_rules() { grep -F -- '-A KUBE-SERVICES -d 10.96.0.80/32' <<<"$(example_log $NON_ROOT)"; }
+
+doctor_fixes_an_unreadable_lock() {
+    local without_dac_override='s/,+dac_override//'
+    expect_equal "the lock's owner and mode" "0 600" "$(on_node stat -c '%u %a' /run/xtables.lock)"
+    not as_non_root "$without_dac_override" iptables --wait -S INPUT
+    diagnose as_non_root "$without_dac_override"
+    expect_equal "privileges without the lock" fail "$(check privileges status)"
+    on_node sh -exc "$(check privileges fix)"
+    as_non_root "$without_dac_override" iptables --wait -S INPUT
+}
+
+# kubelet stays paused, so its chains cannot guide the shim, and the only rules on the node are strays
+# in the other backend.
+kube_proxy_recovers_from_a_flush() {
+    on_node signal STOP kubelet kube-proxy
+    on_node flush "$BACKEND"
+    on_node stray_rules "$OTHER" -A
+    not reaches_web $CLUSTER_IP
+    on_node signal CONT kube-proxy
+    wait_until $PATIENCE reaches_web $CLUSTER_IP
+    on_node has_chain "$BACKEND" KUBE-SERVICES
+    on_node not has_chain "$BACKEND" KUBE-IPTABLES-HINT
+    on_node stray_rules "$OTHER" -D
+    on_node expect_empty "$OTHER"
+    on_node signal CONT kubelet
+}
+
+# kubelet and kube-proxy restore their own rules. Nothing restores those of the CNI plugins.
+doctor_fails_while_pods_are_broken() {
+    local successful failed port
+    wait_until $PATIENCE on_node has_kubelet_chains "$BACKEND"
+    wait_until $PATIENCE example_is Ready=false $DOCTOR
+    successful=$(probes successful) failed=$(probes failed)
+
+    reaches_web $CLUSTER_IP
+    not reaches_web $WEB_PORT
+    not reaches_outside web
+    diagnose in_example $DOCTOR
+    expect_equal "doctor's problems after kubelet's chains are back" "fail flushed" "$(problems)"
+    expect_contains "watch's events" flushed "$(example_log $DOCTOR)"
+
+    # New pods work, but `web` still has neither its hostPort nor masquerade.
+    recreate_pods lb lb-net-admin
+    for port in "${LB_PORTS[@]}" $LB_NET_ADMIN_PORT; do wait_until $PATIENCE reaches_web "$port"; done
+    not reaches_web $WEB_PORT
+    diagnose in_example $DOCTOR
+    expect_equal "doctor's problems with one old pod left" "fail flushed" "$(problems)"
+
+    wait_until $PATIENCE probes_exceed $((successful + failed))
+    expect_equal "the count of successful probes" "$successful" "$(probes successful)"
+    example_is Ready=false $DOCTOR
+}
+
+doctor_passes_once_pods_are_recreated() {
+    recreate_pods web
+    web_is_connected
+    wait_until $PATIENCE reaches_web $CLUSTER_IP
+    diagnose in_example $DOCTOR
+    expect_equal "doctor's problems after the repair" "" "$(problems)"
+    wait_until $PATIENCE example_is Ready $DOCTOR
+}
+
+# bundle BACKEND: as under k3s, the host has no iptables, and kubelet and the CNI plugins call the shim.
+# The nft host starts empty. The legacy host has a few rules, as from a firewall in a container.
+bundle() {
+    BACKEND=$1 OTHER=$(other_than "$1")
+    step boot_node
+    on_node install_bundle
+    [ "$BACKEND" = nft ] || on_node stray_rules legacy -A
+    step join_node
+    step bundle_connects_a_pod
+    on_node expect_never_loaded "$OTHER"
+    step bundle_recovers_from_a_flush
+}
+
+bundle_connects_a_pod() {
+    wait_until $PATIENCE on_node has_kubelet_chains "$BACKEND"
+    start_pods web
+    web_is_connected
+    on_node has_chain "$BACKEND" CNI-HOSTPORT-DNAT
+    diagnose on_node
+    expect_equal "doctor's problems on a healthy node" "" "$(problems)"
+}
+
+# kubelet's own calls must go back to the emptied backend, though only the other one holds rules.
+bundle_recovers_from_a_flush() {
+    on_node signal STOP kubelet
+    on_node flush "$BACKEND"
+    on_node stray_rules "$OTHER" -A
+    not reaches_web $WEB_PORT
+    on_node signal CONT kubelet
+    wait_until $PATIENCE on_node has_kubelet_chains "$BACKEND"
+    recreate_pods web
+    web_is_connected
+    on_node stray_rules "$OTHER" -D
+    on_node expect_empty "$OTHER"
+}
+
+# The longer cases come first, so that the shorter ones fill the cores at the end.
+for backend in legacy nft; do add_case pods $backend; done
+for backend in legacy nft; do add_case bundle $backend; done
