@@ -22,6 +22,8 @@ pods() {
     on_node install_iptables "$BACKEND"
     step join_node
     wait_until $PATIENCE on_node has_kubelet_chains "$BACKEND"
+    # Early, so that `watch` sees the pods start, and the wait for the first probe costs nothing.
+    kubectl create -f docs/examples/daemonset.yaml
 
     step kube_proxy_serves
     step load_balancer_forwards
@@ -68,7 +70,6 @@ load_balancer_forwards_with_net_admin_alone() {
 }
 
 doctor_passes() {
-    kubectl create -f docs/examples/daemonset.yaml -f docs/examples/non-root.yaml
     wait_until $PATIENCE example_is Ready $DOCTOR
     diagnose in_example $DOCTOR
     expect_equal "doctor's problems on a healthy node" "" "$(problems)"
@@ -77,6 +78,7 @@ doctor_passes() {
 
 non_root_pod_writes_rules() {
     local rule="PREROUTING -t nat -d $NODE -p tcp --dport 8084 -j DNAT --to-destination"
+    kubectl create -f docs/examples/non-root.yaml
     wait_until $PATIENCE example_is Ready $NON_ROOT
     wait_until $PATIENCE non_root_pod_lists_rules
     expect_equal "the pod's user" 65532 "$(as_non_root "" id -u)"
