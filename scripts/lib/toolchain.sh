@@ -10,7 +10,8 @@ declare -A PORTS=(
     [armv7]="armv7-unknown-linux-musleabihf armv7-unknown-linux-gnueabihf armhf arm-linux-gnueabihf"
     [powerpc64le]="powerpc64le-unknown-linux-musl powerpc64le-unknown-linux-gnu ppc64el powerpc64le-linux-gnu"
     [riscv64gc]="riscv64gc-unknown-linux-musl riscv64gc-unknown-linux-gnu riscv64 riscv64-linux-gnu"
-    [s390x]="s390x-unknown-linux-musl s390x-unknown-linux-gnu s390x s390x-linux-gnu"
+    # The nix crate does not compile for s390x with musl.
+    [s390x]="none s390x-unknown-linux-gnu s390x s390x-linux-gnu"
 )
 
 host_target() { rustc -vV | sed -n 's/^host: //p'; }
@@ -76,11 +77,14 @@ find_gcc() {
     fi
 }
 
+# can_build_with_musl TARGET
+can_build_with_musl() { find_musl "$1" && { has_std "$1" || find_std_source; } && find_lld; } >/dev/null
+
 # best_target ARCHITECTURE: its musl target if that can be built here, and otherwise its glibc target.
 best_target() {
     local musl glibc
     read -r musl glibc _ <<<"${PORTS[$1]:-}"
-    if [ -n "$musl" ] && { find_musl "$musl" && { has_std "$musl" || find_std_source; } && find_lld; } >/dev/null; then
+    if [ "${musl:-none}" != none ] && can_build_with_musl "$musl"; then
         echo "$musl"
     else
         say "No musl toolchain can be had for $1, so this build falls back on glibc. The binary is larger,"
