@@ -17,6 +17,12 @@ die() {
     exit 1
 }
 
+# step COMMAND...: runs it under a heading that gives the time since the script began.
+step() {
+    say "== $((SECONDS / 60))m$((SECONDS % 60))s $*"
+    "$@"
+}
+
 is_root() { [ "$(id -u)" -eq 0 ]; }
 
 need_root() { is_root || die "this needs root; it works in namespaces of its own"; }
