@@ -15,7 +15,7 @@ pub fn stock_debian() {
     run("update-alternatives --auto iptables && update-alternatives --auto ip6tables");
 }
 
-fn state() -> String {
+pub fn state() -> String {
     listing("/usr/sbin/ /etc/alternatives /var/lib/dpkg/alternatives")
 }
 

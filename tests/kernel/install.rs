@@ -6,7 +6,7 @@ use predicates::str::contains;
 use crate::support::*;
 
 /// A bundle in ./bin whose names are in every state: a link, a file, a link that is not UTF-8, none.
-fn mixed_directory() -> String {
+pub fn mixed_directory() -> String {
     run(&format!(
         r#"mkdir bin && cp {SHIM} /usr/sbin/xtables-legacy-multi /usr/sbin/xtables-nft-multi bin/
         ln -s xtables-nft-multi bin/iptables && ln -s "$(printf 'caf\351')" bin/iptables-save

@@ -13,6 +13,7 @@ mod exec;
 mod faults;
 mod install;
 mod locate;
+mod old_record;
 mod parsers;
 mod pin;
 mod support;
