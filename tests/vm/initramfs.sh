@@ -27,7 +27,7 @@ copy_program() {
     [ ! -e "$2/$3" ] || return 0
     install -D "$1/$3" "$2/$3"
     for name in $(LC_ALL=C readelf --dynamic "$1/$3" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p'); do
-        library=$(cd "$1" && find {,usr/}lib/*-linux-gnu -maxdepth 1 -name "$name" -print -quit)
+        library=$(cd "$1" && find {,usr/}lib/*-linux-gnu* -maxdepth 1 -name "$name" -print -quit)
         copy_program "$1" "$2" "${library:?$3 needs $name}"
     done
 }
@@ -43,7 +43,7 @@ prepare_programs() {
         copy_program "$from" "$to" "$(cd "$from" && echo usr/lib/*/xtables/"libxt_$file.so")"
     done
     loader=$(LC_ALL=C readelf --program-headers "$from/bin/bash" | sed -n 's/.*interpreter: \(.*\)\]/\1/p')
-    install -D "$to"/lib/*-linux-gnu/"${loader##*/}" "$to$loader"
+    install -D "$to"/lib/*-linux-gnu*/"${loader##*/}" "$to$loader"
     mkdir -p "$cached"
     pack "$to" >"$cached/programs.cpio"
     recipe >"$cached/recipe"

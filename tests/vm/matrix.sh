@@ -25,8 +25,10 @@ build_shim() {
     case $1/$SHIM in
     amd64/) scripts/build && cp dist/iptables-shim "$output" ;;
     amd64/*) cp "$SHIM" "$output" ;;
-    arm64/) cross_compile aarch64-unknown-linux-gnu "$output" ;;
-    arm64/*) return 1 ;;
+    arm64/) compile "$(best_target aarch64)" "$output" ;;
+    armhf/) compile "$(best_target armv7)" "$output" ;;
+    s390x/) compile "$(best_target s390x)" "$output" ;;
+    *) return 1 ;;
     esac
 }
 

@@ -12,7 +12,8 @@ readonly FAST=(
 prepare_qemu() {
     case $1 in
     amd64) unpack_debs qemu-amd64 qemu-system-x86 seabios ;;
-    arm64) unpack_debs qemu-arm64 qemu-system-arm ;;
+    arm64 | armhf) unpack_debs "qemu-$1" qemu-system-arm ;;
+    s390x) unpack_debs qemu-s390x qemu-system-misc ;;
     esac
 }
 
@@ -24,6 +25,8 @@ run_qemu() {
     case $1 in
     amd64) console=ttyS0 machine=("$tree/usr/bin/qemu-system-x86_64" -L "$tree/usr/share/seabios") ;;
     arm64) console=ttyAMA0 machine=("$tree/usr/bin/qemu-system-aarch64" -machine virt -cpu cortex-a53) ;;
+    armhf) console=ttyAMA0 machine=("$tree/usr/bin/qemu-system-arm" -machine virt -cpu cortex-a15) ;;
+    s390x) console=ttysclp0 machine=("$tree/usr/bin/qemu-system-s390x") ;;
     esac
     LD_LIBRARY_PATH=$libraries QEMU_MODULE_DIR=$libraries/qemu timeout --foreground --verbose "$2" \
         "${machine[@]}" -L "$tree/usr/share/qemu" -accel tcg -nodefaults -nic none -display none \
