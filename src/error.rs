@@ -8,6 +8,7 @@ use thiserror::Error;
 
 use crate::backend::Backend;
 use crate::invocation::Tool;
+use crate::program::hosts::Unusable;
 use crate::text;
 
 #[derive(Debug, Error)]
@@ -33,15 +34,26 @@ pub enum Error {
         text::path(.path), describe(*.errno)
     )]
     NotExecutable { path: PathBuf, errno: Errno },
+
+    #[error("cannot run the host's iptables: {0}; fix that, or unset IPTABLES_SHIM_PREFER")]
+    HostsUnusable(#[from] Unusable),
+
+    #[error(
+        "IPTABLES_SHIM_PREFER is \"host\", but the host's root is not visible; mount it and set IPTABLES_SHIM_HOST_ROOT"
+    )]
+    HostRootUnset,
+
+    #[error("cannot give up set-uid or set-gid privilege: {}; remove those mode bits", describe(*.0))]
+    StillPrivileged(Errno),
 }
 
 impl Error {
     /// Proxy mode never ends with status 1, which kube-proxy reads as "the chain exists".
     pub fn status(&self) -> u8 {
         match self {
-            Self::Setting { .. } => 2,
+            Self::Setting { .. } | Self::HostRootUnset => 2,
             Self::CouldNotProbe(_) => 4,
-            Self::NotExecutable { .. } => 126,
+            Self::NotExecutable { .. } | Self::HostsUnusable(_) | Self::StillPrivileged(_) => 126,
             Self::NoBinary { .. } | Self::Impostor(_) => 127,
         }
     }
@@ -72,7 +84,9 @@ pub enum ProbeError {
     #[error("this process lacks CAP_NET_ADMIN")]
     NoNetAdmin,
 
-    #[error("only root can list the legacy tables")]
+    #[error(
+        "the kernel lists the legacy tables only to root outside any user namespace, or to the root that was mapped when the network namespace was made"
+    )]
     NotRoot,
 
     #[error("IPTABLES_SHIM_HOST_ROOT names {}, which is not a directory", text::path(.0))]
@@ -90,6 +104,11 @@ pub type Probed<T> = Result<T, ProbeError>;
 impl ProbeError {
     pub fn failed(what: impl Into<String>, errno: Errno) -> Self {
         Self::Failed { what: what.into(), errno }
+    }
+
+    /// Whether a probe failed, as opposed to a setting being wrong.
+    pub fn is_failed_probe(&self) -> bool {
+        !matches!(self, Self::NoHostRoot(_))
     }
 
     /// Whether asking again could give an answer.
@@ -112,7 +131,7 @@ pub fn with_retries<T>(ask: impl Fn() -> Probed<T>) -> Probed<T> {
 }
 
 /// kube-proxy takes the usual words for ENOENT to mean "no such rule", so they are avoided.
-fn describe(errno: Errno) -> &'static str {
+pub fn describe(errno: Errno) -> &'static str {
     match errno {
         Errno::ENOENT => "Not found",
         _ => errno.desc(),

@@ -14,6 +14,10 @@ use nix::unistd;
 use crate::error::{ProbeError, Probed};
 use crate::text;
 
+/// Where distributions put iptables.
+pub const SYSTEM_DIRECTORIES: [&str; 5] =
+    ["/usr/sbin", "/sbin", "/usr/bin", "/bin", "/usr/local/sbin"];
+
 pub fn open(path: &Path) -> nix::Result<OwnedFd> {
     fcntl::open(path, OFlag::O_RDONLY | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK, Mode::empty())
 }
@@ -40,11 +44,15 @@ pub fn exists(path: impl AsRef<Path>) -> Probed<bool> {
     Ok(optional(path, stat::stat(path))?.is_some())
 }
 
+pub fn leads_nowhere(errno: Errno) -> bool {
+    matches!(errno, Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::ENAMETOOLONG)
+}
+
 /// Turns the result of a call on `path` into an answer, with `None` for a path that leads nowhere.
 pub fn optional<T>(path: &Path, result: nix::Result<T>) -> Probed<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
-        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::ENAMETOOLONG) => Ok(None),
+        Err(errno) if leads_nowhere(errno) => Ok(None),
         Err(errno) => Err(ProbeError::failed(format!("reading {}", text::path(path)), errno)),
     }
 }

@@ -1,34 +1,40 @@
-//! One probe of the running host: it puts the detection order's questions to the probes, each at most once.
+//! The running host as evidence. It puts the decision's questions to the probes, each at most
+//! once, and holds no policy.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::cell::Cell;
+use std::path::Path;
 
 use once_cell::unsync::OnceCell;
 
 use crate::backend::Backend;
 use crate::cache::Cache;
-use crate::decide::{self, Decision, Detail, Evidence, Remembered};
-use crate::error::{ProbeError, Probed, with_retries};
+use crate::claim::Claim;
+use crate::decide::{Decision, Evidence, traces};
+use crate::error::Probed;
 use crate::locate::Locator;
 use crate::markers::{self, Marker, Sighting};
 use crate::probe::gate::{self, Gate};
 use crate::probe::legacy::{Legacy, Listing};
-use crate::probe::modules::Modules;
+use crate::probe::modules::{self, Modules};
 use crate::probe::nft::Nft;
-use crate::probe::{Rules, host_root, privilege};
+use crate::probe::{Rules, host_root, privilege, trial};
 use crate::settings::Settings;
-use crate::tables::{Bounds, Family, Table};
+use crate::tables::{Bounds, Family, Lack, Table};
+use crate::{probe, text};
 
 pub struct Host<'a> {
     settings: &'a Settings,
     locator: &'a Locator<'a>,
     cache: Cache<'a>,
+    cached: OnceCell<Option<Claim>>,
     modules: Modules,
-    remembered: OnceCell<Option<Remembered>>,
+    /// The netfilter modules that are built in, where the kernel shows them.
+    built_in: OnceCell<Option<Vec<String>>>,
+    /// `built_in` came from the kernel, and the cache lacks it.
+    built_in_is_news: Cell<bool>,
     listing: OnceCell<Listing>,
     legacy: OnceCell<Legacy>,
     nft: OnceCell<Nft>,
-    root: OnceCell<Option<PathBuf>>,
     link: OnceCell<Option<Backend>>,
 }
 
@@ -37,54 +43,42 @@ impl<'a> Host<'a> {
         Self {
             settings,
             locator,
-            cache: Cache::new(&settings.state_dir),
+            cache: Cache::new(settings.state_dir.as_deref()),
+            cached: OnceCell::new(),
             modules: Modules::default(),
-            remembered: OnceCell::new(),
+            built_in: OnceCell::new(),
+            built_in_is_news: Cell::new(false),
             listing: OnceCell::new(),
             legacy: OnceCell::new(),
             nft: OnceCell::new(),
-            root: OnceCell::new(),
             link: OnceCell::new(),
         }
     }
 
-    /// Starts a new probe, which recalls `remembered`, if given, in place of the cache on disk.
-    pub fn refresh(&mut self, remembered: Option<Remembered>) {
-        *self = Self {
-            modules: std::mem::take(&mut self.modules).again(),
-            remembered: remembered.map_or_else(OnceCell::new, |known| Some(known).into()),
-            ..Self::new(self.settings, self.locator)
-        };
+    /// Starts afresh, keeping only what cannot change in a boot.
+    pub fn refresh(&mut self) {
+        let (built_in, built_in_is_news) = (self.built_in.clone(), self.built_in_is_news.clone());
+        *self = Self { built_in, built_in_is_news, ..Self::new(self.settings, self.locator) };
     }
 
-    /// The one decider, for proxy mode and every subcommand.
-    pub fn decide(&self, detail: Detail) -> Probed<Decision> {
-        let attempt = || match decide::decide(self, detail) {
-            Err(_) if !privilege::may_see_rules() => decide::without_privilege(self),
-            // Tables that this caller cannot list may hold more, or kubelet's chains.
-            Ok(
-                decision @ Decision {
-                    backend: Backend::Nft,
-                    remember: Some(Remembered::Rules(_)),
-                    ..
-                },
-            ) if self.is_partly_hidden(Backend::Legacy)? => {
-                Ok(Decision { is_guess: true, remember: None, ..decision })
-            }
-            decision => decision,
-        };
-        with_retries(attempt).or_else(|error| match error {
-            ProbeError::NoHostRoot(_) => Err(error),
-            error => decide::from_cache(self).ok_or(error),
-        })
-    }
-
-    /// Saves what this probe learned. Only proxy mode does this.
-    pub fn remember(&self, decision: &Decision) {
-        if let Some(news) = decision.remember.filter(|&news| self.remembered() != Ok(Some(news))) {
-            self.cache.keep(news);
+    /// Acts on a decision that calls are about to follow: writes the cache, and gives the notice.
+    pub fn commit(self, decision: &Decision) {
+        if let Some(claim) = decision.claim {
+            self.cache.keep(claim);
         }
-        self.modules.save(&self.cache);
+        if let Some(Some(modules)) = self.built_in.get() {
+            if self.built_in_is_news.get() && self.may_write_rules() {
+                self.cache.keep_built_in(modules);
+            }
+        }
+        // Closes the sockets. If the caller closed stderr, one of them has its number.
+        drop(self);
+        if decision.leaves_rules_behind {
+            let (to, from) = (decision.backend, decision.backend.other());
+            text::say(&format_args!(
+                "calls move from {from} to {to}, where kubelet's chains are; the rules in {from} stay behind, and `iptables-shim doctor` lists them"
+            ));
+        }
     }
 
     pub fn rules(&self, backend: Backend) -> Probed<&dyn Rules> {
@@ -101,13 +95,12 @@ impl<'a> Host<'a> {
 
     /// The host's root, where it is visible.
     pub fn root(&self) -> Probed<Option<&Path>> {
-        let find = || host_root::find(self.settings.host_root.as_deref());
-        Ok(self.root.get_or_try_init(find)?.as_deref())
+        self.locator.host_root()
     }
 
     /// Whether the backend has tables that this caller cannot see.
     pub fn is_partly_hidden(&self, backend: Backend) -> Probed<bool> {
-        Ok(backend == Backend::Legacy && matches!(self.listing()?, Listing::Forbidden { .. }))
+        Ok(backend == Backend::Legacy && self.legacy_is_hidden()?)
     }
 
     pub fn modules(&self) -> &Modules {
@@ -121,20 +114,22 @@ impl<'a> Host<'a> {
     pub fn legacy(&self) -> Probed<&Legacy> {
         self.legacy.get_or_try_init(|| match self.listing()? {
             Listing::Tables { tables, .. } => Legacy::open(tables),
-            Listing::Forbidden { families } => Legacy::open(&self.tables_to_try(families)?),
+            Listing::Unlisted => Legacy::open_unlisted(),
+            Listing::Forbidden { families } if traces::may_read_hidden_tables(self)? => {
+                Legacy::open(&self.hidden_tables(families)?)
+            }
+            Listing::Forbidden { .. } => Legacy::open(&[]),
         })
     }
 
-    /// The legacy tables that a caller who cannot list them reads by name. That registers them,
-    /// so it is done only where nft shows no marker chain, and only for modules that are already there.
-    fn tables_to_try(&self, families: &[Family]) -> Probed<Vec<Table>> {
+    /// The tables that can hold a marker chain, of those whose modules are already there.
+    fn hidden_tables(&self, families: &[Family]) -> Probed<Vec<Table>> {
         let mut tables = Vec::new();
-        if self.kubelet_chains(Backend::Nft)? == 0 && !self.has_daemon(Backend::Nft)? {
-            for &family in families {
-                for table in ["filter", "mangle"].map(|name| Table::new(family, name)) {
-                    if self.modules.has_table(table, &self.cache)? {
-                        tables.push(table);
-                    }
+        for name in ["filter", "nat", "mangle"] {
+            for table in families.iter().map(|&family| Table::new(family, name)) {
+                let core = [table.family.name(), "_tables"].concat();
+                if self.has_module(&table.module(), &core)? != Some(false) {
+                    tables.push(table);
                 }
             }
         }
@@ -146,22 +141,35 @@ impl<'a> Host<'a> {
             let ask = match gate::check(&self.modules)? {
                 Gate::Open => true,
                 Gate::Shut => false,
-                // Finding out is slow, and loading nf_tables is harmless if nft will win anyway.
                 Gate::BuiltInOrUnloaded => {
-                    !self.legacy_may_win()?
-                        || self.modules.is_built_in("nf_tables", &self.cache)? != Some(false)
+                    traces::may_load_nft(self)? || self.is_built_in("nf_tables")? != Some(false)
                 }
             };
             if ask { Nft::open() } else { Ok(Nft::unloaded()) }
         })
     }
 
-    fn legacy_may_win(&self) -> Probed<bool> {
-        Ok(!matches!(self.listing()?, Listing::Tables { tables, .. } if tables.is_empty())
-            || self.modules.has_loaded_table()?
-            || self.host_link() == Ok(Some(Backend::Legacy))
-            || self.forced() == Some(Backend::Legacy)
-            || !self.image_has(Backend::Nft)?)
+    /// Whether `module`, which needs `core`, is loaded or built in. `None` if that cannot be seen.
+    fn has_module(&self, module: &str, core: &str) -> Probed<Option<bool>> {
+        if self.modules.is_loaded(module)? {
+            Ok(Some(true))
+        } else if !self.modules.kernel_has_modules()? {
+            Ok(None)
+        } else if self.modules.is_loaded(core)? {
+            // What needs a loadable module cannot be built in.
+            Ok(Some(false))
+        } else {
+            self.is_built_in(module)
+        }
+    }
+
+    /// The kernel takes some 60 ms to say, so the answer is cached for the boot.
+    fn is_built_in(&self, module: &str) -> Probed<Option<bool>> {
+        let built_in = self.built_in.get_or_try_init(|| match self.cache.recall_built_in() {
+            None => modules::built_in().inspect(|_| self.built_in_is_news.set(true)),
+            known => Ok(known),
+        })?;
+        Ok(built_in.as_ref().map(|names| names.iter().any(|name| name == module)))
     }
 }
 
@@ -170,12 +178,42 @@ impl Evidence for Host<'_> {
         self.settings.forced
     }
 
+    fn may_write_rules(&self) -> bool {
+        privilege::may_see_rules()
+    }
+
+    fn has_net_raw(&self) -> bool {
+        privilege::has(privilege::NET_RAW)
+    }
+
+    fn has_binary(&self, backend: Backend) -> Probed<bool> {
+        self.locator.has(backend)
+    }
+
+    fn cached(&self) -> Probed<Option<Claim>> {
+        self.cached.get_or_try_init(|| self.cache.recall()).copied()
+    }
+
+    fn now(&self) -> Probed<u64> {
+        probe::uptime()
+    }
+
+    fn legacy_is_hidden(&self) -> Probed<bool> {
+        Ok(matches!(self.listing()?, Listing::Forbidden { .. }))
+    }
+
+    fn tables(&self, backend: Backend) -> Probed<Vec<Table>> {
+        Ok(self.rules(backend)?.tables())
+    }
+
     fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
         Ok(self.sightings(backend, markers::KUBELET)?.len())
     }
 
-    fn remembered(&self) -> Probed<Option<Remembered>> {
-        self.remembered.get_or_try_init(|| self.cache.recall()).copied()
+    fn kubelet_is_costly_in_legacy(&self) -> Probed<bool> {
+        let legacy = self.legacy()?;
+        Ok(!markers::find(markers::KUBELET, |table, chain| legacy.is_deep(table, chain))?
+            .is_empty())
     }
 
     fn has_daemon(&self, backend: Backend) -> Probed<bool> {
@@ -199,10 +237,8 @@ impl Evidence for Host<'_> {
         rules.tables().into_iter().map(|table| Ok(rules.tally(table)?.user_chains)).sum()
     }
 
-    fn stamp(&self) -> Probed<u64> {
-        let mut hasher = DefaultHasher::new();
-        (self.nft()?.generation()?, self.legacy()?.shapes()).hash(&mut hasher);
-        Ok(hasher.finish())
+    fn has_firewalld(&self) -> Probed<bool> {
+        Ok(self.nft()?.has_firewalld())
     }
 
     fn host_link(&self) -> Probed<Option<Backend>> {
@@ -213,41 +249,21 @@ impl Evidence for Host<'_> {
         self.link.get_or_try_init(follow).copied()
     }
 
-    fn firewalld_flushed_legacy(&self) -> Probed<bool> {
-        let (nft, legacy) = (self.nft()?, self.legacy()?);
-        let [filter, mangle, nat] =
-            ["filter", "mangle", "nat"].map(|name| Table::new(Family::Ip, name));
-        let registered = legacy.tables();
-        if !nft.tables().is_empty()
-            || ![filter, mangle, nat].iter().all(|table| registered.contains(table))
-        {
-            return Ok(false);
-        }
-        // On its iptables backend, firewalld shows mid-reload only by setting every policy to DROP.
-        Ok(nft.has_firewalld() || legacy.drops_by_policy(mangle)?)
+    fn has_legacy_module(&self) -> Probed<bool> {
+        self.modules.has_loaded_table()
     }
 
-    fn only_legacy_modules(&self) -> Probed<bool> {
-        if !self.modules.has_loaded_table()? || self.modules.is_loaded("nft_compat")? {
-            return Ok(false);
+    fn has_nft_compat(&self) -> Probed<Option<bool>> {
+        if gate::check(&self.modules)? == Gate::Shut {
+            return Ok(Some(false));
         }
-        // nft_compat can be built in only if nf_tables is.
-        if self.modules.is_loaded("nf_tables")? || gate::check(&self.modules)? == Gate::Shut {
-            return Ok(true);
-        }
-        Ok(self.modules.is_built_in("nft_compat", &self.cache)? == Some(false))
+        self.has_module("nft_compat", "nf_tables")
     }
 
-    fn kernel_has(&self, backend: Backend) -> Probed<bool> {
+    fn trial(&self, backend: Backend) -> Probed<Option<Lack>> {
         match backend {
-            Backend::Legacy => {
-                Ok(self.listing()?.is_supported() || self.modules.can_load("ip_tables")?)
-            }
-            Backend::Nft => self.nft()?.exists(),
+            Backend::Legacy => trial::legacy(self.listing()?, &self.modules),
+            Backend::Nft => trial::nft(self.nft()?, &self.modules),
         }
-    }
-
-    fn image_has(&self, backend: Backend) -> Probed<bool> {
-        self.locator.has(backend)
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod backend;
 pub mod cache;
+pub mod claim;
 pub mod decide;
 pub mod error;
 pub mod files;
@@ -13,9 +14,9 @@ pub mod invocation;
 pub mod locate;
 pub mod markers;
 pub mod probe;
+pub mod program;
 mod proxy;
 pub mod settings;
-mod sorted;
 pub mod sys;
 pub mod tables;
 pub mod text;
@@ -26,6 +27,8 @@ pub mod cli;
 pub mod inspect;
 #[cfg(feature = "cli")]
 mod install;
+#[cfg(feature = "cli")]
+mod sorted;
 
 use std::ffi::CStr;
 

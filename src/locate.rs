@@ -9,17 +9,18 @@ use once_cell::unsync::OnceCell;
 
 use crate::backend::Backend;
 use crate::error::{Error, Probed, with_retries};
+pub use crate::files::SYSTEM_DIRECTORIES;
 use crate::invocation::Tool;
+use crate::probe::host_root;
+use crate::program::hosts::Root;
 use crate::settings::Settings;
 use crate::{files, sys, text};
-
-pub const SYSTEM_DIRECTORIES: [&str; 5] =
-    ["/usr/sbin", "/sbin", "/usr/bin", "/bin", "/usr/local/sbin"];
 
 pub struct Locator<'a> {
     settings: &'a Settings,
     link_directory: Option<&'a Path>,
     own_path: OnceCell<Option<PathBuf>>,
+    host_root: OnceCell<Option<PathBuf>>,
 }
 
 enum Search {
@@ -33,7 +34,12 @@ impl<'a> Locator<'a> {
     pub fn new(settings: &'a Settings) -> Self {
         // Anyone can make a link, beside a program of their own for an elevated shim to run.
         let link = sys::called_path().filter(|_| !settings.elevated);
-        Self { settings, link_directory: link.and_then(Path::parent), own_path: OnceCell::new() }
+        Self {
+            settings,
+            link_directory: link.and_then(Path::parent),
+            own_path: OnceCell::new(),
+            host_root: OnceCell::new(),
+        }
     }
 
     /// Searches as a call through a link in `directory` would.
@@ -53,6 +59,12 @@ impl<'a> Locator<'a> {
         self.own_path.get_or_init(|| std::env::current_exe().ok().or_else(without_proc)).as_deref()
     }
 
+    /// The host's root, where it is visible.
+    pub fn host_root(&self) -> Probed<Option<&Path>> {
+        let find = || host_root::find(self.settings.host_root.as_deref());
+        Ok(self.host_root.get_or_try_init(find)?.as_deref())
+    }
+
     /// The directories to search, in order. The shim's own is worked out only if the search gets there.
     pub fn directories(&self) -> Box<dyn Iterator<Item = &Path> + '_> {
         if let Some(directory) = &self.settings.bin_dir {
@@ -63,12 +75,28 @@ impl<'a> Locator<'a> {
         Box::new(self.link_directory().into_iter().chain(own_directory).chain(system))
     }
 
-    pub fn has(&self, backend: Backend) -> Probed<bool> {
-        Ok(matches!(self.search(Tool::IPTABLES, backend)?, Search::Found(_)))
+    /// The root whose binaries come before the image's, under `IPTABLES_SHIM_PREFER=host`.
+    pub fn preferred_root(&self) -> Result<Option<Root<'_>>, Error> {
+        if !self.settings.prefers_host {
+            return Ok(None);
+        }
+        Ok(Some(Root(with_retries(|| self.host_root())?.ok_or(Error::HostRootUnset)?)))
     }
 
-    /// The real binary that serves `tool` on a host that uses `backend`. An optional tool falls
-    /// back on the variant that is installed.
+    /// Whether a call would find a binary. One of the host's that is unusable counts, so that the
+    /// call ends with that error and not in the other backend.
+    pub fn has(&self, backend: Backend) -> Probed<bool> {
+        let root = self.preferred_root().ok().flatten();
+        Ok(self.image_has(Tool::IPTABLES, backend)?
+            || root.is_some_and(|root| !matches!(root.find(Tool::IPTABLES, backend), Ok(None))))
+    }
+
+    pub fn image_has(&self, tool: Tool, backend: Backend) -> Probed<bool> {
+        Ok(matches!(self.search(tool, backend)?, Search::Found(_)))
+    }
+
+    /// The image's binary for `tool` on a host that uses `backend`. An optional tool falls back
+    /// on the variant that is installed.
     pub fn find(&self, tool: Tool, backend: Backend) -> Result<PathBuf, Error> {
         let search_for = |backend| with_retries(|| self.search(tool, backend));
         let mut search = search_for(backend)?;
@@ -108,6 +136,9 @@ impl<'a> Locator<'a> {
             if !directories.contains(&directory) {
                 directories.push(directory);
             }
+        }
+        if let Ok(Some(Root(root))) = self.preferred_root() {
+            directories.insert(0, text::path(root));
         }
         let names = tool.real_names(backend).join(" or ");
         Error::NoBinary { tool, backend, names, directories: directories.join(":") }

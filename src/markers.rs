@@ -57,6 +57,11 @@ pub const DAEMONS: &[Marker] = &[
 /// How many chains a current kubelet makes: each of its marker chains, in both families.
 pub const ALL_OF_KUBELETS: usize = KUBELET.len() * Family::BOTH.len();
 
+/// The marker chain of this name, if there is one.
+pub fn named(name: &[u8]) -> Option<&'static str> {
+    KUBELET.iter().chain(DAEMONS).map(|marker| marker.chain).find(|chain| chain.as_bytes() == name)
+}
+
 /// A marker chain that was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sighting {

@@ -13,7 +13,8 @@ pub struct Settings {
     pub forced: Option<Backend>,
     pub host_root: Option<PathBuf>,
     pub bin_dir: Option<PathBuf>,
-    pub state_dir: PathBuf,
+    pub state_dir: Option<PathBuf>,
+    pub prefers_host: bool,
     pub debug: bool,
     pub pin: bool,
     /// The shim has more privilege than its caller, through file capabilities or set-uid.
@@ -51,14 +52,20 @@ impl Settings {
                     .ok_or_else(|| invalid("IPTABLES_MODE", "legacy, nft or auto"))?,
             ),
         };
+        let prefers_host = match word("IPTABLES_SHIM_PREFER").as_str() {
+            "" | "image" => false,
+            // An elevated shim runs nothing that its caller could have supplied.
+            "host" => !elevated,
+            _ => return Err(invalid("IPTABLES_SHIM_PREFER", "image or host")),
+        };
         Ok(Self {
             forced,
+            prefers_host,
             host_root: directory("IPTABLES_SHIM_HOST_ROOT"),
             bin_dir: directory("IPTABLES_SHIM_BIN_DIR"),
-            state_dir: directory("IPTABLES_SHIM_STATE_DIR")
-                .unwrap_or_else(|| "/run/iptables-shim".into()),
+            state_dir: directory("IPTABLES_SHIM_STATE_DIR"),
             debug: switch("IPTABLES_SHIM_DEBUG")?,
-            pin: switch("IPTABLES_SHIM_PIN")? && !elevated,
+            pin: switch("IPTABLES_SHIM_PIN")? && !elevated && !prefers_host,
             elevated,
         })
     }
@@ -87,7 +94,9 @@ mod tests {
 
     #[test]
     fn a_bad_value_is_quoted_with_its_variable() {
-        for name in ["IPTABLES_MODE", "IPTABLES_SHIM_DEBUG", "IPTABLES_SHIM_PIN"] {
+        for name in
+            ["IPTABLES_MODE", "IPTABLES_SHIM_DEBUG", "IPTABLES_SHIM_PIN", "IPTABLES_SHIM_PREFER"]
+        {
             let error = with(name, "May\nbe").unwrap_err();
             assert_eq!(error.status(), 2);
             assert!(error.to_string().starts_with(&format!(r#"{name} is "May\nbe""#)), "{error}");
@@ -99,7 +108,6 @@ mod tests {
         let variable =
             |name: &str| (name.ends_with("_DIR") || name.ends_with("_ROOT")).then(|| "/x".into());
         let settings = Settings::read(variable, true).unwrap();
-        assert_eq!((settings.host_root, settings.bin_dir), (None, None));
-        assert_eq!(settings.state_dir, PathBuf::from("/run/iptables-shim"));
+        assert_eq!((settings.host_root, settings.bin_dir, settings.state_dir), (None, None, None));
     }
 }

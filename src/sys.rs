@@ -2,12 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, OsStr, c_char};
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::errno::Errno;
+use nix::sys::mman::{self, MapFlags, ProtFlags};
 
 use crate::tables::Family;
 
@@ -19,23 +21,59 @@ pub enum SocketOption {
     NamespaceCookie,
 }
 
+impl SocketOption {
+    /// # Safety
+    ///
+    /// The kernel may read and write `length` bytes at `buffer`, so nothing else may be using them.
+    unsafe fn get(self, socket: &OwnedFd, buffer: *mut c_void, length: usize) -> nix::Result<()> {
+        let level = |family| match family {
+            Family::Ip => libc::IPPROTO_IP,
+            Family::Ip6 => libc::IPPROTO_IPV6,
+        };
+        let (level, name) = match self {
+            Self::TableInfo(family) => (level(family), 64), // IPT_SO_GET_INFO
+            Self::TableEntries(family) => (level(family), 65), // IPT_SO_GET_ENTRIES
+            Self::NamespaceCookie => (libc::SOL_SOCKET, libc::SO_NETNS_COOKIE),
+        };
+        let mut length = libc::socklen_t::try_from(length).map_err(|_| Errno::EOVERFLOW)?;
+        // SAFETY: for these options the kernel touches at most `length` bytes of `buffer`.
+        let result =
+            unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, buffer, &mut length) };
+        Errno::result(result).map(drop)
+    }
+}
+
 /// `getsockopt`, with `buffer` as both question and answer.
 pub fn get_option(socket: &OwnedFd, option: SocketOption, buffer: &mut [u8]) -> nix::Result<()> {
-    let level = |family| match family {
-        Family::Ip => libc::IPPROTO_IP,
-        Family::Ip6 => libc::IPPROTO_IPV6,
-    };
-    let (level, name) = match option {
-        SocketOption::TableInfo(family) => (level(family), 64), // IPT_SO_GET_INFO
-        SocketOption::TableEntries(family) => (level(family), 65), // IPT_SO_GET_ENTRIES
-        SocketOption::NamespaceCookie => (libc::SOL_SOCKET, libc::SO_NETNS_COOKIE),
-    };
-    let mut length = libc::socklen_t::try_from(buffer.len()).map_err(|_| Errno::EOVERFLOW)?;
-    // SAFETY: for these options the kernel touches at most `length` bytes of `buffer`.
-    let result = unsafe {
-        libc::getsockopt(socket.as_raw_fd(), level, name, buffer.as_mut_ptr().cast(), &mut length)
-    };
-    Errno::result(result).map(drop)
+    // SAFETY: the buffer is borrowed exclusively, and has this length.
+    unsafe { option.get(socket, buffer.as_mut_ptr().cast(), buffer.len()) }
+}
+
+/// As `get_option`, for an answer of `length` bytes of which `buffer` takes only the start.
+///
+/// The kernel insists on room for all of it, but writes in order and stops at the first page that
+/// it cannot write. So the rest of the room is inaccessible, and costs no memory.
+pub fn get_start_of_option(
+    socket: &OwnedFd,
+    option: SocketOption,
+    buffer: &mut [u8],
+    length: usize,
+) -> nix::Result<()> {
+    let room = NonZeroUsize::new(length.max(buffer.len())).ok_or(Errno::EINVAL)?;
+    let writable = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    // SAFETY: the mapping is new, is `room` bytes long, and is used only here. Its first
+    // `buffer.len()` bytes are touched only once they are accessible.
+    unsafe {
+        let start = mman::mmap_anonymous(None, room, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE)?;
+        let result = mman::mprotect(start, buffer.len(), writable).and_then(|()| {
+            let bytes: *mut u8 = start.as_ptr().cast();
+            bytes.copy_from(buffer.as_ptr(), buffer.len());
+            let result = option.get(socket, start.as_ptr(), length);
+            bytes.copy_to(buffer.as_mut_ptr(), buffer.len());
+            if result == Err(Errno::EFAULT) { Ok(()) } else { result }
+        });
+        result.and(mman::munmap(start, room.get()))
+    }
 }
 
 /// The effective capabilities numbered 0 to 31, as a bit set.
@@ -69,4 +107,17 @@ pub fn called_path() -> Option<&'static Path> {
     // SAFETY: AT_EXECFN is a string on the initial stack, which lives as long as the process.
     let path = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })?;
     Some(Path::new(OsStr::from_bytes(path.to_bytes())))
+}
+
+/// The environment byte for byte. `std::env` would leave out an entry that has no `=`.
+pub fn environment() -> impl Iterator<Item = &'static CStr> {
+    unsafe extern "C" {
+        static environ: *const *const c_char;
+    }
+    // SAFETY: `environ` is a null-terminated array of strings that live as long as the process.
+    // The shim never changes its environment, and `map_while` stops at the null.
+    (0..).map_while(|index| unsafe {
+        let entry = *environ.add(index);
+        (!entry.is_null()).then(|| CStr::from_ptr(entry))
+    })
 }

@@ -32,6 +32,8 @@ impl Family {
     }
 }
 
+pub const TABLE_NAMES: [&str; 5] = ["filter", "nat", "mangle", "raw", "security"];
+
 /// The built-in chains, in the order of the kernel's hook numbers.
 pub const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
@@ -55,9 +57,14 @@ impl Table {
         Self { family, name }
     }
 
+    /// The module that provides it in the legacy backend.
+    pub fn module(self) -> String {
+        [self.family.name(), "table_", self.name].concat()
+    }
+
     /// The table of this name, if it is one of iptables' own.
     pub fn named(family: Family, name: &[u8]) -> Option<Self> {
-        ["filter", "nat", "mangle", "raw", "security"]
+        TABLE_NAMES
             .into_iter()
             .find(|known| known.as_bytes() == name)
             .map(|name| Self { family, name })
@@ -70,11 +77,19 @@ impl fmt::Display for Table {
     }
 }
 
-/// What a table holds. Policies and built-in chains are not counted.
+/// What a table holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub rules: u64,
     pub user_chains: u64,
+    pub drop_policies: u64,
+}
+
+impl Tally {
+    /// Its share of the rule count, in which a DROP policy is one rule.
+    pub fn weight(self) -> u64 {
+        self.rules + self.drop_policies
+    }
 }
 
 /// A range that holds the number of rules, known without reading them.
@@ -82,4 +97,22 @@ pub struct Tally {
 pub struct Bounds {
     pub least: u64,
     pub most: u64,
+}
+
+/// Why a caller cannot add filter and nat rules to a backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    Binary,
+    NetRaw,
+    /// The kernel lacks the backend's main module, and so all of it.
+    Core(&'static str),
+    /// The kernel lacks another of its modules.
+    Part(&'static str),
+}
+
+impl Lack {
+    /// Whether the caller can add no rule at all.
+    pub fn is_total(self) -> bool {
+        !matches!(self, Self::Part(_))
+    }
 }

@@ -4,13 +4,14 @@
 NAMES=(iptables iptables-save iptables-restore ip6tables ip6tables-save ip6tables-restore)
 
 # isolate COMMAND...: runs COMMAND as root of new network, mount and PID namespaces, with an empty
-# /run. Whatever it starts ends with it.
+# /run and /dev/shm. Whatever it starts ends with it.
 isolate() {
     local as_root=()
     # Two steps: the legacy table lists belong to root only if root is mapped before they are made.
     is_root || as_root=(unshare --map-root-user)
     "${as_root[@]}" unshare --net --mount --pid --fork --kill-child --mount-proc \
-        sh -ec 'mount -t tmpfs -o mode=755 tmpfs /run; : >/run/throwaway-host; ip link set lo up; exec "$@"' - "$@"
+        sh -ec 'mount -t tmpfs -o mode=755 tmpfs /run; mount -t tmpfs tmpfs /dev/shm
+            : >/run/throwaway-host; ip link set lo up; exec "$@"' - "$@"
 }
 
 # Checks that a throwaway host can be made, and can use both backends.

@@ -7,14 +7,13 @@ use std::time::SystemTime;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{self, OFlag};
+use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{self, FileStat, Mode, SFlag};
-use nix::unistd::{self, UnlinkatFlags};
+use nix::unistd::{self, AccessFlags, UnlinkatFlags};
 
+use crate::error::Probed;
 use crate::files;
 
-/// Anyone may read the cache, so that `iptables --version` is right without privileges.
-const DIRECTORY_MODE: Mode = Mode::from_bits_truncate(0o755);
 const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 const LONGEST_FILE: usize = 256;
 const NO_LINKS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
@@ -23,6 +22,29 @@ const NO_LINKS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
 pub const UNFINISHED: &str = "unfinished-";
 
 pub struct Directory(OwnedFd);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Anyone may read it, so that `iptables --version` is right without privileges.
+    Shared = 0o755,
+    Private = 0o700,
+}
+
+/// Whether the caller could write files at `path`, where `opened` is the trusted directory there.
+pub fn may_write(path: &Path, opened: Option<&Directory>) -> Probed<bool> {
+    let place = match opened {
+        Some(_) => path,
+        // Something that cannot be trusted is in the way.
+        None if files::visible(path, stat::lstat(path))?.is_some() => return Ok(false),
+        None => path.parent().unwrap_or(path),
+    };
+    match unistd::access(place, AccessFlags::W_OK) {
+        // A bare image may have no /run yet.
+        Err(Errno::ENOENT) if place != path => may_write(place, None),
+        Err(Errno::EROFS | Errno::EACCES) => Ok(false),
+        result => Ok(files::optional(place, result)?.is_some()),
+    }
+}
 
 /// Only the caller or root can have written it.
 fn is_trusted(status: &FileStat) -> bool {
@@ -35,24 +57,31 @@ impl Directory {
         fcntl::open(path, NO_LINKS | OFlag::O_DIRECTORY, Mode::empty()).map(Self)
     }
 
-    /// Makes the directory, and those above it that are missing.
-    pub fn create(path: &Path) -> nix::Result<Self> {
-        let made = match (unistd::mkdir(path, DIRECTORY_MODE), path.parent()) {
-            (Err(Errno::ENOENT), Some(parent)) => {
-                Self::create(parent).and_then(|_| unistd::mkdir(path, DIRECTORY_MODE))
+    /// `None` if someone other than root and the caller could have written it.
+    pub fn open_trusted(path: &Path) -> nix::Result<Option<Self>> {
+        let directory = Self::open(path)?;
+        Ok(is_trusted(&stat::fstat(&directory.0)?).then_some(directory))
+    }
+
+    /// Makes the directory and, for a shared one, those above it that are missing.
+    pub fn create(path: &Path, access: Access) -> nix::Result<Option<Self>> {
+        let mode = Mode::from_bits_truncate(access as _);
+        let made = match (unistd::mkdir(path, mode), path.parent()) {
+            (Err(Errno::ENOENT), Some(parent)) if access == Access::Shared => {
+                Self::create(parent, access).and_then(|_| unistd::mkdir(path, mode))
             }
             (made, _) => made,
         };
-        let directory = Self::open(path)?;
-        if made.is_ok() {
+        let directory = Self::open_trusted(path)?;
+        if let (Ok(()), Some(directory)) = (made, &directory) {
             // The umask belongs to the caller, so it is overruled here and not changed.
-            stat::fchmod(&directory.0, DIRECTORY_MODE)?;
+            stat::fchmod(&directory.0, mode)?;
         }
         Ok(directory)
     }
 
-    pub fn is_trusted(&self) -> nix::Result<bool> {
-        Ok(is_trusted(&stat::fstat(&self.0)?))
+    pub fn holds(&self, name: &str) -> bool {
+        stat::fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW).is_ok()
     }
 
     /// The start of a file, if it is a regular one that can be trusted.

@@ -1,63 +1,82 @@
-//! The text of a cache file: one line, `<boot ID> <file name> <words>`.
+//! The text of a cache file: one line, `<boot> <file name> <words>`.
 //!
-//! The cache is a cache, so the format may change. Text that does not parse is ignored.
+//! Text that does not parse is ignored. A release that changes what the words mean must use new
+//! file names, because other releases may share the directory.
 
 use crate::backend::Backend;
-use crate::decide::Remembered;
+use crate::claim::Confidence::{Guess, Inferred, Observed};
+use crate::claim::{Claim, Source};
 
 pub fn frame(boot: &str, name: &str, words: &str) -> String {
     [boot, " ", name, " ", words, "\n"].concat()
 }
 
-/// The words of a whole line that was written in this boot under this name.
-pub fn unframe<'a>(bytes: &'a [u8], boot: &str, name: &str) -> Option<&'a str> {
-    let line = std::str::from_utf8(bytes).ok()?.strip_suffix('\n')?;
-    line.strip_prefix(boot)?.strip_prefix(' ')?.strip_prefix(name)?.strip_prefix(' ')
+/// The boot and the words of a whole line that was written under this name.
+pub fn unframe<'a>(bytes: &'a [u8], name: &str) -> Option<(&'a str, &'a str)> {
+    let (boot, rest) = std::str::from_utf8(bytes).ok()?.strip_suffix('\n')?.split_once(' ')?;
+    Some((boot, rest.strip_prefix(name)?.strip_prefix(' ')?))
 }
 
-pub fn encode(remembered: Remembered) -> String {
-    match remembered {
-        Remembered::Kubelet(backend) => ["kubelet ", backend.name()].concat(),
-        Remembered::Rules(backend) => ["rules ", backend.name()].concat(),
-        Remembered::Tie(stamp) => format!("tie {stamp}"),
-    }
+pub fn encode(Claim { backend, source, confidence }: Claim) -> String {
+    let source = match source {
+        Source::Kubelet => "kubelet".into(),
+        Source::Rules { seen } => format!("rules {seen}"),
+        Source::Guess => "guess".into(),
+    };
+    [backend.name(), confidence.name(), &source].join(" ")
 }
 
-pub fn decode(words: &str) -> Option<Remembered> {
-    let backend = |name| Backend::BOTH.into_iter().find(|backend| backend.name() == name);
-    match words.split_once(' ')? {
-        ("kubelet", name) => backend(name).map(Remembered::Kubelet),
-        ("rules", name) => backend(name).map(Remembered::Rules),
-        ("tie", stamp) => stamp.parse().ok().map(Remembered::Tie),
-        _ => None,
-    }
+pub fn decode(words: &str) -> Option<Claim> {
+    let (backend, rest) = words.split_once(' ')?;
+    let (confidence, source) = rest.split_once(' ')?;
+    let source = match source {
+        "kubelet" => Source::Kubelet,
+        "guess" => Source::Guess,
+        _ => Source::Rules { seen: source.strip_prefix("rules ")?.parse().ok()? },
+    };
+    let confidence =
+        [Guess, Inferred, Observed].into_iter().find(|known| known.name() == confidence)?;
+    Some(Claim { backend: backend_named(backend)?, source, confidence })
+}
+
+/// Reads the `netns-*` files of releases that kept neither a confidence nor a time.
+pub fn decode_old(words: &str) -> Option<Claim> {
+    let (source, backend) = match words.split_once(' ')? {
+        ("kubelet", backend) => (Source::Kubelet, backend),
+        ("rules", backend) => (Source::Rules { seen: 0 }, backend),
+        _ => return None,
+    };
+    Some(Claim { backend: backend_named(backend)?, source, confidence: Inferred })
+}
+
+fn backend_named(name: &str) -> Option<Backend> {
+    Backend::BOTH.into_iter().find(|backend| backend.name() == name)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(bytes: &[u8]) -> Option<Remembered> {
-        decode(unframe(bytes, "boot", "net-7")?)
+    fn read(bytes: &[u8]) -> Option<Claim> {
+        decode(unframe(bytes, "claim-7")?.1)
     }
 
     #[test]
     fn a_whole_line_reads_back_and_no_part_of_one_does() {
-        let kinds = [
-            Remembered::Kubelet(Backend::Legacy),
-            Remembered::Rules(Backend::Nft),
-            Remembered::Tie(42),
-        ];
-        for remembered in kinds {
-            let line = frame("boot", "net-7", &encode(remembered)).into_bytes();
-            assert_eq!(read(&line), Some(remembered));
+        for (backend, source, confidence) in [
+            (Backend::Legacy, Source::Kubelet, Observed),
+            (Backend::Nft, Source::Rules { seen: 42 }, Inferred),
+            (Backend::Nft, Source::Guess, Guess),
+        ] {
+            let claim = Claim { backend, source, confidence };
+            let line = frame("boot", "claim-7", &encode(claim)).into_bytes();
+            assert_eq!(read(&line), Some(claim));
             assert!((0..line.len()).all(|length| read(&line[..length]).is_none()));
         }
     }
 
     #[test]
-    fn another_boot_or_namespace_is_ignored() {
-        assert_eq!(read(frame("boot2", "net-7", "rules nft").as_bytes()), None);
-        assert_eq!(read(frame("boot", "net-77", "rules nft").as_bytes()), None);
+    fn another_namespaces_line_is_ignored() {
+        assert_eq!(read(frame("boot", "claim-77", "nft guess guess").as_bytes()), None);
     }
 }

@@ -1,22 +1,64 @@
-//! What a cache is valid for: this boot and this network namespace.
+//! What a cache file is valid for: this boot, this network namespace and this user.
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType};
 use nix::sys::stat;
 
 use crate::error::{ProbeError, Probed};
-use crate::files;
 use crate::sys::{self, SocketOption};
+use crate::{files, probe};
 
-/// `None` where /proc does not show it.
-pub fn boot() -> Probed<Option<String>> {
-    let path = Path::new("/proc/sys/kernel/random/boot_id");
-    let mut id = [0; 36];
-    let read = files::open(path).and_then(|file| nix::unistd::read(&file, &mut id));
-    let whole = files::visible(path, read)? == Some(id.len());
-    Ok(std::str::from_utf8(&id).ok().filter(|_| whole).map(String::from))
+/// How many seconds two readings of the time of boot may differ by.
+const CLOCK_SLACK: u64 = 2;
+
+/// This boot, by the kernel's ID for it. gVisor and a /proc with `subset=pid` show none, and there
+/// the time of boot stands in, though it changes when the clock is set.
+pub struct Boot(Option<String>);
+
+impl Boot {
+    pub fn read() -> Probed<Self> {
+        let path = Path::new("/proc/sys/kernel/random/boot_id");
+        let mut id = [0; 36];
+        let read = files::open(path).and_then(|file| nix::unistd::read(&file, &mut id));
+        let whole = files::visible(path, read)? == Some(id.len());
+        Ok(Self(std::str::from_utf8(&id).ok().filter(|_| whole).map(String::from)))
+    }
+
+    /// `<ID>@<time>`, so that a reader that lacks the ID can still go by the time.
+    pub fn stamp(&self) -> Probed<String> {
+        Ok(format!("{}@{}", self.0.as_deref().unwrap_or_default(), time_of_boot()?))
+    }
+
+    pub fn has_stamp(&self, stamp: &str) -> Probed<bool> {
+        let (id, time) = stamp.split_once('@').unwrap_or((stamp, ""));
+        Ok(match (&self.0, time.parse::<u64>()) {
+            (Some(own), _) if !id.is_empty() => own == id,
+            (_, Ok(time)) => time.abs_diff(time_of_boot()?) <= CLOCK_SLACK,
+            _ => false,
+        })
+    }
+}
+
+fn time_of_boot() -> Probed<u64> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    Ok(now.saturating_sub(probe::uptime()?))
+}
+
+/// The caller's user ID as it is outside its user namespace. Every user is root inside their own,
+/// and they may share /dev/shm.
+pub fn user() -> Probed<u64> {
+    let own = u64::from(nix::unistd::geteuid().as_raw());
+    let outside = |row: &[u8]| {
+        let mut numbers =
+            files::words(row).map(|word| std::str::from_utf8(word).ok()?.parse::<u64>().ok());
+        let (inside, outside, count) = (numbers.next()??, numbers.next()??, numbers.next()??);
+        Some(outside + own.checked_sub(inside).filter(|&offset| offset < count)?)
+    };
+    let map = files::read("/proc/self/uid_map")?.unwrap_or_default();
+    Ok(files::lines(&map).find_map(outside).unwrap_or(own))
 }
 
 /// The namespace's cookie, which is never reused in a boot. Kernels before 5.14 have none, and

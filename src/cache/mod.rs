@@ -1,24 +1,31 @@
-//! The cache: a cache of earlier answers, one small file for each network namespace.
+//! The cache: one small file for each network namespace, with the claim of earlier calls.
 //!
-//! A cache that is missing, damaged or untrusted is done without, and a write that fails is dropped,
+//! A file that is missing, damaged or untrusted is done without, and a write that fails is dropped,
 //! both in silence. One that cannot be read just now is an error, since it may hold the answer.
 
-mod directory;
+pub mod directory;
 pub mod format;
 mod key;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
 use once_cell::unsync::OnceCell;
 
-use crate::decide::Remembered;
+use crate::claim::Claim;
 use crate::error::Probed;
-use crate::{files, sorted};
-use directory::{Directory, UNFINISHED};
+use crate::files;
+use directory::{Access, Directory, UNFINISHED};
+use key::Boot;
 
-const NAMESPACE_PREFIX: &str = "netns-";
-const BUILT_IN_FILE: &str = "built-in-modules";
+pub const SHARED_HOME: &str = "/run/iptables-shim";
+/// With a user ID after it, the home of a caller that cannot write the shared one. Docker and
+/// Kubernetes leave /dev/shm writable under a read-only root.
+pub const PRIVATE_HOME: &str = "/dev/shm/iptables-shim-";
+
+pub const CLAIM_PREFIX: &str = "claim-";
+/// Releases without claims use this prefix. Their files are read, and never written.
+pub const OLD_PREFIX: &str = "netns-";
+pub const BUILT_IN_FILE: &str = "built-in-netfilter";
 
 /// Past `MOST_FILES`, only the oldest namespaces, where the host's own is, and the newest are kept.
 const MOST_FILES: usize = 256;
@@ -26,105 +33,111 @@ const KEEP_OLDEST: usize = 32;
 const KEEP_NEWEST: usize = 160;
 
 pub struct Cache<'a> {
-    path: &'a Path,
-    directory: OnceCell<Option<Directory>>,
-    boot: OnceCell<Option<String>>,
-    namespace_file: OnceCell<Option<String>>,
+    /// `IPTABLES_SHIM_STATE_DIR`, which replaces both homes.
+    setting: Option<&'a Path>,
+    homes: OnceCell<Vec<Home>>,
+    boot: OnceCell<Boot>,
+    namespace: OnceCell<Option<String>>,
+}
+
+struct Home {
+    path: PathBuf,
+    access: Access,
+    /// `None` if it is missing or cannot be trusted.
+    directory: Option<Directory>,
+}
+
+impl Home {
+    fn open(path: PathBuf, access: Access) -> Probed<Self> {
+        let directory = files::visible(&path, Directory::open_trusted(&path))?.flatten();
+        Ok(Self { path, access, directory })
+    }
 }
 
 impl<'a> Cache<'a> {
-    pub fn new(path: &'a Path) -> Self {
-        Self {
-            path,
-            directory: OnceCell::new(),
-            boot: OnceCell::new(),
-            namespace_file: OnceCell::new(),
-        }
+    pub fn new(setting: Option<&'a Path>) -> Self {
+        Self { setting, homes: OnceCell::new(), boot: OnceCell::new(), namespace: OnceCell::new() }
     }
 
-    pub fn recall(&self) -> Probed<Option<Remembered>> {
-        if self.directory()?.is_none() {
+    pub fn recall(&self) -> Probed<Option<Claim>> {
+        if self.homes()?.iter().all(|home| home.directory.is_none()) {
             return Ok(None);
         }
-        let Some(name) = self.namespace_file()? else { return Ok(None) };
-        Ok(self.read(name)?.and_then(|words| format::decode(&words)))
+        let Some(namespace) = self.namespace()? else { return Ok(None) };
+        match self.read(&[CLAIM_PREFIX, namespace].concat(), format::decode)? {
+            None => self.read(&[OLD_PREFIX, namespace].concat(), format::decode_old),
+            claim => Ok(claim),
+        }
     }
 
-    pub fn keep(&self, remembered: Remembered) {
-        self.write(|| self.namespace_file().ok()?, &format::encode(remembered));
+    pub fn keep(&self, claim: Claim) {
+        if let Ok(Some(namespace)) = self.namespace() {
+            self.write(&[CLAIM_PREFIX, namespace].concat(), &format::encode(claim));
+        }
     }
 
     /// The netfilter modules that are built into this boot's kernel.
     pub fn recall_built_in(&self) -> Option<Vec<String>> {
-        Some(self.read(BUILT_IN_FILE).ok()??.split_whitespace().map(String::from).collect())
+        self.read(BUILT_IN_FILE, |words| Some(words.split_whitespace().map(String::from).collect()))
+            .ok()?
     }
 
     pub fn keep_built_in(&self, modules: &[String]) {
-        self.write(|| Some(BUILT_IN_FILE), &modules.join(" "));
+        self.write(BUILT_IN_FILE, &modules.join(" "));
     }
 
-    /// Removes the cache's own files, for every namespace, and leaves any others in the directory.
-    pub fn forget(&self) -> nix::Result<()> {
-        let directory = match Directory::open(self.path) {
-            Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => return Ok(()),
-            directory => directory?,
-        };
-        let is_ours = |name: &&String| {
-            *name == BUILT_IN_FILE
-                || [NAMESPACE_PREFIX, UNFINISHED]
-                    .iter()
-                    .any(|prefix| number(name, prefix).is_some())
-        };
-        directory.names()?.iter().filter(is_ours).try_for_each(|name| directory.remove(name))
-    }
-
-    fn directory(&self) -> Probed<Option<&Directory>> {
-        let open = || {
-            Ok(files::visible(self.path, Directory::open(self.path).and_then(trusted))?.flatten())
-        };
-        Ok(self.directory.get_or_try_init(open)?.as_ref())
-    }
-
-    fn boot(&self) -> Probed<Option<&str>> {
-        Ok(self.boot.get_or_try_init(key::boot)?.as_deref())
-    }
-
-    fn namespace_file(&self) -> Probed<Option<&str>> {
-        let name = || Ok(key::namespace()?.map(|id| format!("{NAMESPACE_PREFIX}{id}")));
-        Ok(self.namespace_file.get_or_try_init(name)?.as_deref())
-    }
-
-    fn read(&self, name: &str) -> Probed<Option<String>> {
-        let Some(directory) = self.directory()? else { return Ok(None) };
-        let Some(bytes) = files::visible(self.path, directory.read(name))?.flatten() else {
-            return Ok(None);
-        };
-        Ok(self.boot()?.and_then(|boot| format::unframe(&bytes, boot, name)).map(String::from))
-    }
-
-    /// Gives up at the first failure. The name is worked out only once there is a directory.
-    fn write<'n>(&self, name: impl FnOnce() -> Option<&'n str>, words: &str) -> Option<()> {
-        let created;
-        let directory = match self.directory().ok()? {
-            Some(directory) => {
-                prune(directory).ok()?;
-                directory
+    /// The directories to read, in order. The first is the one to write.
+    fn homes(&self) -> Probed<&Vec<Home>> {
+        self.homes.get_or_try_init(|| {
+            let shared =
+                Home::open(self.setting.unwrap_or(SHARED_HOME.as_ref()).into(), Access::Shared)?;
+            if self.setting.is_some()
+                || directory::may_write(&shared.path, shared.directory.as_ref())?
+            {
+                return Ok(vec![shared]);
             }
-            None => {
-                created = Directory::create(self.path).and_then(trusted).ok()??;
-                &created
+            let private = format!("{PRIVATE_HOME}{}", key::user()?);
+            Ok(vec![Home::open(private.into(), Access::Private)?, shared])
+        })
+    }
+
+    fn boot(&self) -> Probed<&Boot> {
+        self.boot.get_or_try_init(Boot::read)
+    }
+
+    fn namespace(&self) -> Probed<Option<&str>> {
+        let read = || key::namespace().map(|id| id.map(|id| id.to_string()));
+        Ok(self.namespace.get_or_try_init(read)?.as_deref())
+    }
+
+    fn read<T>(&self, name: &str, decode: fn(&str) -> Option<T>) -> Probed<Option<T>> {
+        for Home { path, directory, .. } in self.homes()? {
+            let Some(directory) = directory else { continue };
+            let bytes = files::visible(path, directory.read(name))?.flatten().unwrap_or_default();
+            let Some((stamp, words)) = format::unframe(&bytes, name) else { continue };
+            if self.boot()?.has_stamp(stamp)? {
+                return Ok(decode(words));
             }
+        }
+        Ok(None)
+    }
+
+    /// Gives up at the first failure.
+    fn write(&self, name: &str, words: &str) -> Option<()> {
+        let Home { path, access, directory } = self.homes().ok()?.first()?;
+        let line = format::frame(&self.boot().ok()?.stamp().ok()?, name, words);
+        let Some(directory) = directory else {
+            return Directory::create(path, *access).ok()??.write(name, &line).ok();
         };
-        let name = name()?;
-        directory.write(name, &format::frame(self.boot().ok()??, name, words)).ok()
+        if !directory.holds(name) {
+            prune(directory).ok()?;
+        }
+        directory.write(name, &line).ok()
     }
 }
 
-fn trusted(directory: Directory) -> nix::Result<Option<Directory>> {
-    Ok(directory.is_trusted()?.then_some(directory))
-}
-
-fn number(name: &str, prefix: &str) -> Option<u64> {
+/// The number in a name like `claim-42`.
+pub fn number(name: &str, prefix: &str) -> Option<u64> {
     name.strip_prefix(prefix)?.parse().ok()
 }
 
@@ -134,15 +147,18 @@ fn prune(directory: &Directory) -> nix::Result<()> {
     if names.len() < MOST_FILES {
         return Ok(());
     }
-    let namespaces = sorted::distinct(
-        names.iter().filter_map(|name| Some((number(name, NAMESPACE_PREFIX)?, name))),
-    );
-    let middle = namespaces.iter().skip(KEEP_OLDEST).rev().skip(KEEP_NEWEST).map(|&(_, name)| name);
-    // Left by writers that were killed. A live one loses only its own update.
-    let unfinished = names.iter().filter(|name| number(name, UNFINISHED).is_some());
-    for name in middle.chain(unfinished) {
-        // One that cannot be removed must not keep the others.
-        _ = directory.remove(name);
+    let mut cookies: Vec<_> = names.iter().filter_map(|name| number(name, CLAIM_PREFIX)).collect();
+    cookies.sort_unstable();
+    let middle =
+        cookies.get(KEEP_OLDEST..cookies.len().saturating_sub(KEEP_NEWEST)).unwrap_or_default();
+    for name in &names {
+        // Unfinished files were left by writers that were killed. A live one loses only its update.
+        if number(name, CLAIM_PREFIX).is_some_and(|cookie| middle.contains(&cookie))
+            || number(name, UNFINISHED).is_some()
+        {
+            // One that cannot be removed must not keep the others.
+            _ = directory.remove(name);
+        }
     }
     Ok(())
 }

@@ -4,9 +4,10 @@ use std::io;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
+use nix::sys::signal::Signal;
 use thiserror::Error;
 
-use crate::decide::Decision;
+use crate::decide::{Decision, Doubt};
 use crate::error::{self, ProbeError};
 use crate::{install, text};
 
@@ -23,11 +24,19 @@ pub enum Error {
     #[error("cannot watch the rules: {0}")]
     CouldNotWatch(ProbeError),
 
-    #[error(
-        "{} is only a guess ({}), so it is not pinned; see explain, or name the backend",
-        .0.backend, .0.reason
-    )]
+    #[error("{} is only a guess ({}), so it is not pinned; see explain, or name the backend", .0.backend, weakness(.0))]
     TooUnsureToPin(Decision),
+
+    #[error("cannot run {}: {}", text::path(.0), .1.desc())]
+    CannotRun(PathBuf, Errno),
+
+    #[error("stopped by {0} while waiting")]
+    Stopped(Signal),
+
+    #[error(
+        "a pinned link would bypass IPTABLES_SHIM_PREFER=host; unset that, or set IPTABLES_MODE instead of pinning"
+    )]
+    PinPrefersHost,
 
     #[error("this command does not run set-uid or set-gid; run it as root")]
     SetUid,
@@ -47,6 +56,9 @@ impl Error {
         match self {
             Self::Call(error) | Self::Install(install::Error::Binary(error)) => error.status(),
             Self::CouldNotWatch(_) => 4,
+            Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
+            Self::CannotRun(..) => 126,
+            Self::Stopped(signal) => 128 + *signal as u8,
             _ => 1,
         }
     }
@@ -55,5 +67,16 @@ impl Error {
 impl From<ProbeError> for Error {
     fn from(error: ProbeError) -> Self {
         Self::Call(error.into())
+    }
+}
+
+fn weakness(decision: &Decision) -> &'static str {
+    match decision.doubt {
+        Some(Doubt::Tie { .. }) => "kubelet's chains are in both backends",
+        Some(Doubt::PartialView) => "this caller cannot list the legacy tables",
+        Some(Doubt::CachedDoubt) => {
+            "kubelet's chains are gone, and the cached answer was not observed"
+        }
+        None => "the rules do not separate the backends",
     }
 }

@@ -7,10 +7,10 @@ use nix::fcntl::FlockArg;
 
 use super::Error;
 use crate::backend::Backend;
-use crate::decide::Detail;
+use crate::decide::{self, report};
 use crate::host::Host;
 use crate::install::alternatives::{self, Alternatives};
-use crate::install::{self, Change, Directory, Removal};
+use crate::install::{self, Change, Directory, Removal, search_path};
 use crate::invocation::Tool;
 use crate::locate::Locator;
 use crate::settings::Settings;
@@ -72,7 +72,8 @@ impl Install {
         let path = named.map_or_else(|| install::recorded_directory(&own), |path| Ok(path))?;
         let directory = Directory::lock(path, FlockArg::LockExclusive)?;
         let locator = Locator::for_links_in(settings, &directory.path);
-        let mut lines = real_binaries(&locator)?;
+        // The host's binaries are not there to be found while an image is being built.
+        let mut lines = if settings.prefers_host { Vec::new() } else { real_binaries(&locator)? };
 
         let mut change = Change::new(&directory, shim)?;
         for tool in Tool::all() {
@@ -95,7 +96,11 @@ impl Install {
             change.register_with(alternatives)?;
         }
         lines.extend(change.describe());
-        finish(self.dry_run, lines, || change.apply())
+        finish(self.dry_run, lines, || change.apply())?;
+        if let Some(miss) = search_path::miss(&directory.path, shim) {
+            text::say(&format_args!("warning: {miss}"));
+        }
+        Ok(())
     }
 }
 
@@ -132,6 +137,9 @@ impl Uninstall {
 
 impl Pin {
     pub fn run(&self, settings: &Settings) -> Result<(), Error> {
+        if settings.prefers_host {
+            return Err(Error::PinPrefersHost);
+        }
         let directory = lock_installed(self.dir.as_deref(), settings)?;
         let locator = Locator::for_links_in(settings, &directory.path);
         let backend = self.backend.map_or_else(|| certain_backend(settings, &locator), Ok)?;
@@ -150,11 +158,18 @@ impl Pin {
 }
 
 fn certain_backend(settings: &Settings, locator: &Locator) -> Result<Backend, Error> {
-    let decision = Host::new(settings, locator).decide(Detail::Reason)?;
-    if decision.is_guess {
-        return Err(Error::TooUnsureToPin(decision));
+    let host = Host::new(settings, locator);
+    let live = report::live(&host)?;
+    if !live.may_be_pinned() {
+        return Err(Error::TooUnsureToPin(live));
     }
-    Ok(decision.backend)
+    let (to, from) = (live.backend, live.backend.other());
+    if decide::decide(&host)?.backend == from {
+        text::say(&format_args!(
+            "warning: calls have gone to {from} so far, and a pin to {to} leaves their rules behind"
+        ));
+    }
+    Ok(to)
 }
 
 fn lock_installed(named: Option<&Path>, settings: &Settings) -> Result<Directory, Error> {

@@ -7,7 +7,7 @@ use clap::Parser;
 use super::Error;
 use super::install::{Pin, parse_backend};
 use crate::backend::Backend;
-use crate::decide::Detail;
+use crate::decide::report;
 use crate::host::Host;
 use crate::inspect::container;
 use crate::locate::Locator;
@@ -18,7 +18,7 @@ pub fn detect() -> Result<u8, Error> {
     let settings = Settings::from_environment()?;
     let locator = Locator::new(&settings);
     let host = Host::new(&settings, &locator);
-    let decision = host.decide(Detail::Reason)?;
+    let decision = report::next_call(&host)?;
     let containerized = container::is_containerized(host.root().ok().flatten());
     drop(host);
     let (backend, reason) = (decision.backend, decision.reason);

@@ -2,9 +2,13 @@
 
 mod doctor;
 mod error;
+mod exec;
 mod explain;
+mod forget;
 mod install;
 mod k3s;
+mod seconds;
+mod signals;
 mod watch;
 
 use std::ffi::{CStr, OsStr};
@@ -14,8 +18,7 @@ use std::os::unix::ffi::OsStrExt;
 use clap::{Parser, Subcommand};
 use nix::unistd::{getegid, geteuid, getgid, getuid};
 
-use crate::cache::Cache;
-use crate::decide::Detail;
+use crate::decide;
 use crate::host::Host;
 use crate::invocation::Invocation;
 use crate::locate::Locator;
@@ -30,8 +33,10 @@ picks the host's backend and becomes the real program.
 Environment:
   IPTABLES_MODE            legacy, nft or auto (the default)
   IPTABLES_SHIM_HOST_ROOT  Where the host's root is mounted
+  IPTABLES_SHIM_PREFER     host runs the host's own iptables; image is the default
   IPTABLES_SHIM_BIN_DIR    The only directory to search for the real binaries
-  IPTABLES_SHIM_STATE_DIR  The cache's directory (default /run/iptables-shim)
+  IPTABLES_SHIM_STATE_DIR  The cache's directory (default /run/iptables-shim,
+                           or one in /dev/shm)
   IPTABLES_SHIM_DEBUG      1 prints each call's backend, reason and binary
   IPTABLES_SHIM_PIN        1 pins on the first call that kubelet's chains decide";
 
@@ -53,6 +58,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Decide once, set IPTABLES_MODE, and become COMMAND
+    Exec(exec::Exec),
     /// Name what keeps this node's rules from working, and the commands that fix it
     ///
     /// It changes nothing. The exit status is 0 with no failure, 1 with one, and 2 when it could not
@@ -61,7 +68,7 @@ enum Command {
         #[arg(long, value_enum, default_value_t)]
         format: doctor::Format,
     },
-    /// Print a line when kubelet's chains are flushed or restored, or the backend changes or splits
+    /// Print a line when kubelet's or Docker's rules are flushed or restored, or the backend changes or splits
     Watch(watch::Watch),
     /// Clear the cache of earlier answers, for every network namespace
     Forget,
@@ -98,15 +105,14 @@ fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
     let locator = Locator::new(&settings);
     match cli.command {
         Command::Detect => {
-            let decision = Host::new(&settings, &locator).decide(Detail::Backend)?;
+            let decision = decide::decide(&Host::new(&settings, &locator))?;
             print(&format!("{}\n", decision.backend))?;
         }
         Command::Explain { json } => explain::run(&settings, &locator, json)?,
         Command::Doctor { format } => return doctor::run(&settings, &locator, format),
         Command::Watch(command) => command.run(&settings, &locator)?,
-        Command::Forget => Cache::new(&settings.state_dir)
-            .forget()
-            .map_err(|errno| Error::Forget(settings.state_dir.clone(), errno))?,
+        Command::Exec(command) => match command.run(&settings, &locator)? {},
+        Command::Forget => forget::run(&settings)?,
         Command::Install(command) => command.run(&settings)?,
         Command::Uninstall(command) => command.run(&settings)?,
         Command::Pin(command) => command.run(&settings)?,

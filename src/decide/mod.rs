@@ -1,195 +1,130 @@
-//! The detection order: the first step that separates the backends decides. It does no I/O of its own.
+//! All policy: which backend a call goes to, how sure that is, and what the cache keeps.
+//!
+//! The first step of the detection order that separates the backends decides. Nothing here does
+//! I/O: every fact comes from `Evidence`.
 
-mod count;
+mod claims;
+mod decision;
+mod evidence;
 mod guess;
-mod short_cut;
+pub mod report;
+mod rules;
 #[cfg(test)]
 mod tests;
+pub mod traces;
 
 use std::cmp::Ordering;
-use std::fmt;
 
 use crate::backend::Backend::{self, Legacy, Nft};
-use crate::error::Probed;
+use crate::claim::Confidence::{Guess, Inferred, Observed};
+use crate::claim::{Claim, Source};
+use crate::error::{ProbeError, Probed, with_retries};
 use crate::markers::ALL_OF_KUBELETS;
-use crate::tables::Bounds;
-use count::Count;
+pub use decision::{Decision, Doubt, Reason};
+pub use evidence::Evidence;
 
-/// The questions that the detection order may ask. An implementation probes only when asked.
-pub trait Evidence {
-    /// The backend that `IPTABLES_MODE` names.
-    fn forced(&self) -> Option<Backend>;
-    /// How many of kubelet's chains the backend holds.
-    fn kubelet_chains(&self, backend: Backend) -> Probed<usize>;
-    fn remembered(&self) -> Probed<Option<Remembered>>;
-    /// Whether the backend holds a chain of a daemon that runs on the host.
-    fn has_daemon(&self, backend: Backend) -> Probed<bool>;
-    /// Whether the backend has neither a rule nor a user chain. Cheap at any size.
-    fn is_empty(&self, backend: Backend) -> Probed<bool>;
-    fn rule_bounds(&self, backend: Backend) -> Probed<Bounds>;
-    /// The number of rules, or any number above `enough` if there are more than that.
-    fn count_rules(&self, backend: Backend, enough: u64) -> Probed<u64>;
-    fn user_chains(&self, backend: Backend) -> Probed<u64>;
-    /// A number that changes when either backend does. Cheap at any size.
-    fn stamp(&self) -> Probed<u64>;
-    /// Where the host's own `iptables` leads.
-    fn host_link(&self) -> Probed<Option<Backend>>;
-    /// Whether the tables are as a firewalld reload leaves them on a legacy host.
-    fn firewalld_flushed_legacy(&self) -> Probed<bool>;
-    /// Whether a legacy table's module is loaded, and `nft_compat` is neither loaded nor built in.
-    fn only_legacy_modules(&self) -> Probed<bool>;
-    /// Whether the kernel has the backend or can load it. Asking about nft may load it.
-    fn kernel_has(&self, backend: Backend) -> Probed<bool>;
-    fn image_has(&self, backend: Backend) -> Probed<bool>;
+/// Where the next call goes.
+pub fn decide(host: &impl Evidence) -> Probed<Decision> {
+    decide_heeding(host, |_| true)
 }
 
-/// What an earlier call in this namespace left for later ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Remembered {
-    /// An answer from kubelet's chains.
-    Kubelet(Backend),
-    /// An answer from a daemon's chains or from the rule count.
-    Rules(Backend),
-    /// No answer: a long count ended in a tie, when the rules had this stamp.
-    Tie(u64),
+/// The detection order, in which a cached claim counts only if `heeds` accepts it.
+fn decide_heeding(host: &impl Evidence, heeds: fn(&Claim) -> bool) -> Probed<Decision> {
+    if let Some(backend) = host.forced() {
+        return Ok(Decision::new(backend, Reason::Forced, Observed));
+    }
+    let cached = with_retries(|| host.cached()).map(|claim| claim.filter(heeds));
+    let known = cached.clone().ok().flatten();
+    let probe = || match by_evidence(host, &cached) {
+        Err(error) if error.is_failed_probe() && !host.may_write_rules() => {
+            Err(ProbeError::NoNetAdmin)
+        }
+        outcome => outcome,
+    };
+    match (with_retries(probe), known) {
+        (Ok(decision), _) => {
+            let is_news = |claim: &Claim| Some(*claim) != known && host.may_write_rules();
+            Ok(Decision { claim: decision.claim.filter(is_news), ..decision })
+        }
+        // Such a caller cannot write a rule, so a wrong answer does no harm.
+        (Err(ProbeError::NoNetAdmin), Some(claim)) => Ok(claims::recall(claim)),
+        (Err(ProbeError::NoNetAdmin), None) => guess::guess_blind(host),
+        // This one can, so it gets an answer that rules once gave, or none.
+        (Err(error), Some(claim)) if error.is_failed_probe() && claim.confidence > Guess => {
+            Ok(claims::recall(claim))
+        }
+        (Err(error), _) => Err(error),
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
-    Forced,
-    Kubelet,
-    Remembered,
-    HostDaemon,
-    RuleCount,
-    HostLink,
-    Firewalld,
-    Kernel,
-    Default,
-}
-
-impl Reason {
-    /// The stable name that scripts see.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Forced => "forced",
-            Self::Kubelet => "kubelet",
-            Self::Remembered => "remembered",
-            Self::HostDaemon => "host-daemon",
-            Self::RuleCount => "rule-count",
-            Self::HostLink => "host-link",
-            Self::Firewalld => "firewalld",
-            Self::Kernel => "kernel",
-            Self::Default => "default",
+fn by_evidence(host: &impl Evidence, cached: &Probed<Option<Claim>>) -> Probed<Decision> {
+    let known = cached.clone().ok().flatten();
+    // The usual call on a node. Kubelet was seen in one backend and has no chain in the other, so
+    // whether its chains are still there makes no difference.
+    let is_kubelets =
+        |claim: &Claim| (claim.source, claim.confidence) == (Source::Kubelet, Observed);
+    if let Some(claim) = known.filter(is_kubelets) {
+        if host.kubelet_chains(claim.backend.other())? == 0 {
+            if let Some(decision) = claims::follow(host, claim)? {
+                return Ok(decision);
+            }
         }
     }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.name())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Decision {
-    pub backend: Backend,
-    pub reason: Reason,
-    /// The rules did not settle it, so nothing lasting, such as a pin, may rest on it.
-    pub is_guess: bool,
-    /// What the cache should hold from now on. `None` leaves it as it is.
-    pub remember: Option<Remembered>,
-}
-
-impl Decision {
-    fn new(backend: Backend, reason: Reason) -> Self {
-        let remember = match reason {
-            Reason::Kubelet => Some(Remembered::Kubelet(backend)),
-            Reason::HostDaemon | Reason::RuleCount => Some(Remembered::Rules(backend)),
-            _ => None,
-        };
-        let is_guess = matches!(
-            reason,
-            Reason::HostLink | Reason::Firewalld | Reason::Kernel | Reason::Default
-        );
-        Self { backend, reason, is_guess, remember }
-    }
-}
-
-/// How much the caller needs to know. The backend and the cache come out the same either way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Detail {
-    /// Stop as soon as the backend is certain. The reason may be a later step that agrees, and a
-    /// tie of kubelet's chains may go unnoticed.
-    Backend,
-    /// Also find the very step that decides, even if that means reading a large table.
-    Reason,
-}
-
-pub fn decide(host: &impl Evidence, detail: Detail) -> Probed<Decision> {
-    let backend_only = detail == Detail::Backend;
-    if let Some(backend) = host.forced() {
-        return Ok(Decision::new(backend, Reason::Forced));
-    }
-    let in_nft = host.kubelet_chains(Nft)?;
-    if backend_only && short_cut::kubelet_stays_in_legacy(host, in_nft) {
-        return Ok(Decision::new(Legacy, Reason::Remembered));
-    }
-    if let Some(decision) = kubelet(host, in_nft, backend_only)? {
-        return Ok(decision);
-    }
-    let cache = host.remembered()?;
-    if let Some(Remembered::Kubelet(backend)) = cache {
-        return Ok(Decision::new(backend, Reason::Remembered));
-    }
-    if backend_only {
-        if let Some(decision) = short_cut::past_the_daemons(host, cache)? {
+    // Nor do kubelet's chains in legacy matter, if the later steps choose legacy anyway.
+    if host.kubelet_chains(Nft)? == 0 && host.kubelet_is_costly_in_legacy()? {
+        let decision = after_kubelet(host, cached.clone()?)?;
+        if decision.backend == Legacy {
             return Ok(decision);
         }
     }
-    if let Some(backend) = more(host.has_daemon(Legacy)?, host.has_daemon(Nft)?) {
-        return Ok(Decision::new(backend, Reason::HostDaemon));
-    }
-    if let Some(Remembered::Rules(backend)) = cache {
-        return Ok(Decision::new(backend, Reason::Remembered));
-    }
-    match count::compare(host)? {
-        Count::More(backend) => Ok(Decision::new(backend, Reason::RuleCount)),
-        Count::Tie(remember) => Ok(Decision { remember, ..guess::guess(host)? }),
-    }
+    let Some(decision) = kubelet(host)? else { return after_kubelet(host, cached.clone()?) };
+    let other = decision.backend.other();
+    let moves = known.is_some_and(|claim| claim.backend == other);
+    // If the other backend cannot be read, it may hold rules.
+    let leaves_rules_behind = moves && host.is_empty(other) != Ok(true);
+    Ok(Decision { leaves_rules_behind, ..decision })
 }
 
-/// The last answer, for a caller whose probes failed.
-pub fn from_cache(host: &impl Evidence) -> Option<Decision> {
-    match host.remembered().ok()?? {
-        Remembered::Kubelet(backend) | Remembered::Rules(backend) => {
-            Some(Decision::new(backend, Reason::Remembered))
+/// Step 2: the backend that holds more of kubelet's chains.
+fn kubelet(host: &impl Evidence) -> Probed<Option<Decision>> {
+    let in_nft = host.kubelet_chains(Nft)?;
+    let (backend, doubt) = match host.kubelet_chains(Legacy) {
+        Ok(0) if in_nft == 0 => return Ok(None),
+        Ok(in_legacy) => match more(in_legacy, in_nft) {
+            Some(backend) => (backend, doubt_of_view(host)?),
+            // Without a link it goes to nft, as other wrappers on the node do.
+            None => {
+                let link = host.host_link()?;
+                (link.unwrap_or(Nft), Some(Doubt::Tie { follows_link: link.is_some() }))
+            }
+        },
+        // Legacy cannot hold more than all of the chains, and a tie would go to nft too.
+        Err(_) if in_nft == ALL_OF_KUBELETS && host.host_link()? != Some(Legacy) => {
+            (Nft, Some(Doubt::PartialView))
         }
-        Remembered::Tie(_) => None,
-    }
-}
-
-/// The answer for a caller that is not allowed to see the rules, and so cannot change them.
-pub fn without_privilege(host: &impl Evidence) -> Probed<Decision> {
-    from_cache(host).map_or_else(|| guess::guess_blind(host), Ok)
-}
-
-fn kubelet(host: &impl Evidence, in_nft: usize, backend_only: bool) -> Probed<Option<Decision>> {
-    // Legacy could at best tie, and only the host's link would give it a tie.
-    let nft_wins = in_nft == ALL_OF_KUBELETS && matches!(host.host_link(), Ok(None | Some(Nft)));
-    let in_legacy = match (nft_wins, backend_only) {
-        (true, true) => 0,
-        (true, false) => host.kubelet_chains(Legacy).unwrap_or(0),
-        (false, _) => host.kubelet_chains(Legacy)?,
+        Err(error) => return Err(error),
     };
-    let decided = |backend| Decision::new(backend, Reason::Kubelet);
-    Ok(match more(in_legacy, in_nft) {
-        None if in_nft > 0 => Some(match host.host_link()? {
-            Some(backend) => decided(backend),
-            // Other wrappers on the node choose nft for a tie.
-            None => Decision { is_guess: true, ..decided(Nft) },
-        }),
-        winner => winner.map(decided),
-    })
+    let confidence = if doubt.is_some() { Inferred } else { Observed };
+    let claim = Some(Claim { backend, source: Source::Kubelet, confidence });
+    Ok(Some(Decision { doubt, claim, ..Decision::new(backend, Reason::Kubelet, confidence) }))
+}
+
+/// Steps 3 to 7: the cached claim, the rules, and last a guess.
+fn after_kubelet(host: &impl Evidence, cached: Option<Claim>) -> Probed<Decision> {
+    if let Some(decision) = cached.map(|claim| claims::follow(host, claim)).transpose()?.flatten() {
+        return Ok(decision);
+    }
+    let decision = rules::weigh(host)?.map_or_else(|| guess::guess(host), Ok)?;
+    let Decision { backend, confidence, .. } = decision;
+    let source = match confidence == Guess && host.is_empty(backend)? {
+        true => Source::Guess,
+        false => Source::Rules { seen: host.now()? },
+    };
+    Ok(Decision { claim: Some(Claim { backend, source, confidence }), ..decision })
+}
+
+fn doubt_of_view(host: &impl Evidence) -> Probed<Option<Doubt>> {
+    Ok(host.legacy_is_hidden()?.then_some(Doubt::PartialView))
 }
 
 /// The backend that has more of something.

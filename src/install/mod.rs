@@ -6,6 +6,7 @@ mod directory;
 mod error;
 mod record;
 mod removal;
+pub mod search_path;
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,4 @@
-//! The host's files, as seen from a container. Nothing there is ever run.
+//! The host's files, as seen from a container.
 
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
@@ -8,8 +8,7 @@ use nix::fcntl::readlink;
 use nix::sys::stat::{self, SFlag};
 
 use crate::error::{ProbeError, Probed};
-use crate::files;
-use crate::locate::SYSTEM_DIRECTORIES;
+use crate::files::{self, SYSTEM_DIRECTORIES};
 
 /// The kernel gives the initial PID namespace this fixed inode number.
 const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
@@ -48,9 +47,14 @@ pub fn iptables(root: &Path) -> Probed<Option<PathBuf>> {
     Ok(None)
 }
 
-/// Follows `path` as if `root` were `/`. The kernel would take an absolute link back into the
-/// container's own files.
+/// As `follow`, for a path that the caller may be forbidden to see.
 pub fn resolve(root: &Path, path: &Path) -> Probed<Option<PathBuf>> {
+    follow(root, path).or_else(|(path, errno)| files::visible(&path, Err(errno)))
+}
+
+/// Follows `path` as if `root` were `/`. The kernel would take an absolute link back into the
+/// container's own files. An error names the file that could not be read.
+pub fn follow(root: &Path, path: &Path) -> Result<Option<PathBuf>, (PathBuf, Errno)> {
     let mut inside = PathBuf::new();
     let mut ahead: Vec<OsString> = steps_in_reverse(path).collect();
     let mut links = 0;
@@ -60,19 +64,19 @@ pub fn resolve(root: &Path, path: &Path) -> Probed<Option<PathBuf>> {
             continue;
         }
         let here = root.join(&inside).join(&step);
-        let target = match readlink(&here) {
-            Err(Errno::EINVAL) => {
-                inside.push(step);
-                continue;
+        match readlink(&here).map(PathBuf::from) {
+            // Not a link.
+            Err(Errno::EINVAL) => inside.push(step),
+            Ok(target) if links < MOST_LINKS => {
+                links += 1;
+                if target.is_absolute() {
+                    inside.clear();
+                }
+                ahead.extend(steps_in_reverse(&target));
             }
-            target => files::visible(&here, target)?.map(PathBuf::from),
-        };
-        links += 1;
-        let Some(target) = target.filter(|_| links <= MOST_LINKS) else { return Ok(None) };
-        if target.is_absolute() {
-            inside.clear();
+            Err(errno) if !files::leads_nowhere(errno) => return Err((here, errno)),
+            _ => return Ok(None),
         }
-        ahead.extend(steps_in_reverse(&target));
     }
     Ok(Some(root.join(inside)))
 }

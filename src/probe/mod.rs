@@ -7,8 +7,9 @@ pub mod modules;
 pub mod netlink;
 pub mod nft;
 pub mod privilege;
+pub mod trial;
 
-use crate::error::Probed;
+use crate::error::{ProbeError, Probed};
 use crate::tables::{Bounds, Table, Tally};
 
 /// The iptables rules of one backend, in this network namespace.
@@ -17,14 +18,18 @@ pub trait Rules {
     fn tables(&self) -> Vec<Table>;
     /// Whether `table` holds a chain from the list of marker chains.
     fn has_marker(&self, table: Table, chain: &str) -> Probed<bool>;
-    /// Whether there is neither a rule nor a user chain. Cheap at any size.
+    /// Whether there is no rule, no user chain and no DROP policy. Cheap at any size.
     fn is_empty(&self) -> Probed<bool>;
-    /// Whether there is a rule. Cheap at any size.
-    fn has_rules(&self) -> Probed<bool>;
     fn bounds(&self) -> Probed<Bounds>;
-    /// The number of rules, or any number above `enough` if there are more than that.
+    /// The number of rules and DROP policies, or any number above `enough` if there are more.
     fn count(&self, enough: u64) -> Probed<u64>;
     fn tally(&self, table: Table) -> Probed<Tally>;
+}
+
+/// Seconds since boot.
+pub fn uptime() -> Probed<u64> {
+    let system = nix::sys::sysinfo::sysinfo();
+    Ok(system.map_err(|errno| ProbeError::failed("reading the uptime", errno))?.uptime().as_secs())
 }
 
 /// The `N` bytes at `offset`, if there are that many.

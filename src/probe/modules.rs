@@ -1,100 +1,61 @@
 //! Which netfilter modules are loaded, built in, or there to be loaded.
 
-use std::cell::Cell;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use once_cell::unsync::OnceCell;
 
-use crate::cache::Cache;
+use super::privilege;
 use crate::error::Probed;
 use crate::files;
-use crate::tables::Table;
+use crate::tables::{Family, TABLE_NAMES, Table};
 
-/// For each module that matters when built in, a function that shows in /proc/kallsyms. Each is
-/// called through a pointer, so the compiler cannot inline it away.
-const SYMBOLS: [(&str, &str); 6] = [
-    ("nf_tables", "nf_tables_getchain"),
-    ("nft_compat", "nft_match_select_ops"),
-    ("iptable_filter", "iptable_filter_table_init"),
-    ("iptable_mangle", "iptable_mangle_table_init"),
-    ("ip6table_filter", "ip6table_filter_table_init"),
-    ("ip6table_mangle", "ip6table_mangle_table_init"),
-];
-
-#[derive(Default)]
-pub struct Modules {
-    /// The text of /proc/modules, which a kernel without modules lacks.
-    loaded: OnceCell<Option<Vec<u8>>>,
-    built_in: OnceCell<Option<Vec<String>>>,
-    scanned: Cell<bool>,
+enum List {
+    /// The text of /proc/modules.
+    Loaded(Vec<u8>),
+    /// /proc is mounted with `subset=pid`, so only /sys shows what is loaded.
+    Hidden,
+    /// The kernel cannot load modules.
+    None,
 }
 
+#[derive(Default)]
+pub struct Modules(OnceCell<List>);
+
 impl Modules {
-    /// For a later probe. What is built in cannot change, and what is loaded can.
-    pub fn again(self) -> Self {
-        Self { loaded: OnceCell::new(), ..self }
-    }
-
-    fn loaded(&self) -> Probed<Option<&[u8]>> {
-        let read = || match files::read("/proc/modules")? {
-            None => files::require_proc().map(|()| None),
-            list => Ok(list),
-        };
-        Ok(self.loaded.get_or_try_init(read)?.as_deref())
-    }
-
-    fn names(&self) -> Probed<impl Iterator<Item = &[u8]>> {
-        let list = self.loaded()?.unwrap_or_default();
-        Ok(files::lines(list).filter_map(|line| files::words(line).next()))
+    fn list(&self) -> Probed<&List> {
+        self.0.get_or_try_init(|| match files::read("/proc/modules")? {
+            Some(text) => Ok(List::Loaded(text)),
+            None if files::exists("/proc/version")? => Ok(List::None),
+            None => files::require_proc().map(|()| List::Hidden),
+        })
     }
 
     pub fn kernel_has_modules(&self) -> Probed<bool> {
-        Ok(self.loaded()?.is_some())
+        Ok(!matches!(self.list()?, List::None))
     }
 
     pub fn is_loaded(&self, module: &str) -> Probed<bool> {
-        Ok(self.names()?.any(|name| name == module.as_bytes()))
+        Ok(match self.list()? {
+            List::Loaded(text) => {
+                files::lines(text).any(|line| files::words(line).next() == Some(module.as_bytes()))
+            }
+            // A built-in module may have a directory there, but not this file.
+            List::Hidden => files::exists(format!("/sys/module/{module}/initstate")) == Ok(true),
+            List::None => false,
+        })
     }
 
     /// Whether the module of any legacy table is loaded.
     pub fn has_loaded_table(&self) -> Probed<bool> {
-        Ok(self
-            .names()?
-            .any(|name| name.starts_with(b"iptable_") || name.starts_with(b"ip6table_")))
-    }
-
-    /// Whether a legacy table can be asked for without loading its module.
-    pub fn has_table(&self, table: Table, cache: &Cache) -> Probed<bool> {
-        let family = table.family.name();
-        let module = format!("{family}table_{}", table.name);
-        if !self.kernel_has_modules()? || self.is_loaded(&module)? {
-            return Ok(true);
-        }
-        // A table cannot be built in when the module that it needs is not.
-        Ok(!self.is_loaded(&format!("{family}_tables"))?
-            && self.is_built_in(&module, cache)? != Some(false))
-    }
-
-    /// `None` if the kernel does not show its symbols. The first answer in a boot takes some
-    /// 60 ms, so it is kept in the cache.
-    pub fn is_built_in(&self, module: &str, cache: &Cache) -> Probed<Option<bool>> {
-        let built_in = self.built_in.get_or_try_init(|| {
-            if let Some(known) = cache.recall_built_in() {
-                return Ok(Some(known));
+        for family in Family::BOTH {
+            for name in TABLE_NAMES {
+                if self.is_loaded(&Table::new(family, name).module())? {
+                    return Ok(true);
+                }
             }
-            self.scanned.set(true);
-            let path = Path::new("/proc/kallsyms");
-            files::visible(path, files::open(path).and_then(|file| scan(&file)))
-                .map(Option::flatten)
-        })?;
-        Ok(built_in.as_ref().map(|names| names.iter().any(|name| name == module)))
-    }
-
-    pub fn save(&self, cache: &Cache) {
-        if let (true, Some(Some(built_in))) = (self.scanned.get(), self.built_in.get()) {
-            cache.keep_built_in(built_in);
         }
+        Ok(false)
     }
 
     /// Whether iptables-legacy could load `module`. It runs modprobe itself, from this image.
@@ -102,7 +63,10 @@ impl Modules {
         let line = |path: &str| -> Probed<String> {
             Ok(String::from_utf8_lossy(files::read(path)?.unwrap_or_default().trim_ascii()).into())
         };
-        if !self.kernel_has_modules()? || !files::exists(line("/proc/sys/kernel/modprobe")?)? {
+        if !self.kernel_has_modules()?
+            || !privilege::has(privilege::SYS_MODULE)
+            || !files::exists(line("/proc/sys/kernel/modprobe")?)?
+        {
             return Ok(false);
         }
         let release = line("/proc/sys/kernel/osrelease")?;
@@ -112,8 +76,14 @@ impl Modules {
     }
 }
 
-/// The built-in modules among `SYMBOLS`, or `None` for an empty (masked) file. It reads a piece at
-/// a time, since the file is over 10 MB.
+/// Which of nf_tables, nft_compat and the legacy tables are built in. `None` if the kernel does not
+/// show its symbols.
+pub fn built_in() -> Probed<Option<Vec<String>>> {
+    let path = Path::new("/proc/kallsyms");
+    Ok(files::visible(path, files::open(path).and_then(|file| scan(&file)))?.flatten())
+}
+
+/// Reads a piece at a time, since the file is over 10 MB. `None` for an empty (masked) file.
 fn scan(symbols: &OwnedFd) -> nix::Result<Option<Vec<String>>> {
     let mut found = None;
     let mut pending = Vec::new();
@@ -131,12 +101,20 @@ fn scan(symbols: &OwnedFd) -> nix::Result<Option<Vec<String>>> {
     }
 }
 
-/// A line is "address type name". A loaded module's symbols have "[module]" after that.
-fn built_in_module(line: &[u8]) -> Option<&'static str> {
+/// A line is "address type name". A loaded module's symbols have "[module]" after that. Each of
+/// these functions is called through a pointer, so the compiler cannot have inlined it.
+fn built_in_module(line: &[u8]) -> Option<&str> {
     let name = line.rsplit(|&byte| byte == b' ').next()?;
     // Link-time optimisation adds suffixes such as ".llvm.123".
     let name = name.split(|&byte| byte == b'.').next().filter(|_| !line.ends_with(b"]"))?;
-    SYMBOLS.iter().find(|(_, symbol)| symbol.as_bytes() == name).map(|&(module, _)| module)
+    match name {
+        b"nf_tables_getchain" => Some("nf_tables"),
+        b"nft_match_select_ops" => Some("nft_compat"),
+        _ if name.starts_with(b"iptable_") || name.starts_with(b"ip6table_") => {
+            std::str::from_utf8(name.strip_suffix(b"_table_init")?).ok()
+        }
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use crate::{files, sys};
 
 pub const NET_ADMIN: u32 = 12;
 pub const NET_RAW: u32 = 13;
+pub const SYS_MODULE: u32 = 16;
 
 /// The kernel gives the initial user namespace this fixed inode number.
 const INITIAL_USER_NAMESPACE: &str = "user:[4026531837]";

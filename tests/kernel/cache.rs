@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const FILE: &str = "/run/iptables-shim/netns-*";
+const FILE: &str = "/run/iptables-shim/claim-*";
 
 /// A legacy host just after a reload, where only the cache still says legacy.
 pub fn reloaded_legacy_host() {
@@ -13,9 +13,10 @@ pub fn reloaded_legacy_host() {
 }
 
 #[test]
-fn a_guess_is_not_remembered() {
+fn a_guess_that_nothing_was_written_under_yields_to_rules() {
     sandbox(|| {
         decides(Nft, "default");
+        decides(Nft, "remembered");
         Legacy.rules(1);
         decides(Legacy, "rule-count");
     });
@@ -35,20 +36,21 @@ fn kubelets_answer_outlasts_a_flush_until_kubelet_moves() {
 }
 
 #[test]
-fn a_counts_answer_outlasts_a_flush_until_a_daemon_appears() {
+fn a_counts_answer_outlasts_a_flush_by_a_minute() {
     on_each_backend(|backend| {
         backend.rules(12);
         backend.other().rules(3);
-        run("iptables -F");
-        decides(backend, "remembered");
+        run("iptables -F && iptables -X");
         backend.other().real("iptables -N DOCKER");
-        decides(backend.other(), "host-daemon");
+        // A time namespace moves the clock.
+        decides_with("unshare --time --boottime 30", backend, "remembered");
+        decides_with("unshare --time --boottime 62", backend.other(), "host-daemon");
     });
 }
 
 #[test]
-fn a_long_tied_count_is_not_repeated_until_the_rules_change() {
-    on_each_backend(|backend| {
+fn a_tied_count_is_not_repeated() {
+    sandbox(|| {
         Legacy.rules(600);
         Nft.rules(600);
         decides(Nft, "default");
@@ -61,8 +63,84 @@ fn a_long_tied_count_is_not_repeated_until_the_rules_change() {
                 && !trace.contains("GETRULE"),
             "{trace}"
         );
-        backend.real("iptables -A STRAY");
-        reaches("iptables", backend);
+        assert_eq!(confidence(""), "guess");
+    });
+}
+
+#[test]
+fn a_read_only_root_keeps_its_cache_in_a_private_directory() {
+    sandbox(|| {
+        run("touch /run/xtables.lock");
+        make_read_only("/run");
+        reloaded_legacy_host();
+        decides(Legacy, "remembered");
+        assert_eq!(run("stat -c %a /dev/shm/iptables-shim-*"), "700\n");
+        run("iptables-shim forget");
+        decides(Nft, "rule-count");
+    });
+}
+
+#[test]
+fn a_caller_that_can_write_the_shared_cache_is_not_steered_by_a_private_one() {
+    sandbox(|| {
+        let pod =
+            "unshare --mount sh -ec 'mount -t tmpfs -o ro,mode=755 tmpfs /run; exec \"$@\"' -";
+        run("iptables -N MINE");
+        Legacy.real("iptables -N DOCKER");
+        decides_with(pod, Legacy, "host-daemon");
+        decides(Nft, "remembered");
+    });
+}
+
+#[test]
+fn a_read_only_cache_is_followed_until_kubelet_moves() {
+    sandbox(|| {
+        reloaded_legacy_host();
+        make_read_only("/run");
+        decides(Legacy, "remembered");
+        Nft.hint();
+        decides(Nft, "kubelet");
+        Nft.flush();
+        decides(Nft, "remembered");
+    });
+}
+
+#[test]
+fn it_works_without_a_boot_id() {
+    sandbox(|| {
+        run("mount -t proc -o subset=pid proc /proc && ! test -e /proc/sys");
+        Legacy.hint();
+        Nft.rules(5);
+        reaches("iptables", Legacy);
+        Legacy.real("iptables -t mangle -X");
+        decides(Legacy, "remembered");
+        run(&format!("sed -i 's/@[0-9]/@/' {FILE}"));
+        decides(Nft, "rule-count");
+    });
+}
+
+/// The lines that commit 7d1d981 writes, under the name that it gives this namespace.
+#[test]
+fn an_older_releases_file_is_read_with_caution_and_left_alone() {
+    sandbox(|| {
+        reaches("iptables", Nft);
+        let name = run(&format!("basename {FILE}")).trim().replace("claim", "netns");
+        let plant = |words: &str| {
+            run(&format!(
+                "iptables-shim forget && test -z \"$(ls /run/iptables-shim)\"
+                echo $(cat /proc/sys/kernel/random/boot_id) {name} {words} | tee planted >/run/iptables-shim/{name}"
+            ))
+        };
+        Nft.rules(5);
+        // That release kept a tie as it kept any other answer of kubelet's.
+        plant("kubelet legacy");
+        decides(Legacy, "remembered");
+        assert_eq!(json("iptables-shim explain --json")["guess"], true);
+        for words in ["rules legacy", "tie 42"] {
+            plant(words);
+            decides_with("unshare --time --boottime 62", Nft, "rule-count");
+            run(&format!("cmp planted /run/iptables-shim/{name}"));
+        }
     });
 }
 
@@ -101,14 +179,14 @@ fn a_cache_that_cannot_be_trusted_is_ignored() {
             ": >$file",
             "head -c 100000 /dev/urandom >$file",
             "sed -i 's/^[0-9a-f]*/00000000/' $file",
-            "sed -i 's/ netns-/ netns-1/' $file",
+            "sed -i 's/ claim-/ claim-1/' $file",
             "chmod 666 $file",
             "chmod 775 /run/iptables-shim",
             "ln -sf $PWD/good $file",
             "rm $file && mkfifo $file",
             "rm $file && mkdir $file",
         ] {
-            run(&format!("rm -r /run/iptables-shim && install -D -m 644 good {file}"));
+            run(&format!("rm -rf /run/iptables-shim /dev/shm/* && install -D -m 644 good {file}"));
             decides(Legacy, "remembered");
             run(&format!("file={file} && {damage}"));
             decides(Nft, "rule-count");
@@ -153,8 +231,8 @@ fn the_directory_can_be_moved_and_shared_with_other_files() {
         Legacy.flush();
         decides_with(setting, Legacy, "remembered");
         assert_eq!(
-            run(&format!("touch a/b/netns-notes && {setting} iptables-shim forget && ls a/b")),
-            "netns-notes\n"
+            run(&format!("touch a/b/claim-notes && {setting} iptables-shim forget && ls a/b")),
+            "claim-notes\n"
         );
     });
 }
@@ -163,7 +241,7 @@ fn the_directory_can_be_moved_and_shared_with_other_files() {
 fn it_stays_bounded_and_keeps_the_oldest_namespace() {
     sandbox(|| {
         reloaded_legacy_host();
-        run("cd /run/iptables-shim && touch $(seq -f netns-9000000000%04g 600) unfinished-1");
+        run("cd /run/iptables-shim && touch $(seq -f claim-9000000000%04g 600) unfinished-1");
         reaches(
             "unshare --net sh -ec 'xtables-legacy-multi iptables -N A; iptables \"$@\"' -",
             Legacy,

@@ -3,11 +3,6 @@
 use crate::support::*;
 
 #[test]
-fn an_empty_namespace_gets_nft() {
-    sandbox(|| decides(Nft, "default"));
-}
-
-#[test]
 fn the_mode_overrules_the_kernel() {
     on_each_backend(|backend| {
         backend.other().kubelet();
@@ -65,6 +60,7 @@ fn a_tie_of_hints_follows_the_hosts_link_or_else_nft() {
         Nft.kubelet();
         Legacy.rules(30);
         decides_with(host_root(Legacy), Legacy, "kubelet");
+        forget();
         decides(Nft, "kubelet");
     });
 }
@@ -185,24 +181,6 @@ fn jumps_from_a_native_base_chain_do_not_pass_for_rules() {
 }
 
 #[test]
-fn an_empty_namespace_follows_the_hosts_link() {
-    on_each_backend(|backend| decides_with(host_root(backend), backend, "host-link"));
-}
-
-#[test]
-fn neither_a_wrapper_on_the_host_nor_the_images_own_link_is_evidence() {
-    sandbox(|| {
-        let setting = host_root(Legacy);
-        run(
-            "touch host/usr/sbin/iptables-wrapper && ln -sfn iptables-wrapper host/usr/sbin/iptables",
-        );
-        decides_with(setting, Nft, "default");
-        relink("/usr/sbin/iptables", &Legacy.binary());
-        assert_eq!(run("iptables-shim detect"), "nft\n");
-    });
-}
-
-#[test]
 fn a_host_root_that_is_not_there_is_an_error_where_it_matters() {
     sandbox(|| {
         refuses(
@@ -212,26 +190,6 @@ fn a_host_root_that_is_not_there_is_an_error_where_it_matters() {
         );
         Nft.kubelet();
         reaches("IPTABLES_SHIM_HOST_ROOT=/hots iptables", Nft);
-    });
-}
-
-#[test]
-fn firewallds_flush_shows_which_iptables_the_host_has() {
-    sandbox(|| {
-        run("nft add table inet firewalld");
-        for table in ["filter", "nat", "mangle"] {
-            Legacy.real(&format!("iptables -t {table} -F"));
-        }
-        decides(Legacy, "firewalld");
-        // In the middle of a reload, on each of firewalld's backends.
-        run("nft 'add table inet firewalld_policy_drop; delete table inet firewalld'");
-        decides(Legacy, "firewalld");
-        run("nft delete table inet firewalld_policy_drop");
-        decides(Nft, "default");
-        Legacy.real("iptables -t mangle -P PREROUTING DROP");
-        decides(Legacy, "firewalld");
-        run("nft add table ip nat");
-        decides(Nft, "default");
     });
 }
 
@@ -254,9 +212,83 @@ fn a_misspelt_setting_stops_the_call() {
 #[test]
 fn a_native_firewalls_helper_chains_do_not_vote() {
     sandbox(|| {
-        run("nft 'add table ip filter; add chain ip filter input { type filter hook input priority 0; }; add chain ip filter ports'
-             for port in 1 2 3; do nft add rule ip filter ports tcp dport $port accept; done");
-        Legacy.rules(2);
-        decides(Legacy, "rule-count");
+        let setting = host_root(Legacy);
+        run(
+            "nft 'add table ip filter; add chain ip filter input { type filter hook input priority 0; policy drop; }'",
+        );
+        for native in [
+            "add chain ip filter unused; add rule ip filter unused tcp dport 22 accept",
+            "add chain ip filter ports; add rule ip filter input jump ports",
+            "add rule ip filter ports tcp dport 22 counter accept",
+            "add chain ip filter deeper; add rule ip filter deeper counter; add rule ip filter ports counter goto deeper",
+            "add chain ip filter mapped; add rule ip filter mapped counter; add rule ip filter input iifname vmap { lo : jump mapped }",
+        ] {
+            run(&format!("nft '{native}'"));
+            forget();
+            decides_with(setting, Legacy, "host-link");
+            assert_eq!(confidence(setting), "guess", "{native}");
+        }
+        // iptables' own chains in that table still count, with all that they reach.
+        run("nft 'add chain ip filter MINE; add rule ip filter MINE counter jump deeper'");
+        forget();
+        decides_with(setting, Nft, "rule-count");
+        assert_eq!(json("iptables-shim explain --json")["backends"]["nft"]["rules"], 2);
+    });
+}
+
+#[test]
+fn a_drop_policy_is_evidence_and_counts_as_a_rule() {
+    on_each_backend(|backend| {
+        backend.real("ip6tables -P FORWARD DROP");
+        decides(backend, "rule-count");
+        backend.real("iptables -P INPUT DROP");
+        backend.other().rules(1);
+        forget();
+        decides(backend, "rule-count");
+    });
+}
+
+#[test]
+fn kubelets_chains_are_found_wherever_they_lie_in_a_large_table() {
+    sandbox(|| {
+        // Before them in the table, a little before, and after.
+        for (chain, rules) in [("PREROUTING", 9000), ("A", 9000), ("A", 900), ("cali-x", 9000)] {
+            Legacy.flush();
+            forget();
+            let declaration =
+                if chain == "PREROUTING" { String::new() } else { format!(":{chain} -\n") };
+            let lines = format!(
+                "*mangle\n{declaration}{}COMMIT\n",
+                format!("-A {chain} -j RETURN\n").repeat(rules)
+            );
+            sh("xtables-legacy-multi iptables-restore").write_stdin(lines).assert().success();
+            Nft.hint();
+            Legacy.real("iptables -t mangle -N KUBE-KUBELET-CANARY");
+            Legacy.hint();
+            decides(Legacy, "kubelet");
+            assert_eq!(json("iptables-shim explain --json")["backends"]["legacy"]["rules"], rules);
+            Nft.flush();
+        }
+    });
+}
+
+/// The limit is on address space that can be written, which a copy of the table would need.
+#[test]
+fn a_large_mangle_table_is_not_copied() {
+    sandbox(|| {
+        script("stand-in/xtables-legacy-multi", "echo legacy");
+        for (declaration, chain) in [(":cali-x -\n", "cali-x"), ("", "PREROUTING"), (":A -\n", "A")]
+        {
+            let rules = format!("-A {chain} -m comment --comment x -j RETURN\n").repeat(30_000);
+            sh("xtables-legacy-multi iptables-restore")
+                .write_stdin(format!(
+                    "*mangle\n:KUBE-IPTABLES-HINT -\n{declaration}{rules}COMMIT\n"
+                ))
+                .assert()
+                .success();
+            forget();
+            let calls = "ulimit -d 8000; export IPTABLES_SHIM_BIN_DIR=stand-in; iptables; iptables";
+            assert_eq!(run(calls), "legacy\nlegacy\n", "{chain}");
+        }
     });
 }

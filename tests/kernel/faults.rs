@@ -1,5 +1,7 @@
 //! A caller with CAP_NET_ADMIN gets the right backend or status 4, whichever system call fails.
 
+use std::process::Output;
+
 use crate::cache::reloaded_legacy_host;
 use crate::support::*;
 
@@ -8,33 +10,47 @@ const CALL: &str = "/usr/sbin/iptables --version";
 const ERRORS: [&str; 8] =
     ["ENOMEM", "EMFILE", "ENOBUFS", "EINTR", "EAGAIN", "ENOSPC", "EPERM", "ENOSYS"];
 
-/// Fails each call in turn. The shim must get past one that fails once, and may stop at one that
-/// keeps failing. `reset` puts the cache back as the scene has it.
-fn survives_each_fault(backend: Backend, reset: fn()) {
+/// The first system call that is the shim's own opens the cache.
+const START: &str = "/run/iptables-shim";
+
+/// Fails each system call of `command` in turn. The shim must get past one that fails once. It may
+/// stop at one that keeps failing, but only if the answer depends on it. `reset` puts the cache
+/// back as the scene has it.
+fn survives_each_fault(command: &str, backend: Backend, reset: fn()) {
+    let is_right = |output: &Output| {
+        output.stdout.ends_with(backend.label().as_bytes()) && output.stderr.is_empty()
+    };
     reset();
-    for (index, call) in strace::calls(CALL, "/sys/module/nf_tables").iter().enumerate() {
+    let calls = strace::calls(command, START);
+    let has_cache = !calls.iter().any(|call| call.name.starts_with("rename"));
+    let mut stops = 0;
+    for (index, call) in calls.iter().enumerate() {
         // The calls share out the errors, unless each is to get all of them.
         let shared = |offset: usize| ERRORS[(index + offset) % ERRORS.len()];
         let count =
             if std::env::var_os("SHIM_TEST_EVERY_FAULT").is_some() { ERRORS.len() } else { 1 };
-        let once = (0..count).map(|offset| (shared(offset), false));
-        for (errno, lasts) in once.chain([(shared(3), true)]) {
+        for errno in (0..count).map(shared) {
             reset();
-            let output = call.tamper(CALL, &format!("error={errno}"), lasts);
-            let is_right =
-                output.stdout.ends_with(backend.label().as_bytes()) && output.stderr.is_empty();
-            let stopped = output.status.code() == Some(4)
-                && output.stderr.starts_with(b"iptables-shim: cannot tell");
-            assert!(
-                is_right || lasts && stopped,
-                "{errno} (lasting: {lasts}) at {call:?}: {output:?}"
-            );
+            let output = call.tamper(command, &format!("error={errno}"), false);
+            assert!(is_right(&output), "{errno} once at {call:?}: {output:?}");
         }
+        reset();
+        let output = call.tamper(command, &format!("error={}", shared(3)), true);
+        let only_writes_the_cache = ["mkdir", "fchmod", "write", "rename", "close"]
+            .iter()
+            .any(|name| call.name.starts_with(name));
+        let only_asks_the_kernel = ["sendto", "recvfrom"].contains(&call.name.as_str());
+        let may_stop = !(only_writes_the_cache || has_cache && only_asks_the_kernel);
+        let stopped = output.status.code() == Some(4)
+            && output.stderr.starts_with(b"iptables-shim: cannot tell");
+        assert!(
+            is_right(&output) || may_stop && stopped,
+            "{} from {call:?} on: {output:?}",
+            shared(3)
+        );
+        stops += usize::from(stopped);
     }
-}
-
-fn forget() {
-    _ = std::fs::remove_dir_all("/run/iptables-shim");
+    assert!(stops > 0, "no fault reached the shim");
 }
 
 #[test]
@@ -42,7 +58,7 @@ fn while_finding_a_legacy_hint() {
     sandbox(|| {
         Legacy.hint();
         Nft.rules(5);
-        survives_each_fault(Legacy, forget);
+        survives_each_fault(CALL, Legacy, forget);
     });
 }
 
@@ -51,7 +67,7 @@ fn while_finding_an_nft_hint() {
     sandbox(|| {
         Nft.hint();
         Legacy.rules(5);
-        survives_each_fault(Nft, forget);
+        survives_each_fault(CALL, Nft, forget);
     });
 }
 
@@ -60,7 +76,7 @@ fn while_counting() {
     sandbox(|| {
         Legacy.rules(5);
         Nft.rules(6);
-        survives_each_fault(Nft, || {
+        survives_each_fault(CALL, Nft, || {
             forget();
             std::fs::create_dir("/run/iptables-shim").unwrap();
         });
@@ -71,21 +87,16 @@ fn while_counting() {
 fn while_reading_the_cache() {
     sandbox(|| {
         reloaded_legacy_host();
-        survives_each_fault(Legacy, || {});
+        survives_each_fault(CALL, Legacy, || {});
     });
 }
 
 #[test]
 fn while_following_the_hosts_link() {
     sandbox(|| {
-        let call = format!("-E {} {CALL}", host_root(Legacy));
-        for fault in strace::calls(&call, "/run/work/host") {
-            let output = fault.tamper(&call, "error=ENOMEM", true);
-            assert!(
-                output.stdout.ends_with(b"(legacy)\n") || output.status.code() == Some(4),
-                "{fault:?}: {output:?}"
-            );
-        }
+        Legacy.rules(1);
+        Nft.rules(2);
+        survives_each_fault(&format!("-E {} {CALL}", host_root(Legacy)), Legacy, forget);
     });
 }
 
@@ -97,7 +108,7 @@ fn a_forbidden_socket_family_stops_the_call_unless_the_cache_knows() {
         backend.other().rules(5);
         for family in ["AF_NETLINK", "AF_INET,"] {
             forget();
-            let calls = strace::calls(CALL, "/sys/module/nf_tables");
+            let calls = strace::calls(CALL, START);
             let socket = calls
                 .iter()
                 .find(|call| call.name == "socket" && call.line.contains(family))
@@ -140,7 +151,7 @@ fn without_sys_it_is_still_right() {
 fn a_table_past_the_limit_is_refused_unread() {
     sandbox(|| {
         Legacy.hint();
-        let calls = strace::calls(CALL, "/sys/module/nf_tables");
+        let calls = strace::calls(CALL, START);
         // No kernel holds such a table, so the reply is rewritten: 9 entries in 0x7f7f7f7f bytes.
         let reply = format!(
             "{}{}7f7f7f7f",

@@ -21,7 +21,11 @@ fn uninstall_puts_back_exactly_what_was_there() {
         let before = mixed_directory();
         let found = contains("found legacy: /run/work/bin/xtables-legacy-multi")
             .and(contains("ip6tables.before-shim"));
-        sh("bin/iptables-shim install --force").assert().success().stderr("").stdout(found);
+        sh("PATH=bin:$PATH iptables-shim install --force")
+            .assert()
+            .success()
+            .stderr("")
+            .stdout(found);
         all_lead_to("bin", "bin/iptables-shim");
         let installed = run("ls -Ai bin");
         run("bin/iptables-shim install");
@@ -29,6 +33,24 @@ fn uninstall_puts_back_exactly_what_was_there() {
         run("bin/iptables-shim pin legacy && bin/iptables-shim uninstall");
         assert_eq!(listing("bin"), before);
         sh("bin/iptables-shim uninstall").assert().success().stdout(contains("no install"));
+    });
+}
+
+#[test]
+fn it_warns_when_path_will_not_reach_the_links() {
+    sandbox(|| {
+        run(&format!("mkdir own first && cp {SHIM} own/"));
+        let warns = |path: &str, warning: &str| {
+            sh(&format!("PATH={path} own/iptables-shim install"))
+                .assert()
+                .success()
+                .stderr(contains(warning));
+        };
+        warns("/usr/sbin", "PATH finds /usr/sbin/iptables and not the links in /run/work/own");
+        warns("first", "/run/work/own is not in PATH");
+        for setup in ["PATH=first:own:/usr/sbin", "ln -s ../own/iptables first/; PATH=first"] {
+            sh(&format!("{setup} own/iptables-shim install")).assert().success().stderr("");
+        }
     });
 }
 
@@ -201,7 +223,10 @@ fn changes(command: &str) -> Vec<strace::Call> {
     calls.retain(|call| {
         ["rename", "link", "write", "fsync", "chmod"].iter().any(|verb| call.name.contains(verb))
     });
-    calls.retain(|call| !call.name.starts_with("readlink") && !call.line.starts_with("write(1"));
+    calls.retain(|call| {
+        !call.name.starts_with("readlink")
+            && !["write(1", "write(2"].iter().any(|output| call.line.starts_with(output))
+    });
     calls
 }
 

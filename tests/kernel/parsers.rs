@@ -120,7 +120,9 @@ fn legacy() {
 #[test]
 fn cache() {
     for (index, line) in
-        ["b n kubelet legacy\n", "b n rules nft\n", "b n tie 42\n"].iter().enumerate()
+        ["b@1 n legacy observed kubelet\n", "b@1 n nft inferred rules 42\n", "b n rules nft\n"]
+            .iter()
+            .enumerate()
     {
         survives_damage(&format!("cache-{index}"), parse::cache, line.as_bytes());
     }

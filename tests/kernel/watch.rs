@@ -71,6 +71,8 @@ fn drop_hint(backend: Backend) {
 fn each_event_is_one_line() {
     on_each_backend(|backend| {
         backend.hint();
+        reaches("iptables", backend);
+        let cache = run("cat /run/iptables-shim/*");
         let watcher = Watcher::start(
             "--json -- sh -c 'echo $IPTABLES_SHIM_EVENT $IPTABLES_SHIM_BACKEND \"$0\"' '$(x) y'",
         );
@@ -83,7 +85,77 @@ fn each_event_is_one_line() {
         wait_for_events(&["split", "flushed", "restored", "backend-changed"]);
         watcher.stop();
         assert_eq!(text_of("errors"), format!("flushed {backend} $(x) y\n"));
-        run("! test -e /run/iptables-shim");
+        assert_eq!(run("cat /run/iptables-shim/*"), cache);
+    });
+}
+
+#[test]
+fn it_reports_the_backend_that_calls_use() {
+    sandbox(|| {
+        run("iptables -N MINE");
+        let watcher = Watcher::start("--json");
+        Legacy.restore("ip", "filter", ":DOCKER -\n-A DOCKER");
+        wait_for_events(&["split"]);
+        reaches("iptables", Nft);
+        run("iptables-shim forget");
+        wait_for_events(&["split", "backend-changed"]);
+        reaches("iptables", Legacy);
+        watcher.stop();
+    });
+}
+
+#[test]
+fn it_sees_a_change_that_leaves_a_legacy_table_the_same_size() {
+    sandbox(|| {
+        Legacy.hint();
+        let watcher = Watcher::start("--json");
+        Legacy.real("iptables -t mangle -E KUBE-IPTABLES-HINT OTHER");
+        wait_for_events(&["flushed"]);
+        watcher.stop();
+    });
+}
+
+#[test]
+fn it_sees_nat_flushed_while_mangle_is_not() {
+    on_each_backend(|backend| {
+        let services = ":KUBE-SERVICES -\n-A PREROUTING -j KUBE-SERVICES";
+        backend.kubelet();
+        backend.restore("ip", "nat", services);
+        let watcher = Watcher::start("--json");
+        backend.real("iptables -t nat -F");
+        wait_for_events(&["flushed"]);
+        backend.restore("ip", "nat", services);
+        wait_for_events(&["flushed", "restored"]);
+        watcher.stop();
+        assert!(text_of("events").contains(&format!("the nat rules are gone from {backend}")));
+    });
+}
+
+#[test]
+fn it_sees_dockers_rules_flushed() {
+    on_each_backend(|backend| {
+        let docker = ":DOCKER -\n:DOCKER-USER -\n-A FORWARD -j DOCKER-USER";
+        backend.restore("ip", "filter", docker);
+        backend.real("iptables -t raw -N KEEPS-THE-BACKEND");
+        let watcher = Watcher::start("--json");
+        backend.real("iptables -F");
+        wait_for_events(&["flushed"]);
+        backend.restore("ip", "filter", docker);
+        wait_for_events(&["flushed", "restored"]);
+        run(&format!("printf '*filter\\nCOMMIT\\n' | {} iptables-restore", backend.binary()));
+        wait_for_events(&["flushed", "restored", "flushed"]);
+        watcher.stop();
+    });
+}
+
+#[test]
+fn it_sees_an_nftables_only_node_flushed() {
+    sandbox(|| {
+        run("nft add table ip kube-proxy");
+        let watcher = Watcher::start("--json");
+        run("nft flush ruleset");
+        wait_for_events(&["flushed"]);
+        watcher.stop();
     });
 }
 

@@ -48,7 +48,7 @@ pub fn run(settings: &Settings, locator: &Locator, format: Format) -> Result<u8,
         finding: check(&node).unwrap_or_else(Finding::unknown),
     };
     let report = Report {
-        outcome: Outcome::new(&node.decision, locator),
+        outcome: Outcome::new(&node.next_call, locator),
         checks: checks::ALL.iter().map(run).collect(),
     };
     let status = match node.could_probe() {

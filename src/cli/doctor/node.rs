@@ -5,7 +5,8 @@ use once_cell::unsync::{Lazy, OnceCell};
 use super::owners;
 use super::version::Version;
 use crate::backend::Backend;
-use crate::decide::{Decision, Detail, Evidence, Remembered};
+use crate::claim::Source;
+use crate::decide::{Decision, Evidence, report};
 use crate::error::{ProbeError, Probed};
 use crate::files;
 use crate::host::Host;
@@ -16,6 +17,7 @@ use crate::invocation::Tool;
 use crate::locate::Locator;
 use crate::markers;
 use crate::probe::privilege;
+use crate::program::Program;
 use crate::settings::Settings;
 use crate::tables::{Family, Table};
 
@@ -25,7 +27,10 @@ const POD_FACING_KINDS: [&[u8]; 5] = [b"bridge", b"veth", b"dummy", b"vxlan", b"
 pub struct Node<'a> {
     pub host: Host<'a>,
     pub locator: &'a Locator<'a>,
+    /// Where the live rules point. The host is judged by this.
     pub decision: Probed<Decision>,
+    /// Where the next call goes, which the cache may hold to the other backend.
+    pub next_call: Probed<Decision>,
     /// The rules point to one backend, and `IPTABLES_MODE` names the other.
     pub is_forced_astray: bool,
     /// The version of the real binary that would run, or what it said instead. `None` without one.
@@ -39,24 +44,26 @@ pub struct Node<'a> {
 impl<'a> Node<'a> {
     pub fn new(settings: &'a Settings, locator: &'a Locator<'a>) -> Self {
         let host = Host::new(settings, locator);
-        let decision = host.decide(Detail::Reason);
+        let (decision, next_call) = (report::live(&host), report::next_call(&host));
         let is_forced_astray = settings.forced.is_some_and(|forced| {
             let unforced = Settings { forced: None, ..settings.clone() };
-            let found = Host::new(&unforced, locator).decide(Detail::Reason);
-            found.is_ok_and(|found| !found.is_guess && found.backend != forced)
+            let found = report::live(&Host::new(&unforced, locator));
+            found.is_ok_and(|found| !found.is_guess() && found.backend != forced)
         });
         let read = |backend| {
             privilege::require()?;
             inspect::ruleset_of(&host, backend)
         };
         let rulesets = Backend::BOTH.map(read);
-        let binary =
-            decision.iter().find_map(|found| locator.find(Tool::IPTABLES, found.backend).ok());
-        let version = binary.map(|binary| Version::by_asking(&binary));
+        let program = decision
+            .iter()
+            .find_map(|found| Program::find(locator, Tool::IPTABLES, found.backend).ok());
+        let version = program.map(|program| Version::by_asking(&program));
         Self {
             host,
             locator,
             decision,
+            next_call,
             is_forced_astray,
             version,
             rulesets,
@@ -73,7 +80,7 @@ impl<'a> Node<'a> {
     /// The host's backend. A guess that was made without seeing the rules is not good enough.
     pub fn backend(&self) -> Probed<Backend> {
         let decision = self.decision.clone()?;
-        if decision.is_guess {
+        if decision.is_guess() {
             privilege::require()?;
         }
         Ok(decision.backend)
@@ -112,7 +119,13 @@ impl<'a> Node<'a> {
     }
 
     pub fn remembers_kubelet(&self) -> Probed<bool> {
-        Ok(matches!(self.host.remembered()?, Some(Remembered::Kubelet(_))))
+        Ok(self.kubelet_was_in()?.is_some())
+    }
+
+    /// The backend in which an earlier call saw kubelet's chains.
+    pub fn kubelet_was_in(&self) -> Probed<Option<Backend>> {
+        let claim = self.host.cached()?.filter(|claim| claim.source == Source::Kubelet);
+        Ok(claim.map(|claim| claim.backend))
     }
 
     pub fn is_kubernetes(&self) -> Probed<bool> {

@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::io::Read;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use crate::files;
+use crate::program::Program;
 
 /// Several times the size of a static xtables binary.
 const LARGEST_BINARY: u64 = 32 << 20;
@@ -15,16 +15,15 @@ const LARGEST_BINARY: u64 = 32 << 20;
 pub struct Version(pub u8, pub u8, pub u8);
 
 impl Version {
-    /// Runs one of this image's own binaries, which also shows that it can run. The error is what
+    /// Runs the binary that a call would run, which also shows that it can run. The error is what
     /// it said instead.
-    pub fn by_asking(binary: &Path) -> Result<Self, Vec<u8>> {
-        let output =
-            Command::new(binary).arg0("iptables").arg("--version").stdin(Stdio::null()).output();
+    pub fn by_asking(program: &Program) -> Result<Self, Vec<u8>> {
+        let output = program.command().arg("--version").stdin(Stdio::null()).output();
         let output = output.map_err(|error| error.to_string().into_bytes())?;
         Self::find_in(&output.stdout).ok_or_else(|| [output.stdout, output.stderr].concat())
     }
 
-    /// Reads it out of a binary of the host's, which is never run.
+    /// Reads it out of a binary of the host's, without running it.
     pub fn by_reading(binary: &Path) -> Option<Self> {
         let mut bytes = Vec::new();
         let file = std::fs::File::from(binary.is_file().then(|| files::open(binary))?.ok()?);

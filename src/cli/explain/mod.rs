@@ -2,19 +2,24 @@
 
 mod table;
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::Error;
 use crate::backend::Backend;
-use crate::decide::{Decision, Detail, Evidence, Remembered};
+use crate::claim::{Claim, Source};
+use crate::decide::{Decision, Evidence, report};
 use crate::error::{self, ProbeError, Probed};
 use crate::host::Host;
 use crate::invocation::Tool;
 use crate::locate::Locator;
 use crate::markers::{self, Marker};
 use crate::probe::privilege;
+use crate::program::Program;
 use crate::settings::Settings;
-use crate::{sorted, text};
+use crate::tables::{Lack, Tally};
+use crate::text;
 
 /// The fields that `explain` and `doctor` share. Each is null where there is no answer.
 #[derive(Serialize)]
@@ -22,6 +27,7 @@ pub struct Outcome {
     pub backend: Option<Backend>,
     pub reason: Option<&'static str>,
     pub guess: Option<bool>,
+    pub confidence: Option<&'static str>,
     pub binary: Option<String>,
     /// Why an iptables call would fail.
     pub error: Option<String>,
@@ -32,14 +38,15 @@ impl Outcome {
         let binary = decision
             .clone()
             .map_err(error::Error::from)
-            .and_then(|decision| locator.find(Tool::IPTABLES, decision.backend));
+            .and_then(|decision| Program::find(locator, Tool::IPTABLES, decision.backend));
         let decision = decision.as_ref().ok();
         Self {
             backend: decision.map(|decision| decision.backend),
             reason: decision.map(|decision| decision.reason.name()),
-            guess: decision.map(|decision| decision.is_guess),
+            guess: decision.map(Decision::is_guess),
+            confidence: decision.map(|decision| decision.confidence.name()),
             error: binary.as_ref().err().map(ToString::to_string),
-            binary: binary.ok().map(|path| text::path(&path)),
+            binary: binary.ok().map(|program| text::path(&program.binary)),
         }
     }
 }
@@ -49,6 +56,7 @@ struct Explanation {
     #[serde(flatten)]
     outcome: Outcome,
     remembered: Option<Recollection>,
+    passed_over: Option<PassedOver>,
     host_link: Option<Backend>,
     backends: Backends,
 }
@@ -57,6 +65,13 @@ struct Explanation {
 struct Recollection {
     backend: Backend,
     from: &'static str,
+}
+
+/// The backend that a guess would have preferred.
+#[derive(Serialize)]
+struct PassedOver {
+    backend: Backend,
+    lacks: &'static str,
 }
 
 #[derive(Serialize)]
@@ -73,6 +88,7 @@ struct Survey {
     kubelet_chains: Option<Vec<ChainRow>>,
     daemon_chains: Option<Vec<ChainRow>>,
     rules: Option<u64>,
+    drop_policies: Option<u64>,
     tables: Option<Vec<TableRow>>,
     error: Option<String>,
 }
@@ -95,16 +111,11 @@ struct TableRow {
 
 pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Error> {
     let host = Host::new(settings, locator);
-    let decision = host.decide(Detail::Reason);
+    let decision = report::next_call(&host);
     let explanation = Explanation {
         outcome: Outcome::new(&decision, locator),
-        remembered: match host.remembered() {
-            Ok(Some(Remembered::Kubelet(backend))) => {
-                Some(Recollection { backend, from: "kubelet" })
-            }
-            Ok(Some(Remembered::Rules(backend))) => Some(Recollection { backend, from: "rules" }),
-            _ => None,
-        },
+        remembered: host.cached().ok().flatten().map(recollection),
+        passed_over: decision.as_ref().ok().and_then(passed_over),
         host_link: host.host_link().ok().flatten(),
         backends: Backends {
             legacy: survey(&host, Backend::Legacy),
@@ -120,6 +131,24 @@ pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Err
     decision.map(drop).map_err(Error::from)
 }
 
+fn recollection(Claim { backend, source, .. }: Claim) -> Recollection {
+    let from = match source {
+        Source::Kubelet => "kubelet",
+        Source::Rules { .. } => "rules",
+        Source::Guess => "guess",
+    };
+    Recollection { backend, from }
+}
+
+fn passed_over(decision: &Decision) -> Option<PassedOver> {
+    let lacks = match decision.passed_over? {
+        Lack::Binary => "binary",
+        Lack::NetRaw => "CAP_NET_RAW",
+        Lack::Core(module) | Lack::Part(module) => module,
+    };
+    Some(PassedOver { backend: decision.backend.other(), lacks })
+}
+
 fn survey(host: &Host, backend: Backend) -> Survey {
     let mut survey = Survey::default();
     if let Err(error) = privilege::require().and_then(|()| fill(&mut survey, host, backend)) {
@@ -130,7 +159,7 @@ fn survey(host: &Host, backend: Backend) -> Survey {
 
 fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
     let rules = host.rules(backend)?;
-    let tables = sorted::distinct(rules.tables());
+    let tables = BTreeSet::from_iter(rules.tables());
     let is_partial = host.is_partly_hidden(backend)?;
     survey.active = Some(match backend {
         Backend::Legacy => host.listing()?.is_supported(),
@@ -143,13 +172,15 @@ fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
     if is_partial {
         return Err(ProbeError::NotRoot);
     }
-    let mut rows = Vec::new();
+    let (mut rows, mut policies) = (Vec::new(), 0);
     for table in tables {
-        let tally = rules.tally(table)?;
+        let Tally { rules, user_chains, drop_policies } = rules.tally(table)?;
+        policies += drop_policies;
         let (family, table) = (table.family.name(), table.name);
-        rows.push(TableRow { family, table, rules: tally.rules, user_chains: tally.user_chains });
+        rows.push(TableRow { family, table, rules, user_chains });
     }
     survey.rules = Some(rows.iter().map(|row| row.rules).sum());
+    survey.drop_policies = Some(policies);
     survey.tables = Some(rows);
     Ok(())
 }

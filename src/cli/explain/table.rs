@@ -1,10 +1,13 @@
 //! The explanation as a person reads it.
 
+use std::collections::BTreeSet;
+
 use super::{ChainRow, Explanation, Survey};
 use crate::backend::Backend;
-use crate::decide::{Decision, Reason};
+use crate::claim::Confidence;
+use crate::decide::{Decision, Doubt, Reason};
 use crate::markers::ALL_OF_KUBELETS;
-use crate::sorted;
+use crate::tables::Lack;
 
 const UNSEEN: &str = "?";
 
@@ -26,12 +29,13 @@ pub fn render(explanation: &Explanation, decision: Option<&Decision>) -> String 
         }),
     ];
     let tables = surveys.iter().flat_map(|survey| survey.tables.iter().flatten());
-    for key in sorted::distinct(tables.map(|row| (row.family, row.table))) {
+    for key in BTreeSet::from_iter(tables.map(|row| (row.family, row.table))) {
         rows.push(row(&format!("  {} {}", key.0, key.1), &|survey| {
             let table = survey.tables.as_ref()?.iter().find(|row| (row.family, row.table) == key);
             Some(table.map_or("-".into(), |table| table.rules.to_string()))
         }));
     }
+    rows.push(row("DROP policies", &|survey| Some(survey.drop_policies?.to_string())));
 
     let width = rows.iter().map(|row| row[1].len()).max().unwrap_or(0);
     let mut lines: Vec<String> = rows
@@ -45,54 +49,79 @@ pub fn render(explanation: &Explanation, decision: Option<&Decision>) -> String 
     }
     if let Some(decision) = decision {
         let outcome = &explanation.outcome;
-        lines.push(format!("backend  {}", decision.backend));
-        lines.push(format!("reason   {}: {}", decision.reason, why(decision, explanation)));
-        lines.extend(outcome.binary.iter().map(|binary| format!("binary   {binary}")));
-        lines.extend(outcome.error.iter().map(|error| format!("binary   none: {error}")));
+        let mut field = |label: &str, value: &str| lines.push(format!("{label:12}{value}"));
+        field("backend", decision.backend.name());
+        field("reason", &format!("{}: {}", decision.reason, why(decision, explanation)));
+        field("confidence", &confidence(decision, explanation));
+        if let Some(lack) = decision.passed_over {
+            field("passed over", &format!("{}: {}", decision.backend.other(), lacking(lack)));
+        }
+        outcome.binary.iter().for_each(|binary| field("binary", binary));
+        outcome.error.iter().for_each(|error| field("binary", &format!("none: {error}")));
     }
     lines.join("\n") + "\n"
 }
 
 fn owners(chains: &[ChainRow]) -> String {
-    let owners = sorted::distinct(chains.iter().map(|row| row.owner));
+    let owners = Vec::from_iter(BTreeSet::from_iter(chains.iter().map(|row| row.owner)));
     if owners.is_empty() { "none".into() } else { owners.join(", ") }
 }
 
 fn why(decision: &Decision, explanation: &Explanation) -> String {
     let backend = decision.backend;
     let [legacy, nft] = [&explanation.backends.legacy, &explanation.backends.nft];
-    let kubelets = |survey: &Survey| survey.kubelet_chains.as_ref().map(Vec::len);
+    let has_no_rule = |survey: &Survey| (survey.rules, survey.drop_policies) == (Some(0), Some(0));
     match decision.reason {
         Reason::Forced => format!("IPTABLES_MODE names {backend}"),
-        Reason::Kubelet if kubelets(legacy) != kubelets(nft) => {
-            format!("{backend} holds more of kubelet's chains")
-        }
-        Reason::Kubelet if explanation.host_link.is_some() => {
-            format!("kubelet's chains are in both, and the host's iptables leads to {backend}")
-        }
-        Reason::Kubelet => "a guess, since kubelet's chains are in both".into(),
+        Reason::Kubelet => match decision.doubt {
+            Some(Doubt::Tie { follows_link: true }) => {
+                format!("kubelet's chains are in both, and the host's iptables leads to {backend}")
+            }
+            Some(Doubt::Tie { .. }) => "kubelet's chains are in both, and a tie goes to nft".into(),
+            _ => format!("{backend} holds more of kubelet's chains"),
+        },
         Reason::Remembered => {
-            let source = explanation.remembered.as_ref().map(|remembered| remembered.from);
-            let found = if source == Some("kubelet") { "kubelet's chains" } else { "the rules" };
-            format!(
-                "an earlier call found {found} in {backend} (`iptables-shim forget` clears that)"
-            )
-        }
-        Reason::HostDaemon | Reason::RuleCount if decision.is_guess => {
-            "a guess, from the tables that a user other than root can see".into()
+            let earlier = match explanation.remembered.as_ref().map(|cached| cached.from) {
+                Some("kubelet") => "an earlier call found kubelet's chains in",
+                _ => "earlier calls were sent to",
+            };
+            format!("{earlier} {backend} (`iptables-shim forget` clears that)")
         }
         Reason::HostDaemon => format!("only {backend} holds a host daemon's chains"),
-        Reason::RuleCount if legacy.rules == Some(0) && nft.rules == Some(0) => {
+        Reason::RuleCount if has_no_rule(legacy) && has_no_rule(nft) => {
             format!("neither holds a rule, and {backend} holds more chains")
         }
         Reason::RuleCount => format!("{backend} holds more rules"),
-        Reason::HostLink => format!("a guess, since the host's own iptables leads to {backend}"),
-        Reason::Firewalld => "a guess, since firewalld has flushed the legacy tables only".into(),
-        Reason::Kernel => "a guess, since the kernel uses legacy tables and not nft ones".into(),
-        Reason::Default if backend == Backend::Legacy => {
-            "a guess, since only legacy is installed".into()
+        Reason::HostLink => format!("the host's own iptables leads to {backend}"),
+        Reason::Firewalld => "firewalld has flushed the legacy tables only".into(),
+        _ if decision.passed_over.is_some() => format!("{} would not work", backend.other()),
+        Reason::Kernel => "the kernel has legacy table modules loaded, and no nft_compat".into(),
+        Reason::Default if nft.error.is_some() => "made without seeing the rules".into(),
+        Reason::Default => "nothing separates the backends".into(),
+    }
+}
+
+fn confidence(decision: &Decision, explanation: &Explanation) -> String {
+    let cause = match (decision.confidence, decision.doubt) {
+        (Confidence::Guess | Confidence::Observed, _) => return decision.confidence.name().into(),
+        (_, Some(Doubt::Tie { .. })) => "a tie",
+        (_, Some(Doubt::PartialView)) => "this caller cannot see all of legacy",
+        (_, Some(Doubt::CachedDoubt)) => "from the cache, which had not observed it either",
+        _ if decision.reason == Reason::Remembered => "from the cache",
+        _ if explanation.host_link == Some(decision.backend.other()) => {
+            "the host's own iptables leads to the other backend"
         }
-        Reason::Default if nft.error.is_some() => "a guess, made without seeing the rules".into(),
-        Reason::Default => "a guess, since nothing separates the backends".into(),
+        _ => "neither backend is empty",
+    };
+    format!("inferred: {cause}")
+}
+
+fn lacking(lack: Lack) -> String {
+    match lack {
+        Lack::Binary => "its real binary is not installed".into(),
+        Lack::NetRaw => "it needs CAP_NET_RAW, which this caller lacks".into(),
+        Lack::Core(module) | Lack::Part(module) => {
+            format!("the kernel has no {module}, and this caller cannot load it")
+        }
     }
 }

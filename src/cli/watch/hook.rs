@@ -8,7 +8,7 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::events::Event;
+use super::events::FLUSHED;
 use crate::backend::Backend;
 use crate::text;
 
@@ -86,10 +86,7 @@ impl<'a> Hook<'a> {
         let mut actions = PosixSpawnFileActions::init()?;
         actions.add_dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO)?;
 
-        let event = [
-            ("IPTABLES_SHIM_EVENT", Event::Flushed.name()),
-            ("IPTABLES_SHIM_BACKEND", backend.name()),
-        ];
+        let event = [("IPTABLES_SHIM_EVENT", FLUSHED), ("IPTABLES_SHIM_BACKEND", backend.name())];
         let inherited =
             std::env::vars_os().filter(|(name, _)| event.iter().all(|(own, _)| name != own));
         let environment = inherited

@@ -1,21 +1,19 @@
 //! `watch`: a line for each event, and a command after each flush.
 
-mod clock;
 mod events;
 mod hook;
 mod poller;
+mod vitals;
 
 use std::ffi::OsString;
-use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use clap::Args;
-use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::Signal;
 use serde::Serialize;
 
-use super::Error;
+use super::signals::Signals;
+use super::{Error, seconds};
 use crate::backend::Backend;
 use crate::error::ProbeError;
 use crate::host::Host;
@@ -51,13 +49,9 @@ struct Line {
     summary: String,
 }
 
-/// Read as a JSON number, since that parser is in the binary already and `f64`'s own is 20 kB.
 fn parse_interval(typed: &str) -> Result<Duration, &'static str> {
-    let number = format!("{}{typed}", if typed.starts_with('.') { "0" } else { "" });
-    let seconds = serde_json::from_slice(number.as_bytes())
-        .ok()
-        .filter(|seconds| (0.01..=86_400.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.01 to 86400")
+    let interval = seconds::parse(typed).ok().filter(|interval| interval.as_millis() >= 10);
+    interval.ok_or("give a number of seconds from 0.01 to 86400")
 }
 
 impl Watch {
@@ -76,7 +70,7 @@ impl Watch {
                     poll.iter().flat_map(|&poll| tracker.advance(poll, Instant::now()))
                 {
                     super::print(&self.line(event, backend))?;
-                    if event == Event::Flushed {
+                    if matches!(event, Event::Flushed(_)) {
                         hook.request(backend);
                     }
                 }
@@ -88,7 +82,7 @@ impl Watch {
                 (due, last_error) = (Instant::now() + self.interval, error);
             }
             hook.tend();
-            if signals.wait_until(due)?.is_some_and(|signal| signal != Signal::SIGCHLD) {
+            if signals.wait_for_stop(due)?.is_some() {
                 return stop(&mut hook, &signals);
             }
         }
@@ -96,7 +90,7 @@ impl Watch {
 
     fn line(&self, event: Event, backend: Backend) -> String {
         let line = Line {
-            time: clock::now(),
+            time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             event: event.name(),
             backend,
             summary: event.summary(backend),
@@ -119,33 +113,8 @@ fn stop(hook: &mut Hook, signals: &Signals) -> Result<(), Error> {
     let deadline = Instant::now() + GRACE;
     hook.signal(Signal::SIGTERM);
     while hook.is_running() && Instant::now() < deadline {
-        signals.wait_until(deadline)?;
+        signals.wait_for_stop(deadline)?;
     }
     hook.signal(Signal::SIGKILL);
     Ok(())
-}
-
-/// Signals, taken from a descriptor. That reaches PID 1 too, which has no default actions.
-struct Signals(SignalFd);
-
-impl Signals {
-    fn catch() -> Result<Self, Error> {
-        let set: SigSet = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGCHLD].into_iter().collect();
-        let open = |()| SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
-        set.thread_block().and_then(open).map(Self).map_err(Error::Signals)
-    }
-
-    fn wait_until(&self, deadline: Instant) -> Result<Option<Signal>, Error> {
-        let timeout = deadline.saturating_duration_since(Instant::now());
-        match ppoll(
-            &mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)],
-            Some(timeout.into()),
-            None,
-        ) {
-            Ok(_) | Err(nix::Error::EINTR) => {}
-            Err(errno) => return Err(Error::Signals(errno)),
-        }
-        let caught = self.0.read_signal().map_err(Error::Signals)?;
-        Ok(caught.and_then(|info| Signal::try_from(info.ssi_signo as i32).ok()))
-    }
 }

@@ -1,46 +1,62 @@
 //! Polling the host again and again, cheaply.
 
+use std::time::Instant;
+
 use super::events::Poll;
+use super::vitals::Vitals;
 use crate::backend::Backend::{self, Legacy, Nft};
-use crate::decide::{Detail, Evidence, Remembered};
+use crate::claim::Source;
+use crate::decide::{self, Evidence};
 use crate::error::Probed;
 use crate::host::Host;
+use crate::probe::legacy::blob::Shape;
 
-/// It keeps a cache of its own and never writes the one on disk.
+/// A poll of rules that look unchanged is repeated only after this many times its own duration. It
+/// is repeated all the same, since a legacy table can change and keep its size.
+const REST: u32 = 100;
+
+/// It follows the cache as a call would, and never writes it.
 pub struct Poller<'a> {
     host: Host<'a>,
-    remembered: Option<Remembered>,
-    last: Option<(u64, Poll)>,
+    /// The last poll, what the rules looked like then, and when to repeat it.
+    last: Option<(Poll, Stamp, Instant)>,
 }
+
+/// Cheap signs of change: the number of the last nft commit, the sizes of the legacy tables, and
+/// the cached backend.
+type Stamp = (Option<u32>, Vec<Option<Shape>>, Option<Backend>);
 
 impl<'a> Poller<'a> {
     pub fn new(host: Host<'a>) -> Self {
-        let remembered = host.remembered().ok().flatten();
-        Self { host, remembered, last: None }
+        Self { host, last: None }
     }
 
     pub fn kubelet_was_in(&self) -> Option<Backend> {
-        match self.remembered {
-            Some(Remembered::Kubelet(backend)) => Some(backend),
-            _ => None,
-        }
+        let claim = self.host.cached().ok()??;
+        (claim.source == Source::Kubelet).then_some(claim.backend)
     }
 
     pub fn poll(&mut self) -> Probed<Poll> {
-        self.host.refresh(self.remembered);
-        let host = &self.host;
-        let stamp = host.stamp()?;
-        if let Some((_, poll)) = self.last.filter(|&(last, _)| last == stamp) {
-            return Ok(poll);
+        self.host.refresh();
+        let (host, stamp, start) = (&self.host, self.stamp()?, Instant::now());
+        match &self.last {
+            Some((poll, last, due)) if *last == stamp && start < *due => return Ok(*poll),
+            _ => {}
         }
-        let decision = host.decide(Detail::Backend)?;
+        let backend = decide::decide(host)?.backend;
         let poll = Poll {
-            backend: decision.backend,
-            kubelet_chains: [host.kubelet_chains(Legacy)?, host.kubelet_chains(Nft)?],
-            is_split: host.rules(decision.backend.other())?.has_rules()?,
+            backend,
+            vitals: [Vitals::read(host, Legacy)?, Vitals::read(host, Nft)?],
+            is_split: host.count_rules(backend.other(), 0)? > 0,
         };
-        self.remembered = decision.remember.or(self.remembered);
-        self.last = Some((stamp, poll));
+        self.last = Some((poll, stamp, start + start.elapsed() * REST));
         Ok(poll)
+    }
+
+    fn stamp(&self) -> Probed<Stamp> {
+        let (nft, legacy) = (self.host.nft()?, self.host.legacy()?);
+        let generation = nft.is_active().then(|| nft.client().generation()).transpose()?;
+        let shapes = self.host.tables(Legacy)?.into_iter().map(|table| legacy.shape(table));
+        Ok((generation, shapes.collect(), self.host.cached()?.map(|claim| claim.backend)))
     }
 }

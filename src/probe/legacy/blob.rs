@@ -8,6 +8,7 @@ use std::mem::offset_of;
 
 use super::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout, GetInfo};
 use crate::error::{ProbeError, Probed};
+use crate::markers;
 use crate::probe::{bytes_at, until_nul};
 use crate::tables::{Family, Tally};
 
@@ -18,6 +19,8 @@ pub const MALFORMED: ProbeError = ProbeError::Malformed("legacy table");
 pub struct Shape {
     /// For each hook that the table has, the offset of its built-in chain.
     pub hooks: [Option<u32>; 5],
+    /// For each hook that the table has, the offset of the policy that ends that chain.
+    pub policies: [Option<u32>; 5],
     pub entries: u32,
     pub bytes: u32,
 }
@@ -26,22 +29,27 @@ impl Shape {
     pub fn parse(info: &[u8]) -> Probed<Self> {
         let word = |offset| bytes_at(info, offset).map(u32::from_ne_bytes).ok_or(MALFORMED);
         let valid = word(offset_of!(GetInfo, valid_hooks))?;
-        let mut hooks = [None; 5];
-        for (hook, start) in hooks.iter_mut().enumerate() {
-            let offset = word(offset_of!(GetInfo, hook_entry) + 4 * hook)?;
-            *start = (valid & (1 << hook) != 0).then_some(offset);
-        }
-        let entries = word(offset_of!(GetInfo, num_entries))?;
-        Ok(Self { hooks, entries, bytes: word(offset_of!(GetInfo, size))? })
+        let offsets = |field: usize| {
+            let mut offsets = [None; 5];
+            for hook in (0..offsets.len()).filter(|hook| valid & (1 << hook) != 0) {
+                offsets[hook] = Some(word(field + 4 * hook)?);
+            }
+            Ok(offsets)
+        };
+        Ok(Self {
+            hooks: offsets(offset_of!(GetInfo, hook_entry))?,
+            policies: offsets(offset_of!(GetInfo, underflow))?,
+            entries: word(offset_of!(GetInfo, num_entries))?,
+            bytes: word(offset_of!(GetInfo, size))?,
+        })
     }
 
-    fn policies(&self) -> u64 {
-        self.hooks.iter().flatten().count() as u64
-    }
-
-    /// The rules, plus two for each user chain. Zero for an empty table.
+    /// The rules, plus two for each user chain. Zero for a table that has neither.
     pub fn content(&self) -> u64 {
-        u64::from(self.entries).saturating_sub(self.policies() + 1)
+        // In gVisor, several hooks can share one policy.
+        let is_first = |hook: &usize| !self.policies[..*hook].contains(&self.policies[*hook]);
+        let policies = (0..5).filter(is_first).filter_map(|hook| self.policies[hook]).count();
+        u64::from(self.entries).saturating_sub(policies as u64 + 1)
     }
 }
 
@@ -91,21 +99,46 @@ pub fn entries(family: Family, mut blob: &[u8]) -> impl Iterator<Item = Probed<E
     })
 }
 
-/// Counts a table, and shows each user chain's name to `each_chain`.
-pub fn tally(
-    family: Family,
-    shape: &Shape,
-    blob: &[u8],
-    mut each_chain: impl FnMut(&[u8]),
-) -> Probed<Tally> {
-    let (mut all, mut user_chains) = (0_u64, 0);
-    for entry in entries(family, blob) {
-        all += 1;
-        if let Some(name) = entry?.chain_name() {
-            user_chains += 1;
-            each_chain(name);
+/// What a table holds, or as much of that as its first part shows.
+#[derive(Default)]
+pub struct Summary {
+    pub tally: Tally,
+    pub markers: Vec<&'static str>,
+    /// The last user chain that was seen.
+    last_chain: Vec<u8>,
+}
+
+impl Summary {
+    /// Reads a whole blob, or the first part of one.
+    pub fn of(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Self> {
+        let is_whole = blob.len() >= shape.bytes as usize;
+        let (mut summary, mut others, mut offset) = (Self::default(), 0_u64, 0);
+        let mut last_chain: &[u8] = &[];
+        for entry in entries(family, blob) {
+            let entry = match entry {
+                Ok(entry) if !entry.is_last => entry,
+                Err(error) if is_whole => return Err(error),
+                // The end marker, or the entry at which a part breaks off.
+                _ => break,
+            };
+            if shape.policies.contains(&Some(offset)) {
+                summary.tally.drop_policies += u64::from(entry.is_drop());
+            } else if let Some(name) = entry.chain_name() {
+                summary.tally.user_chains += 1;
+                summary.markers.extend(markers::named(name));
+                last_chain = name;
+            } else {
+                others += 1;
+            }
+            offset += entry.length as u32;
         }
+        // Each user chain ends with an entry that is no rule.
+        summary.tally.rules = others.saturating_sub(summary.tally.user_chains);
+        Ok(Self { last_chain: last_chain.into(), ..summary })
     }
-    let rules = all.checked_sub(shape.policies() + 2 * user_chains + 1).ok_or(MALFORMED)?;
-    Ok(Tally { rules, user_chains })
+
+    /// Whether `chain` would have been seen by now. iptables keeps user chains sorted by name.
+    pub fn reaches(&self, chain: &str) -> bool {
+        self.last_chain.as_slice() >= chain.as_bytes()
+    }
 }

@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
-use nix::sys::socket::{self, AddressFamily, SockFlag, SockType};
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockProtocol, SockType};
 use once_cell::unsync::OnceCell;
 
 use super::blob::Shape;
@@ -25,6 +25,8 @@ const COPY_TRIES: usize = 20;
 
 #[derive(Default)]
 pub struct Client {
+    /// gVisor answers only on a raw socket.
+    pub is_for_gvisor: bool,
     sockets: [OnceCell<OwnedFd>; 2],
 }
 
@@ -44,16 +46,18 @@ fn failure(table: Table, errno: Errno) -> ProbeError {
 }
 
 impl Client {
-    fn ask(&self, table: Table, option: SocketOption, buffer: &mut [u8]) -> nix::Result<()> {
-        let socket = self.sockets[table.family as usize].get_or_try_init(|| {
-            let domain = match table.family {
+    fn socket(&self, family: Family) -> nix::Result<&OwnedFd> {
+        self.sockets[family as usize].get_or_try_init(|| {
+            let domain = match family {
                 Family::Ip => AddressFamily::Inet,
                 Family::Ip6 => AddressFamily::Inet6,
             };
-            socket::socket(domain, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
-        })?;
-        buffer[..table.name.len()].copy_from_slice(table.name.as_bytes());
-        sys::get_option(socket, option, buffer)
+            let (kind, protocol) = match self.is_for_gvisor {
+                true => (SockType::Raw, Some(SockProtocol::Raw)),
+                false => (SockType::Datagram, None),
+            };
+            socket::socket(domain, kind, SockFlag::SOCK_CLOEXEC, protocol)
+        })
     }
 
     /// `None` if the kernel has no such table.
@@ -67,30 +71,29 @@ impl Client {
             return Ok(None);
         }
         let mut info = [0; size_of::<GetInfo>()];
-        match self.ask(table, SocketOption::TableInfo(table.family), &mut info) {
+        info[..table.name.len()].copy_from_slice(table.name.as_bytes());
+        let option = SocketOption::TableInfo(table.family);
+        match self
+            .socket(table.family)
+            .and_then(|socket| sys::get_option(socket, option, &mut info))
+        {
             Ok(()) => Shape::parse(&info).map(Some),
             Err(Errno::ENOENT) => Ok(None),
+            Err(Errno::EINVAL | Errno::ENOPROTOOPT) if self.is_for_gvisor => Ok(None),
             Err(errno) => Err(failure(table, errno)),
         }
     }
 
-    /// Copies a table that last had `shape`. The kernel gives all of it or nothing.
-    pub fn copy(&self, table: Table, mut shape: Shape) -> Probed<Snapshot> {
-        let mut reply = Vec::new();
+    /// Copies a table that last had `shape`, or the first `limit` bytes of one that is larger.
+    pub fn copy(&self, table: Table, mut shape: Shape, limit: u32) -> Probed<Snapshot> {
         for _ in 0..COPY_TRIES {
             if shape.bytes > LARGEST_READABLE_TABLE {
                 let what = format!("the legacy table {table}");
                 let (size, limit) = (shape.bytes.into(), LARGEST_READABLE_TABLE.into());
                 return Err(ProbeError::TooLarge { what, size, limit, unit: "bytes" });
             }
-            let length = size_of::<GetEntries>() + shape.bytes as usize;
-            reply
-                .try_reserve_exact(length.saturating_sub(reply.len()))
-                .map_err(|_| failure(table, Errno::ENOMEM))?;
-            reply.resize(length, 0);
-            reply[offset_of!(GetEntries, size)..][..4].copy_from_slice(&shape.bytes.to_ne_bytes());
-            match self.ask(table, SocketOption::TableEntries(table.family), &mut reply) {
-                Ok(()) => return Ok(Snapshot { shape, reply }),
+            match self.entries(table, shape.bytes, limit) {
+                Ok(reply) => return Ok(Snapshot { shape, reply }),
                 Err(Errno::EAGAIN) => {
                     shape = self.shape(table)?.ok_or_else(|| failure(table, Errno::ENOENT))?;
                 }
@@ -98,5 +101,23 @@ impl Client {
             }
         }
         Err(failure(table, Errno::EAGAIN))
+    }
+
+    /// The kernel wants the table's exact size, and answers EAGAIN if that has changed.
+    fn entries(&self, table: Table, bytes: u32, limit: u32) -> nix::Result<Vec<u8>> {
+        let [whole, wanted] =
+            [bytes, bytes.min(limit)].map(|length| size_of::<GetEntries>() + length as usize);
+        let mut reply = Vec::new();
+        reply.try_reserve_exact(wanted).map_err(|_| Errno::ENOMEM)?;
+        reply.resize(wanted, 0);
+        reply[..table.name.len()].copy_from_slice(table.name.as_bytes());
+        reply[offset_of!(GetEntries, size)..][..4].copy_from_slice(&bytes.to_ne_bytes());
+        let (socket, option) =
+            (self.socket(table.family)?, SocketOption::TableEntries(table.family));
+        match wanted == whole {
+            true => sys::get_option(socket, option, &mut reply)?,
+            false => sys::get_start_of_option(socket, option, &mut reply, whole)?,
+        }
+        Ok(reply)
     }
 }

@@ -12,7 +12,7 @@ pub struct GetInfo {
     name: [u8; 32],
     pub valid_hooks: u32,
     pub hook_entry: [u32; 5],
-    underflow: [u32; 5],
+    pub underflow: [u32; 5],
     pub num_entries: u32,
     pub size: u32,
 }

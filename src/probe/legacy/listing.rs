@@ -15,6 +15,8 @@ pub enum Listing {
     Forbidden {
         families: Vec<Family>,
     },
+    /// gVisor has no lists, and its tables are always there.
+    Unlisted,
 }
 
 impl Listing {
@@ -26,11 +28,15 @@ impl Listing {
         ] {
             match files::read(path) {
                 Ok(Some(names)) => {
-                    is_supported = true;
+                    is_supported |= family == Family::Ip;
                     tables
                         .extend(files::lines(&names).filter_map(|name| Table::named(family, name)));
                 }
-                Ok(None) => files::require_proc()?,
+                // Linux has this directory whenever it has netfilter.
+                Ok(None) if family == Family::Ip && !files::exists("/proc/self/net/netfilter")? => {
+                    return files::require_proc().map(|()| Self::Unlisted);
+                }
+                Ok(None) => {}
                 Err(ProbeError::Failed { errno: Errno::EACCES, .. }) => families.push(family),
                 Err(error) => return Err(error),
             }
@@ -42,8 +48,12 @@ impl Listing {
         })
     }
 
-    /// Whether ip_tables or ip6_tables is loaded or built in.
+    /// Whether ip_tables is loaded or built in.
     pub fn is_supported(&self) -> bool {
-        !matches!(self, Self::Tables { is_supported: false, .. })
+        match self {
+            Self::Tables { is_supported, .. } => *is_supported,
+            Self::Forbidden { families } => families.contains(&Family::Ip),
+            Self::Unlisted => true,
+        }
     }
 }

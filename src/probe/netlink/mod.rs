@@ -13,6 +13,7 @@ use crate::error::{ProbeError, Probed};
 use wire::{MALFORMED, Message};
 
 const REQUEST: u16 = libc::NLM_F_REQUEST as u16;
+const ACKNOWLEDGE: u16 = libc::NLM_F_ACK as u16;
 const DUMP: u16 = libc::NLM_F_DUMP as u16;
 const INTERRUPTED: u16 = libc::NLM_F_DUMP_INTR as u16;
 const ERROR: u16 = libc::NLMSG_ERROR as u16;
@@ -59,7 +60,7 @@ impl Netlink {
     /// Asks for one object.
     pub fn get(&mut self, kind: u16, body: &[u8]) -> Probed<Reply<Vec<u8>>> {
         let mut object = Vec::new();
-        let end = self.exchange(kind, REQUEST, body, &mut |reply| {
+        let end = self.exchange(&[(kind, body)], 0, &mut |reply| {
             object = reply.to_vec();
             Ok(ControlFlow::Continue(()))
         })?;
@@ -75,15 +76,24 @@ impl Netlink {
         mut add: impl FnMut(&mut T, &[u8]) -> Probed<ControlFlow<()>>,
     ) -> Probed<Reply<T>> {
         let mut sum = T::default();
-        let end = self.exchange(kind, REQUEST | DUMP, body, &mut |reply| add(&mut sum, reply))?;
+        let end = self.exchange(&[(kind, body)], DUMP, &mut |reply| add(&mut sum, reply))?;
         Ok(end.map(|_| sum))
     }
 
+    /// Sends messages in one datagram, and gives the first error that the kernel has for them.
+    pub fn try_batch(&mut self, messages: &[(u16, Vec<u8>)]) -> Probed<Reply<()>> {
+        let messages: Vec<_> = messages.iter().map(|(kind, body)| (*kind, &body[..])).collect();
+        let end = self.exchange(&messages, ACKNOWLEDGE, &mut |_| Err(MALFORMED))?;
+        // There may be an error for each message, and only the first has been read.
+        self.socket = None;
+        Ok(end.map(drop))
+    }
+
+    /// Sends messages, the last of them with `flags`, and reads the answer.
     fn exchange(
         &mut self,
-        kind: u16,
+        messages: &[(u16, &[u8])],
         flags: u16,
-        body: &[u8],
         each: &mut dyn FnMut(&[u8]) -> Probed<ControlFlow<()>>,
     ) -> Probed<Reply<End>> {
         let socket = match self.socket.take().map_or_else(|| self.open(), Ok) {
@@ -94,7 +104,11 @@ impl Netlink {
         };
         self.sequence = self.sequence.wrapping_add(1);
         self.was_interrupted = false;
-        let request = Message { kind, flags, sequence: self.sequence, body }.to_bytes();
+        let mut request = Vec::new();
+        for (index, &(kind, body)) in messages.iter().enumerate() {
+            let flags = if index + 1 == messages.len() { REQUEST | flags } else { REQUEST };
+            request.extend(Message { kind, flags, sequence: self.sequence, body }.to_bytes());
+        }
         socket::send(socket.as_raw_fd(), &request, MsgFlags::empty())
             .map_err(|errno| ProbeError::failed("sending a netlink request", errno))?;
         let end = self.receive(&socket, flags & DUMP != 0, each)?;

@@ -1,4 +1,4 @@
-//! The requests that the shim makes of nf_tables. None of them can change anything.
+//! The requests that the shim makes of nf_tables. None of them commits a change.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -10,7 +10,7 @@ use nix::sys::socket::SockProtocol;
 use super::wire::{self, ChainMessage, TableMessage};
 use crate::error::{ProbeError, Probed};
 use crate::probe::netlink::{Netlink, Reply};
-use crate::tables::ChainKind;
+use crate::tables::{ChainKind, Family, Table};
 use crate::text;
 
 /// The kernel takes time in the square of a chain's length to list its rules.
@@ -106,12 +106,33 @@ impl Client {
         _ = self.0.borrow_mut().get(wire::BEGIN_BATCH, &wire::batch_for(generation ^ (1 << 31)));
     }
 
-    /// A hash look-up in the kernel, so its cost does not depend on the rules.
-    pub fn has_chain(&self, family: u8, table: &str, chain: &str) -> Probed<bool> {
-        let request = wire::about_chain(family, table.as_bytes(), chain.as_bytes());
+    /// A chain's uses, or `None` if there is no such chain. It is a hash look-up in the kernel, so
+    /// its cost does not depend on the rules.
+    pub fn uses_of(&self, table: Table, chain: &str) -> Probed<Option<u32>> {
+        let request =
+            wire::about_chain(table.family.number(), table.name.as_bytes(), chain.as_bytes());
         match self.0.borrow_mut().get(wire::GET_CHAIN, &request)? {
-            Err(Errno::ENOENT) => Ok(false),
+            Err(Errno::ENOENT) => Ok(None),
+            reply => Ok(Some(ChainMessage::parse(&answer(reply)?)?.uses)),
+        }
+    }
+
+    /// Whether the kernel has `nft_compat`, through which iptables-nft uses extensions. This loads it.
+    pub fn has_compat(&self) -> Probed<bool> {
+        match self.0.borrow_mut().get(wire::GET_EXTENSION, &wire::about_tcp_match())? {
+            Err(Errno::EINVAL) => Ok(false),
+            // nft_compat has answered that this match is missing.
+            Err(Errno::ENOENT) => Ok(true),
             reply => answer(reply).map(|_| true),
+        }
+    }
+
+    /// Whether the kernel has nat chains, which this loads. It adds one in a batch that has no end,
+    /// so the kernel answers and then undoes it. That takes some 10 ms.
+    pub fn has_nat_chains(&self, family: Family) -> Probed<bool> {
+        match self.0.borrow_mut().try_batch(&wire::unfinished_nat_batch(family))? {
+            Err(Errno::ENOENT | Errno::EOPNOTSUPP) => Ok(false),
+            reply => answer(reply).map(|()| true),
         }
     }
 

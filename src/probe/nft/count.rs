@@ -1,82 +1,132 @@
-//! Counting the rules of one nft table.
+//! Counting the iptables rules of one nft table.
 //!
 //! The kernel keeps no count of rules. It does report each chain's uses: its rules plus the jumps
 //! to it. Nothing jumps to a built-in chain, and an iptables rule makes at most one jump.
 
+use std::collections::BTreeMap;
+
 use super::client::{ChainHead, Client};
 use super::wire::RuleMessage;
 use crate::error::Probed;
-use crate::tables::{Bounds, ChainKind, Table};
+use crate::tables::{Bounds, ChainKind, Table, Tally};
 
 /// Past this length a chain is slow to list, and worth counting from its uses instead.
 const LONG_CHAIN: u64 = 2_000;
 
 pub struct Counter<'a> {
+    client: &'a Client,
     /// The table's built-in and user chains.
-    own: Vec<&'a ChainHead>,
-    /// Every jump comes from a rule in `own`: the table has no foreign chain and no verdict map.
+    chains: Vec<&'a ChainHead>,
+    /// Every jump comes from a rule in `chains`: the table has no foreign chain and no verdict map.
     is_plain: bool,
     /// A native firewall shares the table, so user chains may be its own.
     is_shared: bool,
 }
 
+/// What listing a chain shows.
+#[derive(Default)]
+struct Listed {
+    rules: u64,
+    /// The rules that have a counter, as all of iptables' do.
+    counted: u64,
+    targets: Vec<Vec<u8>>,
+}
+
 impl<'a> Counter<'a> {
     /// `heads` holds the table's chains, and may hold other tables' too.
-    pub fn new(client: &Client, table: Table, heads: &'a [ChainHead]) -> Probed<Self> {
+    pub fn new(client: &'a Client, table: Table, heads: &'a [ChainHead]) -> Probed<Self> {
         let (family, name) = (table.family.number(), table.name.as_bytes());
-        let mut own: Vec<_> =
+        let mut chains: Vec<_> =
             heads.iter().filter(|chain| chain.family == family && chain.table == name).collect();
-        let all = own.len();
-        own.retain(|chain| chain.kind != ChainKind::Foreign);
-        let is_shared = own.len() < all;
+        let all = chains.len();
+        chains.retain(|chain| chain.kind != ChainKind::Foreign);
+        let is_shared = chains.len() < all;
         let is_plain = !is_shared && !client.has_sets(family, table.name)?;
-        Ok(Self { own, is_plain, is_shared })
+        Ok(Self { client, chains, is_plain, is_shared })
     }
 
-    fn of_kind(&self, kind: ChainKind) -> impl Iterator<Item = &ChainHead> {
-        self.own.iter().copied().filter(move |chain| chain.kind == kind)
-    }
-
-    pub fn user_chains(&self) -> u64 {
-        self.of_kind(ChainKind::User).count() as u64
+    /// The table's chains and policies, and the rules of its built-in chains.
+    fn unread(&self) -> Tally {
+        let mut tally = Tally::default();
+        for chain in &self.chains {
+            match chain.kind {
+                ChainKind::User => tally.user_chains += 1,
+                _ => tally.rules += chain.uses,
+            }
+            tally.drop_policies += u64::from(chain.policy_is_drop);
+        }
+        tally
     }
 
     pub fn bounds(&self) -> Bounds {
-        let certain: u64 = self.of_kind(ChainKind::BuiltIn).map(|chain| chain.uses).sum();
-        let most: u64 = self.own.iter().map(|chain| chain.uses).sum();
-        let least = if self.is_plain { certain.max(most.div_ceil(2)) } else { certain };
+        let unread = self.unread();
+        let most = unread.drop_policies + self.chains.iter().map(|chain| chain.uses).sum::<u64>();
+        let least =
+            if self.is_plain { unread.weight().max(most.div_ceil(2)) } else { unread.weight() };
         Bounds { least, most }
     }
 
-    /// The number of rules, or any number above `enough` if there are more than that.
-    pub fn count(&self, client: &Client, enough: u64) -> Probed<u64> {
+    /// The table's tally, or any part of it that weighs more than `enough`.
+    pub fn tally(&self, enough: u64) -> Probed<Tally> {
+        if self.is_shared {
+            return self.tally_beside_native_chains();
+        }
         // The longest chain need not be listed: its rules are its uses less the others' jumps to it.
-        let longest = self.own.iter().max_by_key(|chain| chain.uses);
-        let unread = longest.filter(|chain| {
+        let longest = self.chains.iter().max_by_key(|chain| chain.uses).filter(|chain| {
             self.is_plain && chain.kind == ChainKind::User && chain.uses > LONG_CHAIN
         });
-        let (mut rules, mut jumps) = (0, 0);
-        for chain in &self.own {
-            if rules > enough {
-                return Ok(rules);
+        let (mut tally, mut jumps) = (self.unread(), 0);
+        for chain in &self.chains {
+            if tally.weight() > enough {
+                return Ok(tally);
             }
-            match unread {
-                Some(unread) if unread.name == chain.name => {}
-                None if chain.kind == ChainKind::BuiltIn => rules += chain.uses,
+            let is_user = chain.kind == ChainKind::User;
+            if longest.map_or(is_user, |longest| longest.name != chain.name) {
+                let listed = self.list(chain, longest.is_some())?;
+                tally.rules += if is_user { listed.rules } else { 0 };
+                let is_to_longest = |to: &&Vec<u8>| longest.is_some_and(|chain| chain.name == **to);
+                jumps += listed.targets.iter().filter(is_to_longest).count() as u64;
+            }
+        }
+        tally.rules += longest.map_or(0, |chain| chain.uses.saturating_sub(jumps));
+        Ok(tally)
+    }
+
+    /// iptables' chains are the built-in ones, the user chains that nothing jumps to and that hold
+    /// no native rule, and all that those reach. The rest serve the native firewall.
+    fn tally_beside_native_chains(&self) -> Probed<Tally> {
+        let (mut tally, mut unreached, mut ahead) = (self.unread(), BTreeMap::new(), Vec::new());
+        tally.user_chains = 0;
+        for chain in &self.chains {
+            let listed = self.list(chain, true)?;
+            match chain.kind {
+                ChainKind::BuiltIn => ahead.extend(listed.targets),
                 _ => {
-                    let read =
-                        client.fold_rules(chain, |(rules, jumps): &mut (u64, u64), body| {
-                            let rule = RuleMessage::parse(body)?;
-                            *rules += u64::from(!self.is_shared || rule.has_counter);
-                            *jumps +=
-                                u64::from(unread.is_some_and(|to| rule.target == Some(&to.name)));
-                            Ok(())
-                        })?;
-                    rules += read.0;
-                    jumps += read.1;
+                    ahead.extend((listed.counted == chain.uses).then(|| chain.name.clone()));
+                    unreached.insert(chain.name.as_slice(), listed);
                 }
             }
         }
-        Ok(rules + unread.map_or(0, |chain| chain.uses.saturating_sub(jumps)))
+        while let Some(name) = ahead.pop() {
+            if let Some(listed) = unreached.remove(name.as_slice()) {
+                tally.user_chains += 1;
+                tally.rules += listed.counted;
+                ahead.extend(listed.targets);
+            }
+        }
+        Ok(tally)
+    }
+
+    /// Without `in_detail` it only counts the rules.
+    fn list(&self, chain: &ChainHead, in_detail: bool) -> Probed<Listed> {
+        self.client.fold_rules(chain, |listed: &mut Listed, body| {
+            listed.rules += 1;
+            if in_detail {
+                let rule = RuleMessage::parse(body)?;
+                listed.counted += u64::from(rule.has_counter);
+                listed.targets.extend(rule.target.map(Vec::from));
+            }
+            Ok(())
+        })
     }
 }

@@ -7,16 +7,22 @@ pub mod client;
 mod count;
 pub mod wire;
 
+use std::cell::Cell;
+
 use once_cell::unsync::OnceCell;
 
 use super::Rules;
 use crate::error::Probed;
 use crate::tables::{Bounds, ChainKind, Family, Table, Tally};
-use client::{ChainHead, Client};
+use client::{ChainHead, Client, TableHead};
 use count::Counter;
 use wire::ChainMessage;
 
 pub const FIREWALLD: &[u8] = b"firewalld";
+
+/// More user chains than this, with no native base chain among them, are not a native firewall's.
+/// The limit spares a dump of all of kube-proxy's chains.
+const MOST_HELPER_CHAINS: u32 = 64;
 
 pub struct Nft {
     client: Client,
@@ -24,7 +30,8 @@ pub struct Nft {
     exists: OnceCell<bool>,
     is_active: bool,
     tables: Vec<Table>,
-    has_firewalld: bool,
+    /// All other tables.
+    native: Vec<TableHead>,
 }
 
 impl Nft {
@@ -35,7 +42,7 @@ impl Nft {
             exists: OnceCell::new(),
             is_active: false,
             tables: Vec::new(),
-            has_firewalld: false,
+            native: Vec::new(),
         }
     }
 
@@ -47,11 +54,11 @@ impl Nft {
         nft.exists = tables.is_some().into();
         for head in tables.unwrap_or_default() {
             let family = Family::from_number(head.family);
-            let table = family.and_then(|family| Table::named(family, &head.name));
-            nft.tables.extend(table.filter(|table| !nft.tables.contains(table)));
-            // During a reload, only `firewalld_policy_drop` is there.
-            nft.has_firewalld |=
-                head.family == wire::INET_FAMILY && head.name.starts_with(FIREWALLD);
+            match family.and_then(|family| Table::named(family, &head.name)) {
+                Some(table) if nft.tables.contains(&table) => {}
+                Some(table) => nft.tables.push(table),
+                None => nft.native.push(head),
+            }
         }
         Ok(nft)
     }
@@ -66,16 +73,19 @@ impl Nft {
     }
 
     pub fn has_firewalld(&self) -> bool {
-        self.has_firewalld
+        // During a reload, only `firewalld_policy_drop` is there.
+        let is_its =
+            |head: &TableHead| head.family == wire::INET_FAMILY && head.name.starts_with(FIREWALLD);
+        self.native.iter().any(is_its)
+    }
+
+    /// The tables that are not iptables'.
+    pub fn native_tables(&self) -> &[TableHead] {
+        &self.native
     }
 
     pub fn client(&self) -> &Client {
         &self.client
-    }
-
-    /// A number that every commit changes.
-    pub fn generation(&self) -> Probed<Option<u32>> {
-        (!self.tables.is_empty()).then(|| self.client.generation()).transpose()
     }
 
     /// As `Client::read_consistent`, for a question whose answer is the default where there is no table.
@@ -100,22 +110,42 @@ impl Nft {
         Ok(all)
     }
 
-    fn any_own_chain(&self, test: fn(&ChainMessage) -> bool) -> Probed<bool> {
-        let search = || {
-            for family in self.families() {
-                let passes = |chain: &ChainMessage| {
-                    chain.kind != ChainKind::Foreign
-                        && Table::named(family, chain.table).is_some()
-                        && test(chain)
-                };
-                if self.client.any_chain(family.number(), passes)? {
-                    return Ok(true);
-                }
+    /// Whether any chain of an iptables table passes `test`. It stops at the first that does.
+    fn any_chain(&self, test: impl Fn(&ChainMessage) -> bool) -> Probed<bool> {
+        for family in self.families() {
+            let passes =
+                |chain: &ChainMessage| Table::named(family, chain.table).is_some() && test(chain);
+            if self.client.any_chain(family.number(), passes)? {
+                return Ok(true);
             }
-            Ok(false)
+        }
+        Ok(false)
+    }
+
+    fn holds_anything(&self) -> Probed<bool> {
+        let (user_chains, has_foreign_chain) = (Cell::new(0), Cell::new(false));
+        let is_in_use = |chain: &ChainMessage| {
+            match chain.kind {
+                ChainKind::BuiltIn => return chain.uses > 0 || chain.policy_is_drop,
+                ChainKind::User => user_chains.set(user_chains.get() + 1),
+                ChainKind::Foreign => has_foreign_chain.set(true),
+            }
+            user_chains.get() > MOST_HELPER_CHAINS && !has_foreign_chain.get()
         };
-        // A chain that is seen is there, so only "none" needs to be made sure of.
-        Ok(search()? || self.read_consistent(search)?)
+        if self.any_chain(is_in_use)? {
+            return Ok(true);
+        }
+        if user_chains.get() == 0 || !has_foreign_chain.get() {
+            return Ok(user_chains.get() > 0);
+        }
+        // The user chains may all be a native firewall's.
+        let heads = self.heads()?;
+        for &table in &self.tables {
+            if Counter::new(&self.client, table, &heads)?.tally(0)?.user_chains > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 
@@ -125,16 +155,12 @@ impl Rules for Nft {
     }
 
     fn has_marker(&self, table: Table, chain: &str) -> Probed<bool> {
-        Ok(self.tables.contains(&table)
-            && self.client.has_chain(table.family.number(), table.name, chain)?)
+        Ok(self.tables.contains(&table) && self.client.uses_of(table, chain)?.is_some())
     }
 
     fn is_empty(&self) -> Probed<bool> {
-        Ok(!self.any_own_chain(|chain| chain.kind == ChainKind::User || chain.uses > 0)?)
-    }
-
-    fn has_rules(&self) -> Probed<bool> {
-        self.any_own_chain(|chain| chain.uses > 0)
+        // A chain that is seen is there, so only "none" needs to be made sure of.
+        Ok(!(self.holds_anything()? || self.read_consistent(|| self.holds_anything())?))
     }
 
     fn bounds(&self) -> Probed<Bounds> {
@@ -154,7 +180,7 @@ impl Rules for Nft {
             let (heads, mut rules) = (self.heads()?, 0);
             for &table in &self.tables {
                 let Some(wanted) = enough.checked_sub(rules) else { break };
-                rules += Counter::new(&self.client, table, &heads)?.count(&self.client, wanted)?;
+                rules += Counter::new(&self.client, table, &heads)?.tally(wanted)?.weight();
             }
             Ok(rules)
         };
@@ -165,11 +191,7 @@ impl Rules for Nft {
         let count = || {
             let heads =
                 self.client.chains(table.family.number(), |name| name == table.name.as_bytes())?;
-            let counter = Counter::new(&self.client, table, &heads)?;
-            Ok(Tally {
-                rules: counter.count(&self.client, u64::MAX)?,
-                user_chains: counter.user_chains(),
-            })
+            Counter::new(&self.client, table, &heads)?.tally(u64::MAX)
         };
         self.read_consistent(count)
     }

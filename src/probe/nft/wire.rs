@@ -2,15 +2,19 @@
 
 use crate::error::Probed;
 use crate::probe::netlink::wire::{Attributes, MALFORMED, push, push_string};
-use crate::tables::{BUILT_IN_CHAINS, ChainKind};
+use crate::tables::{BUILT_IN_CHAINS, ChainKind, Family};
 
 const SUBSYSTEM: u16 = 10 << 8;
+const NEW_TABLE: u16 = SUBSYSTEM;
+const NEW_CHAIN: u16 = SUBSYSTEM | 3;
 pub const GET_TABLE: u16 = SUBSYSTEM | 1;
 pub const GET_CHAIN: u16 = SUBSYSTEM | 4;
 pub const GET_RULE: u16 = SUBSYSTEM | 7;
 pub const GET_SET: u16 = SUBSYSTEM | 10;
 pub const GET_GENERATION: u16 = SUBSYSTEM | 16;
 
+/// `NFNL_MSG_COMPAT_GET`, which is nft_compat's one request.
+pub const GET_EXTENSION: u16 = 11 << 8;
 pub const BEGIN_BATCH: u16 = 16;
 
 pub const ANY_FAMILY: u8 = 0;
@@ -21,8 +25,10 @@ const NFTA_CHAIN_TABLE: u16 = 1;
 const NFTA_CHAIN_NAME: u16 = 3;
 const NFTA_CHAIN_HOOK: u16 = 4;
 const NFTA_HOOK_HOOKNUM: u16 = 1;
+const NFTA_HOOK_PRIORITY: u16 = 2;
 const NFTA_CHAIN_POLICY: u16 = 5;
 const NFTA_CHAIN_USE: u16 = 6;
+const NFTA_CHAIN_TYPE: u16 = 7;
 const NFTA_CHAIN_FLAGS: u16 = 10;
 /// The flag of a nameless chain inside a native rule.
 const NFT_CHAIN_BINDING: u32 = 4;
@@ -35,6 +41,9 @@ const NFTA_IMMEDIATE_DATA: u16 = 2;
 const NFTA_DATA_VERDICT: u16 = 2;
 const NFTA_VERDICT_CHAIN: u16 = 2;
 const NFTA_SET_TABLE: u16 = 1;
+const NFTA_COMPAT_NAME: u16 = 1;
+const NFTA_COMPAT_REV: u16 = 2;
+const NFTA_COMPAT_TYPE: u16 = 3;
 const NFTA_GEN_ID: u16 = 1;
 const NFNL_BATCH_GENID: u16 = 1;
 
@@ -63,11 +72,37 @@ pub fn about_sets_of(family: u8, table: &[u8]) -> Vec<u8> {
     body
 }
 
+/// Revision 0 of the match that nearly every ruleset uses.
+pub fn about_tcp_match() -> Vec<u8> {
+    let mut body = about_family(Family::Ip.number());
+    push_string(&mut body, NFTA_COMPAT_NAME, b"tcp");
+    push(&mut body, NFTA_COMPAT_REV, &[0; 4]);
+    push(&mut body, NFTA_COMPAT_TYPE, &[0; 4]);
+    body
+}
+
+fn batch() -> Vec<u8> {
+    [[ANY_FAMILY, 0], (SUBSYSTEM >> 8).to_be_bytes()].concat()
+}
+
 /// The start of a batch that is valid only in `generation`.
 pub fn batch_for(generation: u32) -> Vec<u8> {
-    let mut body = [[ANY_FAMILY, 0], (SUBSYSTEM >> 8).to_be_bytes()].concat();
+    let mut body = batch();
     push(&mut body, NFNL_BATCH_GENID, &generation.to_be_bytes());
     body
+}
+
+/// The messages that would add a table with a nat chain, if `NFNL_MSG_BATCH_END` followed them.
+pub fn unfinished_nat_batch(family: Family) -> [(u16, Vec<u8>); 3] {
+    const NAME: &[u8] = b"iptables-shim-trial";
+    let (mut table, mut hook) = (about_family(family.number()), Vec::new());
+    push_string(&mut table, NFTA_TABLE_NAME, NAME);
+    push(&mut hook, NFTA_HOOK_HOOKNUM, &libc::NF_INET_POST_ROUTING.to_be_bytes());
+    push(&mut hook, NFTA_HOOK_PRIORITY, &libc::NF_IP_PRI_NAT_SRC.to_be_bytes());
+    let mut chain = about_chain(family.number(), NAME, NAME);
+    push(&mut chain, NFTA_CHAIN_HOOK | libc::NLA_F_NESTED as u16, &hook);
+    push_string(&mut chain, NFTA_CHAIN_TYPE, b"nat");
+    [(BEGIN_BATCH, batch()), (NEW_TABLE, table), (NEW_CHAIN, chain)]
 }
 
 /// A reply's family and attributes.

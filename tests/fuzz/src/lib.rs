@@ -15,6 +15,7 @@ pub fn netlink(datagram: &[u8]) -> usize {
         [
             nft::wire::TableMessage::parse(message.body).is_ok(),
             nft::wire::ChainMessage::parse(message.body).is_ok(),
+            nft::wire::RuleMessage::parse(message.body).is_ok(),
             nft::wire::generation(message.body).is_ok(),
             inspect::nft::parse(message.body).is_ok(),
             Interface::parse(message.body).is_ok(),
@@ -31,15 +32,17 @@ pub fn legacy(bytes: &[u8]) -> usize {
     let parses = |&family: &Family| {
         let steps = blob::entries(family, entries).take(entries.len() + 1).count();
         assert!(steps <= entries.len(), "the walk does not end");
-        blob::tally(family, &shape, entries, |_| {}).is_ok()
+        blob::Summary::of(family, &shape, entries).is_ok()
             & inspect::legacy::chains(family, &shape, entries).is_ok()
     };
     Family::BOTH.iter().filter(|family| parses(family)).count()
 }
 
-/// A cache file of the boot `b` and the namespace `n`.
+/// A cache file named `n`.
 pub fn cache(bytes: &[u8]) -> usize {
-    let Some(remembered) = format::unframe(bytes, "b", "n").and_then(format::decode) else {
+    let Some(remembered) = format::unframe(bytes, "n")
+        .and_then(|(_, words)| format::decode(words).or(format::decode_old(words)))
+    else {
         return 0;
     };
     assert_eq!(format::decode(&format::encode(remembered)), Some(remembered));

@@ -66,13 +66,23 @@ pub fn decides(backend: Backend, reason: &str) {
 
 #[track_caller]
 pub fn decides_with(prefix: &str, backend: Backend, reason: &str) {
-    let explained = json(&format!("{prefix} iptables-shim explain --json"));
-    assert_eq!(
-        [&explained["backend"], &explained["reason"]],
-        [&backend.to_string(), reason],
-        "{explained:#}"
-    );
+    // The build without the CLI has no `explain`.
+    if cfg!(feature = "cli") {
+        let explained = json(&format!("{prefix} iptables-shim explain --json"));
+        let wanted = [&backend.to_string(), reason];
+        assert_eq!([&explained["backend"], &explained["reason"]], wanted, "{explained:#}");
+    }
     reaches(&format!("{prefix} iptables"), backend);
+}
+
+#[track_caller]
+pub fn confidence(prefix: &str) -> String {
+    json(&format!("{prefix} iptables-shim explain --json"))["confidence"].as_str().unwrap().into()
+}
+
+/// Clears the cache, as `iptables-shim forget` does.
+pub fn forget() {
+    run("rm -rf /run/iptables-shim /dev/shm/*");
 }
 
 /// The script fails with one line that kube-proxy cannot take for an answer of iptables'.

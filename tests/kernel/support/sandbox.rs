@@ -52,11 +52,11 @@ fn enter<F>(backends: &[Backend], test: impl FnOnce(Backend)) {
     }
 }
 
-/// An empty /run, and a private /usr/sbin in which the six names lead to the shim.
+/// An empty /run and /dev/shm, and a private /usr/sbin in which the six names lead to the shim.
 fn furnish() {
     assert_eq!(std::process::id(), 1, "{INSIDE} is for the sandbox's own use");
     let shim = fs::read(std::env::var_os("SHIM").unwrap()).unwrap();
-    run("mount -t tmpfs -o mode=755 tmpfs /run");
+    run("mount -t tmpfs -o mode=755 tmpfs /run && mount -t tmpfs -o mode=1777 tmpfs /dev/shm");
     run(&format!("mkdir -m 1777 {WORK}"));
     std::env::set_current_dir(WORK).unwrap();
 

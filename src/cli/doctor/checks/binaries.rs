@@ -11,12 +11,13 @@ use crate::error::Probed;
 use crate::invocation::Tool;
 use crate::locate::{self, SYSTEM_DIRECTORIES};
 use crate::probe::host_root;
+use crate::program::Program;
 use crate::text;
 
 pub fn binaries(node: &Node) -> Probed<Finding> {
     let backend = node.backend()?;
-    let binary = match node.locator.find(Tool::IPTABLES, backend) {
-        Ok(binary) => text::path(&binary),
+    let binary = match Program::find(node.locator, Tool::IPTABLES, backend) {
+        Ok(program) => text::path(&program.binary),
         Err(error) => return Ok(install(Finding::fail(error.to_string()), backend)),
     };
     let version = match &node.version {

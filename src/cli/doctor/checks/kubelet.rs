@@ -4,7 +4,6 @@ use super::NOT_KUBERNETES;
 use crate::backend::Backend;
 use crate::cli::doctor::finding::{Finding, backup, iptables};
 use crate::cli::doctor::node::Node;
-use crate::decide::{Evidence, Remembered};
 use crate::error::Probed;
 use crate::markers;
 use crate::tables::Family;
@@ -21,7 +20,7 @@ pub fn stale_hint(node: &Node) -> Probed<Finding> {
     };
     if let Some(holder) = holder {
         node.require_whole(holder.other())?;
-        if node.host.remembered()? == Some(Remembered::Kubelet(holder.other())) {
+        if node.kubelet_was_in()? == Some(holder.other()) {
             return Ok(moved(holder));
         }
         return Ok(Finding::ok(format!("kubelet's chains are in {holder} only")));
@@ -40,7 +39,7 @@ pub fn stale_hint(node: &Node) -> Probed<Finding> {
             )
         }))
     };
-    if !node.decision.clone()?.is_guess {
+    if !node.decision.clone()?.is_guess() {
         return remove(
             finding.note(format!("Check that kubelet uses {backend}. Then, on the host:")),
             stale,

@@ -53,7 +53,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
         );
         return Ok(finding.note(note).run(["unset IPTABLES_MODE".into()]));
     }
-    if node.decision.clone()?.is_guess {
+    if node.decision.clone()?.is_guess() {
         return Ok(finding.note(format!(
             "{backend} is only a guess. Fix any stale-hint, or run doctor as root on the host, and then ask again."
         )));
