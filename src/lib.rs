@@ -28,8 +28,6 @@ pub mod inspect;
 #[cfg(feature = "cli")]
 mod install;
 #[cfg(feature = "cli")]
-mod sorted;
-
 use std::ffi::CStr;
 
 use invocation::Invocation;

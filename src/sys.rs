@@ -19,6 +19,8 @@ pub enum SocketOption {
     TableInfo(Family),
     TableEntries(Family),
     NamespaceCookie,
+    #[cfg(feature = "cli")]
+    Extension(Family, bool),
 }
 
 impl SocketOption {
@@ -34,6 +36,10 @@ impl SocketOption {
             Self::TableInfo(family) => (level(family), 64), // IPT_SO_GET_INFO
             Self::TableEntries(family) => (level(family), 65), // IPT_SO_GET_ENTRIES
             Self::NamespaceCookie => (libc::SOL_SOCKET, libc::SO_NETNS_COOKIE),
+            #[cfg(feature = "cli")] // IPT_SO_GET_REVISION_MATCH, or with `true` _TARGET
+            Self::Extension(family, is_target) => {
+                (level(family), 66 + 2 * family as i32 + i32::from(is_target))
+            }
         };
         let mut length = libc::socklen_t::try_from(length).map_err(|_| Errno::EOVERFLOW)?;
         // SAFETY: for these options the kernel touches at most `length` bytes of `buffer`.

@@ -62,12 +62,9 @@ enum Command {
     Exec(exec::Exec),
     /// Name what keeps this node's rules from working, and the commands that fix it
     ///
-    /// It changes nothing. The exit status is 0 with no failure, 1 with one, and 2 when it could not
+    /// It changes no rule. The exit status is 0 with no failure, 1 with one, and 2 when it could not
     /// read the rules.
-    Doctor {
-        #[arg(long, value_enum, default_value_t)]
-        format: doctor::Format,
-    },
+    Doctor(doctor::Doctor),
     /// Print a line when kubelet's or Docker's rules are flushed or restored, or the backend changes or splits
     Watch(watch::Watch),
     /// Clear the cache of earlier answers, for every network namespace
@@ -109,7 +106,7 @@ fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
             print(&format!("{}\n", decision.backend))?;
         }
         Command::Explain { json } => explain::run(&settings, &locator, json)?,
-        Command::Doctor { format } => return doctor::run(&settings, &locator, format),
+        Command::Doctor(command) => return command.run(&settings, &locator),
         Command::Watch(command) => command.run(&settings, &locator)?,
         Command::Exec(command) => match command.run(&settings, &locator)? {},
         Command::Forget => forget::run(&settings)?,

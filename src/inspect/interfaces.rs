@@ -1,9 +1,11 @@
 //! This namespace's network interfaces, over rtnetlink. /sys may show another namespace's.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use nix::sys::socket::SockProtocol;
 
+use super::routes::{self, Route};
 use crate::error::{ProbeError, Probed};
 use crate::files;
 use crate::probe::bytes_at;
@@ -16,6 +18,7 @@ const HEADER: usize = 16;
 /// `IFLA_BR_NF_CALL_IPTABLES` and `IFLA_BR_NF_CALL_IP6TABLES`.
 const CALLS_IPTABLES: [u16; 2] = [36, 37];
 
+#[derive(Clone)]
 pub struct Interface {
     pub index: u32,
     pub name: Vec<u8>,
@@ -23,7 +26,10 @@ pub struct Interface {
     pub kind: Vec<u8>,
     /// The index of the bridge or bond that it is a port of.
     pub master: Option<u32>,
+    /// It is one end of a veth or the like, and the other end is in another namespace.
+    pub leads_to_namespace: bool,
     calls_iptables: [bool; 2],
+    routes: Vec<Route>,
 }
 
 impl Interface {
@@ -42,12 +48,28 @@ impl Interface {
             name: attributes.string(libc::IFLA_IFNAME)?.ok_or(MALFORMED)?.into(),
             kind: kind.into(),
             master: attributes.array(libc::IFLA_MASTER)?.map(u32::from_ne_bytes),
+            leads_to_namespace: matches!(kind, b"veth" | b"netkit")
+                && attributes.get(libc::IFLA_LINK_NETNSID)?.is_some(),
             calls_iptables,
+            routes: Vec::new(),
         })
     }
 
     pub fn is_bridge(&self) -> bool {
         self.kind == b"bridge"
+    }
+
+    /// The routes that lead through it.
+    pub fn routes(&self, family: Family) -> impl Iterator<Item = &Route> {
+        self.routes.iter().filter(move |route| route.family == family)
+    }
+
+    pub fn is_routed(&self, family: Family) -> bool {
+        self.routes(family).next().is_some()
+    }
+
+    pub fn has_default_route(&self, family: Family) -> bool {
+        self.routes(family).any(Route::is_default)
     }
 
     /// A bridge's own switch, which does for that bridge what the sysctl does for all.
@@ -63,20 +85,21 @@ pub(crate) fn list() -> Probed<Vec<Interface>> {
         all.push(Interface::parse(body)?);
         Ok(ControlFlow::Continue(()))
     })?;
-    reply.map_err(|errno| ProbeError::failed("listing the network interfaces", errno))
+    let mut all =
+        reply.map_err(|errno| ProbeError::failed("listing the network interfaces", errno))?;
+    let places: HashMap<u64, usize> = all.iter().map(|one| one.index.into()).zip(0..).collect();
+    for route in routes::list()? {
+        if let Some(&place) = places.get(&route.interface.into()) {
+            all[place].routes.push(route);
+        }
+    }
+    Ok(all)
 }
 
-/// The interfaces that have a global IPv6 address but carry no default route.
-pub(crate) fn inner_ipv6() -> Probed<Vec<Vec<u8>>> {
-    // From the rows that have `value` in `column`, the interface's name.
-    let names = |file: &str, column: usize, value: &[u8], name: usize| -> Probed<Vec<Vec<u8>>> {
-        let table = files::read(format!("/proc/self/net/{file}"))?.unwrap_or_default();
-        let rows = files::lines(&table).filter(|row| files::words(row).nth(column) == Some(value));
-        Ok(rows.filter_map(|row| files::words(row).nth(name).map(Vec::from)).collect())
-    };
-    // A default route has a mask or a prefix length of zero, and a global address a scope of zero.
-    let uplinks = [names("route", 7, b"00000000", 0)?, names("ipv6_route", 1, b"00", 9)?];
-    let mut global = names("if_inet6", 3, b"00", 5)?;
-    global.retain(|name| !uplinks.iter().any(|names| names.contains(name)));
-    Ok(global)
+/// The names of the interfaces that have a global IPv6 address, whether they are up or not.
+pub(crate) fn with_global_ipv6() -> Probed<Vec<Vec<u8>>> {
+    // The fourth column is the scope, and the sixth the name.
+    let table = files::read("/proc/self/net/if_inet6")?.unwrap_or_default();
+    let global = files::lines(&table).filter(|row| files::words(row).nth(3) == Some(b"00"));
+    Ok(global.filter_map(|row| files::words(row).nth(5).map(Vec::from)).collect())
 }

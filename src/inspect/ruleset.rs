@@ -1,10 +1,28 @@
 //! Rules in a form that is the same for both backends, with as much detail as `doctor` needs.
 
+use std::collections::HashMap;
+use std::fmt;
+
+use super::condition::{Condition, Field, Span, Test};
+use crate::backend::Backend;
+use crate::probe::nft::wire::INET_FAMILY;
 pub use crate::tables::ChainKind;
 use crate::tables::{Family, Table};
+use crate::text;
 
-/// A backend's tables, each with its chains.
-pub type Ruleset = Vec<(Table, Vec<Chain>)>;
+pub const FORWARD_HOOK: u32 = libc::NF_INET_FORWARD as u32;
+
+/// One table, of iptables' or native, and all that it holds.
+#[derive(Debug)]
+pub struct TableRules {
+    pub backend: Backend,
+    /// The kernel's `NFPROTO_*` number.
+    pub family: u8,
+    pub name: Vec<u8>,
+    /// No packet passes through a dormant table.
+    pub is_dormant: bool,
+    pub chains: Vec<Chain>,
+}
 
 #[derive(Debug)]
 pub struct Chain {
@@ -12,47 +30,155 @@ pub struct Chain {
     pub kind: ChainKind,
     /// The kernel's number for the hook that a base chain is on.
     pub hook: Option<u32>,
-    /// Its policy is DROP.
     pub policy_is_drop: bool,
     pub rules: Vec<Rule>,
+    /// How many times its most repeated rule is there.
+    pub most_copies: usize,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rule {
-    /// The input interface that it asks for. A final `+` is a wildcard.
-    pub input: Option<Vec<u8>>,
-    /// It asks for a source or destination address of this family.
-    pub address: Option<Family>,
-    /// It asks for more than those: a protocol, a state, one host, or an output interface.
-    pub is_narrow: bool,
+    /// It acts on the packets that meet all of these.
+    pub conditions: Vec<Condition>,
     pub verdict: Verdict,
-    /// iptables counts the packets of every rule that it makes.
-    pub has_counter: bool,
-    /// The handle of an nftables rule that iptables cannot read.
-    pub native: Option<u64>,
+    pub effect: Effect,
+    pub comment: Box<[u8]>,
+    pub origin: Origin,
+    /// nf_tables' number for it, and 0 in legacy.
+    pub handle: u64,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
+/// A chain is given by its index in the table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Verdict {
-    Accept,
-    /// DROP or REJECT.
-    Refuse,
-    Return,
-    Jump(Vec<u8>),
     #[default]
-    Other,
+    Continue,
+    Accept,
+    Drop,
+    Reject,
+    Return,
+    Jump(usize),
+    Goto(usize),
+    /// It may do any of those, as a queue to a program does.
+    Unknown,
+}
+
+/// What a rule does that other rules can see.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effect {
+    #[default]
+    None,
+    /// It may set these bits of the packet's mark.
+    Mark(u32),
+    Untrack,
+    /// SNAT or masquerade.
+    Snat,
+}
+
+/// Which program can have made a rule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Iptables,
+    /// It has a counter, as all of iptables' rules do, but also something that only some versions
+    /// of iptables can read, if any.
+    Unusual,
+    /// nftables made it, and iptables can read it.
+    Readable,
+    /// nftables made it, and iptables cannot read it.
+    Unreadable,
+}
+
+impl TableRules {
+    /// Which of iptables' tables this is, if any.
+    pub fn iptables(&self) -> Option<Table> {
+        Table::named(Family::from_number(self.family)?, &self.name)
+    }
+
+    /// Whether the packets of `family` pass through it.
+    pub fn sees(&self, family: Family) -> bool {
+        !self.is_dormant && [family.number(), INET_FAMILY].contains(&self.family)
+    }
+
+    pub fn family_name(&self) -> &'static str {
+        match Family::from_number(self.family) {
+            Some(family) => family.name(),
+            None if self.family == INET_FAMILY => "inet",
+            None => "other",
+        }
+    }
+
+    pub fn chain(&self, name: &str) -> Option<&Chain> {
+        self.chains.iter().find(|chain| chain.name == name.as_bytes())
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.chains.iter().flat_map(|chain| &chain.rules)
+    }
+
+    /// The chain that a rule jumps or goes to.
+    pub fn target(&self, rule: &Rule) -> Option<&Chain> {
+        self.chains.get(rule.target()?)
+    }
+
+    pub fn has_jump_to(&self, name: &str) -> bool {
+        self.rules().filter_map(|rule| self.target(rule)).any(|to| to.name == name.as_bytes())
+    }
+
+    /// For each chain, whether it is of this kind or can be reached from one that is.
+    pub fn reached_from(&self, kind: ChainKind) -> Vec<bool> {
+        let mut reached = vec![false; self.chains.len()];
+        let mut ahead: Vec<_> =
+            (0..self.chains.len()).filter(|&index| self.chains[index].kind == kind).collect();
+        while let Some(index) = ahead.pop() {
+            if !std::mem::replace(&mut reached[index], true) {
+                ahead.extend(self.chains[index].rules.iter().filter_map(Rule::target));
+            }
+        }
+        reached
+    }
+}
+
+impl fmt::Display for TableRules {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.family_name(), text::printable(&self.name))
+    }
 }
 
 impl Rule {
     /// Whether iptables could have made it.
     pub fn is_iptables(&self) -> bool {
-        self.has_counter && self.native.is_none()
+        matches!(self.origin, Origin::Iptables | Origin::Unusual)
+    }
+
+    /// The index of the chain that it jumps or goes to.
+    pub fn target(&self) -> Option<usize> {
+        match self.verdict {
+            Verdict::Jump(index) | Verdict::Goto(index) => Some(index),
+            _ => None,
+        }
+    }
+
+    /// The values that it asks `field` to have. Empty if it asks for none.
+    pub fn asks(&self, field: Field) -> &[Span] {
+        let wanted = self.conditions.iter().find_map(|condition| match &condition.test {
+            Test::Within(own, spans) if *own == field && !condition.is_negated => Some(&**spans),
+            _ => None,
+        });
+        wanted.unwrap_or_default()
     }
 }
 
-impl Chain {
-    /// Whether the chain, or any of its rules, is one that iptables cannot read.
-    pub fn has_native(&self) -> bool {
-        self.kind == ChainKind::Foreign || self.rules.iter().any(|rule| rule.native.is_some())
+/// Counts the copies of each rule in a chain, by a hash of what the rule says.
+#[derive(Default)]
+pub(super) struct Copies(HashMap<u64, usize>);
+
+impl Copies {
+    pub fn add(&mut self, hash: u64) {
+        *self.0.entry(hash).or_default() += 1;
+    }
+
+    pub fn most(&self) -> usize {
+        self.0.values().copied().max().unwrap_or(0)
     }
 }

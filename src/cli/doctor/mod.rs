@@ -1,14 +1,20 @@
 //! `doctor`: what keeps this node's rules from working, and the commands that fix it.
 
 mod checks;
+mod commands;
 mod finding;
-mod forward_path;
+mod networks;
+mod nft_commands;
 mod node;
 mod owners;
+mod path;
+mod real;
 mod report;
 mod version;
+mod words;
 
-use clap::ValueEnum;
+use clap::builder::PossibleValuesParser;
+use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use super::Error;
@@ -18,8 +24,36 @@ use crate::settings::Settings;
 use finding::{Finding, Status};
 use node::Node;
 
+#[derive(Args)]
+pub struct Doctor {
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Run only these checks
+    #[arg(long, value_name = "ID,...", value_delimiter = ',', value_parser = ids())]
+    only: Vec<String>,
+    /// Leave these checks out
+    #[arg(long, value_name = "ID,...", value_delimiter = ',', value_parser = ids(), hide_possible_values = true)]
+    skip: Vec<String>,
+    /// Take a warning for a failure
+    #[arg(long)]
+    strict: bool,
+    /// Check a machine for what it is going to run
+    #[arg(long = "for", value_enum, value_name = "WHAT")]
+    role: Option<Role>,
+}
+
+fn ids() -> PossibleValuesParser {
+    PossibleValuesParser::new(checks::ALL.map(|(id, _)| id))
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Role {
+    Kubernetes,
+    Docker,
+}
+
 #[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Format {
+enum Format {
     #[default]
     Text,
     Json,
@@ -40,26 +74,31 @@ struct Check {
     finding: Finding,
 }
 
-/// The exit status follows node-problem-detector's plugin protocol.
-pub fn run(settings: &Settings, locator: &Locator, format: Format) -> Result<u8, Error> {
-    let node = Node::new(settings, locator);
-    let run = |&(id, check): &(_, checks::Check)| Check {
-        id,
-        finding: check(&node).unwrap_or_else(Finding::unknown),
-    };
-    let report = Report {
-        outcome: Outcome::new(&node.next_call, locator),
-        checks: checks::ALL.iter().map(run).collect(),
-    };
-    let status = match node.could_probe() {
-        true => report.checks.iter().any(|check| check.finding.status == Status::Fail).into(),
-        false => 2,
-    };
-    drop(node);
-    match format {
-        Format::Text => super::print(&report::text(&report))?,
-        Format::Json => super::print_json(&report)?,
-        Format::Prometheus => super::print(&report::prometheus(&report))?,
+impl Doctor {
+    /// The exit status follows node-problem-detector's plugin protocol.
+    pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<u8, Error> {
+        let node = Node::new(settings, locator, self.role);
+        let mut report =
+            Report { outcome: Outcome::new(&node.decision, locator), checks: Vec::new() };
+        for (id, check) in checks::ALL {
+            let is_among = |ids: &[String]| ids.iter().any(|named| named == id);
+            if (self.only.is_empty() || is_among(&self.only)) && !is_among(&self.skip) {
+                report
+                    .checks
+                    .push(Check { id, finding: check(&node).unwrap_or_else(Finding::unknown) });
+            }
+        }
+        let fails = |check: &Check| match check.finding.status {
+            Status::Warn => self.strict,
+            status => status == Status::Fail,
+        };
+        let status = if node.could_probe() { report.checks.iter().any(fails).into() } else { 2 };
+        drop(node);
+        match self.format {
+            Format::Text => super::print(&report::text(&report))?,
+            Format::Json => super::print_json(&report)?,
+            Format::Prometheus => super::print(&report::prometheus(&report))?,
+        }
+        Ok(status)
     }
-    Ok(status)
 }

@@ -1,94 +1,168 @@
 //! The facts that several checks share, each looked up at most once.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use once_cell::unsync::{Lazy, OnceCell};
 
-use super::owners;
+use super::networks::{self, Kind, Network};
+use super::path::walk::Walker;
 use super::version::Version;
+use super::{Role, owners};
 use crate::backend::Backend;
-use crate::claim::Source;
+use crate::claim::{Confidence, Source};
 use crate::decide::{Decision, Evidence, report};
 use crate::error::{ProbeError, Probed};
-use crate::files;
 use crate::host::Host;
-use crate::inspect;
+use crate::inspect::condition::Field;
 use crate::inspect::interfaces::{self, Interface};
-use crate::inspect::ruleset::{Chain, Ruleset};
+use crate::inspect::ruleset::TableRules;
 use crate::invocation::Tool;
 use crate::locate::Locator;
-use crate::markers;
 use crate::probe::privilege;
 use crate::program::Program;
 use crate::settings::Settings;
 use crate::tables::{Family, Table};
-
-/// The kinds of interface on which a node addresses its pods and services.
-const POD_FACING_KINDS: [&[u8]; 5] = [b"bridge", b"veth", b"dummy", b"vxlan", b"netkit"];
+use crate::{files, inspect, markers};
 
 pub struct Node<'a> {
     pub host: Host<'a>,
     pub locator: &'a Locator<'a>,
-    /// Where the live rules point. The host is judged by this.
+    /// What the operator says that the machine is going to run.
+    pub role: Option<Role>,
+    /// Where calls go, the cache included.
     pub decision: Probed<Decision>,
-    /// Where the next call goes, which the cache may hold to the other backend.
-    pub next_call: Probed<Decision>,
+    /// Where the live rules point. The checks judge the host by this.
+    live: Probed<Decision>,
     /// The rules point to one backend, and `IPTABLES_MODE` names the other.
     pub is_forced_astray: bool,
-    /// The version of the real binary that would run, or what it said instead. `None` without one.
-    pub version: Option<Result<Version, Vec<u8>>>,
-    rulesets: [Probed<Ruleset>; 2],
-    firewalld_chains: OnceCell<Vec<Chain>>,
+    /// The decision without `IPTABLES_MODE` is observed too.
+    is_observed_unforced: bool,
+    rulesets: [Probed<Vec<TableRules>>; 2],
+    version: OnceCell<Option<Result<Version, Vec<u8>>>>,
     interfaces: Lazy<Probed<Vec<Interface>>>,
-    inner_ipv6: OnceCell<Vec<Vec<u8>>>,
+    with_global_ipv6: Lazy<Probed<Vec<Vec<u8>>>>,
+    networks: OnceCell<Vec<Network>>,
 }
 
 impl<'a> Node<'a> {
-    pub fn new(settings: &'a Settings, locator: &'a Locator<'a>) -> Self {
+    pub fn new(settings: &'a Settings, locator: &'a Locator<'a>, role: Option<Role>) -> Self {
         let host = Host::new(settings, locator);
-        let (decision, next_call) = (report::live(&host), report::next_call(&host));
-        let is_forced_astray = settings.forced.is_some_and(|forced| {
-            let unforced = Settings { forced: None, ..settings.clone() };
-            let found = report::live(&Host::new(&unforced, locator));
-            found.is_ok_and(|found| !found.is_guess() && found.backend != forced)
-        });
+        let (decision, live) = (report::next_call(&host), report::live(&host));
+        let unforced = match settings.forced {
+            Some(_) => {
+                report::live(&Host::new(&Settings { forced: None, ..settings.clone() }, locator))
+            }
+            None => live.clone(),
+        };
         let read = |backend| {
             privilege::require()?;
-            inspect::ruleset_of(&host, backend)
+            match backend {
+                Backend::Legacy => inspect::legacy::read(host.legacy()?),
+                Backend::Nft if host.nft()?.is_active() => inspect::nft::read(host.nft()?.client()),
+                Backend::Nft => Ok(Vec::new()),
+            }
         };
-        let rulesets = Backend::BOTH.map(read);
-        let program = decision
-            .iter()
-            .find_map(|found| Program::find(locator, Tool::IPTABLES, found.backend).ok());
-        let version = program.map(|program| Version::by_asking(&program));
+        let is_astray =
+            |found: &Decision| !found.is_guess() && settings.forced == Some(found.backend.other());
         Self {
+            rulesets: Backend::BOTH.map(read),
             host,
             locator,
+            role,
             decision,
-            next_call,
-            is_forced_astray,
-            version,
-            rulesets,
-            firewalld_chains: OnceCell::new(),
+            live,
+            is_forced_astray: unforced.as_ref().is_ok_and(is_astray),
+            is_observed_unforced: unforced
+                .is_ok_and(|found| found.confidence == Confidence::Observed),
+            version: OnceCell::new(),
             interfaces: Lazy::new(interfaces::list),
-            inner_ipv6: OnceCell::new(),
+            with_global_ipv6: Lazy::new(interfaces::with_global_ipv6),
+            networks: OnceCell::new(),
         }
     }
 
     pub fn could_probe(&self) -> bool {
-        self.decision.is_ok() && self.rulesets.iter().all(Result::is_ok)
+        self.live.is_ok() && self.rulesets.iter().all(Result::is_ok)
     }
 
     /// The host's backend. A guess that was made without seeing the rules is not good enough.
     pub fn backend(&self) -> Probed<Backend> {
-        let decision = self.decision.clone()?;
-        if decision.is_guess() {
+        let live = self.live.clone()?;
+        if live.is_guess() {
             privilege::require()?;
         }
-        Ok(decision.backend)
+        Ok(live.backend)
     }
 
-    /// As much of a backend as this caller can see.
-    pub fn ruleset(&self, backend: Backend) -> Probed<&Ruleset> {
-        self.rulesets[backend as usize].as_ref().map_err(Clone::clone)
+    /// Whether the rules themselves show the host's backend, so that a deletion may rest on it.
+    /// A variable in this process's environment is no such proof. Nor are kubelet's chains when
+    /// they were last seen in the other backend: they may be stale ones that outlived a flush.
+    pub fn is_observed(&self) -> bool {
+        let other = self.backend().map(Backend::other).ok();
+        self.is_observed_unforced
+            && !self.is_forced_astray
+            && self.cached_kubelet().is_ok_and(|cached| cached != other)
+    }
+
+    /// The backend that calls go to, if that is not the one that the live rules point to.
+    pub fn cached_elsewhere(&self) -> Option<Backend> {
+        let (calls, live) = (self.decision.as_ref().ok()?, self.live.as_ref().ok()?);
+        (calls.backend != live.backend && live.confidence > Confidence::Guess)
+            .then_some(calls.backend)
+    }
+
+    /// Where an earlier call found kubelet's chains.
+    pub fn cached_kubelet(&self) -> Probed<Option<Backend>> {
+        Ok(self
+            .host
+            .cached()?
+            .filter(|claim| claim.source == Source::Kubelet)
+            .map(|claim| claim.backend))
+    }
+
+    /// The version of the real binary that would run, or what it said instead. `None` without one.
+    pub fn version(&self) -> Option<&Result<Version, Vec<u8>>> {
+        let ask = || {
+            let backend = self.live.as_ref().ok()?.backend;
+            Program::find(self.locator, Tool::IPTABLES, backend).ok()?;
+            Some(Version::by_asking(self.locator, backend))
+        };
+        self.version.get_or_init(ask).as_ref()
+    }
+
+    /// Where to read the host's own files: under its root if that is visible, and else here.
+    pub fn files_root(&self) -> Probed<&Path> {
+        Ok(self.host.root()?.unwrap_or(Path::new("/")))
+    }
+
+    fn ruleset(&self, backend: Backend) -> Probed<&[TableRules]> {
+        self.rulesets[backend as usize].as_deref().map_err(Clone::clone)
+    }
+
+    /// Both backends' tables and the native ones, as far as this caller can see them.
+    pub fn all_tables(&self) -> Probed<Vec<&TableRules>> {
+        Ok(self.ruleset(Backend::Legacy)?.iter().chain(self.ruleset(Backend::Nft)?).collect())
+    }
+
+    pub fn iptables_tables(&self, backend: Backend) -> Probed<Vec<&TableRules>> {
+        Ok(self.ruleset(backend)?.iter().filter(|table| table.iptables().is_some()).collect())
+    }
+
+    /// One of iptables' tables, in the host's backend.
+    pub fn table(&self, family: Family, name: &'static str) -> Probed<Option<&TableRules>> {
+        let wanted = Some(Table::new(family, name));
+        Ok(self.ruleset(self.backend()?)?.iter().find(|table| table.iptables() == wanted))
+    }
+
+    pub fn has_chain(&self, table: &'static str, chain: &str) -> Probed<bool> {
+        Ok(self.table(Family::Ip, table)?.is_some_and(|table| table.chain(chain).is_some()))
+    }
+
+    /// A native table of any family.
+    pub fn native_table(&self, name: &str) -> Probed<Option<&TableRules>> {
+        Ok(self.ruleset(Backend::Nft)?.iter().find(|table| table.name == name.as_bytes()))
     }
 
     /// For a check that is about to say that something is absent from `backend`.
@@ -96,42 +170,47 @@ impl<'a> Node<'a> {
         if self.host.is_partly_hidden(backend)? { Err(ProbeError::NotRoot) } else { Ok(()) }
     }
 
-    /// A table's chains in the host's backend.
-    pub fn chains(&self, family: Family, table: &'static str) -> Probed<&[Chain]> {
-        let mut tables = self.ruleset(self.backend()?)?.iter();
-        Ok(tables
-            .find(|(found, _)| *found == Table::new(family, table))
-            .map_or(&[], |(_, chains)| chains))
-    }
-
-    /// The chains of firewalld's native table.
-    pub fn firewalld_chains(&self) -> Probed<&[Chain]> {
-        Ok(self.firewalld_chains.get_or_try_init(|| inspect::firewalld_chains(self.host.nft()?))?)
+    pub fn walker(&self) -> Probed<Walker<'_>> {
+        let has_bpf = self.networks()?.iter().any(|network| network.may_bypass);
+        Ok(Walker::new(&self.all_tables()?, self.backend()?, has_bpf))
     }
 
     pub fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
         privilege::require()?;
-        self.host.kubelet_chains(backend)
+        Ok(self.host.sightings(backend, markers::KUBELET)?.len())
     }
 
     pub fn has_kubelet_chains(&self) -> Probed<bool> {
         Ok(self.kubelet_chains(Backend::Legacy)? + self.kubelet_chains(Backend::Nft)? > 0)
     }
 
-    pub fn remembers_kubelet(&self) -> Probed<bool> {
-        Ok(self.kubelet_was_in()?.is_some())
-    }
-
-    /// The backend in which an earlier call saw kubelet's chains.
-    pub fn kubelet_was_in(&self) -> Probed<Option<Backend>> {
-        let claim = self.host.cached()?.filter(|claim| claim.source == Source::Kubelet);
-        Ok(claim.map(|claim| claim.backend))
-    }
-
     pub fn is_kubernetes(&self) -> Probed<bool> {
-        Ok(self.remembers_kubelet()?
+        Ok(self.role == Some(Role::Kubernetes)
+            || self.cached_kubelet()?.is_some()
             || self.has_kubelet_chains()?
-            || self.chains(Family::Ip, "nat")?.iter().any(|chain| chain.name == b"KUBE-SERVICES"))
+            || self.has_chain("nat", "KUBE-SERVICES")?
+            || self.native_table(inspect::nft::KUBE_PROXY)?.is_some())
+    }
+
+    /// Whether kube-proxy runs in its nftables mode, and nothing on the node has used iptables.
+    pub fn is_nftables_only(&self) -> Probed<bool> {
+        let is_unused = |table: &&TableRules| table.iptables().is_none() || table.chains.is_empty();
+        Ok(self.native_table(inspect::nft::KUBE_PROXY)?.is_some()
+            && self.all_tables()?.iter().all(is_unused))
+    }
+
+    /// Docker's containers show that it runs even when its chains have been flushed.
+    pub fn runs_docker(&self) -> Probed<bool> {
+        Ok(self.runs(markers::Owner::Docker)?
+            || self.native_table("docker-bridges")?.is_some()
+            || self
+                .networks()?
+                .iter()
+                .any(|network| network.kind == Kind::Docker && network.size > 0))
+    }
+
+    pub fn is_docker(&self) -> Probed<bool> {
+        Ok(self.role == Some(Role::Docker) || self.runs_docker()?)
     }
 
     /// Whether a daemon from the list of marker chains runs in this namespace, in either backend.
@@ -149,45 +228,94 @@ impl<'a> Node<'a> {
         self.interfaces.as_deref().map_err(Clone::clone)
     }
 
-    /// The interfaces that have a global IPv6 address but carry no default route.
-    pub fn inner_ipv6(&self) -> Probed<&[Vec<u8>]> {
-        Ok(self.inner_ipv6.get_or_try_init(interfaces::inner_ipv6)?)
-    }
-
-    /// The bridges that Docker or a network plugin seems to have made.
-    pub fn container_bridges(&self) -> Probed<Vec<&[u8]>> {
-        let bridges = self.interfaces()?.iter().filter(|interface| interface.is_bridge());
-        Ok(bridges
-            .map(|bridge| &*bridge.name)
-            .filter(|name| owners::is_for_containers(name))
-            .collect())
-    }
-
-    /// Whether pods or services use IPv6. An address on the uplink alone does not show that: many
-    /// IPv4 clusters have one, and forwarding would cost them their router advertisements.
-    pub fn uses_ipv6(&self) -> Probed<bool> {
-        let addressed = self.inner_ipv6()?;
-        let faces_pods = |interface: &Interface| {
-            POD_FACING_KINDS.contains(&&*interface.kind) && addressed.contains(&interface.name)
+    pub fn networks(&self) -> Probed<&[Network]> {
+        let find = || {
+            let mut docker_bridges = Vec::new();
+            for table in self.all_tables()? {
+                let to_docker = table
+                    .rules()
+                    .filter(|rule| table.target(rule).is_some_and(|to| to.name == b"DOCKER"));
+                docker_bridges.extend(
+                    to_docker
+                        .flat_map(|rule| rule.asks(Field::Output))
+                        .map(|span| span.to_pattern()),
+                );
+            }
+            Ok(networks::find(self.interfaces()?, self.is_kubernetes()?, &docker_bridges))
         };
-        Ok(self.interfaces()?.iter().any(faces_pods)
-            || self
-                .chains(Family::Ip6, "nat")?
-                .iter()
-                .any(|chain| chain.name.starts_with(b"KUBE-SVC-")))
+        self.networks.get_or_try_init(find).map(Vec::as_slice)
     }
 
-    /// The families that pods use.
+    /// The interfaces with a default route. Failing that, all routed ones that are not the containers'.
+    pub fn uplinks(&self, family: Family) -> Probed<Vec<&Interface>> {
+        let (all, networks) = (self.interfaces()?, self.networks()?);
+        let has_default = all.iter().any(|one| one.has_default_route(family));
+        let is_uplink = |one: &&Interface| match has_default {
+            true => one.has_default_route(family),
+            false => {
+                one.is_routed(family)
+                    && one.name != b"lo"
+                    && !owners::is_overlay(&one.name)
+                    && networks
+                        .iter()
+                        .flat_map(|network| &network.members)
+                        .all(|member| member.index != one.index)
+            }
+        };
+        Ok(all.iter().filter(is_uplink).collect())
+    }
+
+    /// Whether what a bridge carries between its own ports passes through the forward hook.
+    pub fn filters(&self, bridge: &Interface, family: Family) -> Probed<bool> {
+        Ok(self
+            .sysctl(&bridge_sysctl(family))?
+            .is_some_and(|value| value != 0 || bridge.calls_iptables(family)))
+    }
+
+    pub fn has_ipv6(&self, network: &Network) -> Probed<bool> {
+        let addressed = self.with_global_ipv6.as_ref().map_err(Clone::clone)?;
+        Ok(network
+            .members
+            .iter()
+            .any(|member| member.is_routed(Family::Ip6) || addressed.contains(&member.name)))
+    }
+
+    /// The families that pods, services or containers use. An IPv6 address anywhere else does not
+    /// count: many IPv4 nodes have one, and forwarding would cost them their router advertisements.
     pub fn families(&self) -> Probed<&'static [Family]> {
-        Ok(if self.uses_ipv6()? { &Family::BOTH } else { &[Family::Ip] })
+        let is_service = |table: &TableRules| {
+            table.chains.iter().any(|chain| chain.name.starts_with(b"KUBE-SVC-"))
+        };
+        let mut uses_ipv6 = self.table(Family::Ip6, "nat")?.is_some_and(is_service)
+            || self.with_global_ipv6.iter().flatten().any(|name| name == b"kube-ipvs0");
+        for network in self.networks()? {
+            uses_ipv6 |= self.has_ipv6(network)?;
+        }
+        Ok(if uses_ipv6 { &Family::BOTH } else { &[Family::Ip] })
     }
 
-    /// Whether a sysctl is on. `None` if the kernel does not have it.
-    pub fn sysctl(&self, name: &str) -> Probed<Option<bool>> {
+    /// `None` if the kernel does not have it.
+    pub fn sysctl(&self, name: &str) -> Probed<Option<u64>> {
+        self.number_in(format!("/proc/sys/{}", name.replace('.', "/")).as_bytes())
+    }
+
+    /// The number in a file under /proc/sys.
+    pub fn number_in(&self, path: &[u8]) -> Probed<Option<u64>> {
         if !files::exists("/proc/sys/net")? {
             return Err(ProbeError::NoProc);
         }
-        let value = files::read(format!("/proc/sys/{}", name.replace('.', "/")))?;
-        Ok(value.map(|value| value.trim_ascii() != b"0"))
+        let text = files::read(OsStr::from_bytes(path))?;
+        Ok(text.and_then(|text| String::from_utf8_lossy(text.trim_ascii()).parse().ok()))
     }
+}
+
+pub fn forwarding_sysctl(family: Family) -> &'static str {
+    match family {
+        Family::Ip => "net.ipv4.ip_forward",
+        Family::Ip6 => "net.ipv6.conf.all.forwarding",
+    }
+}
+
+pub fn bridge_sysctl(family: Family) -> String {
+    format!("net.bridge.bridge-nf-call-{}tables", family.name())
 }

@@ -1,5 +1,7 @@
 //! Whose a chain or an interface seems to be, going by its name.
 
+use crate::inspect::ruleset::TableRules;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
     pub name: &'static str,
@@ -8,7 +10,7 @@ pub struct Owner {
 }
 
 /// The first prefix that matches wins.
-const POD_NETWORKS: [(&str, &str); 14] = [
+pub const POD_NETWORKS: [(&str, &str); 14] = [
     ("KUBE-ROUTER-", "kube-router"),
     ("KUBE-NWPLCY-", "kube-router"),
     ("KUBE-POD-FW-", "kube-router"),
@@ -39,7 +41,18 @@ const OTHERS: [(&str, &str); 11] = [
     ("PROXY_INIT_", "Linkerd"),
 ];
 
-const POD_INTERFACES: [&str; 6] = ["cni", "cbr", "flannel", "kube-bridge", "cali", "cilium"];
+/// The chains in which a network plugin enforces network policies.
+const NETWORK_POLICIES: &str =
+    "cali- KUBE-POD-FW- KUBE-NWPLCY- KUBE-ROUTER- WEAVE-NPC CILIUM_ ANTREA-";
+const POD_BRIDGES: &str = "cni cbr kube-bridge weave";
+/// How network plugins begin the names of the links that they route to single pods.
+pub const POD_LINKS: &str = "cali lxc eni azv gke veth";
+const OVERLAYS: &str = "flannel vxlan.calico vxlan-v6.calico wireguard.cali wg-v6.cali tunl0 tun-";
+
+/// Whether `name` begins with one of the words in `prefixes`.
+pub fn begins(name: &[u8], prefixes: &str) -> bool {
+    prefixes.split(' ').any(|prefix| name.starts_with(prefix.as_bytes()))
+}
 
 pub fn of_chain(chain: &[u8]) -> Option<Owner> {
     let search = |list: &[(&str, &'static str)], serves_pods| {
@@ -53,15 +66,36 @@ pub fn serves_pods(chain: &[u8]) -> bool {
     of_chain(chain).is_some_and(|owner| owner.serves_pods)
 }
 
-/// Whether a network plugin names its interfaces like this.
-pub fn is_for_pods(interface: &[u8]) -> bool {
-    POD_INTERFACES.iter().any(|prefix| interface.starts_with(prefix.as_bytes()))
+/// Whether a chain drops what a user has asked to have dropped: by a network policy, or by making a
+/// Docker network internal. A plugin's chain counts only if it is live, and not left in the other backend.
+pub fn is_policy(table: &TableRules, chain: usize, is_live: bool) -> bool {
+    let name = &*table.chains[chain].name;
+    begins(&table.name, "docker-bridges calico kube-network-policies")
+        || name.starts_with(b"DOCKER") && name != b"DOCKER-USER"
+        || name.starts_with(b"NETAVARK_ISOLATION")
+        || is_live && begins(name, NETWORK_POLICIES)
 }
 
-/// Whether Docker or a network plugin does. `br-ex` and `br-lan` are uplinks, and must not match.
-pub fn is_for_containers(interface: &[u8]) -> bool {
-    let is_network_id = |id: &[u8]| id.len() == 12 && id.iter().all(u8::is_ascii_hexdigit);
-    is_for_pods(interface)
-        || interface.starts_with(b"docker")
-        || interface.strip_prefix(b"br-").is_some_and(is_network_id)
+pub fn is_pod_bridge(interface: &[u8]) -> bool {
+    begins(interface, POD_BRIDGES) && !is_podman_bridge(interface)
+}
+
+pub fn is_podman_bridge(interface: &[u8]) -> bool {
+    begins(interface, "podman cni-podman")
+}
+
+/// `br-ex` and `br-lan` are uplinks, and must not match.
+pub fn is_docker_bridge(interface: &[u8]) -> bool {
+    interface.starts_with(b"docker") || has_id(interface, "br-", 12)
+}
+
+/// Whether a name is `prefix` and then a random id of so many hexadecimal digits.
+pub fn has_id(name: &[u8], prefix: &str, digits: usize) -> bool {
+    let is_id = |id: &[u8]| id.len() == digits && id.iter().all(u8::is_ascii_hexdigit);
+    name.strip_prefix(prefix.as_bytes()).is_some_and(is_id)
+}
+
+/// Whether it is a tunnel to the pods of other nodes.
+pub fn is_overlay(interface: &[u8]) -> bool {
+    begins(interface, OVERLAYS)
 }

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::io::Read;
 use std::path::Path;
-use std::process::Stdio;
 
+use super::real;
+use crate::backend::Backend;
 use crate::files;
-use crate::program::Program;
+use crate::locate::Locator;
+use crate::tables::Family;
 
 /// Several times the size of a static xtables binary.
 const LARGEST_BINARY: u64 = 32 << 20;
@@ -15,12 +17,11 @@ const LARGEST_BINARY: u64 = 32 << 20;
 pub struct Version(pub u8, pub u8, pub u8);
 
 impl Version {
-    /// Runs the binary that a call would run, which also shows that it can run. The error is what
+    /// Runs the real binary, which also shows that it can run. The error is what
     /// it said instead.
-    pub fn by_asking(program: &Program) -> Result<Self, Vec<u8>> {
-        let output = program.command().arg("--version").stdin(Stdio::null()).output();
-        let output = output.map_err(|error| error.to_string().into_bytes())?;
-        Self::find_in(&output.stdout).ok_or_else(|| [output.stdout, output.stderr].concat())
+    pub fn by_asking(locator: &Locator, backend: Backend) -> Result<Self, Vec<u8>> {
+        let answer = real::ask(locator, backend, Family::Ip, &["--version".as_ref()]);
+        Self::find_in(&answer.said).filter(|_| answer.succeeded).ok_or(answer.said)
     }
 
     /// Reads it out of a binary of the host's, without running it.

@@ -108,3 +108,57 @@ fn a_container_must_share_the_hosts_lock() {
         settings.iter().for_each(|setting| drop(finds_with(setting, "privileges", "ok")));
     });
 }
+
+#[test]
+fn a_new_image_on_an_old_host_fails_and_an_old_image_warns_by_itself() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let setting = host_root(Nft);
+        script("host/usr/sbin/xtables-nft-multi", "# 1.8.7");
+        assert!(
+            finds_with(setting, "version-skew", "fail").fix.contains("IPTABLES_SHIM_PREFER=host")
+        );
+        pretend_version("1.8.7");
+        finds_with(setting, "version-skew", "ok");
+        assert!(finds("version-skew", "warn").fix.contains("IPTABLES_SHIM_PREFER=host"));
+    });
+}
+
+#[test]
+fn the_fix_for_skew_runs_the_hosts_binary() {
+    sandbox(|| {
+        healthy_node(Nft);
+        run("mkdir host && mount --rbind / host && mount --bind /run/sbin-original host/usr/sbin
+             mount -t tmpfs tmpfs host/etc/alternatives && ln -s /usr/sbin/iptables-nft host/etc/alternatives/iptables");
+        pretend_version("1.8.7");
+        let setting = "IPTABLES_SHIM_HOST_ROOT=/run/work/host";
+        let fix = finds_with(setting, "version-skew", "fail").fix;
+        finds_with(&format!("{fix}{setting}"), "version-skew", "ok");
+    });
+}
+
+#[test]
+fn an_image_without_an_extension_fails() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        run("cp -R /usr/lib/*/xtables extensions");
+        let setting = "XTABLES_LIBDIR=/run/work/extensions";
+        finds_with(setting, "binaries", "ok");
+        run("rm extensions/libxt_statistic.so extensions/*_MASQUERADE.so");
+        assert!(
+            finds_with(setting, "binaries", "fail")
+                .summary
+                .ends_with("extensions for MASQUERADE, statistic")
+        );
+        finds_with(setting, "kernel", "ok");
+    });
+}
+
+#[test]
+fn a_node_that_has_only_nftables_needs_no_binary() {
+    sandbox(|| {
+        run("nft add table ip kube-proxy && sysctl -w net.ipv4.ip_forward=1");
+        Backend::BOTH.into_iter().for_each(remove_binary);
+        has_no_problem();
+    });
+}

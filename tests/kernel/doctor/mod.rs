@@ -1,19 +1,40 @@
 //! `doctor`: each check on a healthy and on a broken node, and its fix where one can be run.
 
+mod differential;
+mod flushed;
+mod forward_path;
+mod healthy;
 mod image;
+mod limits;
 mod network;
 mod non_root;
 mod output;
 mod rules;
+mod strays;
+mod traffic;
 
 use serde_json::Value;
 
 use crate::support::*;
+use traffic::*;
 
 fn healthy_node(backend: Backend) {
     backend.kubelet();
     backend.rules(5);
     run("sysctl -w net.ipv4.ip_forward=1");
+}
+
+/// The fixes write their lasting settings under /etc, so that becomes a directory of links.
+fn private_etc() {
+    run("mkdir /run/etc-original && mount --rbind /etc /run/etc-original && mount -t tmpfs -o mode=755 tmpfs /etc
+         ln -s /run/etc-original/* /etc/ && rm -f /etc/sysctl.d /etc/modules-load.d /etc/docker /etc/firewalld
+         mkdir /etc/sysctl.d /etc/modules-load.d /etc/docker /etc/firewalld");
+}
+
+/// No check fails or warns.
+#[track_caller]
+fn has_no_problem() {
+    sh("iptables-shim doctor --strict").assert().success();
 }
 
 struct Found {
@@ -30,7 +51,7 @@ fn finds(id: &str, status: &str) -> Found {
 #[track_caller]
 fn finds_with(prefix: &str, id: &str, status: &str) -> Found {
     let before = kernel_state();
-    let report = json(&format!("{prefix} {SHIM} doctor --format json"));
+    let report = json(&format!("{prefix} {SHIM} doctor --format json --only {id}"));
     let check =
         report["checks"].as_array().unwrap().iter().find(|check| check["id"] == id).unwrap();
     assert_eq!(check["status"], status, "{check:#}");

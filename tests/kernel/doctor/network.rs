@@ -2,12 +2,6 @@
 
 use super::*;
 
-/// The fixes write their lasting settings under /etc, so that becomes a directory of links.
-fn private_etc() {
-    run("mkdir /run/etc-original && mount --rbind /etc /run/etc-original && mount -t tmpfs -o mode=755 tmpfs /etc
-         ln -s /run/etc-original/* /etc/ && rm -f /etc/sysctl.d /etc/modules-load.d && mkdir /etc/sysctl.d /etc/modules-load.d");
-}
-
 fn pod_bridge() {
     run("ip link add cni0 type bridge && ip link add veth0 master cni0 type veth peer name veth1");
 }
@@ -132,9 +126,14 @@ fn firewalld_warns_where_it_shares_the_node() {
         finds("firewalld", "skip");
         healthy_node(backend);
         pod_bridge();
-        let found = finds("firewalld", "warn");
-        assert!(found.summary.contains("reload") && found.fix.contains("--change-interface=cni0"));
         run(FIREWALLD);
+        run("ip link set cni0 up && ip address add 10.43.0.1/24 dev cni0");
+        let found = finds("firewalld", "warn");
+        assert!(
+            found.summary.contains("reload")
+                && found.fix.contains("=trusted --change-interface=cni0")
+        );
+        run("ip address flush dev cni0 && ip address add 10.42.0.1/24 dev cni0");
         assert!(finds("firewalld", "warn").fix.contains("trusted already"));
         run("nft delete table inet firewalld");
         finds("firewalld", "ok");
@@ -147,13 +146,16 @@ fn firewalld_warns_where_it_shares_the_node() {
 fn an_uplink_bridge_is_neither_trusted_nor_a_sign_of_ipv6() {
     sandbox(|| {
         healthy_node(Nft);
-        run("sysctl -w net.ipv6.conf.all.forwarding=0 && nft add table inet firewalld
+        run("sysctl -w net.ipv6.conf.all.forwarding=0
              ip link add br-0123456789ab type bridge && ip link add br-ex up type bridge
              ip address add fd00::2/64 dev br-ex && ip address add fd01::1/128 dev lo && ip route add default dev br-ex");
         finds("forwarding", "ok");
+        run(&FIREWALLD.replace("ip saddr 10.42.0.0/16", "iifname vpn0"));
         let fix = finds("firewalld", "warn").fix;
         assert!(
-            fix.contains("=br-0123456789ab") && fix.contains("POD_CIDR") && !fix.contains("br-ex"),
+            fix.contains("=docker --change-interface=br-0123456789ab")
+                && fix.contains("POD_CIDR")
+                && !fix.contains("br-ex"),
             "{fix}"
         );
     });
@@ -163,7 +165,8 @@ fn an_uplink_bridge_is_neither_trusted_nor_a_sign_of_ipv6() {
 fn only_networks_that_have_ipv6_need_it_and_one_host_is_no_network() {
     on_each_backend(|backend| {
         run("sysctl -w net.ipv6.conf.all.forwarding=1 && ip link add docker0 type bridge
-             ip link add docker1 type bridge && ip address add fd00::1/64 dev docker1");
+             ip link add docker1 up type bridge && ip link add port up master docker1 type veth peer name far
+             ip link set far up && ip address add fd00::1/64 dev docker1 nodad");
         backend.restore(
             "ip",
             "filter",
@@ -172,5 +175,83 @@ fn only_networks_that_have_ipv6_need_it_and_one_host_is_no_network() {
         backend.restore("ip6", "filter", ":FORWARD DROP\n-A FORWARD -s 2001:db8::1 -j ACCEPT");
         let fix = fixes("ipv6-parity", "warn").fix;
         assert!(fix.contains("-A FORWARD -i docker1") && !fix.contains("docker0"), "{fix}");
+    });
+}
+
+#[test]
+fn firewalld_2_flushes_only_if_it_has_direct_rules() {
+    sandbox(|| {
+        private_etc();
+        healthy_node(Nft);
+        run(&FIREWALLD.replace("_ZONES", "_POLICIES"));
+        finds("firewalld", "ok");
+        run(
+            "echo '<direct><rule ipv=\"ipv4\">-j ACCEPT</rule></direct>' >/etc/firewalld/direct.xml",
+        );
+        assert!(finds("firewalld", "warn").summary.contains("reload"));
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_bridge_of_virtual_machines_is_left_alone() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        run("sysctl -w net.bridge.bridge-nf-call-iptables=0");
+        let guests = [1, 2].map(|number| Peer::bridged("vmbr0", 9, number));
+        run("ip address add fd00:9::1/64 dev vmbr0 && sysctl -w net.ipv6.conf.all.forwarding=0");
+        backend.real("iptables -A FORWARD -i vmbr0 -j DROP");
+        finds("bridge-netfilter", "skip");
+        has_no_problem();
+
+        let pods = [1, 2].map(|number| Peer::bridged("cni0", 1, number));
+        fixes("bridge-netfilter", "fail");
+        guests[0].reaches(&guests[1]);
+        backend.real("iptables -A FORWARD -i cni0 -j DROP");
+        pods[0].is_cut_off_from(&pods[1]);
+    });
+}
+
+#[test]
+fn forwarding_is_needed_on_every_interface_on_the_way() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let (pod, outside) = (Peer::routed("cali.a", 0), Peer::outside());
+        let _bystander = Peer::routed("vpn0", 5);
+        run("echo 0 >/proc/sys/net/ipv4/conf/vpn0/forwarding");
+        finds("forwarding", "ok");
+        for name in ["cali.a", "eth0"] {
+            run(&format!("echo 0 >/proc/sys/net/ipv4/conf/{name}/forwarding"));
+            pod.is_cut_off_from(&outside);
+            assert!(fixes("forwarding", "fail").summary.contains(name));
+            pod.reaches(&outside);
+        }
+        assert_eq!(run("cat /proc/sys/net/ipv4/conf/vpn0/forwarding"), "0\n");
+
+        run(
+            "cd /proc/sys/net/ipv4 && echo 0 >ip_forward && echo 1 | tee conf/cali.a/forwarding conf/eth0/forwarding",
+        );
+        pod.reaches(&outside);
+        finds("forwarding", "ok");
+    });
+}
+
+#[test]
+fn docker_hosts_and_nftables_only_nodes_need_forwarding() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=0");
+        for (make, remove) in [
+            ("xtables-nft-multi iptables -N DOCKER", "nft flush ruleset"),
+            ("nft add table ip docker-bridges", "nft flush ruleset"),
+            ("nft add table ip kube-proxy", "nft flush ruleset"),
+            (
+                "ip link add docker0 type bridge && ip link add master docker0 type veth",
+                "ip link delete docker0",
+            ),
+        ] {
+            run(make);
+            finds("forwarding", "fail");
+            run(remove);
+            finds("forwarding", "skip");
+        }
     });
 }

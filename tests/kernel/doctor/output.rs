@@ -13,7 +13,7 @@ fn a_healthy_node_has_no_problem_even_without_a_path() {
         let report = json("iptables-shim doctor --format json");
         let checks = report["checks"].as_array().unwrap();
         assert!(
-            checks.len() == 11
+            checks.len() == 16
                 && checks.iter().all(|check| check["status"] == "ok" || check["status"] == "skip"),
             "{report:#}"
         );
@@ -76,8 +76,64 @@ fn names_from_the_kernel_stay_text() {
                 "{format}"
             );
         }
-        assert!(fixes("split-rules", "warn").summary.contains(r"cni\u{1b}[2J\xff;>x"));
+        assert!(finds("split-rules", "warn").summary.contains(r"cni\u{1b}[2J\xff;>x"));
         fixes("ipv6-parity", "warn");
         run("! test -e x");
+    });
+}
+
+#[test]
+fn checks_can_be_chosen_and_a_warning_made_to_fail() {
+    sandbox(|| {
+        Nft.kubelet();
+        Legacy.rules(2);
+        run("sysctl -w net.ipv4.ip_forward=0");
+        for (options, status) in [
+            ("", 1),
+            ("--skip forwarding", 0),
+            ("--only split-rules,lock", 0),
+            ("--only split-rules --strict", 1),
+            ("--strict --skip split-rules --skip forwarding", 0),
+        ] {
+            sh(&format!("iptables-shim doctor {options}")).assert().code(status);
+        }
+        let report =
+            json("iptables-shim doctor --format json --only lock,kernel,flushed --skip flushed");
+        let ids: Vec<_> =
+            report["checks"].as_array().unwrap().iter().map(|check| &check["id"]).collect();
+        assert_eq!(ids, ["kernel", "lock"]);
+        for option in ["--only", "--skip"] {
+            let lists_the_ids = contains("'nonsense'").and(contains("binaries, version-skew"));
+            sh(&format!("iptables-shim doctor {option} lock,nonsense"))
+                .assert()
+                .code(2)
+                .stdout("")
+                .stderr(lists_the_ids);
+        }
+    });
+}
+
+#[test]
+fn a_bare_machine_is_checked_for_what_it_will_run() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=0");
+        has_no_problem();
+        sh("iptables-shim doctor --for docker --strict")
+            .assert()
+            .success()
+            .stdout(contains("that Docker needs"));
+        sh("iptables-shim doctor --for kubernetes")
+            .assert()
+            .code(1)
+            .stdout(starts_with("fail    forwarding: "));
+        run("sysctl -w net.ipv4.ip_forward=1
+             nft 'table inet filter { chain forward { type filter hook forward priority 0; policy drop; }; }'");
+        let path = |role| {
+            json(&format!("iptables-shim doctor --format json --only forward-path --for {role}"))["checks"][0].clone()
+        };
+        assert_eq!([&path("docker")["status"], &path("kubernetes")["status"]], ["warn"; 2]);
+        run(&format!("POD_CIDR=10.1.0.0/16\n{}", path("kubernetes")["fix"].as_str().unwrap()));
+        assert_eq!(path("kubernetes")["status"], "ok");
+        Peer::routed("calia", 0).reaches(&Peer::outside());
     });
 }

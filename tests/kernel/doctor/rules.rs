@@ -1,62 +1,6 @@
-//! `split-rules`, `stale-hint`, `native-rules` and `flushed`.
+//! `stale-hint` and `native-rules`.
 
 use super::*;
-
-#[test]
-fn kubernetes_rules_in_the_other_backend_fail_and_are_backed_up_before_they_go() {
-    on_each_backend(|backend| {
-        healthy_node(backend);
-        backend.other().restore("ip", "nat", ":KUBE-SERVICES -\n-A PREROUTING -j KUBE-SERVICES");
-        backend.other().restore(
-            "ip6",
-            "filter",
-            ":FORWARD DROP\n:cali-FORWARD -\n-A cali-FORWARD -j ACCEPT",
-        );
-        let found = finds("split-rules", "fail");
-        assert!(
-            found.summary.contains("2 rules and a DROP policy, apparently from Calico, Kubernetes")
-        );
-
-        sh("cd /proc && sh").write_stdin(found.fix).assert().failure();
-        assert_eq!(backend.other().rule_count(), 2, "nothing is deleted without its backup");
-        fixes("split-rules", "fail");
-        assert_eq!(run("cat *.backup.* | grep -c ^-A"), "2\n");
-        assert_eq!(backend.rule_count(), 5);
-    });
-}
-
-#[test]
-fn other_rules_or_a_bare_drop_policy_only_warn() {
-    on_each_backend(|backend| {
-        healthy_node(backend);
-        backend.other().restore(
-            "ip",
-            "filter",
-            ":KUBE-PROXY-CANARY -\n:DOCKER -\n-A FORWARD -j DOCKER",
-        );
-        assert!(fixes("split-rules", "warn").summary.ends_with("apparently from Docker"));
-        backend.other().real("iptables -P FORWARD DROP");
-        fixes("split-rules", "warn");
-    });
-}
-
-#[test]
-fn a_wrong_mode_is_blamed_instead_of_the_hosts_rules() {
-    sandbox(|| {
-        Nft.restore("ip", "filter", ":DOCKER -\n-A FORWARD -j DOCKER");
-        let fix = finds_with("IPTABLES_MODE=legacy", "split-rules", "warn").fix;
-        assert!(fix.contains("unset IPTABLES_MODE") && !fix.contains("-F"), "{fix}");
-    });
-}
-
-#[test]
-fn empty_legacy_tables_are_explained() {
-    sandbox(|| {
-        healthy_node(Nft);
-        Legacy.real("iptables -S");
-        assert!(finds("split-rules", "ok").summary.contains("iptables-legacy tables present"));
-    });
-}
 
 #[test]
 fn a_stale_hint_warns() {
@@ -109,19 +53,6 @@ fn native_rules_are_found_exactly_when_they_hide_a_table() {
 }
 
 #[test]
-fn a_flush_fails_until_kubelet_is_back() {
-    on_each_backend(|backend| {
-        finds("flushed", "skip");
-        healthy_node(backend);
-        reaches("iptables", backend);
-        backend.flush();
-        assert!(finds("flushed", "fail").summary.contains("hostPort"));
-        backend.kubelet();
-        finds("flushed", "ok");
-    });
-}
-
-#[test]
 fn a_set_that_iptables_would_drop_from_a_rule_is_native() {
     sandbox(|| {
         healthy_node(Nft);
@@ -151,12 +82,53 @@ fn a_tie_of_hints_is_settled_by_the_host_before_any_rule_is_deleted() {
         healthy_node(backend);
         backend.other().kubelet();
         backend.other().rules(1);
-        assert!(!finds("split-rules", "warn").fix.contains("-F"));
+        assert!(finds("split-rules", "warn").fix.lines().all(|line| line.starts_with('#')));
         let fix = finds("stale-hint", "warn").fix;
         run(&format!("mkdir hosts && ln -s {} hosts/iptables", backend.binary()));
         run(&format!("PATH=$PWD/hosts:$PATH\n{fix}"));
         decides(backend, "kubelet");
-        fixes("split-rules", "warn");
-        assert_eq!((backend.rule_count(), run("ls iptables-*.backup.*").lines().count()), (5, 2));
+        assert_eq!((backend.rule_count(), run("ls iptables-*.backup.*").lines().count()), (5, 1));
+    });
+}
+
+#[test]
+fn the_real_binary_is_asked_about_a_native_rule_with_a_counter() {
+    sandbox(|| {
+        healthy_node(Nft);
+        for native in [
+            "counter meta mark set mark and 0xff00ffff xor 0x40000",
+            "meta skuid 0 counter",
+            "ip dscp cs1 counter",
+            "limit rate over 5/second counter",
+            "limit rate 5 kbytes/second counter",
+        ] {
+            run(&format!("nft 'add rule ip filter STRAY {native}'"));
+            if sh("iptables -S").output().unwrap().status.success() {
+                finds("native-rules", "ok");
+                Nft.rules(5);
+            } else {
+                assert!(fixes("native-rules", "warn").summary.contains("STRAY"), "{native}");
+            }
+            assert_eq!(Nft.rule_count(), 5);
+        }
+    });
+}
+
+#[test]
+fn a_native_rule_that_acts_is_deleted_only_once_it_has_been_moved_whatever_its_chain_is_called() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let (pod, outside) = (Peer::routed("calia", 0), Peer::outside());
+        Nft.restore("ip", "filter", ":log -\n-A FORWARD -j log");
+        run(
+            r#"nft --json '{"nftables":[{"add":{"rule":{"family":"ip","table":"filter","chain":"log","expr":[
+            {"match":{"op":"in","left":{"ct":{"key":"state"}},"right":"new"}},{"drop":null}]}}}]}'"#,
+        );
+        let fix = finds("native-rules", "warn").fix;
+        sh(&fix).assert().failure();
+        pod.is_cut_off_from(&outside);
+        run(&format!("RULES_MOVED=1\n{fix}"));
+        finds("native-rules", "ok");
+        pod.reaches(&outside);
     });
 }

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Checks of the subcommands other than detect and explain --json, which `chooses` runs.
 
-# doctor_json: whatever the node's health.
-doctor_json() { iptables-shim doctor --format json || [ $? -le 2 ]; }
+# doctor_json: whatever the node's health, and without the two checks that may load modules.
+doctor_json() { iptables-shim doctor --format json --skip binaries,kernel || [ $? -le 2 ]; }
 
 # reports BACKEND: explain and doctor both name it.
 reports() {

@@ -1,26 +1,33 @@
-//! `binaries` and `version-skew`: the real iptables in this image, and the host's.
+//! `binaries`: the real iptables in this image.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::kernel::EXTENSIONS;
 use crate::backend::Backend;
-use crate::cli::doctor::finding::{Finding, quote};
+use crate::cli::doctor::commands::quote;
+use crate::cli::doctor::finding::Finding;
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::version::Version;
+use crate::cli::doctor::{real, words};
 use crate::error::Probed;
+use crate::inspect::kernel;
 use crate::invocation::Tool;
 use crate::locate::{self, SYSTEM_DIRECTORIES};
-use crate::probe::host_root;
-use crate::program::Program;
+use crate::tables::Family;
 use crate::text;
 
-pub fn binaries(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Probed<Finding> {
     let backend = node.backend()?;
-    let binary = match Program::find(node.locator, Tool::IPTABLES, backend) {
-        Ok(program) => text::path(&program.binary),
+    let binary = match node.locator.find(Tool::IPTABLES, backend) {
+        Ok(binary) => text::path(&binary),
+        Err(_) if node.is_nftables_only() == Ok(true) => {
+            return Ok(Finding::skip("there is no iptables, and this node uses only nftables"));
+        }
         Err(error) => return Ok(install(Finding::fail(error.to_string()), backend)),
     };
-    let version = match &node.version {
+    let version = match node.version() {
         Some(Ok(version)) => *version,
         Some(Err(said)) => {
             let said = text::printable(said.trim_ascii());
@@ -32,9 +39,17 @@ pub fn binaries(node: &Node) -> Probed<Finding> {
         None => return Ok(Finding::unknown("the real binary has only just appeared")),
     };
 
+    let missing = missing_extensions(node, backend);
+    if !missing.is_empty() {
+        let names = words::list(missing.iter().map(|name| name.as_bytes()));
+        let finding = Finding::fail(format!("{binary} cannot load its extensions for {names}"))
+            .note("They are the files libxt_*.so, in the xtables directory or in XTABLES_LIBDIR.");
+        return Ok(install(finding, backend));
+    }
+
     let strays = bypassing_links(node, backend);
     if let Some(directory) = strays.first().and_then(|link| link.parent()) {
-        let names = super::list(strays.iter().map(|link| link.as_os_str().as_bytes()));
+        let names = words::list(strays.iter().map(|link| link.as_os_str().as_bytes()));
         let shim = node.locator.own_path().unwrap_or(Path::new("iptables-shim"));
         let [shim, directory] = [shim, directory].map(|path| quote(path.as_os_str().as_bytes()));
         let summary = format!(
@@ -51,7 +66,26 @@ pub fn binaries(node: &Node) -> Probed<Finding> {
         _ => return Ok(Finding::ok(format!("{binary} is iptables {version}"))),
     };
     let finding = Finding::warn(format!("{binary} is iptables {version}, which {trouble}"));
-    Ok(install(finding.note("Move to iptables 1.8.9, or to 1.8.11 or later."), backend))
+    Ok(install(finding.note("Move to iptables 1.8.9, or to 1.8.13 or later."), backend))
+}
+
+/// The extensions that the kernel has and the real binary cannot load. Asking for an extension's help
+/// loads it, and changes no rule.
+fn missing_extensions(node: &Node, backend: Backend) -> Vec<&'static str> {
+    let is_missing = |name: &&str| {
+        let is_target = name.starts_with(|first: char| first.is_ascii_uppercase());
+        let arguments = [if is_target { "-j" } else { "-m" }, name, "--help"].map(OsStr::new);
+        let answer = real::ask(node.locator, backend, Family::Ip, &arguments);
+        // A target that cannot be loaded is taken for a chain, which has no help of its own.
+        let lacks_help =
+            answer.mentions("Usage:") && !answer.mentions(&format!("{name} target options"));
+        let failed =
+            if is_target { lacks_help } else { !answer.succeeded && answer.mentions("match") };
+        // iptables says the same of one that the kernel lacks, which is for the `kernel` check.
+        failed
+            && !matches!(kernel::has_extension(backend, Family::Ip, name), Ok(None | Some(false)))
+    };
+    EXTENSIONS.iter().map(|&(name, ..)| name).filter(is_missing).collect()
 }
 
 /// The links that a caller would reach, and that lead straight to the other backend or nowhere.
@@ -85,44 +119,4 @@ fn install(finding: Finding, backend: Backend) -> Finding {
         return finding.note(format!("Rebuild this image with a working xtables-{backend}-multi."));
     };
     finding.run([command])
-}
-
-/// 1.8.8 began to write some matches as native expressions. An older iptables-nft drops those when
-/// it rewrites a rule, which has turned kubelet's "DROP if marked" into a bare DROP.
-pub fn version_skew(node: &Node) -> Probed<Finding> {
-    const NEW_ENCODING: Version = Version(1, 8, 8);
-    let Some(root) = node.host.root()? else {
-        return Ok(Finding::skip("the host's root is not visible (IPTABLES_SHIM_HOST_ROOT)"));
-    };
-    let Some(binary) = host_root::iptables(root)? else {
-        return Ok(Finding::skip("the host has no iptables of its own"));
-    };
-    let backend = node.backend()?;
-    if backend == Backend::Legacy {
-        return Ok(Finding::ok("no pair of versions is known to corrupt legacy rules"));
-    }
-    // The host's iptables may itself be a wrapper, with the real binary beside it.
-    let beside = binary.with_file_name("xtables-nft-multi");
-    let real = if Backend::of_binary(&binary).is_none() && !beside.is_symlink() && beside.exists() {
-        beside
-    } else {
-        binary
-    };
-    let Some(hosts) = Version::by_reading(&real) else {
-        return Ok(Finding::unknown(format!("{} shows no version", text::path(&real))));
-    };
-    let Some(Ok(ours)) = node.version else {
-        return Ok(Finding::unknown("this image has no working iptables"));
-    };
-    let pair = format!("iptables is {ours} here and {hosts} on the host");
-    if ours >= NEW_ENCODING || hosts < NEW_ENCODING {
-        return Ok(Finding::ok(pair));
-    }
-    let finding = Finding::fail(format!(
-        "{pair}; rewriting the host's rules can lose a match and leave a bare DROP"
-    ));
-    Ok(install(
-        finding.note(format!("Move this image to iptables {NEW_ENCODING} or later.")),
-        backend,
-    ))
 }

@@ -1,13 +1,21 @@
 //! The checks. Each returns its finding, or the reason that it could not probe.
 
 mod binaries;
+mod bridge_netfilter;
+mod conntrack;
+mod duplicates;
 mod firewalld;
+mod flushed;
+mod forward_path;
+mod forwarding;
 mod ipv6_parity;
-mod kubelet;
+mod kernel;
+mod lock;
 mod native_rules;
 mod privileges;
 mod split_rules;
-mod sysctls;
+mod stale_hint;
+mod version_skew;
 
 use super::finding::Finding;
 use super::node::Node;
@@ -16,34 +24,24 @@ use crate::error::Probed;
 pub type Check = fn(&Node) -> Probed<Finding>;
 
 /// The ids are stable: users' alerts name them.
-pub const ALL: [(&str, Check); 11] = [
-    ("binaries", binaries::binaries),
-    ("version-skew", binaries::version_skew),
+pub const ALL: [(&str, Check); 16] = [
+    ("binaries", binaries::check),
+    ("version-skew", version_skew::check),
     ("privileges", privileges::check),
+    ("kernel", kernel::check),
+    ("lock", lock::check),
     ("split-rules", split_rules::check),
-    ("stale-hint", kubelet::stale_hint),
+    ("stale-hint", stale_hint::check),
     ("native-rules", native_rules::check),
-    ("bridge-netfilter", sysctls::bridge_netfilter),
-    ("forwarding", sysctls::forwarding),
+    ("duplicates", duplicates::check),
+    ("bridge-netfilter", bridge_netfilter::check),
+    ("forwarding", forwarding::check),
+    ("forward-path", forward_path::check),
     ("ipv6-parity", ipv6_parity::check),
+    ("conntrack", conntrack::check),
     ("firewalld", firewalld::check),
-    ("flushed", kubelet::flushed),
+    ("flushed", flushed::check),
 ];
 
 const NOT_KUBERNETES: &str = "not a Kubernetes node";
 const NO_CONTAINERS: &str = "not a Kubernetes or Docker node";
-
-/// Names for a summary: the first few, as text.
-fn list<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> String {
-    const SHOWN: usize = 4;
-    let mut names = names.into_iter();
-    let shown: Vec<_> = names.by_ref().take(SHOWN).map(crate::text::printable).collect();
-    match names.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

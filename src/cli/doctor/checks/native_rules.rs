@@ -1,78 +1,144 @@
 //! `native-rules`: nftables rules in iptables' own tables, which iptables-nft then refuses to list.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use crate::backend::Backend;
-use crate::cli::doctor::finding::{Finding, Status, save};
+use crate::cli::doctor::commands::save;
+use crate::cli::doctor::finding::{Finding, Status};
 use crate::cli::doctor::node::Node;
-use crate::cli::doctor::owners;
+use crate::cli::doctor::{nft_commands, owners, real, words};
 use crate::error::Probed;
-use crate::inspect::ruleset::{Chain, ChainKind};
-use crate::tables::Table;
+use crate::inspect::ruleset::{Chain, ChainKind, Effect, Origin, Rule, TableRules, Verdict};
 use crate::text;
+
+/// The real iptables takes kilobytes for each rule that it lists, so a table with more rules than
+/// this is not listed whole. Only its chains with an unusual rule are.
+const LARGEST_LISTED: usize = 10_000;
+/// How many single chains of one table the real iptables is asked about.
+const MOST_ASKED: usize = 50;
+
+/// A chain that iptables cannot list, and the rules that are known to be the cause.
+struct Hidden<'a> {
+    table: &'a TableRules,
+    chain: usize,
+    rules: Vec<&'a Rule>,
+}
 
 pub fn check(node: &Node) -> Probed<Finding> {
     if node.backend()? == Backend::Legacy {
         return Ok(Finding::skip("the host uses legacy"));
     }
-    let ruleset = node.ruleset(Backend::Nft)?;
-    let all = || {
-        ruleset.iter().flat_map(|(table, chains)| chains.iter().map(move |chain| (*table, chain)))
-    };
-    let (foreign, own): (Vec<_>, Vec<_>) = all()
-        .filter(|(_, chain)| chain.has_native())
-        .partition(|(_, chain)| chain.kind == ChainKind::Foreign);
-    let places = |chains: &[(Table, &Chain)]| {
-        let names: Vec<_> = chains
-            .iter()
-            .map(|(table, chain)| [format!("{table} ").as_bytes(), &chain.name].concat())
-            .collect();
-        super::list(names.iter().map(Vec::as_slice))
-    };
+    let (mut hidden, mut foreign, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+    let can_ask = matches!(node.version(), Some(Ok(_)));
+    for table in node.iptables_tables(Backend::Nft)? {
+        let is_foreign = table.reached_from(ChainKind::Foreign);
+        let is_own = table.reached_from(ChainKind::BuiltIn);
+        let before = hidden.len();
+        let mut asked = 0;
+        for (index, chain) in table.chains.iter().enumerate() {
+            if is_foreign[index] && !is_own[index] {
+                foreign.extend(chain.hook.map(|_| place(table, chain)));
+                continue;
+            }
+            let with = |origin| chain.rules.iter().filter(move |rule| rule.origin == origin);
+            let mut rules: Vec<_> = with(Origin::Unreadable).collect();
+            if can_ask && asked < MOST_ASKED && with(Origin::Unusual).next().is_some() {
+                asked += 1;
+                // iptables does not say which rule it cannot read, unless there is just the one.
+                if rules.is_empty() && is_refused(node, table, Some(chain)) {
+                    rules.extend(with(Origin::Unusual));
+                }
+            }
+            hidden.extend((!rules.is_empty()).then_some(Hidden { table, chain: index, rules }));
+        }
+        let is_explained = hidden.len() > before || is_foreign.contains(&true);
+        if can_ask
+            && !is_explained
+            && table.rules().count() <= LARGEST_LISTED
+            && is_refused(node, table, None)
+        {
+            let mut chains = table
+                .chains
+                .iter()
+                .enumerate()
+                .filter(|(_, chain)| !chain.rules.is_empty())
+                .take(MOST_ASKED);
+            match chains.find(|(_, chain)| is_refused(node, table, Some(chain))) {
+                Some((chain, _)) => hidden.push(Hidden { table, chain, rules: Vec::new() }),
+                None => refused.push(table),
+            }
+        }
+    }
 
-    if !own.is_empty() {
-        let is_hidden = |wanted| own.iter().any(|&(table, _)| table == wanted);
+    if !hidden.is_empty() || !refused.is_empty() {
+        let mut tables = hidden.iter().map(|one| one.table).chain(refused.iter().copied());
         let hurts_pods =
-            all().any(|(table, chain)| is_hidden(table) && owners::serves_pods(&chain.name));
+            tables.any(|table| table.chains.iter().any(|chain| owners::serves_pods(&chain.name)));
+        let places = hidden.iter().map(|one| place(one.table, &one.table.chains[one.chain]));
+        let places =
+            words::some_of(places.chain(refused.iter().map(|table| table.to_string())).collect());
         let summary = format!(
-            "native nftables rules in {} make iptables-nft-save hide or misread the table",
-            places(&own)
+            "native nftables rules in {places} make iptables-nft hide or misread the table"
         );
         return Ok(delete(
             Finding::new(if hurts_pods { Status::Fail } else { Status::Warn }, summary),
-            &own,
+            &hidden,
         ));
     }
     if foreign.is_empty() {
-        return Ok(Finding::ok("iptables can read all of its tables"));
+        return Ok(Finding::ok(match can_ask {
+            true => "iptables can read all of its tables",
+            false => "no rule is known to be unreadable, but there is no working iptables to ask",
+        }));
     }
     // This is likely the host's own firewall, so no deletion is offered.
     let summary = format!(
         "iptables cannot list the native base chain {}, and some versions hide its whole table",
-        places(&foreign)
+        words::some_of(foreign)
     );
     Ok(Finding::warn(summary)
         .note("Give the table another name in the file that defines it, often /etc/nftables.conf. To find that:")
         .run(["grep -rnE 'table +(ip6? +)?(filter|nat|mangle|raw|security)\\b' /etc/nftables* /etc/sysconfig/nftables*".into()]))
 }
 
-fn delete(finding: Finding, chains: &[(Table, &Chain)]) -> Finding {
-    let mut finding =
-        finding.note("First add the native rules that you need to a table of another name.");
-    let mut deletions = Vec::new();
-    for (table, chain) in chains {
-        let name = text::printable(&chain.name);
-        // nft parses its arguments again after the shell, and has no way to quote a chain.
-        let is_word = name.starts_with(|first: char| first.is_ascii_alphabetic())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./".contains(&byte));
-        if is_word {
-            let handles = chain.rules.iter().filter_map(|rule| rule.native);
-            deletions.extend(
-                handles.map(|handle| format!("nft delete rule {table} {name} handle {handle}")),
-            );
-        } else {
-            finding = finding.note(format!(
-                "nft cannot spell the chain \"{name}\" of {table}; rename it first."
-            ));
-        }
+fn place(table: &TableRules, chain: &Chain) -> String {
+    format!("{table} {}", text::printable(&chain.name))
+}
+
+/// Whether the real iptables fails to list a chain, or with `None` the whole table.
+fn is_refused(node: &Node, table: &TableRules, chain: Option<&Chain>) -> bool {
+    let Some(own) = table.iptables() else { return false };
+    let mut arguments = ["-t", own.name, "-S"].map(OsStr::new).to_vec();
+    arguments.extend(chain.map(|chain| OsStr::from_bytes(&chain.name)));
+    let answer = real::ask(node.locator, Backend::Nft, own.family, &arguments);
+    // Any other failure, such as a chain that has just gone or a missing extension, is not this fault.
+    !answer.succeeded
+        && ["incompatible", "Parsing nftables rule failed"].iter().any(|text| answer.mentions(text))
+}
+
+fn delete(mut finding: Finding, hidden: &[Hidden]) -> Finding {
+    let (mut deletions, mut acts) = (Vec::new(), false);
+    for &Hidden { table, chain, ref rules } in hidden {
+        let changes_traffic =
+            |rule: &&Rule| rule.verdict != Verdict::Continue || rule.effect != Effect::None;
+        acts |= table.reached_from(ChainKind::BuiltIn)[chain] && rules.iter().any(changes_traffic);
+        deletions.extend(
+            rules.iter().map(|rule| nft_commands::delete(table, &table.chains[chain], rule.handle)),
+        );
+    }
+    // The entries of a verdict map are rules with one handle.
+    deletions.dedup();
+    finding = finding
+        .note("Native rules belong in a table of another name. `nft -a list ruleset` shows them.");
+    if acts {
+        finding = finding.note(
+            "These act on traffic, so add them to such a table before they are deleted here.",
+        );
+        deletions.insert(
+            0,
+            ": \"${RULES_MOVED:?set RULES_MOVED=1 once another table has these rules}\"".into(),
+        );
     }
     finding.run_after(save("nft list ruleset", "nftables"), deletions)
 }

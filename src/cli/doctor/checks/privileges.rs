@@ -3,22 +3,24 @@
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::sys::stat::stat;
 use nix::unistd::{AccessFlags, eaccess};
+use procfs::FromRead;
+use procfs::process::MountInfos;
 
+use super::lock::{self, DEFAULT as LOCK};
 use crate::backend::Backend;
-use crate::cli::doctor::finding::{Finding, quote};
+use crate::cli::doctor::commands::quote;
+use crate::cli::doctor::finding::Finding;
 use crate::cli::doctor::node::Node;
 use crate::decide::Evidence;
 use crate::error::Probed;
 use crate::inspect::container;
 use crate::probe::{host_root, privilege};
 use crate::{files, text};
-
-const LOCK: &str = "/run/xtables.lock";
 
 /// What a host's /run holds and a container's own does not.
 const SIGNS_OF_HOSTS_RUN: [&str; 4] =
@@ -37,8 +39,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
         return Ok(grant(Finding::fail("no CAP_NET_RAW, which iptables-legacy needs")));
     }
 
-    let named = std::env::var_os("XTABLES_LOCKFILE").filter(|path| !path.is_empty());
-    let lock = named.map_or(LOCK.into(), PathBuf::from);
+    let lock = lock::path();
     let (shown, directory) = (text::path(&lock), lock.with_file_name("."));
     // iptables opens an existing lock file for reading only.
     let opened = lock.is_file().then(|| File::open(&lock).map_err(|error| error.kind()));
@@ -119,8 +120,8 @@ fn is_shared(lock: &Path, host_root: Option<&Path>) -> Probed<bool> {
             .is_some_and(|(own, hosts)| files::is_same(&own, &hosts)));
     }
     let Ok(lock) = lock.canonicalize() else { return Ok(false) };
-    let mounts = files::read("/proc/self/mountinfo")?.unwrap_or_default();
-    let is_mounted = files::lines(&mounts)
-        .any(|mount| files::words(mount).nth(4) == Some(lock.as_os_str().as_bytes()));
+    let mounts = MountInfos::from_file("/proc/self/mountinfo");
+    let is_mounted =
+        mounts.is_ok_and(|mounts| mounts.iter().any(|mount| mount.mount_point == lock));
     Ok(is_mounted || SIGNS_OF_HOSTS_RUN.iter().any(|sign| lock.with_file_name(sign).exists()))
 }

@@ -2,109 +2,184 @@
 //! or a stale DNAT there acts on traffic while the host's own iptables shows nothing.
 
 use crate::backend::Backend;
-use crate::cli::doctor::finding::{Finding, Status, backup, iptables};
+use crate::cli::doctor::commands::{backup, iptables, quote};
+use crate::cli::doctor::finding::{Finding, Status};
 use crate::cli::doctor::node::Node;
-use crate::cli::doctor::owners::{self, Owner};
+use crate::cli::doctor::owners::{self, POD_NETWORKS};
+use crate::cli::doctor::path::admit::Plan;
+use crate::cli::doctor::path::flows;
+use crate::cli::doctor::words;
 use crate::error::Probed;
-use crate::inspect::ruleset::{Chain, ChainKind, Rule, Ruleset, Verdict};
-use crate::tables::{Family, Table};
-use crate::{sorted, text};
+use crate::inspect::ruleset::{Chain, ChainKind, Origin, Rule, TableRules};
+use crate::tables::Family;
+
+/// `remove_chains IPTABLES TABLE PATTERN` removes the chains that match and the jumps to them, in one
+/// transaction. It names them by pattern because kube-proxy's can number tens of thousands.
+const REMOVE_CHAINS: &str = r#"remove_chains() {
+  "$1" -w -t "$2" -S | awk -v table="$2" -v stray="$3" '
+    BEGIN { print "*" table }
+    $1 == "-N" && $2 ~ stray { print "-F", $2; chains[n++] = $2 }
+    $1 == "-A" && $2 !~ stray && $(NF-1) ~ /^-[jg]$/ && $NF ~ stray && $NF !~ /"$/ { sub(/^-A/, "-D"); print }
+    END { for (i = 0; i < n; i++) print "-X", chains[i]; print "COMMIT" }' | "$1-restore" -w --noflush
+}"#;
 
 pub fn check(node: &Node) -> Probed<Finding> {
     let backend = node.backend()?;
     let other = backend.other();
-    let ruleset = node.ruleset(other)?;
-    let in_use: Vec<_> =
-        ruleset.iter().flat_map(|(_, chains)| chains).filter(|chain| acts(chain)).collect();
+    let tables = node.iptables_tables(other)?;
+    let (mut rules, mut has_drop_policy) = (0, false);
+    let (mut in_use, mut owners) = (Vec::new(), Vec::new());
+    for table in &tables {
+        for chain in acting_chains(table) {
+            rules += own_rules(chain).count();
+            has_drop_policy |= chain.policy_is_drop;
+            in_use.push(&*chain.name);
+            let targets = own_rules(chain).filter_map(|rule| table.target(rule));
+            for owner in targets.chain([chain]).filter_map(|chain| owners::of_chain(&chain.name)) {
+                if let Err(place) = owners.binary_search(&owner) {
+                    owners.insert(place, owner);
+                }
+            }
+        }
+    }
     if in_use.is_empty() {
         node.require_whole(other)?;
-        return Ok(Finding::ok(if other == Backend::Legacy && !ruleset.is_empty() {
+        if let Some(finding) = cached_astray(node, backend, None) {
+            return Ok(finding);
+        }
+        return Ok(Finding::ok(if other == Backend::Legacy && !tables.is_empty() {
             "no rules in legacy; its empty tables alone cause the warning \"iptables-legacy tables present\", which is harmless".into()
         } else {
             format!("no rules in {other}")
         }));
     }
 
-    let owners = sorted::distinct(in_use.iter().flat_map(|chain| owners_of(chain)));
-    let status =
-        if owners.iter().any(|owner| owner.serves_pods) { Status::Fail } else { Status::Warn };
+    let serves_pods = owners.iter().any(|owner| owner.serves_pods);
     let whose = match owners.is_empty() {
-        true => format!(
-            "from no known program, in {}",
-            super::list(in_use.iter().map(|chain| &*chain.name))
-        ),
+        true => format!("from no known program, in {}", words::list(in_use)),
         false => format!(
             "apparently from {}",
-            super::list(owners.iter().map(|owner| owner.name.as_bytes()))
+            words::list(owners.iter().map(|owner| owner.name.as_bytes()))
         ),
     };
-    let rules = super::count(in_use.iter().map(|chain| own_rules(chain).count()).sum(), "rule");
-    let policy =
-        if in_use.iter().any(|chain| chain.policy_is_drop) { " and a DROP policy" } else { "" };
-    let finding = Finding::new(
-        status,
+    let (rules, policy) =
+        (words::count(rules, "rule"), if has_drop_policy { " and a DROP policy" } else { "" });
+    let mut finding = Finding::new(
+        if serves_pods { Status::Fail } else { Status::Warn },
         format!("the host uses {backend}, but {other} holds {rules}{policy}, {whose}"),
     );
 
-    // In these two cases the rules may be the node's live ones, so no deletion is offered.
+    // In these three cases the rules may be the node's live ones, so no deletion is offered.
     if node.is_forced_astray {
         let note = format!(
             "IPTABLES_MODE forces {backend}, but the rules point to {other}. Remove it where it is set."
         );
         return Ok(finding.note(note).run(["unset IPTABLES_MODE".into()]));
     }
-    if node.decision.clone()?.is_guess() {
-        return Ok(finding.note(format!(
-            "{backend} is only a guess. Fix any stale-hint, or run doctor as root on the host, and then ask again."
-        )));
+    if let Some(finding) = cached_astray(node, backend, Some(&finding)) {
+        return Ok(finding);
     }
-    let note = format!(
-        "First move whatever wrote them to {backend}, or they will come back. Then, on the host:"
-    );
-    Ok(Family::BOTH
-        .into_iter()
-        .fold(finding.note(note), |finding, family| clear(finding, ruleset, family, other)))
+    if !node.is_observed() {
+        return Ok(finding
+            .note(format!("The rules do not prove that the host uses {backend}, so these may be its live firewall."))
+            .note("Fix any stale-hint, or run doctor as root on the host. To finish a move from legacy to nft,")
+            .note("follow docs/troubleshooting.md."));
+    }
+    if serves_pods {
+        finding = remove_strays(node, finding, &tables)?;
+    }
+    if has_drop_policy || owners.is_empty() || owners.iter().any(|owner| !owner.serves_pods) {
+        finding = finding
+            .note("A policy, a host daemon's rules or an unknown program's may be a live firewall, so they are left alone.")
+            .note(format!("Move their owner to {backend}, and have it remove them. {}-save lists them.", iptables(Family::Ip, other)));
+    }
+    Ok(finding)
+}
+
+/// The finding for a cache that sends calls to the other backend. `split` is what that backend holds.
+fn cached_astray(node: &Node, backend: Backend, split: Option<&Finding>) -> Option<Finding> {
+    let cached = node.cached_elsewhere()?;
+    let finding = match split {
+        Some(split) => Finding::new(
+            split.status,
+            format!("{}; the cache still sends calls there", split.summary),
+        ),
+        None => Finding::warn(format!(
+            "the rules point to {backend}, but the cache still sends calls to {cached}"
+        )),
+    };
+    Some(finding.note(format!(
+        "If the host does use {backend}, run `iptables-shim forget`, restart what calls iptables, and ask again."
+    )))
 }
 
 fn own_rules(chain: &Chain) -> impl Iterator<Item = &Rule> {
-    chain.rules.iter().filter(|rule| chain.kind != ChainKind::Foreign && rule.is_iptables())
+    chain.rules.iter().filter(|rule| rule.is_iptables())
 }
 
-fn acts(chain: &Chain) -> bool {
-    own_rules(chain).next().is_some() || chain.kind == ChainKind::BuiltIn && chain.policy_is_drop
+/// The chains with a rule or a DROP policy of iptables'. One that only native base chains reach is not its.
+fn acting_chains(table: &TableRules) -> Vec<&Chain> {
+    let [native, own] =
+        [ChainKind::Foreign, ChainKind::BuiltIn].map(|kind| table.reached_from(kind));
+    let chains = table.chains.iter().enumerate().filter(|&(index, _)| own[index] || !native[index]);
+    chains
+        .map(|(_, chain)| chain)
+        .filter(|chain| own_rules(chain).next().is_some() || chain.policy_is_drop)
+        .collect()
 }
 
-/// The owners of a chain and of those that it jumps to.
-fn owners_of(chain: &Chain) -> impl Iterator<Item = Owner> {
-    let targets = own_rules(chain).filter_map(|rule| match &rule.verdict {
-        Verdict::Jump(name) => Some(name),
-        _ => None,
-    });
-    targets.chain([&chain.name]).filter_map(|name| owners::of_chain(name))
+/// Removes the chains of Kubernetes and its network plugins, and the jumps to them.
+fn remove_strays(node: &Node, mut finding: Finding, tables: &[&TableRules]) -> Probed<Finding> {
+    let backend = node.backend()?;
+    finding = finding
+        .note(format!("First move whatever wrote them to {backend}, or they will come back."));
+    if tables.iter().any(|table| table.chain("CNI-HOSTPORT-DNAT").is_some()) {
+        finding = finding
+            .note("Afterwards recreate the pods that have host ports, whose rules are among them.");
+    }
+    finding = finding.run([REMOVE_CHAINS.into()]);
+    for family in Family::BOTH {
+        let mut commands = Vec::new();
+        for table in tables.iter().filter(|table| table.family == family.number()) {
+            let has = |prefix: &&str| {
+                table.chains.iter().any(|chain| owners::begins(&chain.name, prefix))
+            };
+            let prefixes: Vec<_> =
+                POD_NETWORKS.iter().map(|&(prefix, _)| prefix).filter(has).collect();
+            if prefixes.is_empty() {
+                continue;
+            }
+            if table.rules().any(|rule| rule.origin == Origin::Unreadable) {
+                finding = finding.note(format!(
+                    "iptables cannot list {table}, which holds native rules, so clear that by hand."
+                ));
+                continue;
+            }
+            commands.extend(keep_pods_connected(node, table, family)?);
+            let (iptables, name) = (iptables(family, table.backend), quote(&table.name));
+            commands.push(format!("remove_chains {iptables} {name} '^({})'", prefixes.join("|")));
+        }
+        finding = finding.run_after(backup(family, backend.other()), commands);
+    }
+    Ok(finding)
 }
 
-fn clear(mut finding: Finding, ruleset: &Ruleset, family: Family, backend: Backend) -> Finding {
-    let mut commands = Vec::new();
-    for (table, chains) in
-        ruleset.iter().filter(|(table, chains)| table.family == family && chains.iter().any(acts))
-    {
-        if chains.iter().any(Chain::has_native) {
-            finding = finding.note(format!(
-                "The table {table} also holds native nftables rules, so clear it by hand."
-            ));
-        } else {
-            commands.extend(clear_table(*table, chains, backend));
+/// The stray chains may be all that gets pods past a DROP in their table. These commands take their place.
+fn keep_pods_connected(node: &Node, table: &TableRules, family: Family) -> Probed<Vec<String>> {
+    let walker = node.walker()?;
+    let leads_to_stray = |chain: usize, rule: usize| {
+        table
+            .target(&table.chains[chain].rules[rule])
+            .is_some_and(|to| owners::serves_pods(&to.name))
+    };
+    let mut plan = Plan::new(&walker);
+    plan.without = Some((table, &leads_to_stray));
+    for network in node.networks()? {
+        for flow in
+            flows::of(node, network, family)?.iter().filter(|flow| flow.stop(&walker).is_none())
+        {
+            plan.add_flow(flow);
         }
     }
-    finding.run_after(backup(family, backend), commands)
-}
-
-/// Policies go first: flushing under a DROP policy would cut the operator's own connection.
-fn clear_table(table: Table, chains: &[Chain], backend: Backend) -> Vec<String> {
-    let command = format!("{} -w -t {}", iptables(table.family, backend), table.name);
-    let policies = chains
-        .iter()
-        .filter(|chain| chain.policy_is_drop)
-        .map(|chain| format!("-P {} ACCEPT", text::printable(&chain.name)));
-    policies.chain(["-F".into(), "-X".into()]).map(|action| format!("{command} {action}")).collect()
+    Ok(plan.commands())
 }

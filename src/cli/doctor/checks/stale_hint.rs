@@ -1,26 +1,27 @@
-//! `stale-hint` and `flushed`: the state of kubelet's chains.
+//! `stale-hint`: kubelet's chains in a backend that it no longer uses.
 
 use super::NOT_KUBERNETES;
 use crate::backend::Backend;
-use crate::cli::doctor::finding::{Finding, backup, iptables};
+use crate::cli::doctor::commands::{backup, iptables};
+use crate::cli::doctor::finding::Finding;
 use crate::cli::doctor::node::Node;
 use crate::error::Probed;
 use crate::markers;
 use crate::tables::Family;
 
-pub fn stale_hint(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Probed<Finding> {
     let backend = node.backend()?;
     let stale = backend.other();
     let holder = match (node.kubelet_chains(backend)?, node.kubelet_chains(stale)?) {
-        (0, 0) if !node.remembers_kubelet()? => return Ok(Finding::skip(NOT_KUBERNETES)),
-        (0, 0) => return Ok(Finding::skip("kubelet's chains are gone")),
+        (0, 0) if !node.is_kubernetes()? => return Ok(Finding::skip(NOT_KUBERNETES)),
+        (0, 0) => return Ok(Finding::skip("there are no chains of kubelet's")),
         (_, 0) => Some(backend),
         (0, _) => Some(stale),
         _ => None,
     };
     if let Some(holder) = holder {
         node.require_whole(holder.other())?;
-        if node.kubelet_was_in()? == Some(holder.other()) {
+        if node.cached_kubelet()? == Some(holder.other()) {
             return Ok(moved(holder));
         }
         return Ok(Finding::ok(format!("kubelet's chains are in {holder} only")));
@@ -35,11 +36,12 @@ pub fn stale_hint(node: &Node) -> Probed<Finding> {
             let command = iptables(family, stale);
             finding.run_after(
                 backup(family, stale),
-                own.map(|seen| format!("{command} -w -t mangle -X {}", seen.marker.chain)),
+                own.map(|seen| format!("{command} -w -t mangle -X {}", seen.marker.chain))
+                    .collect(),
             )
         }))
     };
-    if !node.decision.clone()?.is_guess() {
+    if node.is_observed() {
         return remove(
             finding.note(format!("Check that kubelet uses {backend}. Then, on the host:")),
             stale,
@@ -62,26 +64,4 @@ fn moved(holder: Backend) -> Finding {
     ))
     .note(format!("If kubelet uses {earlier}, ask again in a minute, when it has put its chains back."))
     .note(format!("If the node has moved to {holder}, run `iptables-shim forget`."))
-}
-
-pub fn flushed(node: &Node) -> Probed<Finding> {
-    if node.has_kubelet_chains()? {
-        return Ok(Finding::ok("kubelet's chains are in place"));
-    }
-    if !node.remembers_kubelet()? {
-        return Ok(Finding::skip(
-            "no iptables call through the shim has seen kubelet's chains here",
-        ));
-    }
-    Ok(Finding::fail(
-        "kubelet's chains were here and are gone, as after a firewall reload; kubelet's and kube-proxy's come back \
-         by themselves in about a minute, but CNI hostPort rules stay lost until their pods are recreated",
-    )
-    .note("If this is no longer a Kubernetes node, run `iptables-shim forget`.")
-    .note("Otherwise list this node's pods, and delete each that has a host port, to have it recreated:")
-    .run([
-        "kubectl get pods -A --field-selector \"spec.nodeName=${NODE_NAME:-$(hostname)}\" -o \
-         'custom-columns=NAMESPACE:.metadata.namespace,POD:.metadata.name,HOST_PORTS:.spec.containers[*].ports[*].hostPort'"
-            .into(),
-    ]))
 }

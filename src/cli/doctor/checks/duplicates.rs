@@ -1,0 +1,54 @@
+//! `duplicates`: one rule many times over, as a client leaves it whose `iptables -C` never finds it.
+
+use crate::backend::Backend;
+use crate::cli::doctor::commands::{backup, iptables, quote};
+use crate::cli::doctor::finding::Finding;
+use crate::cli::doctor::node::Node;
+use crate::cli::doctor::words;
+use crate::error::Probed;
+use crate::text;
+
+const TOO_MANY: usize = 100;
+
+/// `remove_copies IPTABLES TABLE CHAIN LEAST` keeps the first of each rule that is there LEAST times
+/// or more. It deletes by number, since deleting by content would keep the last and so move the rule.
+const REMOVE_COPIES: &str = r#"remove_copies() {
+  "$1" -w -t "$2" -S "$3" | awk -v table="$2" -v least="$4" '
+    $1 == "-A" { chain = $2; rule[++n] = $0; if (!copies[$0]++) first[$0] = n }
+    END {
+      print "*" table
+      for (i = n; i > 0; i--) if (copies[rule[i]] >= least && first[rule[i]] < i) print "-D", chain, i
+      print "COMMIT"
+    }' | "$1-restore" -w --noflush
+}"#;
+
+pub fn check(node: &Node) -> Probed<Finding> {
+    let (mut places, mut commands) = (Vec::new(), Vec::new());
+    for table in node.all_tables()? {
+        let Some(own) = table.iptables() else { continue };
+        for chain in table.chains.iter().filter(|chain| chain.most_copies >= TOO_MANY) {
+            let (name, backend) = (text::printable(&chain.name), table.backend);
+            places.push(format!(
+                "{name} in {table} ({backend}) holds {} copies of one rule",
+                chain.most_copies
+            ));
+            let saving = backup(own.family, backend);
+            commands.extend((!commands.contains(&saving)).then_some(saving));
+            let iptables = iptables(own.family, backend);
+            commands.push(format!(
+                "remove_copies {iptables} {} {} {TOO_MANY}",
+                own.name,
+                quote(&chain.name)
+            ));
+        }
+    }
+    if places.is_empty() {
+        node.require_whole(Backend::Legacy)?;
+        return Ok(Finding::ok(format!("no chain holds {TOO_MANY} copies of one rule")));
+    }
+    Ok(Finding::warn(words::some_of(places))
+        .note("Its client checks with `iptables -C`, which does not find it. Give that client the host's version")
+        .note("of iptables (IPTABLES_SHIM_PREFER=host). Stop the client while this runs, as it deletes by number.")
+        .run([REMOVE_COPIES.into()])
+        .run_all(commands))
+}

@@ -1,0 +1,270 @@
+//! `kernel`: a backend, table or extension that the kernel lacks.
+//!
+//! Only asking tells whether a module will load, so this loads those of the backend in use. The other
+//! backend is judged by the kernel's files.
+
+use crate::backend::Backend;
+use crate::cli::doctor::Role;
+use crate::cli::doctor::finding::{Finding, Status};
+use crate::cli::doctor::node::Node;
+use crate::error::Probed;
+use crate::inspect::kernel::{self, Inventory};
+use crate::probe::legacy::{Legacy, Listing};
+use crate::probe::{Rules, privilege};
+use crate::tables::{Family, Table};
+
+/// Who needs a part: a set of these bits.
+type Users = u8;
+const KUBERNETES: Users = 1;
+const DOCKER: Users = 2;
+/// Docker since release 28.
+const NEW_DOCKER: Users = 4;
+/// Some network plugins, or session affinity.
+const SOME_CLUSTERS: Users = 8;
+const EVERYONE: Users = 16;
+
+/// Each extension, its module and its option after `CONFIG_NETFILTER_`. REJECT has one for each family.
+pub const EXTENSIONS: [(&str, &str, &str, Users); 12] = [
+    ("tcp", "xt_tcpudp", "XTABLES", KUBERNETES | DOCKER),
+    ("conntrack", "xt_conntrack", "XT_MATCH_CONNTRACK", KUBERNETES | DOCKER),
+    ("addrtype", "xt_addrtype", "XT_MATCH_ADDRTYPE", KUBERNETES | DOCKER),
+    ("MASQUERADE", "xt_MASQUERADE", "XT_TARGET_MASQUERADE", KUBERNETES | DOCKER),
+    ("DNAT", "xt_nat", "XT_NAT", KUBERNETES | DOCKER),
+    ("comment", "xt_comment", "XT_MATCH_COMMENT", KUBERNETES),
+    ("mark", "xt_mark", "XT_MARK", KUBERNETES),
+    ("MARK", "xt_mark", "XT_MARK", KUBERNETES),
+    ("statistic", "xt_statistic", "XT_MATCH_STATISTIC", KUBERNETES),
+    ("REJECT", "", "", KUBERNETES),
+    ("multiport", "xt_multiport", "XT_MATCH_MULTIPORT", SOME_CLUSTERS),
+    ("recent", "xt_recent", "XT_MATCH_RECENT", SOME_CLUSTERS),
+];
+
+const TABLES: [(&str, Users); 4] = [
+    ("filter", EVERYONE),
+    ("nat", EVERYONE),
+    ("mangle", KUBERNETES),
+    ("raw", NEW_DOCKER | SOME_CLUSTERS),
+];
+
+/// One module that a backend needs.
+struct Part {
+    module: String,
+    /// The kernel's option for it, after `CONFIG_`.
+    option: String,
+    users: Users,
+    probe: Probe,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Probe {
+    /// ip_tables or ip6_tables.
+    LegacyCore(Family),
+    LegacyTable(Table),
+    NfTables,
+    NftCompat,
+    NatChains(Family),
+    Extension(Family, &'static str),
+}
+
+pub fn check(node: &Node) -> Probed<Finding> {
+    privilege::require()?;
+    let backend = node.backend()?;
+    let inventory = Inventory::new(node.host.modules(), node.files_root()?)?;
+    let (vital, wanted) = users(node)?;
+    let parts = |backend| Ok(parts(backend, node.families()?, wanted));
+
+    let mut missing: Vec<Part> = Vec::new();
+    for part in parts(backend)? {
+        if missing.iter().all(|known| known.module != part.module)
+            && !has(node, backend, &part, &inventory)?
+        {
+            let is_core =
+                matches!(part.probe, Probe::LegacyCore(_) | Probe::NfTables | Probe::NftCompat);
+            missing.push(part);
+            // Nothing that needs it can be asked about.
+            if is_core {
+                break;
+            }
+        }
+    }
+    if missing.is_empty() {
+        let whose = match (vital & KUBERNETES != 0, vital & DOCKER != 0) {
+            (true, false) => "Kubernetes needs",
+            (false, true) => "Docker needs",
+            _ => "Kubernetes and Docker need",
+        };
+        return Ok(Finding::ok(format!("{backend} has the tables and extensions that {whose}")));
+    }
+
+    let other = backend.other();
+    let mut would_work = Some(true);
+    for part in parts(other)?.iter().filter(|part| {
+        part.users & (vital | EVERYONE) != 0 || missing.iter().any(|own| own.module == part.module)
+    }) {
+        let is_extension = matches!(part.probe, Probe::Extension(..));
+        let is_there = match missing.iter().any(|own| own.module == part.module) {
+            // The backends share their extensions.
+            true => Some(false),
+            false if inventory.is_active(&part.module)? => Some(true),
+            // An extension was asked about above, unless this backend could not answer.
+            false
+                if is_extension
+                    && missing.iter().all(|own| {
+                        !matches!(
+                            own.probe,
+                            Probe::LegacyCore(_) | Probe::NfTables | Probe::NftCompat
+                        )
+                    }) =>
+            {
+                Some(true)
+            }
+            false => inventory
+                .is_installed(&part.module)
+                .or_else(|| inventory.is_configured(&part.config())),
+        };
+        would_work = if is_there == Some(false) {
+            is_there
+        } else {
+            would_work.filter(|&works| !works || is_there.is_some())
+        };
+    }
+    let outlook = match would_work {
+        Some(true) => format!("{other} would work"),
+        Some(false) => format!("{other} would not work either"),
+        None => {
+            format!("whether {other} would work cannot be seen without the host's /lib/modules")
+        }
+    };
+    let names: Vec<_> = missing.iter().map(Part::describe).collect();
+    let is_vital = missing.iter().any(|part| part.users & vital != 0);
+    let finding = Finding::new(
+        if is_vital { Status::Fail } else { Status::Warn },
+        format!("the kernel lacks {} for {backend}; {outlook}", names.join(", ")),
+    );
+    let finding = match would_work {
+        Some(true) => finding.note(format!("Either move the host to {other}, with every program that writes rules, or get the module.")),
+        _ => finding,
+    };
+    Ok(remedy(finding, &missing, &inventory))
+}
+
+/// Those whose needs this node must meet, and those whose needs are worth a warning too.
+fn users(node: &Node) -> Probed<(Users, Users)> {
+    let (mut vital, mut wanted) = (EVERYONE, EVERYONE);
+    if node.is_kubernetes()? {
+        vital |= KUBERNETES;
+        wanted |= SOME_CLUSTERS;
+    }
+    if node.is_docker()? {
+        let is_new =
+            node.role == Some(Role::Docker) || node.has_chain("filter", "DOCKER-FORWARD")?;
+        vital |= if is_new { DOCKER | NEW_DOCKER } else { DOCKER };
+    }
+    wanted |= if vital == EVERYONE { KUBERNETES | DOCKER } else { vital };
+    Ok((if node.is_nftables_only()? { 0 } else { vital }, wanted))
+}
+
+/// What `wanted` need of a backend, with each part after those that it depends on.
+fn parts(backend: Backend, families: &[Family], wanted: Users) -> Vec<Part> {
+    let mut all = Vec::new();
+    let mut add = |module: String, option: String, users: Users, probe| {
+        all.extend((users & wanted != 0).then_some(Part { module, option, users, probe }));
+    };
+    if backend == Backend::Nft {
+        add("nf_tables".into(), "NF_TABLES".into(), EVERYONE, Probe::NfTables);
+        add("nft_compat".into(), "NFT_COMPAT".into(), EVERYONE, Probe::NftCompat);
+    }
+    for &family in families {
+        let (ip, option) = (family.name(), |name: &str| {
+            format!("{}_NF_{name}", family.name()).to_ascii_uppercase()
+        });
+        if backend == Backend::Nft {
+            add("nft_chain_nat".into(), "NFT_NAT".into(), EVERYONE, Probe::NatChains(family));
+        } else {
+            add(format!("{ip}_tables"), option("IPTABLES"), EVERYONE, Probe::LegacyCore(family));
+            for (name, users) in TABLES {
+                add(
+                    format!("{ip}table_{name}"),
+                    option(name),
+                    users,
+                    Probe::LegacyTable(Table::new(family, name)),
+                );
+            }
+        }
+        for (name, module, own_option, users) in EXTENSIONS {
+            let (module, option) = match module {
+                "" => (format!("{ip}t_{name}"), option("TARGET_REJECT")),
+                _ => (module.into(), format!("NETFILTER_{own_option}")),
+            };
+            add(module, option, users, Probe::Extension(family, name));
+        }
+    }
+    all
+}
+
+fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Probed<bool> {
+    // The kernel never loads ip_tables on demand, and answers nothing without it. iptables runs modprobe.
+    let can_load = || node.host.modules().can_load(&part.module);
+    let is_answering = |family| Ok(kernel::has_extension(backend, family, "tcp")?.is_some());
+    // gVisor has its tables built in, and lists neither them nor its extensions.
+    let is_unlisted =
+        backend == Backend::Legacy && matches!(node.host.listing()?, Listing::Unlisted);
+    Ok(match part.probe {
+        Probe::NfTables => node.host.nft()?.exists()?,
+        Probe::NftCompat => is_answering(Family::Ip)?,
+        Probe::NatChains(family) => node.host.nft()?.client().has_nat_chains(family)?,
+        Probe::LegacyCore(family) => is_unlisted || is_answering(family)? || can_load()?,
+        Probe::LegacyTable(table) if node.host.legacy()?.tables().contains(&table) => true,
+        // Asking for a table leaves it registered, so that is the last resort.
+        Probe::LegacyTable(_) if inventory.is_active(&part.module)? => true,
+        Probe::LegacyTable(table) if !is_unlisted && !is_answering(table.family)? => can_load()?,
+        Probe::LegacyTable(table) => Legacy::open(&[table])?.tables().contains(&table),
+        Probe::Extension(family, name) => match kernel::has_extension(backend, family, name)? {
+            Some(answer) => answer,
+            None => is_unlisted || inventory.is_installed(&part.module) != Some(false),
+        },
+    })
+}
+
+impl Part {
+    fn config(&self) -> String {
+        format!("CONFIG_{}", self.option)
+    }
+
+    fn describe(&self) -> String {
+        let purpose = match self.probe {
+            Probe::LegacyCore(_) | Probe::NfTables => "the backend itself".into(),
+            Probe::NftCompat => "every match and target".into(),
+            Probe::NatChains(_) => "the nat table".into(),
+            Probe::LegacyTable(table) => format!("the {} table", table.name),
+            Probe::Extension(_, name) => format!("the {name} extension"),
+        };
+        format!("{} ({purpose})", self.module)
+    }
+}
+
+fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Finding {
+    let (unbuilt, built): (Vec<&Part>, Vec<_>) =
+        missing.iter().partition(|part| inventory.is_configured(&part.config()) == Some(false));
+    if !unbuilt.is_empty() {
+        let options: Vec<_> = unbuilt.iter().map(|part| part.config()).collect();
+        finding = finding.note(format!(
+            "This kernel was built without {}. It takes another kernel.",
+            options.join(", ")
+        ));
+    }
+    if missing.iter().any(|part| part.module.ends_with("_raw") && part.users & NEW_DOCKER != 0) {
+        finding = finding.note("Docker can do without raw, less safely, with DOCKER_INSECURE_NO_IPTABLES_RAW=1 in its environment.");
+    }
+    let Some(first) = built.first() else { return finding };
+    let release = &inventory.release;
+    finding = match inventory.is_installed(&first.module) {
+        Some(true) => finding.note("The file is there but was not loaded. Check /etc/modprobe.d and kernel.modules_disabled."),
+        Some(false) => finding
+            .note(format!("The file is not in /lib/modules/{release}. Ubuntu has it in linux-modules-extra-{release},"))
+            .note("and RHEL 10 and its rebuilds in kernel-modules-extra."),
+        None => finding.note(format!("There is no /lib/modules/{release} here. If the host has none either, its kernel was upgraded: reboot.")),
+    };
+    let modules: Vec<_> = built.iter().map(|part| &*part.module).collect();
+    finding.note("Then, on the host:").run([format!("modprobe -a {}", modules.join(" "))])
+}

@@ -1,0 +1,35 @@
+//! Running the real iptables, for what only it can tell.
+
+use std::ffi::OsStr;
+use std::process::Stdio;
+
+use crate::backend::Backend;
+use crate::invocation::Tool;
+use crate::locate::Locator;
+use crate::program::Program;
+use crate::tables::Family;
+
+pub struct Answer {
+    pub succeeded: bool,
+    /// Its stdout, and then its stderr.
+    pub said: Vec<u8>,
+}
+
+impl Answer {
+    pub fn mentions(&self, text: &str) -> bool {
+        self.said.windows(text.len()).any(|window| window == text.as_bytes())
+    }
+}
+
+/// Runs the very binary that a call through the shim would reach.
+pub fn ask(locator: &Locator, backend: Backend, family: Family, arguments: &[&OsStr]) -> Answer {
+    let name = format!("{}tables", family.name());
+    let tool = Tool::all().find(|tool| tool.to_string() == name).unwrap_or(Tool::IPTABLES);
+    let run = |program: Program| program.command().args(arguments).stdin(Stdio::null()).output();
+    let (succeeded, said) = match Program::find(locator, tool, backend).map(run) {
+        Ok(Ok(output)) => (output.status.success(), [output.stdout, output.stderr].concat()),
+        Ok(Err(error)) => (false, error.to_string().into()),
+        Err(error) => (false, error.to_string().into()),
+    };
+    Answer { succeeded, said }
+}

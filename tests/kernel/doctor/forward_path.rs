@@ -1,0 +1,236 @@
+//! `forward-path`, on the faults that users report, with real connections before and after each fix.
+
+use super::*;
+
+/// The rules that kube-proxy puts first in FORWARD.
+const KUBE_FORWARD: &str = ":KUBE-FORWARD -\n-A FORWARD -j KUBE-FORWARD
+-A KUBE-FORWARD -m conntrack --ctstate INVALID -j DROP
+-A KUBE-FORWARD -m mark --mark 0x4000/0x4000 -j ACCEPT
+-A KUBE-FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT";
+
+struct Rig {
+    pods: [Peer; 2],
+    outside: Peer,
+    /// Behind the node too, but no pod.
+    guest: Peer,
+}
+
+fn node(backend: Backend) -> Rig {
+    healthy_node(backend);
+    backend.restore("ip", "filter", KUBE_FORWARD);
+    backend.restore("ip", "nat", ":KUBE-MARK-MASQ -\n-A KUBE-MARK-MASQ -j MARK --or-mark 0x4000");
+    let pods = [Peer::routed("calia", 0), Peer::routed("calib", 1)];
+    let rig = Rig { pods, outside: Peer::outside(), guest: Peer::routed("vnet0", 7) };
+    finds("forward-path", "ok");
+    rig
+}
+
+impl Rig {
+    /// doctor names `culprit`, and its fix admits the pods and nobody else.
+    #[track_caller]
+    fn is_dead_until_fixed(&self, culprit: &str) {
+        let Self { pods: [a, b], outside, guest } = self;
+        a.is_cut_off_from(outside);
+        let summary = fixes("forward-path", "fail").summary;
+        assert!(summary.contains(culprit), "{summary}");
+        a.reaches(outside);
+        a.reaches(b);
+        outside.is_cut_off_from(a);
+        guest.is_cut_off_from(outside);
+    }
+}
+
+#[test]
+fn a_drop_policy_is_named_and_stays() {
+    on_each_backend(|backend| {
+        let rig = node(backend);
+        backend.real("iptables -P FORWARD DROP");
+        rig.is_dead_until_fixed(&format!("the DROP policy of FORWARD in ip filter ({backend})"));
+    });
+}
+
+#[test]
+fn a_blanket_reject_ahead_of_the_pod_rules_is_named() {
+    on_each_backend(|backend| {
+        let rig = node(backend);
+        backend.restore("ip", "filter", "-A FORWARD -j REJECT --reject-with icmp-host-prohibited\n-A FORWARD -s 10.1.0.0/16 -j ACCEPT");
+        rig.is_dead_until_fixed("the REJECT in rule 2 of FORWARD");
+    });
+}
+
+#[test]
+fn a_network_policy_behind_a_blanket_reject_still_holds_after_the_fix() {
+    on_each_backend(|backend| {
+        let rig = node(backend);
+        backend.restore("ip", "filter", ":FORWARD DROP\n:cali-FORWARD -\n-A cali-FORWARD -i calib -o eth0 -j DROP
+-A FORWARD -m comment --comment \"from the image\" -j REJECT --reject-with icmp-host-prohibited\n-A FORWARD -j cali-FORWARD");
+        rig.is_dead_until_fixed("the REJECT in rule 2 of FORWARD");
+        rig.pods[1].is_cut_off_from(&rig.outside);
+        assert!(backend.saved().contains("-j REJECT --reject-with icmp-host-prohibited"));
+    });
+}
+
+#[test]
+fn a_fix_whose_rule_has_moved_changes_nothing() {
+    on_each_backend(|backend| {
+        node(backend);
+        for behind in ["ACCEPT", "KUBE-FORWARD"] {
+            backend.restore(
+                "ip",
+                "filter",
+                &format!("-F FORWARD\n-A FORWARD -j REJECT\n-A FORWARD -j {behind}"),
+            );
+            let fix = finds("forward-path", "fail").fix;
+            backend.real("iptables -I FORWARD -i vnet0 -j ACCEPT");
+            let before = kernel_state();
+            sh(&fix).assert().failure();
+            assert_eq!(kernel_state(), before);
+        }
+    });
+}
+
+#[test]
+fn dockers_drop_in_the_other_backend_is_named() {
+    on_each_backend(|backend| {
+        let rig = node(backend);
+        backend.real("iptables -A FORWARD -j ACCEPT");
+        backend.other().restore(
+            "ip",
+            "filter",
+            ":FORWARD DROP\n:DOCKER -\n-A FORWARD -o docker0 -j DOCKER
+-A FORWARD -i docker0 -j ACCEPT\n-A DOCKER -d 172.17.0.2 -p tcp --dport 80 -j ACCEPT",
+        );
+        rig.is_dead_until_fixed(&format!("({})", backend.other()));
+    });
+}
+
+#[test]
+fn a_native_firewall_is_named_unless_it_is_dormant() {
+    on_each_backend(|backend| {
+        let rig = node(backend);
+        run("nft 'table inet filter { chain forward { type filter hook forward priority 0; policy drop;
+                ct state vmap { established : accept, invalid : drop }; iif lo accept; }; }'
+             nft 'add table inet filter { flags dormant; }'");
+        rig.pods[0].reaches(&rig.outside);
+        finds("forward-path", "ok");
+        run("nft add table inet filter");
+        rig.is_dead_until_fixed("forward in inet filter");
+    });
+}
+
+#[test]
+fn the_fix_runs_for_a_native_chain_named_like_a_keyword() {
+    sandbox(|| {
+        let rig = node(Nft);
+        run(r#"nft --json '{"nftables":[{"add":{"table":{"family":"inet","name":"counter"}}},
+            {"add":{"chain":{"family":"inet","table":"counter","name":"log","type":"filter","hook":"forward","prio":0}}},
+            {"add":{"rule":{"family":"inet","table":"counter","chain":"log","expr":[{"drop":null}]}}}]}'"#);
+        rig.is_dead_until_fixed("of log in inet counter");
+    });
+}
+
+#[test]
+fn dropped_replies_are_a_fault_too() {
+    on_each_backend(|backend| {
+        let rig = node(backend);
+        backend.restore("ip", "mangle", ":FORWARD DROP\n-A FORWARD -i cali+ -j ACCEPT");
+        rig.is_dead_until_fixed("ip mangle");
+    });
+}
+
+#[test]
+fn denying_some_pods_or_a_match_that_cannot_be_evaluated_is_no_fault() {
+    on_each_backend(|backend| {
+        let Rig { pods: [a, b], outside, .. } = node(backend);
+        for rules in [
+            "-A FORWARD -i calia -j DROP",
+            "-A FORWARD -i cali+ -o eth0 -j REJECT",
+            ":cali-fw-all -\n-A FORWARD -i cali+ -j cali-fw-all\n-A cali-fw-all -j DROP",
+            "-A FORWARD -p tcp --dport 1 -j ACCEPT\n-A FORWARD -j DROP",
+        ] {
+            backend.restore("ip", "filter", &format!("-F FORWARD\n{rules}"));
+            a.is_cut_off_from(&outside);
+            finds("forward-path", "ok");
+        }
+        // With no way out of the node, the two pods have only each other.
+        backend.restore("ip", "filter", "-F FORWARD\n-A FORWARD -i calia -j DROP");
+        run("ip link delete eth0 && ip link delete vnet0");
+        a.is_cut_off_from(&b);
+        finds("forward-path", "ok");
+        backend.real("iptables -A FORWARD -i calib -j DROP");
+        finds("forward-path", "fail");
+    });
+}
+
+#[test]
+fn a_mark_or_notrack_from_an_earlier_hook_may_let_a_packet_pass() {
+    on_each_backend(|backend| {
+        let Rig { pods: [a, _], outside, .. } = node(backend);
+        backend.restore(
+            "ip",
+            "filter",
+            ":FORWARD DROP\n-A FORWARD -m conntrack --ctstate UNTRACKED -j ACCEPT",
+        );
+        for (table, target) in [("mangle", "MARK --set-mark 0x4000"), ("raw", "NOTRACK")] {
+            finds("forward-path", "fail");
+            backend.other().real(&format!("iptables -t {table} -A PREROUTING -j {target}"));
+            a.reaches(&outside);
+            finds("forward-path", "ok");
+            backend.other().flush();
+        }
+    });
+}
+
+#[test]
+fn each_docker_network_counts_unless_it_is_shut_by_name() {
+    on_each_backend(|backend| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let (outside, _first) = (Peer::outside(), Peer::bridged("docker0", 0, 1));
+        let second = Peer::bridged("br-0123456789ab", 1, 1);
+        backend.restore(
+            "ip",
+            "filter",
+            ":DOCKER-USER -\n-A FORWARD -j DOCKER-USER\n-A DOCKER-USER -i br-0123456789ab -j DROP",
+        );
+        finds("forward-path", "ok");
+        backend.real("iptables -F DOCKER-USER");
+        run("nft 'table inet filter { chain forward { type filter hook forward priority 0; policy drop;
+                iifname docker0 accept; oifname docker0 accept; }; }'");
+        second.is_cut_off_from(&outside);
+        assert!(fixes("forward-path", "fail").summary.contains("from br-0123456789ab out of eth0"));
+        second.reaches(&outside);
+    });
+}
+
+#[test]
+fn pods_on_other_nodes_are_admitted_through_the_overlay() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let (pod, outside) = (Peer::bridged("cni0", 0, 1), Peer::outside());
+        let remote = Peer::routed("flannel.1", 3);
+        Nft.restore("ip", "filter", ":FORWARD DROP\n-A FORWARD -i cni0 -o eth0 -j ACCEPT\n-A FORWARD -m state --state ESTABLISHED -j ACCEPT");
+        pod.is_cut_off_from(&remote);
+        assert!(fixes("forward-path", "fail").summary.contains("over flannel.1"));
+        pod.reaches(&remote);
+        remote.reaches(&pod);
+        remote.is_cut_off_from(&outside);
+    });
+}
+
+#[test]
+fn a_bare_drop_in_kube_firewall_fails_and_only_that_rule_is_deleted() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        backend.restore("ip", "filter", ":KUBE-FIREWALL -\n-A INPUT -j KUBE-FIREWALL
+-A KUBE-FIREWALL -m comment --comment \"dropping marked packets\" -m mark --mark 0x8000/0x8000 -j DROP");
+        finds("forward-path", "skip");
+        let healthy = backend.saved();
+        backend.real(
+            "iptables -I KUBE-FIREWALL -m comment --comment 'dropping marked packets' -j DROP",
+        );
+        let found = finds("forward-path", "fail");
+        assert!(found.summary.contains("KUBE-FIREWALL"));
+        run(&found.fix);
+        assert_eq!(backend.saved(), healthy);
+    });
+}

@@ -1,0 +1,158 @@
+//! `split-rules`, and above all what its fix leaves alone.
+
+use super::*;
+
+fn stray_services(backend: Backend) {
+    backend.restore(
+        "ip",
+        "nat",
+        ":KUBE-SERVICES -\n-A PREROUTING -m comment --comment \"service portals\" -j KUBE-SERVICES",
+    );
+}
+
+/// Running the fix changes no rule in either backend.
+#[track_caller]
+fn deletes_nothing(prefix: &str, status: &str) -> Found {
+    let (found, before) = (finds_with(prefix, "split-rules", status), kernel_state());
+    run(&found.fix);
+    assert_eq!(kernel_state(), before);
+    found
+}
+
+#[test]
+fn kubernetes_rules_in_the_other_backend_fail_and_are_backed_up_before_they_go() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        stray_services(backend.other());
+        backend.other().restore(
+            "ip6",
+            "filter",
+            ":cali-FORWARD -\n:cali-a -\n-A FORWARD -g cali-a\n-A cali-a -j cali-FORWARD",
+        );
+        let found = finds("split-rules", "fail");
+        assert!(found.summary.contains("3 rules, apparently from Calico, Kubernetes"));
+
+        sh("cd /proc && sh").write_stdin(found.fix).assert().failure();
+        assert_eq!(backend.other().rule_count(), 3, "nothing is deleted without its backup");
+        fixes("split-rules", "fail");
+        assert_eq!(run("cat *.backup.* | grep -c ^-A"), "3\n");
+        assert_eq!(backend.rule_count(), 5);
+        assert!(!backend.other().saved().contains("cali-"));
+    });
+}
+
+#[test]
+fn a_firewall_and_published_ports_beside_the_strays_stay_as_they_are() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        let (container, outside) = (Peer::bridged("docker0", 0, 1), Peer::outside());
+        let guest = Peer::routed("vnet0", 7);
+        let other = backend.other();
+        other.restore("ip", "filter", ":INPUT DROP\n:FORWARD DROP\n:ufw-before-input -\n:DOCKER -\n:f2b-sshd -\n:log -
+-A INPUT -j ufw-before-input\n-A INPUT -m comment --comment \"not -j KUBE-SERVICES\"\n-A f2b-sshd -s 192.0.2.9 -j REJECT
+-A FORWARD -i docker0 -j ACCEPT\n-A FORWARD -o docker0 -j ACCEPT");
+        other.restore(
+            "ip",
+            "nat",
+            ":DOCKER -\n-A PREROUTING -j DOCKER\n-A DOCKER -p tcp --dport 80 -j DNAT --to 10.2.0.2",
+        );
+        let own = other.saved();
+        stray_services(other);
+        other.restore(
+            "ip",
+            "filter",
+            ":KUBE-FIREWALL -\n-I INPUT -j KUBE-FIREWALL\n-A log -j KUBE-FIREWALL",
+        );
+
+        run(&finds("split-rules", "fail").fix);
+        assert_eq!(other.saved(), own);
+        outside.reaches(&container);
+        guest.is_cut_off_from(&outside);
+        assert!(
+            deletes_nothing("", "warn")
+                .summary
+                .contains("DROP policy, apparently from Docker, fail2ban, ufw")
+        );
+    });
+}
+
+#[test]
+fn pods_that_only_the_strays_let_through_stay_connected() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        let (pod, outside, guest) =
+            (Peer::routed("calia", 0), Peer::outside(), Peer::routed("vnet0", 7));
+        backend.other().restore(
+            "ip",
+            "filter",
+            ":FORWARD DROP\n:FLANNEL-FWD -\n-A FORWARD -j FLANNEL-FWD
+-A FLANNEL-FWD -s 10.1.0.0/24 -j ACCEPT\n-A FLANNEL-FWD -d 10.1.0.0/24 -j ACCEPT",
+        );
+        run(&finds("split-rules", "fail").fix);
+        assert!(!backend.other().saved().contains("FLANNEL"));
+        pod.reaches(&outside);
+        guest.is_cut_off_from(&outside);
+    });
+}
+
+#[test]
+fn nothing_is_deleted_on_the_strength_of_a_count_or_a_link() {
+    on_each_backend(|backend| {
+        stray_services(backend);
+        backend.real("iptables -P INPUT DROP");
+        backend.other().rules(4);
+        deletes_nothing("", "fail");
+        deletes_nothing(host_root(backend.other()), "fail");
+        deletes_nothing(&format!("IPTABLES_MODE={}", backend.other()), "fail");
+        // A daemon's chains that the host's link contradicts, as after a move to the other backend.
+        backend.other().real("iptables -N DOCKER-USER");
+        deletes_nothing(host_root(backend), "fail");
+    });
+}
+
+#[test]
+fn a_stale_cache_is_reported_and_the_host_is_judged_by_its_rules() {
+    on_each_backend(|backend| {
+        backend.other().rules(1);
+        reaches("iptables", backend.other());
+        backend.restore("ip", "filter", ":INPUT DROP\n:DOCKER -\n-A FORWARD -j DOCKER");
+        stray_services(backend);
+        let summary = deletes_nothing("", "warn").summary;
+        assert!(
+            summary.starts_with(&format!("the host uses {backend}")) && summary.contains("cache"),
+            "{summary}"
+        );
+    });
+}
+
+#[test]
+fn a_stale_hint_that_outlives_a_flush_costs_no_live_rule() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        reaches("iptables", backend);
+        backend.other().hint();
+        backend.flush();
+        stray_services(backend);
+        deletes_nothing("", "fail");
+    });
+}
+
+#[test]
+fn a_wrong_mode_is_blamed_instead_of_the_hosts_rules() {
+    sandbox(|| {
+        healthy_node(Nft);
+        stray_services(Nft);
+        assert!(
+            deletes_nothing("IPTABLES_MODE=legacy", "fail").fix.contains("unset IPTABLES_MODE")
+        );
+    });
+}
+
+#[test]
+fn empty_legacy_tables_are_explained() {
+    sandbox(|| {
+        healthy_node(Nft);
+        Legacy.real("iptables -S");
+        assert!(finds("split-rules", "ok").summary.contains("iptables-legacy tables present"));
+    });
+}
