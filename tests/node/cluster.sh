@@ -45,10 +45,10 @@ join_node() {
 # output streams arrive on stdout.
 on_node() {
     local reply output
-    reply=$(socat -t $PATIENCE - TCP:$NODE:$REQUEST_PORT,connect-timeout=20,shut-none <<<"${*@Q}") || return
+    reply=$(socat -t $PATIENCE - TCP:$NODE:$REQUEST_PORT,connect-timeout=20,shut-none <<<"${*@Q}") || return 1
     output=${reply%$'\n'*}
     [ -z "$output" ] || printf '%s\n' "${output%$'\n'}"
-    [ "${reply##*$'\n'}" = 0 ] && return
+    [ "${reply##*$'\n'}" = 0 ] && return 0
     say "on the node, $1 ended with status ${reply##*$'\n'}"
     return 1
 }
