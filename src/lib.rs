@@ -27,7 +27,7 @@ pub mod cli;
 pub mod inspect;
 #[cfg(feature = "cli")]
 mod install;
-#[cfg(feature = "cli")]
+
 use std::ffi::CStr;
 
 use invocation::Invocation;

@@ -71,7 +71,7 @@ fn by_evidence(host: &impl Evidence, cached: &Probed<Option<Claim>>) -> Probed<D
         }
     }
     // Nor do kubelet's chains in legacy matter, if the later steps choose legacy anyway.
-    if host.kubelet_chains(Nft)? == 0 && host.kubelet_is_costly_in_legacy()? {
+    if host.kubelet_is_costly_in_legacy() == Ok(true) && host.kubelet_chains(Nft)? == 0 {
         let decision = after_kubelet(host, cached.clone()?)?;
         if decision.backend == Legacy {
             return Ok(decision);

@@ -63,6 +63,7 @@ fn a_tied_count_is_not_repeated() {
                 && !trace.contains("GETRULE"),
             "{trace}"
         );
+        #[cfg(feature = "cli")]
         assert_eq!(confidence(""), "guess");
     });
 }
@@ -75,7 +76,11 @@ fn a_read_only_root_keeps_its_cache_in_a_private_directory() {
         reloaded_legacy_host();
         decides(Legacy, "remembered");
         assert_eq!(run("stat -c %a /dev/shm/iptables-shim-*"), "700\n");
-        run("iptables-shim forget");
+        if cfg!(feature = "cli") {
+            run("iptables-shim forget");
+        } else {
+            forget();
+        }
         decides(Nft, "rule-count");
     });
 }
@@ -121,6 +126,7 @@ fn it_works_without_a_boot_id() {
 
 /// The lines that commit 7d1d981 writes, under the name that it gives this namespace.
 #[test]
+#[cfg(feature = "cli")]
 fn an_older_releases_file_is_read_with_caution_and_left_alone() {
     sandbox(|| {
         reaches("iptables", Nft);
@@ -196,6 +202,7 @@ fn a_cache_that_cannot_be_trusted_is_ignored() {
 }
 
 #[test]
+#[cfg(feature = "cli")]
 fn a_symlink_in_the_directories_place_is_neither_read_nor_written() {
     sandbox(|| {
         reloaded_legacy_host();
@@ -223,6 +230,7 @@ fn a_cache_that_cannot_be_written_is_done_without() {
 }
 
 #[test]
+#[cfg(feature = "cli")]
 fn the_directory_can_be_moved_and_shared_with_other_files() {
     sandbox(|| {
         let setting = "IPTABLES_SHIM_STATE_DIR=/run/work/a/b";

@@ -30,7 +30,8 @@ fn any_one_of_kubelets_chains_beats_daemons_and_rules() {
             for chain in ["KUBE-IPTABLES-HINT", "KUBE-KUBELET-CANARY"] {
                 backend.real(&format!("{tool} -t mangle -N {chain}"));
                 decides(backend, "kubelet");
-                backend.real(&format!("{tool} -t mangle -X {chain} && iptables-shim forget"));
+                backend.real(&format!("{tool} -t mangle -X {chain}"));
+                forget();
             }
         }
     });
@@ -103,7 +104,8 @@ fn each_daemon_beats_more_rules() {
         ] {
             backend.real(&format!("{tool} -N {chain}"));
             decides(backend, "host-daemon");
-            backend.real(&format!("{tool} -X {chain} && iptables-shim forget"));
+            backend.real(&format!("{tool} -X {chain}"));
+            forget();
         }
     });
 }
@@ -134,7 +136,8 @@ fn chains_count_only_where_there_is_no_rule() {
         backend.restore("ip", "filter", ":A -\n:B -");
         backend.other().real("iptables -N A");
         decides(backend, "rule-count");
-        backend.other().real("iptables -A A && iptables-shim forget");
+        backend.other().real("iptables -A A");
+        forget();
         decides(backend.other(), "rule-count");
     });
 }
@@ -226,12 +229,14 @@ fn a_native_firewalls_helper_chains_do_not_vote() {
             run(&format!("nft '{native}'"));
             forget();
             decides_with(setting, Legacy, "host-link");
+            #[cfg(feature = "cli")]
             assert_eq!(confidence(setting), "guess", "{native}");
         }
         // iptables' own chains in that table still count, with all that they reach.
         run("nft 'add chain ip filter MINE; add rule ip filter MINE counter jump deeper'");
         forget();
         decides_with(setting, Nft, "rule-count");
+        #[cfg(feature = "cli")]
         assert_eq!(json("iptables-shim explain --json")["backends"]["nft"]["rules"], 2);
     });
 }
@@ -266,6 +271,7 @@ fn kubelets_chains_are_found_wherever_they_lie_in_a_large_table() {
             Legacy.real("iptables -t mangle -N KUBE-KUBELET-CANARY");
             Legacy.hint();
             decides(Legacy, "kubelet");
+            #[cfg(feature = "cli")]
             assert_eq!(json("iptables-shim explain --json")["backends"]["legacy"]["rules"], rules);
             Nft.flush();
         }

@@ -42,6 +42,7 @@ fn an_empty_namespace_follows_the_hosts_link_and_so_do_its_siblings() {
 }
 
 #[test]
+#[cfg(feature = "cli")]
 fn neither_a_wrapper_on_the_host_nor_the_images_own_link_is_evidence() {
     sandbox(|| {
         let setting = host_root(Legacy);
@@ -56,6 +57,7 @@ fn neither_a_wrapper_on_the_host_nor_the_images_own_link_is_evidence() {
 }
 
 #[test]
+#[cfg(feature = "cli")]
 fn a_caller_without_net_raw_is_not_sent_to_legacy() {
     sandbox(|| {
         let setting = host_root(Legacy);

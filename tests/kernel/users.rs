@@ -26,6 +26,7 @@ fn another_user_can_read_roots_cache() {
 
 #[test]
 #[ignore = "needs root, for a second user"]
+#[cfg(feature = "cli")]
 fn another_users_cache_is_ignored() {
     sandbox(|| {
         reloaded_legacy_host();
@@ -40,6 +41,7 @@ fn another_users_cache_is_ignored() {
 
 #[test]
 #[ignore = "needs root, for a second user"]
+#[cfg(feature = "cli")]
 fn a_non_root_caller_finds_legacy_by_name() {
     sandbox(|| {
         Legacy.hint();
@@ -78,6 +80,7 @@ fn an_elevated_shim_runs_nothing_of_its_callers() {
         script("/usr/sbin/xtables-legacy-multi", "grep ^Uid /proc/self/status");
         run("sed -i '1s/$/ -p/' /usr/sbin/xtables-legacy-multi");
         assert_eq!(run(&format!("{NOBODY} iptables")), "Uid:\t65534\t65534\t65534\t65534\n");
+        #[cfg(feature = "cli")]
         for command in ["exec true", "install mine", "pin nft", "watch -- true", "forget"] {
             refuses(&format!("{NOBODY} iptables-shim {command}"), 1, "set-uid");
         }
@@ -86,6 +89,7 @@ fn an_elevated_shim_runs_nothing_of_its_callers() {
 
 #[test]
 #[ignore = "needs root, for a second user"]
+#[cfg(feature = "cli")]
 fn a_count_that_missed_some_tables_is_only_a_guess() {
     sandbox(|| {
         Legacy.rules_in("ip", "raw", 50);

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 
 use super::bytes_at;
@@ -120,9 +121,15 @@ impl Netlink {
     }
 
     fn open(&self) -> nix::Result<OwnedFd> {
-        // The kernel queues each reply before send or recv returns, so there is never cause to wait.
-        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        socket::socket(AddressFamily::Netlink, SockType::Raw, flags, self.protocol)
+        // Without flags: musl would try again without them when the protocol is missing, and each
+        // try runs modprobe.
+        let socket = socket::socket(
+            AddressFamily::Netlink,
+            SockType::Raw,
+            SockFlag::empty(),
+            self.protocol,
+        )?;
+        fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(|_| socket)
     }
 
     fn receive(
@@ -135,8 +142,10 @@ impl Netlink {
             self.buffer = vec![0; GLANCE_BUFFER];
         }
         loop {
-            // With MSG_TRUNC, a datagram that did not fit reports its full length.
-            let length = socket::recv(socket.as_raw_fd(), &mut self.buffer, MsgFlags::MSG_TRUNC)
+            // With MSG_TRUNC, a datagram that did not fit reports its full length. The kernel
+            // queues each reply before send or recv returns, so there is never cause to wait.
+            let flags = MsgFlags::MSG_TRUNC | MsgFlags::MSG_DONTWAIT;
+            let length = socket::recv(socket.as_raw_fd(), &mut self.buffer, flags)
                 .map_err(|errno| ProbeError::failed("receiving a netlink reply", errno))?;
             let datagram = self.buffer.get(..length).filter(|_| length > 0).ok_or(MALFORMED)?;
             for message in wire::messages(datagram) {

@@ -40,12 +40,12 @@ at_most_one_request() {
     [ "$(wc -l <$REQUESTS)" -le $((before + 1)) ] || fail "'$*' made more than one module request"
 }
 
-# only_nft_requests COMMAND...: before a guess of nft, the shim may ask for nfnetlink and nf_tables.
+# only_nft_requests COMMAND...: to try nft for a guess, the shim may ask for its modules.
 only_nft_requests() {
     local before
     before=$(wc -l <$REQUESTS)
     "$@"
-    ! tail -n +$((before + 1)) $REQUESTS | grep -vE ' (net-pf-16-proto-12|nfnetlink-subsys-10)$' ||
+    ! tail -n +$((before + 1)) $REQUESTS | grep -vE ' (net-pf-16-proto-12|nfnetlink-subsys-1[01]|ipt_tcp|nft-chain-2-nat|crypto-crc32c.*)$' ||
         fail "'$*' made those module requests"
 }
 
@@ -130,6 +130,6 @@ right_or_stops() {
 remembers_built_in() {
     local words
     chooses "$1" "$2"
-    words=$(cut -d ' ' -f 3- "${IPTABLES_SHIM_STATE_DIR:-/run/iptables-shim}/built-in-modules")
+    words=$(cut -d ' ' -f 3- "${IPTABLES_SHIM_STATE_DIR:-/run/iptables-shim}/built-in-netfilter")
     expect_equal "what is built in" "$3" "$(xargs -n 1 <<<"$words" | sort -u | xargs)"
 }

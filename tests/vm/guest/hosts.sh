@@ -7,11 +7,15 @@ is_root() { [ "$EUID" -eq 0 ]; }
 node() {
     kubelet_chains "$1"
     real "$1" iptables -A INPUT -s 192.0.2.1 -m comment --comment node -j DROP
+    # A node has used nat and ports by the time that a pod starts.
+    real "$1" iptables -t nat -A OUTPUT -d 192.0.2.1 -j ACCEPT
+    modprobe xt_tcpudp
 }
 
 # flush BACKEND: takes away all that `node` made, as a firewall reload does.
 flush() {
     real "$1" iptables -F
+    real "$1" iptables -t nat -F
     real "$1" iptables -t mangle -X
     real "$1" ip6tables -t mangle -X
 }

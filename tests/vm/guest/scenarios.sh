@@ -75,7 +75,7 @@ scenario_cache_bridges_a_flush() {
     real nft iptables -A OUTPUT -d 192.0.2.2,192.0.2.3,192.0.2.4 -j ACCEPT
     chooses legacy kubelet
     # Linux 5.10 has no SO_NETNS_COOKIE, so there the namespace goes by its inode.
-    [[ $(uname -r) != 5.10.* ]] || prints "netns-$(stat -Lc %i /proc/self/ns/net)" ls /run/iptables-shim
+    [[ $(uname -r) != 5.10.* ]] || prints "claim-$(stat -Lc %i /proc/self/ns/net)" ls /run/iptables-shim
     flush legacy
     serves legacy remembered
     unshare --net /tests/vm/guest/run chooses legacy kernel
@@ -193,7 +193,7 @@ scenario_nft_without_sys_or_proc() {
 scenario_legacy_user_with_net_admin() {
     node legacy
     as_user $NET_ADMIN chooses legacy kubelet
-    as_user $NET_ADMIN subcommands_leave_no_trace legacy
+    as_user $NET_ADMIN subcommands_leave_no_trace legacy nothing
     nat_lands legacy as_user $NET_ADMIN
     nft_is_untouched
 }
@@ -202,10 +202,11 @@ scenario_nft_user_with_net_admin() {
     modprobe -a ip_tables ip6_tables
     node nft
     as_user $NET_ADMIN chooses nft kubelet
-    as_user $NET_ADMIN subcommands_leave_no_trace nft
+    as_user $NET_ADMIN subcommands_leave_no_trace nft nothing
     nat_lands nft as_user $NET_ADMIN
     # With no marker chain in nft, the shim turns to the legacy tables that it can read by name.
     flush nft
+    iptables-shim forget
     as_user $NET_ADMIN chooses nft rule-count
     legacy_is_untouched
 }
@@ -238,7 +239,7 @@ scenario_built_in_nf_tables() {
 }
 
 scenario_built_in_legacy_tables() {
-    local tables=(ip{6,}table_{filter,mangle})
+    local tables=(ip{6,}table_{filter,mangle,nat})
     modprobe -a "${tables[@]}"
     node legacy
     IPTABLES_SHIM_STATE_DIR=/tmp/cache in_container as_built_in 'ip6?_tables|ip6?table_[a-z]+' \

@@ -6,7 +6,7 @@ doctor_json() { iptables-shim doctor --format json --skip binaries,kernel || [ $
 
 # reports BACKEND: explain and doctor both name it.
 reports() {
-    expect_contains "the explanation" "backend  $1" "$(iptables-shim explain)"
+    expect_contains "the explanation" "backend     $1" "$(iptables-shim explain)"
     expect_contains "the diagnosis" "\"backend\": \"$1\"" "$(doctor_json)"
 }
 

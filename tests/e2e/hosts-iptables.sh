@@ -1,0 +1,178 @@
+# shellcheck shell=bash
+# IPTABLES_SHIM_PREFER=host from an image that holds only the shim. The Debian hosts are real. The
+# Fedora one is Debian's files in Fedora's places, and the Alpine and static ones run a stand-in.
+. tests/e2e/lib/versions.sh
+
+prepare() {
+    need_confine
+    need_version 1.8.9
+    need_version 1.8.11
+    need strace:strace musl-gcc:musl-tools
+}
+
+# lay_out LAYOUT: makes the host, and the image.
+lay_out() {
+    HOST=$WORK/host
+    "lay_out_$1"
+    make_image "$WORK/image" "$HOST"
+}
+
+lay_out_unmerged() { copy_root 1.8.9 "$HOST"; }
+lay_out_merged() { copy_root 1.8.11 "$HOST"; }
+
+lay_out_fedora() {
+    lay_out_merged
+    rm -rf "$HOST/usr/lib64"
+    mv "$HOST"/usr/lib/*-linux-gnu "$HOST/usr/lib64"
+    ln -sfn usr/lib64 "$HOST/lib64"
+    mv "$HOST"/usr/sbin/* "$HOST/usr/bin"
+    rmdir "$HOST/usr/sbin"
+    ln -s bin "$HOST/usr/sbin"
+}
+
+# Its library is behind an absolute link, to a path at which the image has something else.
+lay_out_absolute_links() {
+    local link
+    lay_out_merged
+    link=$(echo "$HOST"/usr/lib/*/libxtables.so.12)
+    mkdir -p "$HOST/opt" "$WORK/image/opt"
+    mv "$(realpath "$link")" "$HOST/opt/libxtables.so"
+    ln -sfn /opt/libxtables.so "$link"
+    echo "not a library" >"$WORK/image/opt/libxtables.so"
+}
+
+STAND_IN='#include <stdio.h>
+const char *whose(void);
+int main(int argc, char **argv) { printf("%s", whose()); while (*argv) printf(" %s", *argv++); }'
+LIBRARY='const char *whose(void) { return WHOSE; }'
+
+lay_out_alpine() {
+    local loader
+    mkdir -p "$HOST"/{lib,sbin,usr/lib/xtables} "$WORK/image/usr/lib"
+    musl-gcc -shared -fPIC -DWHOSE='"host"' -o "$HOST/usr/lib/libwhose.so" -x c - <<<"$LIBRARY"
+    musl-gcc -shared -fPIC -DWHOSE='"image"' -o "$WORK/image/usr/lib/libwhose.so" -x c - <<<"$LIBRARY"
+    musl-gcc -o "$HOST/sbin/xtables-nft-multi" -x c - -L"$HOST/usr/lib" -lwhose <<<"$STAND_IN"
+    loader=$(echo /lib/ld-musl-*.so.1)
+    cp "$loader" "$HOST$loader"
+}
+
+lay_out_static() {
+    mkdir -p "$HOST/usr/sbin"
+    cc -static -DWHOSE='"host"' -o "$HOST/usr/sbin/xtables-nft-multi" -x c - <<<"$STAND_IN$LIBRARY"
+}
+
+# refused STATUS TEXT TOOL ARGUMENT...
+refused() {
+    local said status=0
+    said=$(in_image "${@:3}" 2>&1) || status=$?
+    expect_equal "the status" "$1" $status
+    expect_contains "the error" "$2" "$said"
+}
+
+# serves_every_name LAYOUT BACKEND
+serves_every_name() {
+    local tool
+    lay_out "$1"
+    kubelet_chains "$2"
+    for tool in iptables ip6tables; do
+        in_image $tool -t nat -A OUTPUT -p tcp --dport 80 -m comment --comment one -j REDIRECT --to-ports 81
+        in_image $tool-save | sed s/one/two/ >"$WORK/image/work/rules"
+        in_image $tool-restore rules
+        expect_contains "the rules" "--comment two -j REDIRECT" "$(real "$2" $tool-save)"
+    done
+    expect_empty "$(other_than "$2")"
+    # Debian has only the nft variants of these.
+    for tool in arptables ebtables; do
+        in_image $tool -A INPUT -j DROP
+        in_image $tool-save >"$WORK/saved"
+        in_image $tool-restore <"$WORK/saved"
+        expect_contains "the rules" "-j DROP" "$(real nft $tool-save)"
+    done
+    expect_contains "the explanation" "/host/usr/" "$(in_image iptables-shim explain | grep "xtables-$2-multi")"
+    expect_contains "the diagnosis" "xtables-$2-multi is iptables 1.8" "$(in_image iptables-shim doctor | grep /host/usr/ || true)"
+}
+
+runs_alpines_with_its_own_library() {
+    lay_out alpine
+    expect_equal "what ran" "host /host/sbin/xtables-nft-multi ip6tables-save -t nat" \
+        "$(LD_LIBRARY_PATH=/usr/lib in_image ip6tables-save -t nat)"
+    rm "$HOST/usr/lib/libwhose.so"
+    refused 126 "lacks libwhose.so" iptables
+}
+
+runs_a_static_binary() {
+    lay_out static
+    expect_equal "what ran" "host /opt/shim/iptables -S" "$(in_image iptables -S)"
+}
+
+# The image has a whole iptables of its own, and settings that point to it.
+opens_no_code_of_the_images() {
+    local libraries
+    copy_root 1.8.9 "$WORK/image"
+    lay_out merged
+    libraries=$(cd "$WORK/image" && echo usr/lib/*-linux-gnu)
+    export -f in_image
+    LD_LIBRARY_PATH=/$libraries XTABLES_LIBDIR=/$libraries/xtables strace -f -qq -o "$WORK/trace" \
+        bash -c 'in_image iptables -A INPUT -p tcp -m conntrack --ctstate NEW -m limit -j REJECT'
+    sed -i '0,/execve(".opt.shim/d' "$WORK/trace"
+    grep -q 'open.*"/host/.*libxt_conntrack.so' "$WORK/trace"
+    not grep -P 'open.*"(?!/host/).*\.so[^"]*"' "$WORK/trace"
+    expect_equal "the execs after the shim's" 1 "$(grep -c 'execve(' "$WORK/trace")"
+    not grep -E '(clone3?|fork)\(' "$WORK/trace"
+
+    echo /lib/libpreloaded.so >"$WORK/image/etc/ld.so.preload"
+    refused 126 ld.so.preload iptables -S
+}
+
+shares_the_hosts_lock() {
+    lay_out merged
+    kubelet_chains legacy
+    exec 9>"$HOST/run/xtables.lock"
+    flock 9
+    refused 4 "xtables lock" iptables -w 1 -N MINE
+    flock --unlock 9
+    in_image iptables -w 1 -N MINE
+}
+
+# The image has a binary to fall back on, and it must not be used.
+refuses_a_binary_that_cannot_run() {
+    local binary=$WORK/host/usr/sbin/xtables-nft-multi
+    copy_root 1.8.9 "$WORK/image"
+    lay_out merged
+    mount -o remount,bind,ro,noexec "$WORK/image/host"
+    refused 126 "cannot run /host/" iptables -S
+    rm "$HOST"/usr/lib/*/libnftnl.so*
+    refused 126 "lacks libnftnl" iptables -S
+    rm "$HOST"/usr/lib/*/ld-linux*
+    refused 126 "lacks /lib" iptables -S
+    truncate -s 40 "$binary"
+    refused 126 "Exec format error" iptables -S
+}
+
+passes_over_wrappers_and_shims() {
+    local binary=$WORK/host/usr/sbin/xtables-nft-multi
+    copy_root 1.8.9 "$WORK/image"
+    lay_out merged
+    mv "$binary" "$WORK/real"
+    printf '#!/bin/sh\nexec iptables "$@"\n' >"$binary"
+    expect_contains "the version" v1.8.9 "$(in_image iptables --version)"
+    cp "$SHIM" "$binary"
+    expect_contains "the version" v1.8.9 "$(in_image iptables --version)"
+    ln -sfn /usr/sbin/iptables-wrapper "$binary"
+    cp "$WORK/real" "$HOST/usr/sbin/iptables-wrapper"
+    expect_contains "the version" v1.8.9 "$(in_image iptables --version)"
+    cp "$WORK/real" "$HOST/usr/bin/xtables-nft-multi"
+    expect_contains "the version" v1.8.11 "$(in_image iptables --version)"
+    expect_contains "the version" v1.8.9 "$(PREFER=image in_image iptables --version)"
+}
+
+for backend in legacy nft; do
+    for layout in unmerged merged fedora; do add_case serves_every_name $layout $backend; done
+done
+add_case serves_every_name absolute_links nft
+add_case runs_alpines_with_its_own_library
+add_case runs_a_static_binary
+add_case opens_no_code_of_the_images
+add_case shares_the_hosts_lock
+add_case refuses_a_binary_that_cannot_run
+add_case passes_over_wrappers_and_shims
