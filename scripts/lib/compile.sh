@@ -16,7 +16,7 @@ compile() {
     if source=$(find_std_source); then
         build_std_from "$source"
     elif has_std "$target" || rustup_add target "$target"; then
-        say "The standard library's source (rust-src) cannot be had. The precompiled one adds about 200 kB."
+        say "The standard library's source (rust-src) cannot be had. The precompiled one adds about 230 kB."
     else
         die "no Rust standard library for $target; run: rustup target add $target"
     fi

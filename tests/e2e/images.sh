@@ -1,41 +1,33 @@
 # shellcheck shell=bash
 # The Dockerfile's images, built and run for real. They hold a shim built from the sources, not $SHIM.
-. tests/e2e/lib/kubernetes.sh
 . tests/e2e/lib/image-run.sh
 
 prepare() {
     need_kubernetes
-    build_images
-}
-
-# make_image_node BACKEND
-make_image_node() {
-    make_node "$1"
-    start_engine
+    need readelf:binutils
+    build_images binary shim-only minimal debian
+    build_targets tests/e2e/lib/adopter.Dockerfile plain adopted file-capabilities
 }
 
 # restrict MODE: sets FLAGS to all that a container in that mode is given.
 restrict() {
+    local directory
     case $1 in
     read-only) FLAGS=(--cap-add NET_ADMIN --cap-add NET_RAW "${READ_ONLY[@]}" "${SHARED_LOCK[@]}") ;;
     two-capabilities) FLAGS=("${TWO_CAPABILITIES[@]}") ;;
+    host-root) FLAGS=("${TWO_CAPABILITIES[@]}" "${READ_ONLY[@]}" "${SHARED_LOCK[@]}" "${HOST_ROOT[@]}") ;;
+    host-programs)
+        restrict read-only
+        for directory in /usr /lib /lib64 /sbin /etc/alternatives; do
+            [ ! -d $directory ] || FLAGS+=(--volume "$directory:/host$directory:ro")
+        done
+        ;;
     non-root)
         # Legacy iptables must open the lock, which it makes readable by root alone.
         chmod 644 /run/xtables.lock
         FLAGS=("${NON_ROOT[@]}" "${TWO_CAPABILITIES[@]}" "${READ_ONLY[@]}" "${SHARED_LOCK[@]}")
         ;;
     esac
-}
-
-# expect_rules_land COMMAND...: COMMAND, given an iptables command line, runs it on the host's rules.
-expect_rules_land() {
-    # The names tcp and ssh need the image's data files, and the matches need its extensions.
-    "$@" iptables -w -A INPUT -s 192.0.2.1 -p tcp --dport ssh -m conntrack --ctstate NEW -j DROP
-    printf '%s\n' '*nat' '-A POSTROUTING -p ospf -j MASQUERADE' COMMIT | "$@" ip6tables-restore -w --noflush
-    real "$BACKEND" iptables -C INPUT -s 192.0.2.1 -p tcp --dport 22 -m conntrack --ctstate NEW -j DROP
-    real "$BACKEND" ip6tables -t nat -C POSTROUTING -p 89 -j MASQUERADE
-    grep -- '-A INPUT -s 192.0.2.1/32' <<<"$("$@" iptables-save -t filter)"
-    expect_empty "$OTHER"
 }
 
 # rules_land IMAGE BACKEND MODE
@@ -78,9 +70,13 @@ two_line_adoption() {
 }
 
 binary_is_alone() {
+    local binary
     make_image_node nft
     expect_equal files /iptables-shim "$(files_of "$REPOSITORY:binary")"
     run_in host --cap-drop ALL "$REPOSITORY:binary" --version | grep '^iptables-shim '
+    binary=$(root_of "$REPOSITORY:binary")/iptables-shim
+    readelf --file-header "$binary" | grep -E 'Type: +DYN'
+    [ "$(stat -c %s "$binary")" -le 1000000 ] || fail "the image's binary is over 1,000,000 bytes"
 }
 
 debian_uses_alternatives() {
@@ -102,15 +98,31 @@ minimal_holds_nothing_else() {
     run_in host "${TWO_CAPABILITIES[@]}" "$REPOSITORY:minimal" | grep -F /usr/sbin/xtables-legacy-multi
 }
 
-# kube_proxy_in_minimal BACKEND
-kube_proxy_in_minimal() {
-    local family address
-    make_image_node "$1"
+shim_only_holds_no_iptables() {
+    local status=0
+    make_image_node nft
+    expect_equal files "$(printf '%s\n' /etc/{ethertypes,protocols,services} /usr/sbin/iptables-shim)" \
+        "$(files_of "$REPOSITORY:shim-only")"
+    mkdir "$WORK/empty"
+    run_in host "${TWO_CAPABILITIES[@]}" --volume "$WORK/empty:/host:ro" "$REPOSITORY:shim-only" iptables -S || status=$?
+    expect_equal "status on a host without iptables" 127 $status
+}
+
+# kube_proxy_in IMAGE BACKEND
+kube_proxy_in() {
+    local family address loader mounts=("${SHARED_LOCK[@]}")
+    if [ "$1" = shim-only ]; then
+        mounts+=("${HOST_ROOT[@]}")
+        # conda-forge's kube-proxy links no library, but it is started by glibc's loader.
+        loader=$(LC_ALL=C readelf --program-headers "$(command -v kube-proxy)" | sed -n 's/.*interpreter: \(.*\)\]/\1/p')
+        [ -z "$loader" ] || mounts+=(--volume "$loader:$loader:ro")
+    fi
+    make_image_node "$2"
     make_unproxied_service
 
-    start_daemon kube-proxy run_in host "${TWO_CAPABILITIES[@]}" "${READ_ONLY[@]}" "${SHARED_LOCK[@]}" \
+    start_daemon kube-proxy run_in host "${TWO_CAPABILITIES[@]}" "${READ_ONLY[@]}" "${mounts[@]}" \
         --volume "$(command -v kube-proxy):/kube-proxy:ro" --volume "$KUBECONFIG:/kubeconfig:ro" \
-        "$REPOSITORY:minimal" /kube-proxy --kubeconfig=/kubeconfig "${KUBE_PROXY_FLAGS[@]}"
+        "$REPOSITORY:$1" /kube-proxy --kubeconfig=/kubeconfig "${KUBE_PROXY_FLAGS[@]}"
     for family in 4 6; do
         address=$(cluster_ip web $family)
         wait_until 60 answers server client "$address"
@@ -164,6 +176,7 @@ load_balancer_pod() {
 
 add_case binary_is_alone
 add_case minimal_holds_nothing_else
+add_case shim_only_holds_no_iptables
 add_case debian_uses_alternatives
 add_case restrictions_hold
 for backend in legacy nft; do
@@ -172,6 +185,7 @@ for backend in legacy nft; do
     done
     add_case file_capabilities $backend
     add_case two_line_adoption $backend
-    add_case kube_proxy_in_minimal $backend
+    for mode in host-root host-programs; do add_case rules_land shim-only $backend $mode; done
+    for image in minimal shim-only; do add_case kube_proxy_in $image $backend; done
     add_case load_balancer_pod $backend
 done

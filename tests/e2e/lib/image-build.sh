@@ -6,6 +6,8 @@
 IMAGE_BUILDER=${IMAGE_BUILDER:-buildah}
 IMAGES=$CACHE/images
 REPOSITORY=localhost/iptables-shim-test
+# What the Dockerfile's build is given besides its context.
+MOUNTS=()
 
 # use_store DIRECTORY [READ_ONLY_STORE]: keeps buildah and podman in DIRECTORY, and away from the machine's
 # cgroups and networks.
@@ -66,23 +68,40 @@ make_debian_base() {
     DEBIAN_IMAGE=$REPOSITORY:debian-base
 }
 
+# Stands in for the official Rust image. The machine's own toolchain is mounted into the build.
 make_rust_base() {
+    local sysroot directory
+    need_rust
+    sysroot=$(rustc --print sysroot)
+    [[ $IMAGE_BUILDER != docker && $sysroot != /usr ]] || die "with Docker or with Debian's Rust, set RUST_IMAGE"
+    # Fetches musl and the standard library's source, which the stand-in has no rustup to do.
+    scripts/build
+    MOUNTS=(--volume "$sysroot:/rust:ro")
+    for directory in "$CACHE"/{rust-src,debs/musl}-*; do
+        [ ! -d "$directory" ] || MOUNTS+=(--volume "$directory:/cache${directory#"$CACHE"}:ro")
+    done
     need /etc/ssl/certs/ca-certificates.crt:ca-certificates
     install -D -m 644 -t "$IMAGES/rust" /etc/ssl/certs/ca-certificates.crt
     build rust-base --build-arg "DEBIAN_IMAGE=$DEBIAN_IMAGE" --file "$ROOT/tests/e2e/lib/rust.Dockerfile" "$IMAGES/rust"
     RUST_IMAGE=$REPOSITORY:rust-base
 }
 
+# build_for_cases NAME ARGUMENT...: like build, for an image that podman is to run.
+build_for_cases() {
+    build "$@"
+    [ "$IMAGE_BUILDER" != docker ] || docker save "$REPOSITORY:$1" | private podman load --quiet >/dev/null
+}
+
 # build_targets DOCKERFILE TARGET...
 build_targets() {
     local target
     for target in "${@:2}"; do
-        build "$target" --file "$ROOT/$1" --target "$target" \
+        build_for_cases "$target" --file "$ROOT/$1" --target "$target" "${MOUNTS[@]}" \
             --build-arg "DEBIAN_IMAGE=$DEBIAN_IMAGE" --build-arg "RUST_IMAGE=$RUST_IMAGE" "$ROOT"
-        [ "$IMAGE_BUILDER" != docker ] || docker save "$REPOSITORY:$target" | private podman load --quiet >/dev/null
     done
 }
 
+# build_images TARGET...: the bases, and these targets of the Dockerfile.
 build_images() {
     need podman:podman crun:crun
     case $IMAGE_BUILDER in
@@ -92,10 +111,10 @@ build_images() {
     esac
     use_store "$IMAGES"
     say "Building the images with $IMAGE_BUILDER; the first time takes some minutes"
+    # Old layers would fill the disk, and recent ones spare this run a compilation.
+    private podman image prune --force --filter until=24h >/dev/null
     [ -n "${DEBIAN_IMAGE:-}" ] || make_debian_base
     [ -n "${RUST_IMAGE:-}" ] || make_rust_base
-    build_targets Dockerfile binary minimal debian
-    build_targets tests/e2e/lib/adopter.Dockerfile plain adopted file-capabilities
-    # Old layers would fill the disk, and recent ones spare the next run a compilation.
-    private podman image prune --force --filter until=24h >/dev/null
+    build_targets Dockerfile "$@"
+    MOUNTS=()
 }

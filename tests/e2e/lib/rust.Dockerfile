@@ -1,9 +1,10 @@
-# Stands in for the official Rust image.
+# Stands in for the official Rust image, once a toolchain is mounted at /rust.
 ARG DEBIAN_IMAGE
 FROM ${DEBIAN_IMAGE}
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends cargo-web \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
+ENV PATH=/rust/bin:$PATH IPTABLES_SHIM_CACHE=/cache
 # The machine's own trust, for a network that reaches the crates through a proxy.
 COPY ca-certificates.crt /etc/ssl/certs/
