@@ -11,6 +11,7 @@ export POLL_SECONDS=1 no_proxy='*' NO_PROXY='*'
 
 # Boots the guest, on a copy-on-write view of the disk, and starts the control plane beside it.
 boot_node() {
+    # NVMe and ext4 are built into Debian's cloud kernel, so it needs no initramfs.
     local options="root=/dev/nvme0n1 rootwait rw init=/tests/node/guest/init"
     ip tuntap add tap0 mode tap
     ip address add $OUTSIDE/24 dev tap0
@@ -19,7 +20,6 @@ boot_node() {
     ip route add $SERVICES via $NODE
     start_daemon outside socat TCP-LISTEN:80,fork,reuseaddr "EXEC:echo outside"
 
-    # NVMe and ext4 are built into Debian's cloud kernel, so it needs no initramfs.
     TMPDIR=$WORK start_daemon console run_qemu amd64 "$TIME_LIMIT" "$NODE_KERNEL" \
         "$options node_address=$NODE outside_address=$OUTSIDE request_port=$REQUEST_PORT" -m 2048 \
         -drive "id=disk,if=none,format=raw,snapshot=on,file=$NODE_DISK" -device nvme,drive=disk,serial=disk \

@@ -4,7 +4,7 @@
 readonly BOOT_SECONDS=300
 # These shorten a boot. With fixed addresses, qemu translates each program only once.
 readonly FAST=(
-    norandmaps nokaslr noreplace-smp acpi=off mitigations=off lsm=capability init_on_alloc=0
+    norandmaps nokaslr noreplace-smp mitigations=off lsm=capability init_on_alloc=0
     cryptomgr.notests no_timer_check
 )
 
@@ -34,5 +34,6 @@ run_qemu() {
         "${@:5}" </dev/null
 }
 
-# boot ARCHITECTURE KERNEL INITRAMFS KERNEL_OPTIONS
-boot() { run_qemu "$1" $BOOT_SECONDS "$2" "$4" -m 384 -initrd "$3"; }
+# boot ARCHITECTURE KERNEL INITRAMFS KERNEL_OPTIONS: acpi=off saves time, but suits only a short run
+# without devices. Such a guest gets no MSI interrupts, and its clock falls behind under load.
+boot() { run_qemu "$1" $BOOT_SECONDS "$2" "acpi=off $4" -m 384 -initrd "$3"; }
