@@ -41,6 +41,10 @@ impl Span {
         (bits == mask.count_ones() && number(bytes) & !mask == 0).then(|| Self::prefix(bytes, bits))
     }
 
+    pub fn overlaps(self, other: Self) -> bool {
+        self.first <= other.last && other.first <= self.last
+    }
+
     /// As an interface in iptables' notation, where a final `+` is a wildcard.
     pub fn to_pattern(self) -> Vec<u8> {
         let mut name = crate::probe::until_nul(&self.first.to_be_bytes()).to_vec();

@@ -60,7 +60,7 @@ impl Interface {
     }
 
     /// The routes that lead through it.
-    pub fn routes(&self, family: Family) -> impl Iterator<Item = &Route> {
+    pub fn routes(&self, family: Family) -> impl Iterator<Item = &Route> + Clone {
         self.routes.iter().filter(move |route| route.family == family)
     }
 

@@ -106,6 +106,13 @@ impl<'a> Inventory<'a> {
         Ok(self.modules.is_loaded(module)? || self.built_in.iter().any(|name| name == module))
     }
 
+    /// Whether the kernel has a module or could load it. `None` if nothing here tells.
+    pub fn has(&self, module: &str, option: &str) -> Probed<Option<bool>> {
+        // Reading /proc/kallsyms is slow, so it comes last.
+        let listed = self.is_installed(module).or_else(|| self.is_configured(option));
+        Ok(if listed == Some(true) || self.is_active(module)? { Some(true) } else { listed })
+    }
+
     /// Whether the host has the module, built in or as a file. `None` if its /lib/modules is not visible.
     pub fn is_installed(&self, module: &str) -> Option<bool> {
         let read = |name| self.read(&format!("/lib/modules/{}/modules.{name}", self.release));

@@ -28,6 +28,10 @@ pub fn set_target(rule: &mut Rule, name: &[u8], data: &[u8]) {
     match name {
         b"REJECT" => rule.verdict = Verdict::Reject,
         b"MARK" => rule.effect = Effect::Mark(word(data, 0).unwrap_or(u32::MAX)),
+        // It copies at most the bits in `ctmask`, unless `shift_bits` moves them.
+        b"CONNMARK" if data.get(13) == Some(&0) => {
+            rule.effect = Effect::Mark(word(data, 4).unwrap_or(u32::MAX))
+        }
         b"CONNMARK" | b"HMARK" => rule.effect = Effect::Mark(u32::MAX),
         b"CT" if half_word(data, 0).is_some_and(|flags| flags & NOTRACK == 0) => {}
         b"CT" | b"NOTRACK" => rule.effect = Effect::Untrack,

@@ -2,22 +2,14 @@
 # With real traffic: a fault breaks it, doctor names the fault, and the printed fix fixes it.
 . tests/e2e/lib/kubernetes.sh
 . tests/e2e/lib/firewalld.sh
+. tests/e2e/lib/doctor.sh
 
 prepare() {
     need_kubernetes
     need_firewalld
+    need_firewalld_2
     need sysctl:procps
     unpack_debs prometheus prometheus
-}
-
-# check ID FIELD
-check() { { "$SHIM" doctor --format json || true; } | jq -r --arg id "$1" ".checks[] | select(.id == \$id) | .$2"; }
-
-# fix ID STATUS: the check has that status until its fix is run.
-fix() {
-    expect_equal "$1" "$2" "$(check "$1" status)"
-    check "$1" fix | sh -ex
-    expect_equal "$1 after its fix" ok "$(check "$1" status)"
 }
 
 # bridge_netfilter BACKEND: the server's reply crosses the bridge without being translated back.
@@ -47,6 +39,7 @@ expect_ipv6_parity_fixes() {
     wait_until 10 answers server client "$(pod_address server 4)" "$POD_PORT"
     wait_until 10 answers server host "$(pod_address server 6)" "$POD_PORT"
     not answers server client "$(pod_address server 6)" "$POD_PORT"
+    expect_equal forward-path fail "$(check forward-path status)"
     fix ipv6-parity warn
     wait_until 10 answers server client "$(pod_address server 6)" "$POD_PORT"
 }
@@ -83,9 +76,32 @@ firewalld_rejects() {
     kubelet_chains "$1"
     not answers server client "$(pod_address server 4)" "$POD_PORT"
     expect_equal firewalld warn "$(check firewalld status)"
+    expect_contains forward-path REJECT "$(check forward-path summary)"
     check firewalld fix | sh -ex
     wait_until 10 answers server client "$(pod_address server 4)" "$POD_PORT"
-    grep -q 'trusted already' <<<"$(check firewalld fix)"
+    expect_contains "the fix" "trusted already" "$(check firewalld fix)"
+    expect_equal forward-path ok "$(check forward-path status)"
+}
+
+# firewalld_2 BACKEND: it rejects the pods until the fix is run. After that there is nothing to warn
+# of, since a reload leaves iptables alone, until there is a direct rule.
+firewalld_2() {
+    local family
+    make_routed_pods "$1"
+    FIREWALLD_2=1 start_firewalld nftables
+    expect_equal "the version" 2. "$(firewall-cmd --version | cut -c 1-2)"
+    not answers server client "$(pod_address server 4)" "$POD_PORT"
+    fix forward-path fail
+    firewall-cmd --reload
+    has_chain "$1" KUBE-IPTABLES-HINT
+    for family in 4 6; do wait_until 10 answers server client "$(pod_address server $family)" "$POD_PORT"; done
+    expect_equal firewalld ok "$(check firewalld status)"
+
+    firewall-cmd --permanent --direct --add-rule ipv4 filter INPUT 0 -p udp --dport 9 -j DROP
+    firewall-cmd --reload
+    not has_chain "$1" KUBE-IPTABLES-HINT
+    kubelet_chains "$1"
+    expect_contains firewalld "each reload deletes" "$(check firewalld summary)"
 }
 
 # watch_sees_a_reload BACKEND FIREWALLD_BACKEND
@@ -125,6 +141,7 @@ metrics_are_accepted() {
 for backend in legacy nft; do
     add_case bridge_netfilter $backend
     add_case ipv6_dropped $backend
+    add_case firewalld_2 $backend
 done
 for case in ipv6_rejected firewalld_rejects watch_sees_a_reload; do
     add_case $case legacy nftables

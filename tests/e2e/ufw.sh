@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # On a host without kubelet, the shim follows real ufw, though the other backend has more rules.
+# doctor finds that ufw drops pods' traffic, and no fix of its weakens ufw.
 . scripts/lib/debs.sh
+. tests/e2e/lib/doctor.sh
 . tests/e2e/lib/host.sh
 . tests/e2e/lib/strays.sh
 
@@ -25,4 +27,43 @@ outweighs_stray_rules() {
     expect_shim_follows_daemon FORWARD 4 6
 }
 
-for backend in legacy nft; do add_case outweighs_stray_rules $backend; done
+# drops_pods BACKEND: `ufw enable` lets a ping through, and no connection.
+drops_pods() {
+    local family
+    make_host "$1"
+    enable_forwarding
+    kubelet_chains "$1"
+    make_bridge_pod client
+    make_pod server
+    serve server
+    serve client
+    make_machine guest
+    start_ufw
+    not answers server client "$(pod_address server 4)" "$POD_PORT"
+    expect_contains forward-path "DROP policy of FORWARD" "$(check forward-path summary)"
+    fix forward-path fail
+    for family in 4 6; do wait_until 10 answers server client "$(pod_address server $family)" "$POD_PORT"; done
+    not answers client guest "$(pod_address client 4)" "$POD_PORT"
+}
+
+# survives_the_fix_for_strays BACKEND: kubelet uses the other backend, and a pod has written to ufw's.
+survives_the_fix_for_strays() {
+    local before
+    make_host "$1"
+    kubelet_chains "$OTHER"
+    make_machine guest
+    start_daemon host socat -U "TCP-LISTEN:$POD_PORT,fork,reuseaddr" "EXEC:echo host"
+    wait_until 10 answers host guest $HOST_IPV4 "$POD_PORT"
+    start_ufw
+    before=$(rules_in "$1")
+    iptables -t nat -N KUBE-SERVICES
+    iptables -t nat -A PREROUTING -j KUBE-SERVICES
+    expect_equal split-rules fail "$(check split-rules status)"
+    run_fix split-rules
+    expect_equal "ufw's rules" "$before" "$(rules_in "$1")"
+    not answers host guest $HOST_IPV4 "$POD_PORT"
+}
+
+for backend in legacy nft; do
+    for case in outweighs_stray_rules drops_pods survives_the_fix_for_strays; do add_case $case $backend; done
+done

@@ -28,7 +28,9 @@ pub struct Network {
 /// `docker_bridges` are the names that Docker's own rules give, which a user may have chosen.
 pub fn find(all: &[Interface], is_kubernetes: bool, docker_bridges: &[Vec<u8>]) -> Vec<Network> {
     let is_inner = |one: &&Interface| {
-        one.master.is_none() && !Family::BOTH.iter().any(|&family| one.has_default_route(family))
+        let is_uplink = Family::BOTH.iter().any(|&family| one.has_default_route(family));
+        // Cilium has a default route of its own, for its proxy.
+        one.master.is_none() && (!is_uplink || one.name == b"cilium_host")
     };
     let ports = |bridge: &Interface| -> Vec<&Interface> {
         all.iter().filter(|port| port.master == Some(bridge.index)).collect()

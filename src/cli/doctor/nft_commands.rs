@@ -46,7 +46,7 @@ pub fn accept(table: &TableRules, chain: &Chain, before: Option<u64>, matches: &
                 // JSON has a form of its own for a range, which a shell variable cannot fill in.
                 if plain_names(table, chain).is_none() {
                     return format!(
-                        "echo 'Accept the pod range in {} by hand.'",
+                        "! echo 'Accept the {} pod range in this chain by hand.'",
                         table.family_name()
                     );
                 }

@@ -248,21 +248,18 @@ impl<'a> Node<'a> {
 
     /// The interfaces with a default route. Failing that, all routed ones that are not the containers'.
     pub fn uplinks(&self, family: Family) -> Probed<Vec<&Interface>> {
-        let (all, networks) = (self.interfaces()?, self.networks()?);
-        let has_default = all.iter().any(|one| one.has_default_route(family));
-        let is_uplink = |one: &&Interface| match has_default {
-            true => one.has_default_route(family),
-            false => {
-                one.is_routed(family)
-                    && one.name != b"lo"
-                    && !owners::is_overlay(&one.name)
-                    && networks
-                        .iter()
-                        .flat_map(|network| &network.members)
-                        .all(|member| member.index != one.index)
+        let members = self.networks()?.iter().flat_map(|network| &network.members);
+        let mut routed = Vec::new();
+        for one in self.interfaces()?.iter().filter(|one| one.is_routed(family)) {
+            let is_inner = one.name == b"lo" || owners::is_overlay(&one.name);
+            if !is_inner && members.clone().all(|member| member.index != one.index) {
+                routed.push(one);
             }
-        };
-        Ok(all.iter().filter(is_uplink).collect())
+        }
+        if routed.iter().any(|one| one.has_default_route(family)) {
+            routed.retain(|one| one.has_default_route(family));
+        }
+        Ok(routed)
     }
 
     /// Whether what a bridge carries between its own ports passes through the forward hook.

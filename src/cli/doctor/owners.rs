@@ -47,7 +47,7 @@ const NETWORK_POLICIES: &str =
 const POD_BRIDGES: &str = "cni cbr kube-bridge weave";
 /// How network plugins begin the names of the links that they route to single pods.
 pub const POD_LINKS: &str = "cali lxc eni azv gke veth";
-const OVERLAYS: &str = "flannel vxlan.calico vxlan-v6.calico wireguard.cali wg-v6.cali tunl0 tun-";
+const OVERLAYS: &str = "flannel vxlan.calico vxlan-v6.calico wireguard.cali wg-v6.cali tunl0";
 
 /// Whether `name` begins with one of the words in `prefixes`.
 pub fn begins(name: &[u8], prefixes: &str) -> bool {

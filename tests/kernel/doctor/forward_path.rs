@@ -171,7 +171,16 @@ fn a_mark_or_notrack_from_an_earlier_hook_may_let_a_packet_pass() {
             "filter",
             ":FORWARD DROP\n-A FORWARD -m conntrack --ctstate UNTRACKED -j ACCEPT",
         );
-        for (table, target) in [("mangle", "MARK --set-mark 0x4000"), ("raw", "NOTRACK")] {
+        backend.real("iptables -t mangle -A PREROUTING -j CONNMARK --restore-mark --mask 0x80");
+        for (table, target) in [
+            ("mangle", "MARK --set-mark 0x4000"),
+            (
+                "mangle",
+                "CONNMARK --set-mark 0x4000 && $real iptables -t mangle -A PREROUTING -j CONNMARK --restore-mark",
+            ),
+            ("raw", "NOTRACK"),
+        ] {
+            let target = target.replace("$real", &backend.other().binary());
             finds("forward-path", "fail");
             backend.other().real(&format!("iptables -t {table} -A PREROUTING -j {target}"));
             a.reaches(&outside);

@@ -46,6 +46,12 @@ fn calico_with_a_pod_that_a_policy_denies() {
         let pods = [Peer::routed("calia", 0), Peer::routed("calib", 1)];
         Peer::routed("calic", 2).is_cut_off_from(&pods[0]);
         is_healthy(&pods);
+
+        // A cloud image's last rule, which ends up ahead of the one that Calico appends.
+        backend.real("iptables -I FORWARD 5 -j REJECT");
+        pods[0].is_cut_off_from(&pods[1]);
+        fixes("forward-path", "fail");
+        pods[0].reaches(&pods[1]);
     });
 }
 
@@ -56,7 +62,7 @@ fn cilium() {
         load(backend, &[include_str!("rulesets/cilium.rules")]);
         run(
             "ip link add cilium_host up type veth peer name cilium_net && ip link set cilium_net up
-             ip route add 10.1.0.0/16 dev cilium_host",
+             ip route add 10.1.0.0/16 dev cilium_host && ip route add default dev cilium_host table 2005",
         );
         is_healthy(&[Peer::routed("lxc1a", 0), Peer::routed("lxc2b", 1)]);
 

@@ -204,9 +204,12 @@ fn with_br_netfilter_a_bridge_of_virtual_machines_is_left_alone() {
         has_no_problem();
 
         let pods = [1, 2].map(|number| Peer::bridged("cni0", 1, number));
+        backend.real("iptables -P FORWARD DROP");
         fixes("bridge-netfilter", "fail");
         guests[0].reaches(&guests[1]);
-        backend.real("iptables -A FORWARD -i cni0 -j DROP");
+        pods[0].reaches(&pods[1]);
+        pods[0].is_cut_off_from(&guests[0]);
+        backend.real("iptables -I FORWARD -i cni0 -j DROP");
         pods[0].is_cut_off_from(&pods[1]);
     });
 }

@@ -156,3 +156,22 @@ fn empty_legacy_tables_are_explained() {
         assert!(finds("split-rules", "ok").summary.contains("iptables-legacy tables present"));
     });
 }
+
+#[test]
+fn the_cni_plugins_rules_stay_while_their_pod_runs() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        let _pod = Peer::bridged("cni0", 0, 1);
+        backend.other().restore(
+            "ip",
+            "nat",
+            ":CNI-0123 -\n-A POSTROUTING -s 10.2.0.2 -j CNI-0123\n-A CNI-0123 -j MASQUERADE",
+        );
+        let own = backend.other().saved();
+        stray_services(backend.other());
+        run(&finds("split-rules", "fail").fix);
+        assert_eq!(backend.other().saved(), own);
+        run("ip link delete port0-1");
+        fixes("split-rules", "fail");
+    });
+}

@@ -6,9 +6,11 @@ use crate::cli::doctor::commands::{quote, set_sysctl};
 use crate::cli::doctor::finding::{Finding, Status};
 use crate::cli::doctor::networks::Kind;
 use crate::cli::doctor::node::{Node, bridge_sysctl};
+use crate::cli::doctor::path::admit::Plan;
 use crate::cli::doctor::words;
 use crate::error::Probed;
 use crate::inspect::interfaces::Interface;
+use crate::tables::Family;
 
 pub fn check(node: &Node) -> Probed<Finding> {
     if !node.is_kubernetes()? {
@@ -52,6 +54,14 @@ pub fn check(node: &Node) -> Probed<Finding> {
         format!("{cause}, so pods on {names} cannot reach each other through a service"),
     );
 
+    // Traffic between the pods is about to meet the forward hook, where nothing may admit it yet.
+    let walker = node.walker()?;
+    let mut plan = Plan::new(&walker);
+    for bridge in &bridges {
+        off.iter().for_each(|&family| plan.add_bridged(family, bridge));
+    }
+    finding = finding.run_all(plan.commands());
+
     // The sysctls act on every bridge, and would put virtual machines behind the FORWARD chain.
     let interfaces = node.interfaces()?;
     let is_bystander = |one: &&Interface| {
@@ -82,7 +92,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
             finding.run([format!("modprobe br_netfilter && sysctl -w {}", all_off.join(" "))]);
     }
     for bridge in bridges {
-        let set = |family: &crate::tables::Family| {
+        let set = |family: &Family| {
             format!(
                 "ip link set {} type bridge nf_call_{}tables 1",
                 quote(&bridge.name),

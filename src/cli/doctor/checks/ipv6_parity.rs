@@ -45,10 +45,9 @@ pub fn check(node: &Node) -> Probed<Finding> {
             let counts: fn(&Stop) -> bool = if family == Family::Ip { |_| false } else { |_| true };
             flows::connection(&walker, family, &sides[family as usize], &anywhere, counts)
         };
-        if let (None, Some(stop)) = (
-            stop(Family::Ip),
-            stop(Family::Ip6).filter(|stop| !stop.is_aimed || stop.is_firewalld()),
-        ) {
+        if let (None, Some(stop)) =
+            (stop(Family::Ip), stop(Family::Ip6).filter(|stop| !stop.is_aimed))
+        {
             plan.add(Family::Ip6, &sides[Family::Ip6 as usize], &anywhere, selector);
             first = first.or(Some(stop));
             shut.push(match selector {

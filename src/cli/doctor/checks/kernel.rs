@@ -9,6 +9,7 @@ use crate::cli::doctor::finding::{Finding, Status};
 use crate::cli::doctor::node::Node;
 use crate::error::Probed;
 use crate::inspect::kernel::{self, Inventory};
+use crate::inspect::nft::KUBE_PROXY;
 use crate::probe::legacy::{Legacy, Listing};
 use crate::probe::{Rules, privilege};
 use crate::tables::{Family, Table};
@@ -49,7 +50,7 @@ const TABLES: [(&str, Users); 4] = [
 /// One module that a backend needs.
 struct Part {
     module: String,
-    /// The kernel's option for it, after `CONFIG_`.
+    /// The kernel's option for it.
     option: String,
     users: Users,
     probe: Probe,
@@ -68,27 +69,26 @@ enum Probe {
 
 pub fn check(node: &Node) -> Probed<Finding> {
     privilege::require()?;
-    let backend = node.backend()?;
+    let (backend, families) = (node.backend()?, node.families()?);
     let inventory = Inventory::new(node.host.modules(), node.files_root()?)?;
     let (vital, wanted) = users(node)?;
-    let parts = |backend| Ok(parts(backend, node.families()?, wanted));
 
-    let mut missing: Vec<Part> = Vec::new();
-    for part in parts(backend)? {
-        if missing.iter().all(|known| known.module != part.module)
-            && !has(node, backend, &part, &inventory)?
-        {
+    let (mut present, mut missing) = (Vec::new(), Vec::<Part>::new());
+    for part in parts(backend, families, wanted) {
+        if has(node, backend, &part, &inventory)? {
+            present.push(part.module);
+        } else if missing.iter().all(|known| known.module != part.module) {
             let is_core =
                 matches!(part.probe, Probe::LegacyCore(_) | Probe::NfTables | Probe::NftCompat);
             missing.push(part);
-            // Nothing that needs it can be asked about.
+            // Nothing that depends on it can be asked about.
             if is_core {
                 break;
             }
         }
     }
     if missing.is_empty() {
-        let whose = match (vital & KUBERNETES != 0, vital & DOCKER != 0) {
+        let whose = match (wanted & KUBERNETES != 0, wanted & DOCKER != 0) {
             (true, false) => "Kubernetes needs",
             (false, true) => "Docker needs",
             _ => "Kubernetes and Docker need",
@@ -96,78 +96,65 @@ pub fn check(node: &Node) -> Probed<Finding> {
         return Ok(Finding::ok(format!("{backend} has the tables and extensions that {whose}")));
     }
 
+    // The backends share their extensions, so what is known of those holds for the other one too.
     let other = backend.other();
-    let mut would_work = Some(true);
-    for part in parts(other)?.iter().filter(|part| {
-        part.users & (vital | EVERYONE) != 0 || missing.iter().any(|own| own.module == part.module)
-    }) {
-        let is_extension = matches!(part.probe, Probe::Extension(..));
-        let is_there = match missing.iter().any(|own| own.module == part.module) {
-            // The backends share their extensions.
-            true => Some(false),
-            false if inventory.is_active(&part.module)? => Some(true),
-            // An extension was asked about above, unless this backend could not answer.
-            false
-                if is_extension
-                    && missing.iter().all(|own| {
-                        !matches!(
-                            own.probe,
-                            Probe::LegacyCore(_) | Probe::NfTables | Probe::NftCompat
-                        )
-                    }) =>
-            {
-                Some(true)
-            }
-            false => inventory
-                .is_installed(&part.module)
-                .or_else(|| inventory.is_configured(&part.config())),
-        };
-        would_work = if is_there == Some(false) {
-            is_there
-        } else {
-            would_work.filter(|&works| !works || is_there.is_some())
-        };
+    let mut answers = Vec::new();
+    for part in parts(other, families, wanted) {
+        if missing.iter().any(|own| own.module == part.module) {
+            answers.push(Some(false));
+        } else if part.users & (vital | EVERYONE) != 0 && !present.contains(&part.module) {
+            answers.push(inventory.has(&part.module, &part.option)?);
+        }
     }
+    let would_work = answers.iter().all(|&answer| answer == Some(true));
     let outlook = match would_work {
-        Some(true) => format!("{other} would work"),
-        Some(false) => format!("{other} would not work either"),
-        None => {
+        true => format!("{other} would work"),
+        false if answers.contains(&Some(false)) => format!("{other} would not work either"),
+        false => {
             format!("whether {other} would work cannot be seen without the host's /lib/modules")
         }
     };
     let names: Vec<_> = missing.iter().map(Part::describe).collect();
     let is_vital = missing.iter().any(|part| part.users & vital != 0);
-    let finding = Finding::new(
+    let mut finding = Finding::new(
         if is_vital { Status::Fail } else { Status::Warn },
         format!("the kernel lacks {} for {backend}; {outlook}", names.join(", ")),
     );
-    let finding = match would_work {
-        Some(true) => finding.note(format!("Either move the host to {other}, with every program that writes rules, or get the module.")),
-        _ => finding,
-    };
+    if would_work {
+        finding = finding.note(format!("Either move the host to {other}, with every program that writes rules, or get the module."));
+    }
     Ok(remedy(finding, &missing, &inventory))
 }
 
 /// Those whose needs this node must meet, and those whose needs are worth a warning too.
 fn users(node: &Node) -> Probed<(Users, Users)> {
-    let (mut vital, mut wanted) = (EVERYONE, EVERYONE);
+    let (mut vital, mut wanted) = (0, EVERYONE);
+    // In their nftables modes, kube-proxy and Docker need nothing of iptables'.
+    let unless_native =
+        |table, users| Ok(if node.native_table(table)?.is_some() { 0 } else { users | EVERYONE });
     if node.is_kubernetes()? {
-        vital |= KUBERNETES;
-        wanted |= SOME_CLUSTERS;
+        vital |= unless_native(KUBE_PROXY, KUBERNETES)?;
+        wanted |= KUBERNETES | SOME_CLUSTERS;
     }
     if node.is_docker()? {
         let is_new =
             node.role == Some(Role::Docker) || node.has_chain("filter", "DOCKER-FORWARD")?;
-        vital |= if is_new { DOCKER | NEW_DOCKER } else { DOCKER };
+        let docker = if is_new { DOCKER | NEW_DOCKER } else { DOCKER };
+        vital |= unless_native("docker-bridges", docker)?;
+        wanted |= docker;
     }
-    wanted |= if vital == EVERYONE { KUBERNETES | DOCKER } else { vital };
-    Ok((if node.is_nftables_only()? { 0 } else { vital }, wanted))
+    Ok(if wanted == EVERYONE {
+        (EVERYONE, EVERYONE | KUBERNETES | DOCKER)
+    } else {
+        (vital, wanted)
+    })
 }
 
 /// What `wanted` need of a backend, with each part after those that it depends on.
 fn parts(backend: Backend, families: &[Family], wanted: Users) -> Vec<Part> {
     let mut all = Vec::new();
     let mut add = |module: String, option: String, users: Users, probe| {
+        let option = format!("CONFIG_{option}");
         all.extend((users & wanted != 0).then_some(Part { module, option, users, probe }));
     };
     if backend == Backend::Nft {
@@ -227,10 +214,6 @@ fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Pro
 }
 
 impl Part {
-    fn config(&self) -> String {
-        format!("CONFIG_{}", self.option)
-    }
-
     fn describe(&self) -> String {
         let purpose = match self.probe {
             Probe::LegacyCore(_) | Probe::NfTables => "the backend itself".into(),
@@ -245,9 +228,9 @@ impl Part {
 
 fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Finding {
     let (unbuilt, built): (Vec<&Part>, Vec<_>) =
-        missing.iter().partition(|part| inventory.is_configured(&part.config()) == Some(false));
+        missing.iter().partition(|part| inventory.is_configured(&part.option) == Some(false));
     if !unbuilt.is_empty() {
-        let options: Vec<_> = unbuilt.iter().map(|part| part.config()).collect();
+        let options: Vec<_> = unbuilt.iter().map(|part| &*part.option).collect();
         finding = finding.note(format!(
             "This kernel was built without {}. It takes another kernel.",
             options.join(", ")
@@ -265,6 +248,15 @@ fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Find
             .note("and RHEL 10 and its rebuilds in kernel-modules-extra."),
         None => finding.note(format!("There is no /lib/modules/{release} here. If the host has none either, its kernel was upgraded: reboot.")),
     };
+    if inventory.is_configured(&first.option).is_none()
+        && inventory.is_installed(&first.module) != Some(true)
+    {
+        let options: Vec<_> = built.iter().map(|part| &*part.option).collect();
+        finding = finding.note(format!(
+            "A vendor's or a custom kernel must be built with {}.",
+            options.join(", ")
+        ));
+    }
     let modules: Vec<_> = built.iter().map(|part| &*part.module).collect();
     finding.note("Then, on the host:").run([format!("modprobe -a {}", modules.join(" "))])
 }

@@ -22,16 +22,18 @@ const TOO_LONG: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(20);
 
 /// The file that iptables-legacy locks.
-pub fn path() -> PathBuf {
+pub fn path(node: &Node) -> PathBuf {
+    // With IPTABLES_SHIM_PREFER=host, calls may be given the host's.
+    let hosts = || node.locator.preferred_root().ok()??.lock().ok()?;
     let named = std::env::var_os("XTABLES_LOCKFILE").filter(|path| !path.is_empty());
-    named.map_or(DEFAULT.into(), PathBuf::from)
+    hosts().or(named.map(PathBuf::from)).unwrap_or(DEFAULT.into())
 }
 
 pub fn check(node: &Node) -> Probed<Finding> {
     if node.backend()? == Backend::Nft {
         return Ok(Finding::skip("iptables-nft takes no lock"));
     }
-    let (path, start) = (path(), Instant::now());
+    let (path, start) = (path(node), Instant::now());
     let shown = text::path(&path);
     if !path.is_file() {
         return Ok(Finding::ok(format!("there is no {shown} to hold")));

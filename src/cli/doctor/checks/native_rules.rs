@@ -45,7 +45,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
             let mut rules: Vec<_> = with(Origin::Unreadable).collect();
             if can_ask && asked < MOST_ASKED && with(Origin::Unusual).next().is_some() {
                 asked += 1;
-                // iptables does not say which rule it cannot read, unless there is just the one.
+                // iptables does not say which rule it cannot read, so all the unusual ones are blamed.
                 if rules.is_empty() && is_refused(node, table, Some(chain)) {
                     rules.extend(with(Origin::Unusual));
                 }

@@ -39,7 +39,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
         return Ok(grant(Finding::fail("no CAP_NET_RAW, which iptables-legacy needs")));
     }
 
-    let lock = lock::path();
+    let lock = lock::path(node);
     let (shown, directory) = (text::path(&lock), lock.with_file_name("."));
     // iptables opens an existing lock file for reading only.
     let opened = lock.is_file().then(|| File::open(&lock).map_err(|error| error.kind()));

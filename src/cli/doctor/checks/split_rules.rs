@@ -10,8 +10,12 @@ use crate::cli::doctor::path::admit::Plan;
 use crate::cli::doctor::path::flows;
 use crate::cli::doctor::words;
 use crate::error::Probed;
+use crate::inspect::condition::{Field, Span};
 use crate::inspect::ruleset::{Chain, ChainKind, Origin, Rule, TableRules};
 use crate::tables::Family;
+
+/// How the chains of the CNI plugins begin.
+const CNI: &str = "CNI-";
 
 /// `remove_chains IPTABLES TABLE PATTERN` removes the chains that match and the jumps to them, in one
 /// transaction. It names them by pattern because kube-proxy's can number tens of thousands.
@@ -133,10 +137,6 @@ fn remove_strays(node: &Node, mut finding: Finding, tables: &[&TableRules]) -> P
     let backend = node.backend()?;
     finding = finding
         .note(format!("First move whatever wrote them to {backend}, or they will come back."));
-    if tables.iter().any(|table| table.chain("CNI-HOSTPORT-DNAT").is_some()) {
-        finding = finding
-            .note("Afterwards recreate the pods that have host ports, whose rules are among them.");
-    }
     finding = finding.run([REMOVE_CHAINS.into()]);
     for family in Family::BOTH {
         let mut commands = Vec::new();
@@ -144,8 +144,15 @@ fn remove_strays(node: &Node, mut finding: Finding, tables: &[&TableRules]) -> P
             let has = |prefix: &&str| {
                 table.chains.iter().any(|chain| owners::begins(&chain.name, prefix))
             };
-            let prefixes: Vec<_> =
+            let mut prefixes: Vec<_> =
                 POD_NETWORKS.iter().map(|&(prefix, _)| prefix).filter(has).collect();
+            let (iptables, name) = (iptables(family, table.backend), quote(&table.name));
+            if prefixes.contains(&CNI) && serves_running_pods(node, table, family)? {
+                prefixes.retain(|&prefix| prefix != CNI);
+                finding = finding
+                    .note("Running pods or containers may depend on the CNI plugins' rules. Once they have been recreated:")
+                    .note(format!("remove_chains {iptables} {name} ^{CNI}"));
+            }
             if prefixes.is_empty() {
                 continue;
             }
@@ -156,12 +163,32 @@ fn remove_strays(node: &Node, mut finding: Finding, tables: &[&TableRules]) -> P
                 continue;
             }
             commands.extend(keep_pods_connected(node, table, family)?);
-            let (iptables, name) = (iptables(family, table.backend), quote(&table.name));
             commands.push(format!("remove_chains {iptables} {name} '^({})'", prefixes.join("|")));
         }
         finding = finding.run_after(backup(family, backend.other()), commands);
     }
     Ok(finding)
+}
+
+/// Whether the CNI plugins' rules name an address on a network that has members. The plugins write a
+/// pod's host ports and masquerade only when it starts, so deleting those would be for good.
+fn serves_running_pods(node: &Node, table: &TableRules, family: Family) -> Probed<bool> {
+    let in_use = node.networks()?.iter().filter(|network| network.size > 0);
+    let routes =
+        in_use.flat_map(|network| &network.members).flat_map(|member| member.routes(family));
+    let is_routed = |span: &Span| routes.clone().any(|route| route.destination.overlaps(*span));
+    let is_cni = |chain: &Chain| owners::begins(&chain.name, CNI);
+    Ok(table.chains.iter().any(|chain| {
+        let mut own = chain
+            .rules
+            .iter()
+            .filter(|rule| is_cni(chain) || table.target(rule).is_some_and(is_cni));
+        own.any(|rule| {
+            [Field::Source, Field::Destination]
+                .iter()
+                .any(|&field| rule.asks(field).iter().any(is_routed))
+        })
+    }))
 }
 
 /// The stray chains may be all that gets pods past a DROP in their table. These commands take their place.

@@ -9,6 +9,7 @@ use super::walk::{Skip, Stop, Walker};
 use crate::cli::doctor::commands::{self, BLANKET_VERDICT, quote};
 use crate::cli::doctor::finding::Finding;
 use crate::cli::doctor::nft_commands::{self, Match};
+use crate::inspect::interfaces::Interface;
 use crate::inspect::ruleset::{Rule, TableRules, Verdict};
 use crate::tables::Family;
 
@@ -78,6 +79,16 @@ impl<'a, 'w> Plan<'a, 'w> {
         for packet in Packet::requests(family, from, to) {
             self.open(packet, &outward);
             self.open(packet.reply(), &back);
+        }
+    }
+
+    /// Admits what stays on a bridge, and nothing that leaves it.
+    pub fn add_bridged(&mut self, family: Family, bridge: &Interface) {
+        let (side, name) = (Side::new(&[bridge], family), Selector::Interface(bridge.name.clone()));
+        let opening = Opening { family, from: Some(name.clone()), to: Some(name), is_reply: false };
+        for packet in Packet::requests(family, &side, &side) {
+            self.open(packet, &opening);
+            self.open(packet.reply(), &opening);
         }
     }
 

@@ -29,7 +29,8 @@ pub struct Stop<'a> {
     pub chain: usize,
     /// `None` for the chain's policy.
     pub rule: Option<usize>,
-    /// The rule, or a jump on the way to it, picks traffic by interface or address.
+    /// The rule, or a jump on the way to it, picks traffic by interface or address. firewalld's
+    /// zones do not count: every interface is in one, whether anyone chose that or not.
     pub is_aimed: bool,
     /// The last place that the packet passes. For a policy, that may be a RETURN or the end of a
     /// chain that a goto led to, instead of the end of the base chain.
@@ -76,7 +77,7 @@ impl<'a> Walker<'a> {
         Self { hooks, effects, history, backend }
     }
 
-    /// The first place that is certain to drop the packet.
+    /// The first place that is certain to drop the packet. A network policy's drop is meant, and is left out.
     pub fn stop(&self, packet: Packet) -> Option<Stop<'a>> {
         self.hooks
             .iter()
@@ -99,7 +100,6 @@ impl<'a> Walker<'a> {
             packet,
             history: self.history_of(packet),
             skip,
-            is_live: table.backend == self.backend || table.iptables().is_none(),
             outcomes: vec![None; table.chains.len()],
         };
         match walk.chain(base, 0) {
@@ -111,7 +111,10 @@ impl<'a> Walker<'a> {
                 is_aimed: false,
                 last,
             }),
-            Outcome::Dropped(stop) => Some(stop),
+            Outcome::Dropped(stop) => {
+                let is_live = table.backend == self.backend || table.iptables().is_none();
+                (!owners::is_policy(table, stop.chain, is_live)).then_some(stop)
+            }
         }
     }
 
@@ -137,7 +140,6 @@ struct Walk<'a, 'b> {
     packet: Packet<'b>,
     history: History,
     skip: Skip<'b>,
-    is_live: bool,
     outcomes: Vec<Option<Outcome<'a>>>,
 }
 
@@ -162,12 +164,6 @@ impl<'a> Walk<'a, '_> {
                 Verdict::Continue => continue,
                 Verdict::Accept | Verdict::Unknown => Outcome::MayPass,
                 Verdict::Return => Outcome::Returns((index, Some(place))),
-                // Such a drop is meant, so it is as if the packet passed.
-                Verdict::Drop | Verdict::Reject
-                    if answer == Match::Yes && owners::is_policy(table, index, self.is_live) =>
-                {
-                    Outcome::MayPass
-                }
                 Verdict::Drop | Verdict::Reject => Outcome::Dropped(Stop {
                     table,
                     chain: index,
@@ -184,7 +180,7 @@ impl<'a> Walk<'a, '_> {
             match (outcome, answer) {
                 (Outcome::Dropped(stop), Match::Yes) if !may_return => {
                     return Outcome::Dropped(Stop {
-                        is_aimed: stop.is_aimed || is_aimed(rule),
+                        is_aimed: stop.is_aimed || is_aimed(rule) && !stop.is_firewalld(),
                         ..stop
                     });
                 }
