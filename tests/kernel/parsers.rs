@@ -72,6 +72,9 @@ fn netlink() {
         run(
             "nft add rule ip filter A ip saddr 10.0.0.0/9 ct state new accept; ip link add cni0 type bridge",
         );
+        run("ip link set cni0 up && ip route add 10.1.0.0/16 nexthop dev cni0 nexthop dev lo");
+        let routes = dump(SockProtocol::NetlinkRoute, libc::RTM_GETROUTE, &[0; 12]);
+        survives_damage("netlink-routes", parse::netlink, &routes);
         for kind in [wire::GET_TABLE, wire::GET_CHAIN, wire::GET_RULE] {
             let sample =
                 dump(SockProtocol::NetlinkNetFilter, kind, &wire::about_family(wire::ANY_FAMILY));

@@ -1,6 +1,6 @@
 //! The networks of pods and containers on this node, told from its interfaces.
 
-use super::path::admit::Selector;
+use super::path::openings::Selector;
 use super::{owners, words};
 use crate::inspect::interfaces::Interface;
 use crate::tables::Family;
@@ -124,11 +124,10 @@ impl Network {
             .collect()
     }
 
-    pub fn selector(&self, pattern: &[u8]) -> Selector {
-        match self.kind {
-            Kind::Docker => Selector::DockerBridge(pattern.into()),
-            _ => Selector::Interface(pattern.into()),
-        }
+    pub fn selectors(&self) -> Vec<Selector> {
+        let select =
+            if self.kind == Kind::Docker { Selector::DockerBridge } else { Selector::Interface };
+        self.patterns.iter().cloned().map(select).collect()
     }
 }
 

@@ -243,3 +243,14 @@ fn a_bare_drop_in_kube_firewall_fails_and_only_that_rule_is_deleted() {
         assert_eq!(backend.saved(), healthy);
     });
 }
+
+#[test]
+fn pods_of_unusual_names_are_each_admitted_by_name() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let pods = [Peer::routed("pod-a", 0), Peer::routed("pod-b", 1)];
+        let rig = Rig { pods, outside: Peer::outside(), guest: Peer::routed("eth1", 7) };
+        Nft.real("iptables -P FORWARD DROP");
+        rig.is_dead_until_fixed("from pod-a, pod-b out of eth0");
+    });
+}

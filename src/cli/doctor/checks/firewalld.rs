@@ -7,8 +7,9 @@ use crate::backend::Backend;
 use crate::cli::doctor::finding::Finding;
 use crate::cli::doctor::networks::{self, Kind};
 use crate::cli::doctor::node::Node;
-use crate::cli::doctor::path::admit::{Plan, Selector};
+use crate::cli::doctor::path::admit::Plan;
 use crate::cli::doctor::path::flows;
+use crate::cli::doctor::path::openings::Selector;
 use crate::cli::doctor::path::packet::Side;
 use crate::cli::doctor::path::walk::Walker;
 use crate::error::Probed;
@@ -67,10 +68,9 @@ fn zones<'a, 'w>(
     let anywhere = Side::unnamed();
     let mut admit = |from: &Side, to: &Side, selectors: Vec<Selector>| {
         let is_rejected = flows::connection(walker, Family::Ip, from, to, |_| true).is_some();
-        selectors
-            .iter()
-            .filter(|_| is_rejected)
-            .for_each(|one| plan.add(Family::Ip, from, to, one));
+        if is_rejected {
+            plan.add(Family::Ip, from, to, &selectors);
+        }
         is_rejected
     };
     let uplinks = node.uplinks(Family::Ip)?;
@@ -79,10 +79,9 @@ fn zones<'a, 'w>(
     let networks = node.networks()?;
     for network in networks {
         let from = Side::new(&Vec::from_iter(&network.members), Family::Ip);
-        let selectors = network.patterns.iter().map(|pattern| network.selector(pattern)).collect();
         // Pods must reach more than the uplink's zone, which firewalld may let them do by default.
         let to = if network.kind == Kind::Pods { &anywhere } else { &outside };
-        rejected.extend(admit(&from, to, selectors).then_some(network));
+        rejected.extend(admit(&from, to, network.selectors()).then_some(network));
     }
     let mut names = Vec::from_iter((!rejected.is_empty()).then(|| networks::names(&rejected)));
     let has_pods = networks.iter().any(|network| network.kind == Kind::Pods);

@@ -6,8 +6,9 @@ use crate::cli::doctor::commands::{self, BLANKET_VERDICT};
 use crate::cli::doctor::finding::{Finding, Status};
 use crate::cli::doctor::networks::{self, Kind, Network};
 use crate::cli::doctor::node::Node;
-use crate::cli::doctor::path::admit::{Plan, Selector};
+use crate::cli::doctor::path::admit::Plan;
 use crate::cli::doctor::path::flows::{self, Flow};
+use crate::cli::doctor::path::openings::Selector;
 use crate::cli::doctor::path::packet::Side;
 use crate::cli::doctor::path::walk::{Stop, Walker};
 use crate::error::Probed;
@@ -130,7 +131,7 @@ fn without_networks(node: &Node, walker: &Walker) -> Probed<Finding> {
         });
     }
     let mut plan = Plan::new(walker);
-    plan.add(Family::Ip, &anyone, &anyone, &Selector::PodRange);
+    plan.add(Family::Ip, &anyone, &anyone, &[Selector::PodRange]);
     Ok(plan.write(finding))
 }
 

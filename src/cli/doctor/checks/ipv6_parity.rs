@@ -6,8 +6,9 @@ use super::NO_CONTAINERS;
 use crate::cli::doctor::finding::Finding;
 use crate::cli::doctor::networks::Kind;
 use crate::cli::doctor::node::{Node, forwarding_sysctl};
-use crate::cli::doctor::path::admit::{Plan, Selector};
+use crate::cli::doctor::path::admit::Plan;
 use crate::cli::doctor::path::flows;
+use crate::cli::doctor::path::openings::Selector;
 use crate::cli::doctor::path::packet::Side;
 use crate::cli::doctor::path::walk::Stop;
 use crate::cli::doctor::{owners, words};
@@ -18,7 +19,7 @@ use crate::tables::Family;
 
 /// Containers whose two families are to be compared.
 struct Candidate {
-    selector: Selector,
+    selectors: Vec<Selector>,
     /// For IPv4, and for IPv6.
     sides: [Side; 2],
     has_ipv6: bool,
@@ -34,12 +35,13 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let mut candidates = candidates(node)?;
     // Where some of Docker's networks have IPv6, those without it are that way by design.
     if candidates.iter().any(|one| one.has_ipv6) {
-        candidates.retain(|one| one.has_ipv6 || !matches!(one.selector, Selector::DockerBridge(_)));
+        candidates
+            .retain(|one| one.has_ipv6 || !matches!(one.selectors[0], Selector::DockerBridge(_)));
     }
 
     let (walker, anywhere) = (node.walker()?, Side::unnamed());
     let (mut plan, mut shut, mut first) = (Plan::new(&walker), Vec::new(), None);
-    for Candidate { selector, sides, .. } in &candidates {
+    for Candidate { selectors, sides, .. } in &candidates {
         let stop = |family: Family| {
             // A reply is left out for IPv4, whose rules may let it in by the uplink's name.
             let counts: fn(&Stop) -> bool = if family == Family::Ip { |_| false } else { |_| true };
@@ -48,12 +50,12 @@ pub fn check(node: &Node) -> Probed<Finding> {
         if let (None, Some(stop)) =
             (stop(Family::Ip), stop(Family::Ip6).filter(|stop| !stop.is_aimed))
         {
-            plan.add(Family::Ip6, &sides[Family::Ip6 as usize], &anywhere, selector);
+            plan.add(Family::Ip6, &sides[Family::Ip6 as usize], &anywhere, selectors);
             first = first.or(Some(stop));
-            shut.push(match selector {
+            shut.extend(selectors.iter().map(|selector| match selector {
                 Selector::Interface(name) | Selector::DockerBridge(name) => &name[..],
                 Selector::PodRange => b"pods",
-            });
+            }));
         }
     }
     Ok(match first {
@@ -71,11 +73,11 @@ fn candidates(node: &Node) -> Probed<Vec<Candidate>> {
     for network in networks {
         let members = Vec::from_iter(&network.members);
         let has_ipv6 = node.has_ipv6(network)?;
-        all.extend(network.patterns.iter().map(|pattern| Candidate {
-            selector: network.selector(pattern),
+        all.push(Candidate {
+            selectors: network.selectors(),
             sides: Family::BOTH.map(|family| Side::new(&members, family)),
             has_ipv6,
-        }));
+        });
     }
     // Then those that IPv4's rules provide for, though they have no interface yet.
     let lacks_pods =
@@ -99,8 +101,12 @@ fn candidates(node: &Node) -> Probed<Vec<Candidate>> {
                 }
                 _ => continue,
             };
-            if all.iter().all(|known| known.selector != selector) {
-                all.push(Candidate { selector, sides: [side.clone(), side], has_ipv6: false });
+            if all.iter().all(|known| !known.selectors.contains(&selector)) {
+                all.push(Candidate {
+                    selectors: vec![selector],
+                    sides: [side.clone(), side],
+                    has_ipv6: false,
+                });
             }
         }
     }

@@ -1,0 +1,131 @@
+//! The rules that admit containers, as commands for iptables, nft and firewalld.
+
+use super::walk::Stop;
+use crate::cli::doctor::commands::{self, BLANKET_VERDICT, quote};
+use crate::cli::doctor::nft_commands::{self, Match};
+use crate::inspect::ruleset::{Rule, Verdict};
+use crate::tables::Family;
+
+/// What a new rule knows the containers by.
+#[derive(Clone, PartialEq)]
+pub enum Selector {
+    /// A name, in which a final `+` is a wildcard.
+    Interface(Vec<u8>),
+    /// The name of a bridge of Docker's.
+    DockerBridge(Vec<u8>),
+    /// The pods' addresses, which the operator gives in a variable.
+    PodRange,
+}
+
+/// The traffic that one new rule admits.
+#[derive(Clone, PartialEq)]
+pub struct Opening {
+    pub family: Family,
+    pub from: Option<Selector>,
+    pub to: Option<Selector>,
+    pub is_reply: bool,
+}
+
+/// An ACCEPT ahead of a blanket drop would also carry packets past the rules behind that drop, such
+/// as a network policy's. Where there are such rules, the containers are exempted from the drop.
+pub fn needs_exemption(stop: &Stop) -> bool {
+    let chain = &stop.table.chains[stop.chain];
+    let Some([drop, behind @ ..]) = stop.rule.map(|place| &chain.rules[place..]) else {
+        return false;
+    };
+    let may_deny = |rule: &Rule| !matches!(rule.verdict, Verdict::Accept | Verdict::Continue);
+    drop.conditions.is_empty()
+        && drop.verdict != Verdict::Return
+        && (chain.hook.is_none() || behind.iter().any(may_deny))
+        && stop.is_iptables()
+        && !stop.is_firewalld()
+}
+
+/// `number` sets this site's helper chain apart from the others'.
+pub fn with_iptables(stop: &Stop, openings: &[Opening], number: usize) -> Vec<String> {
+    let iptables = commands::in_table(stop.table);
+    let chain = quote(&stop.table.chains[stop.chain].name);
+    let rules = |action: String, verdict: &str| -> Vec<String> {
+        let rule =
+            |opening| format!("{iptables} {action}{} -j {verdict}", iptables_matches(opening));
+        openings.iter().map(rule).collect()
+    };
+    let Some(place) = stop.rule.map(|place| place + 1) else {
+        return rules(format!("-A {chain}"), "ACCEPT");
+    };
+    // Other programs add rules too, so first make sure that the number still leads to such a rule.
+    let listed = format!("{iptables} -S {chain} {place}");
+    if !needs_exemption(stop) {
+        let check = format!("{listed} | grep -Eq -- '-j (DROP|REJECT|RETURN)'");
+        return [vec![check], rules(format!("-I {chain} {place}"), "ACCEPT")].concat();
+    }
+    // The number of chains only grows with each fix, so an earlier fix's helper has another name.
+    let helper = format!("EXEMPT-CONTAINERS-{}", stop.table.chains.len() + number);
+    let mut all =
+        vec![format!("verdict=$({listed} | {BLANKET_VERDICT})"), format!("{iptables} -N {helper}")];
+    all.extend(rules(format!("-A {helper}"), "RETURN"));
+    all.push(format!("{iptables} -A {helper} $verdict"));
+    all.push(format!("{iptables} -R {chain} {place} -j {helper}"));
+    all
+}
+
+fn pod_range(family: Family) -> &'static str {
+    match family {
+        Family::Ip => "${POD_CIDR:?set POD_CIDR to the pod range}",
+        Family::Ip6 => "${POD_CIDR6:?set POD_CIDR6 to the IPv6 pod range}",
+    }
+}
+
+fn iptables_matches(opening: &Opening) -> String {
+    let mut text = String::new();
+    for (selector, interface, address) in [(&opening.from, "-i", "-s"), (&opening.to, "-o", "-d")] {
+        match selector {
+            Some(Selector::Interface(name) | Selector::DockerBridge(name)) => {
+                text += &format!(" {interface} {}", quote(name))
+            }
+            Some(Selector::PodRange) => {
+                text += &format!(" {address} \"{}\"", pod_range(opening.family))
+            }
+            None => {}
+        }
+    }
+    text + if opening.is_reply { " -m conntrack --ctstate RELATED,ESTABLISHED" } else { "" }
+}
+
+/// An accept in a native chain does not carry a packet past other base chains, so it is enough.
+pub fn with_nft(stop: &Stop, opening: &Opening) -> String {
+    let chain = &stop.table.chains[stop.chain];
+    let mut matches = Vec::new();
+    for (selector, interface, address) in
+        [(&opening.from, "iifname", "saddr"), (&opening.to, "oifname", "daddr")]
+    {
+        match selector {
+            Some(Selector::Interface(name) | Selector::DockerBridge(name)) => {
+                matches.push(Match::Interface(interface, name))
+            }
+            Some(Selector::PodRange) => {
+                matches.push(Match::Address(opening.family, address, pod_range(opening.family)))
+            }
+            None => {}
+        }
+    }
+    matches.extend(opening.is_reply.then_some(Match::Replies));
+    nft_commands::accept(
+        stop.table,
+        chain,
+        stop.rule.map(|place| chain.rules[place].handle),
+        &matches,
+    )
+}
+
+/// Docker refuses to start if one of its bridges is in another zone than `docker`.
+pub fn bind_to_zone(selector: &Selector, family: Family) -> [String; 2] {
+    let change = match selector {
+        Selector::DockerBridge(name) => {
+            format!("--zone=docker --change-interface={}", quote(name))
+        }
+        Selector::Interface(name) => format!("--zone=trusted --change-interface={}", quote(name)),
+        Selector::PodRange => format!("--zone=trusted --add-source=\"{}\"", pod_range(family)),
+    };
+    ["", " --permanent"].map(|when| format!("firewall-cmd{when} {change}"))
+}
