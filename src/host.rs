@@ -179,7 +179,8 @@ impl Evidence for Host<'_> {
     }
 
     fn may_write_rules(&self) -> bool {
-        privilege::may_see_rules()
+        // nf_tables answers nobody else, and an answer that is at hand costs nothing.
+        self.nft.get().is_some_and(Nft::is_active) || privilege::may_see_rules()
     }
 
     fn has_net_raw(&self) -> bool {

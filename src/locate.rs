@@ -145,10 +145,11 @@ impl<'a> Locator<'a> {
     }
 }
 
-/// Whether `status` describes the file that this process runs from. The path that was called is no
-/// guide, since another process may have pinned it since.
+/// Whether `status` describes the file that this process runs from. The path that was called is
+/// cheaper to ask than /proc, but can only rule a file out: another process may have pinned it since.
 fn is_the_shim(status: &stat::FileStat) -> bool {
-    stat::stat("/proc/self/exe").is_ok_and(|own| files::is_same(&own, status))
+    let is_it = |path: &Path| stat::stat(path).map(|own| files::is_same(&own, status));
+    sys::called_path().map(is_it) != Some(Ok(false)) && is_it("/proc/self/exe".as_ref()) == Ok(true)
 }
 
 /// The backend of the real binary that a symlink ends at.

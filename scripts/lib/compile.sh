@@ -6,9 +6,11 @@
 compile() {
     local target=$1 directory=${CARGO_TARGET_DIR:-$ROOT/target}/static source
     # What the helpers below fill: cargo's environment and options, and rustc's flags for the final link.
-    local environment=() options=() link=("-Clink-arg=-T$ROOT/scripts/lib/no-unwind.ld")
+    local environment=() options=() link=("-Clink-arg=-T$ROOT/scripts/lib/"{no-unwind,layout}.ld)
     local flags=(
         -Ctarget-feature=+crt-static
+        # Symbols then name the types that generic code is for, which layout.ld goes by.
+        -Csymbol-mangling-version=v0
         # No build machine's paths, so that two builds of one commit give the same bytes.
         "--remap-path-prefix=$ROOT=."
         "--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
@@ -31,11 +33,12 @@ compile() {
 }
 
 # build_std_from SOURCE: compiles the standard library along with the shim, optimised for size and
-# without its backtrace printer. Cargo has not stabilised this, hence the two variables.
+# without its backtrace printer or the source positions of panics, each of which would have to be
+# relocated at every start. Cargo has not stabilised this, hence the two variables.
 build_std_from() {
     environment+=(RUSTC_BOOTSTRAP=1 "__CARGO_TESTS_ONLY_SRC_ROOT=$1")
     options+=("-Zbuild-std=std,panic_abort" -Zbuild-std-features=)
-    flags+=("--remap-path-prefix=$1=library")
+    flags+=("--remap-path-prefix=$1=library" -Zlocation-detail=none)
 }
 
 # A static PIE. rustc links one only on some architectures, so the start files are named here.
