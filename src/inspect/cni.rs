@@ -15,6 +15,9 @@ pub const RECORDS: &str = "/var/lib/cni/results";
 pub struct Attachment {
     /// The id of the pod's sandbox. The plugins put it in the comments of their rules.
     pub container: String,
+    /// The name of the network that it is attached to.
+    pub network: String,
+    pub has_ipv6: bool,
     /// `namespace/name`, for a pod of Kubernetes'.
     pub pod: Option<String>,
     /// The interfaces that the plugins report on the host's side.
@@ -53,6 +56,10 @@ fn parse(record: &[u8]) -> Option<Attachment> {
         items(&record["result"]["interfaces"]).iter().filter(|one| one["sandbox"].is_null());
     Some(Attachment {
         container: record["containerId"].as_str()?.into(),
+        network: record["networkName"].as_str().unwrap_or_default().into(),
+        has_ipv6: items(&record["result"]["ips"])
+            .iter()
+            .any(|ip| ip["address"].as_str().is_some_and(|text| text.contains(':'))),
         pod: argument("K8S_POD_NAMESPACE")
             .zip(argument("K8S_POD_NAME"))
             .map(|(namespace, name)| format!("{namespace}/{name}")),

@@ -9,6 +9,7 @@ fn start_pod(backend: Backend, id: &str, link: &str) {
     let config = r#"{"plugins":[{"type":"ptp","ipMasq":true},{"type":"portmap"}]}"#;
     let record = serde_json::json!({
         "containerId": id,
+        "networkName": "pods",
         "config": run(&format!("printf %s '{config}' | base64 -w0")),
         "cniArgs": [["K8S_POD_NAMESPACE", "default"], ["K8S_POD_NAME", link]],
         "capabilityArgs": {"portMappings": [{"HostPort": 80}]},
@@ -63,6 +64,10 @@ fn a_flush_goes_on_failing_while_an_old_pod_lacks_its_rules() {
         );
         script("bin/crictl", "[ $1 = stopp ] && rm host/var/lib/cni/results/pods-$2-eth0");
         run(&format!("PATH=$PWD/bin:$PATH\n{}", found.fix));
+        assert!(
+            backend.saved().contains(":CNI-70c876c9545183ef170bdc4d -"),
+            "the plugin's teardown needs its chain"
+        );
         finds_with(setting, "flushed", "ok");
 
         backend.real("iptables -t nat -F PREROUTING");

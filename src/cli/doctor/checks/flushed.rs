@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::backend::Backend;
-use crate::cli::doctor::commands::quote;
+use crate::cli::doctor::commands::{iptables, quote};
 use crate::cli::doctor::finding::{Finding, Status};
 use crate::cli::doctor::networks::{self, Kind};
 use crate::cli::doctor::node::Node;
@@ -99,11 +99,27 @@ fn pods(node: &Node, attachments: &[Attachment]) -> Probed<Option<Finding>> {
         words::list(broken.iter().map(|pod| pod.pod.as_ref().unwrap_or(&pod.container).as_bytes()));
     let finding = Finding::fail(format!("a flush has deleted the {what} rules of {names}, and nothing puts those back"))
         .note("Stop each pod's sandbox. kubelet makes a new one, with its rules, and restarts the pod's containers.");
-    Ok(Some(
-        finding.run(
-            broken.iter().map(|pod| format!("crictl stopp {}", quote(pod.container.as_bytes()))),
-        ),
-    ))
+    let backend = node.backend()?;
+    Ok(Some(finding.run(broken.iter().flat_map(|pod| restart(pod, backend)))))
+}
+
+/// Some releases of the bridge and ptp plugins cannot tear a pod down once its masquerade chain is
+/// gone, which would leave it stopped for good. So that chain is first made again, empty. The plugins
+/// name it after a hash of the network's name and the sandbox's id.
+fn restart(pod: &Attachment, backend: Backend) -> Vec<String> {
+    let [network, id] = [&pod.network, &pod.container].map(|text| quote(text.as_bytes()));
+    let mut commands = Vec::new();
+    for family in Family::BOTH
+        .into_iter()
+        .filter(|&family| pod.is_masqueraded && (family == Family::Ip || pod.has_ipv6))
+    {
+        commands.push(format!(
+            "{} -w -t nat -N \"CNI-$(printf %s {network} {id} | sha512sum | cut -c 1-24)\" || true",
+            iptables(family, backend)
+        ));
+    }
+    commands.push(format!("crictl stopp {id}"));
+    commands
 }
 
 /// kube-proxy watches only its canary in mangle, so it is slow to notice that nat alone was flushed.
