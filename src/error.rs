@@ -30,7 +30,13 @@ pub enum Error {
     Impostor(PathBuf),
 
     #[error(
-        "cannot run {}: {}; check its mode, its architecture and its dynamic loader",
+        "{tool} needs the {backend} backend, and neither this image nor {} has its binary; check that the host's root is mounted there",
+        text::path(.root)
+    )]
+    NoHostBinary { tool: Tool, backend: Backend, root: PathBuf },
+
+    #[error(
+        "cannot run {}: {}; check its mode, its architecture, its dynamic loader and that its mount is not noexec",
         text::path(.path), describe(*.errno)
     )]
     NotExecutable { path: PathBuf, errno: Errno },
@@ -54,7 +60,7 @@ impl Error {
             Self::Setting { .. } | Self::HostRootUnset => 2,
             Self::CouldNotProbe(_) => 4,
             Self::NotExecutable { .. } | Self::HostsUnusable(_) | Self::StillPrivileged(_) => 126,
-            Self::NoBinary { .. } | Self::Impostor(_) => 127,
+            Self::NoBinary { .. } | Self::NoHostBinary { .. } | Self::Impostor(_) => 127,
         }
     }
 }

@@ -131,14 +131,14 @@ impl<'a> Locator<'a> {
     }
 
     fn missing(&self, tool: Tool, backend: Backend) -> Error {
+        if let Ok(Some(Root(root))) = self.preferred_root() {
+            return Error::NoHostBinary { tool, backend, root: root.into() };
+        }
         let mut directories = Vec::new();
         for directory in self.directories().map(text::path) {
             if !directories.contains(&directory) {
                 directories.push(directory);
             }
-        }
-        if let Ok(Some(Root(root))) = self.preferred_root() {
-            directories.insert(0, text::path(root));
         }
         let names = tool.real_names(backend).join(" or ");
         Error::NoBinary { tool, backend, names, directories: directories.join(":") }

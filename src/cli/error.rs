@@ -24,7 +24,10 @@ pub enum Error {
     #[error("cannot watch the rules: {0}")]
     CouldNotWatch(ProbeError),
 
-    #[error("{} is only a guess ({}), so it is not pinned; see explain, or name the backend", .0.backend, weakness(.0))]
+    #[error(
+        "{} is {} ({}), so it is not pinned; see explain, or name the backend",
+        .0.backend, if .0.is_guess() { "only a guess" } else { "not certain" }, weakness(.0)
+    )]
     TooUnsureToPin(Decision),
 
     #[error("cannot run {}: {}", text::path(.0), .1.desc())]

@@ -10,8 +10,8 @@ use nix::unistd::execvpe;
 
 use super::signals::Signals;
 use super::{Error, seconds};
-use crate::claim::Confidence;
-use crate::decide::{self, Decision};
+use crate::claim::{Claim, Confidence, Source};
+use crate::decide::{self, Decision, Evidence, Reason};
 use crate::error::{ProbeError, Probed};
 use crate::host::Host;
 use crate::locate::Locator;
@@ -37,8 +37,9 @@ impl Exec {
             Some(limit) => wait(&mut host, limit)?,
             None => decide::decide(&host)?,
         };
+        let waited_in_vain = self.wait.filter(|_| !is_final(&host, &Ok(decision)));
         host.commit(&decision);
-        if let Some(limit) = self.wait.filter(|_| decision.confidence == Confidence::Guess) {
+        if let Some(limit) = waited_in_vain {
             text::say(&format_args!(
                 "waited {} s for the host's rules to show its backend; going on with a guess of {}",
                 seconds::format(limit),
@@ -66,7 +67,7 @@ fn wait(host: &mut Host, limit: Duration) -> Result<Decision, Error> {
     let signals = Signals::catch()?;
     loop {
         let outcome = decide::decide(host);
-        if is_final(&outcome) || Instant::now() >= deadline {
+        if is_final(host, &outcome) || Instant::now() >= deadline {
             return Ok(outcome?);
         }
         if let Some(signal) = signals.wait_for_stop(deadline.min(Instant::now() + POLL_INTERVAL))? {
@@ -76,9 +77,15 @@ fn wait(host: &mut Host, limit: Duration) -> Result<Decision, Error> {
     }
 }
 
-fn is_final(outcome: &Probed<Decision>) -> bool {
+fn is_final(host: &Host, outcome: &Probed<Decision>) -> bool {
+    // Such a claim only bridges some other client's flush, and ends within a minute.
+    let is_lapsing = |decision: &Decision| {
+        decision.reason == Reason::Remembered
+            && matches!(host.cached(), Ok(Some(Claim { source: Source::Rules { .. }, .. })))
+            && host.is_empty(decision.backend) == Ok(true)
+    };
     match outcome {
-        Ok(decision) => decision.confidence > Confidence::Guess,
+        Ok(decision) => decision.confidence > Confidence::Guess && !is_lapsing(decision),
         Err(error) => matches!(error, ProbeError::NoHostRoot(_)),
     }
 }

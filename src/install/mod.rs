@@ -14,7 +14,7 @@ use nix::fcntl::FlockArg;
 
 use crate::backend::Backend;
 use crate::invocation::Tool;
-use crate::locate::{Locator, SYSTEM_DIRECTORIES};
+use crate::locate::{self, Locator, SYSTEM_DIRECTORIES};
 pub use change::Change;
 pub use directory::Directory;
 pub use error::Error;
@@ -45,6 +45,12 @@ fn directory_leading_here<'a>(locator: &'a Locator, link: Option<&str>) -> Resul
     };
     let mut directories = [own_directory].into_iter().chain(SYSTEM_DIRECTORIES.map(Path::new));
     Ok(directories.find(leads_here).unwrap_or(own_directory))
+}
+
+/// The backend that `pin` has pointed a directory's `iptables` at.
+pub fn pinned_backend(path: &Path) -> Option<Backend> {
+    directory::read_record(path).ok()??;
+    locate::leads_to(&path.join("iptables"))
 }
 
 /// Where a pinned link for `tool` points. The path to a binary that travels with the links or with

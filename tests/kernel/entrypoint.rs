@@ -61,6 +61,16 @@ fn it_waits_until_the_answer_is_no_guess() {
 }
 
 #[test]
+fn a_claim_on_a_backend_that_is_empty_again_does_not_end_the_wait() {
+    sandbox(|| {
+        run("iptables -N MINE && iptables -X MINE");
+        Legacy.real("iptables -N DOCKER");
+        // Its clock starts a few seconds before the claim ends.
+        reaches("unshare --time --boottime 58 iptables-shim exec --wait 100 -- iptables", Legacy);
+    });
+}
+
+#[test]
 fn at_the_timeout_it_says_so_and_goes_on() {
     sandbox(|| {
         sh("iptables-shim exec --wait 0.3 -- printenv IPTABLES_MODE")

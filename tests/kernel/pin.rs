@@ -11,9 +11,11 @@ fn pin_follows_the_host_and_install_unpins() {
         run(&format!("iptables-shim pin {}", backend.other()));
         all_lead_to("/usr/sbin", &backend.other().binary());
         assert_ne!(run("realpath /usr/sbin/ebtables").trim(), SHIM);
+        assert_eq!(json("iptables-shim explain --json")["pinned"], backend.other().to_string());
         run("iptables-shim install");
         all_lead_to("/usr/sbin", SHIM);
         assert_eq!(run("realpath /usr/sbin/ebtables").trim(), SHIM);
+        assert!(json("iptables-shim explain --json")["pinned"].is_null());
     });
 }
 

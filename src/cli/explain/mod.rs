@@ -19,7 +19,7 @@ use crate::probe::privilege;
 use crate::program::Program;
 use crate::settings::Settings;
 use crate::tables::{Lack, Tally};
-use crate::text;
+use crate::{install, text};
 
 /// The fields that `explain` and `doctor` share. Each is null where there is no answer.
 #[derive(Serialize)]
@@ -57,6 +57,8 @@ struct Explanation {
     outcome: Outcome,
     remembered: Option<Recollection>,
     passed_over: Option<PassedOver>,
+    /// The backend that the shim's own `iptables` link leads straight to.
+    pinned: Option<Backend>,
     host_link: Option<Backend>,
     backends: Backends,
 }
@@ -116,6 +118,7 @@ pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Err
         outcome: Outcome::new(&decision, locator),
         remembered: host.cached().ok().flatten().map(recollection),
         passed_over: decision.as_ref().ok().and_then(passed_over),
+        pinned: install::recorded_directory(locator).ok().and_then(install::pinned_backend),
         host_link: host.host_link().ok().flatten(),
         backends: Backends {
             legacy: survey(&host, Backend::Legacy),

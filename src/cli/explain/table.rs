@@ -56,6 +56,12 @@ pub fn render(explanation: &Explanation, decision: Option<&Decision>) -> String 
         if let Some(lack) = decision.passed_over {
             field("passed over", &format!("{}: {}", decision.backend.other(), lacking(lack)));
         }
+        if let Some(backend) = explanation.pinned {
+            field(
+                "pinned",
+                &format!("calls go straight to {backend} (`iptables-shim install` unpins)"),
+            );
+        }
         outcome.binary.iter().for_each(|binary| field("binary", binary));
         outcome.error.iter().for_each(|error| field("binary", &format!("none: {error}")));
     }

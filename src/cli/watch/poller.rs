@@ -44,9 +44,16 @@ impl<'a> Poller<'a> {
             _ => {}
         }
         let backend = decide::decide(host)?.backend;
+        let read = |backend: Backend| {
+            Vitals::read(
+                host,
+                backend,
+                self.last.as_ref().map(|(poll, ..)| poll.vitals[backend as usize]),
+            )
+        };
         let poll = Poll {
             backend,
-            vitals: [Vitals::read(host, Legacy)?, Vitals::read(host, Nft)?],
+            vitals: [read(Legacy)?, read(Nft)?],
             is_split: host.count_rules(backend.other(), 0)? > 0,
         };
         self.last = Some((poll, stamp, start + start.elapsed() * REST));

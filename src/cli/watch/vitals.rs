@@ -39,7 +39,13 @@ impl Vital {
 pub struct Vitals(pub [usize; Vital::ALL.len()]);
 
 impl Vitals {
-    pub fn read(host: &Host, backend: Backend) -> Probed<Self> {
+    /// Where only a copy of a large table could show kubelet's chains, they are taken to be as in
+    /// `last`, or to be there. A flush makes the table small, and then they are counted.
+    pub fn read(host: &Host, backend: Backend, last: Option<Self>) -> Probed<Self> {
+        let kubelet = match backend == Backend::Legacy && host.kubelet_is_costly_in_legacy()? {
+            true => last.map_or(1, |last| last.of(Vital::KubeletChains)),
+            false => host.kubelet_chains(backend)?,
+        };
         let rules = host.rules(backend)?;
         let mut docker = 0;
         for marker in markers::DAEMONS.iter().filter(|marker| marker.owner == Owner::Docker) {
@@ -55,13 +61,7 @@ impl Vitals {
             backend == Backend::Nft && matches!(&table.name[..], b"kube-proxy" | b"docker-bridges")
         });
         let forward = has_rules(host, backend, "filter", "FORWARD")?;
-        Ok(Self([
-            host.kubelet_chains(backend)?,
-            docker,
-            nat.into(),
-            forward.into(),
-            native.count(),
-        ]))
+        Ok(Self([kubelet, docker, nat.into(), forward.into(), native.count()]))
     }
 
     pub fn of(self, vital: Vital) -> usize {
