@@ -36,6 +36,8 @@ pub struct Claim {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Kubelet,
+    /// The rules, with a table too large to search for kubelet's chains. It lasts as kubelet's does.
+    Unsearched,
     /// A call last found the backend not empty this many seconds after boot.
     Rules {
         seen: u64,

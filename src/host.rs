@@ -32,6 +32,8 @@ pub struct Host<'a> {
     built_in: OnceCell<Option<Vec<String>>>,
     /// `built_in` came from the kernel, and the cache lacks it.
     built_in_is_news: Cell<bool>,
+    /// For each backend, whether it has passed a trial.
+    works: [Cell<bool>; 2],
     listing: OnceCell<Listing>,
     legacy: OnceCell<Legacy>,
     nft: OnceCell<Nft>,
@@ -48,6 +50,7 @@ impl<'a> Host<'a> {
             modules: Modules::default(),
             built_in: OnceCell::new(),
             built_in_is_news: Cell::new(false),
+            works: Default::default(),
             listing: OnceCell::new(),
             legacy: OnceCell::new(),
             nft: OnceCell::new(),
@@ -55,10 +58,12 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// Starts afresh, keeping only what cannot change in a boot.
+    /// Starts afresh, keeping only what is costly to find and does not change.
     pub fn refresh(&mut self) {
         let (built_in, built_in_is_news) = (self.built_in.clone(), self.built_in_is_news.clone());
-        *self = Self { built_in, built_in_is_news, ..Self::new(self.settings, self.locator) };
+        let works = self.works.clone();
+        *self =
+            Self { built_in, built_in_is_news, works, ..Self::new(self.settings, self.locator) };
     }
 
     /// Acts on a decision that calls are about to follow: writes the cache, and gives the notice.
@@ -262,9 +267,13 @@ impl Evidence for Host<'_> {
     }
 
     fn trial(&self, backend: Backend) -> Probed<Option<Lack>> {
-        match backend {
-            Backend::Legacy => trial::legacy(self.listing()?, &self.modules),
-            Backend::Nft => trial::nft(self.nft()?, &self.modules),
-        }
+        let works = &self.works[backend as usize];
+        let lack = match backend {
+            _ if works.get() => None,
+            Backend::Legacy => trial::legacy(self.listing()?, &self.modules)?,
+            Backend::Nft => trial::nft(self.nft()?, &self.modules)?,
+        };
+        works.set(lack.is_none());
+        Ok(lack)
     }
 }

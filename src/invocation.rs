@@ -31,6 +31,11 @@ impl Tool {
         self.program
     }
 
+    /// That program itself.
+    pub fn base(self) -> Self {
+        Self { suffix: "", ..self }
+    }
+
     /// arptables and ebtables, whose legacy variants are separate packages that many systems lack.
     pub fn is_optional(self) -> bool {
         matches!(self.program, "arptables" | "ebtables")

@@ -9,6 +9,7 @@ use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{self, FileStat, Mode, SFlag};
+use nix::sys::statfs::statfs;
 use nix::unistd::{self, AccessFlags, UnlinkatFlags};
 
 use crate::error::Probed;
@@ -41,7 +42,9 @@ pub fn may_write(path: &Path, opened: Option<&Directory>) -> Probed<bool> {
     match unistd::access(place, AccessFlags::W_OK) {
         // A bare image may have no /run yet.
         Err(Errno::ENOENT) if place != path => may_write(place, None),
-        Err(Errno::EROFS | Errno::EACCES) => Ok(false),
+        Err(Errno::EROFS | Errno::EACCES | Errno::EPERM) => Ok(false),
+        // A file system without a size limit has no blocks at all.
+        Ok(()) => Ok(!statfs(place).is_ok_and(|room| room.blocks() > 0 && room.blocks_free() == 0)),
         result => Ok(files::optional(place, result)?.is_some()),
     }
 }

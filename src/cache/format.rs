@@ -21,6 +21,7 @@ pub fn encode(Claim { backend, source, confidence }: Claim) -> String {
     let source = match source {
         Source::Kubelet => "kubelet".into(),
         Source::Rules { seen } => format!("rules {seen}"),
+        Source::Unsearched => "unsearched".into(),
         Source::Guess => "guess".into(),
     };
     [backend.name(), confidence.name(), &source].join(" ")
@@ -31,6 +32,7 @@ pub fn decode(words: &str) -> Option<Claim> {
     let (confidence, source) = rest.split_once(' ')?;
     let source = match source {
         "kubelet" => Source::Kubelet,
+        "unsearched" => Source::Unsearched,
         "guess" => Source::Guess,
         _ => Source::Rules { seen: source.strip_prefix("rules ")?.parse().ok()? },
     };
@@ -66,6 +68,7 @@ mod tests {
         for (backend, source, confidence) in [
             (Backend::Legacy, Source::Kubelet, Observed),
             (Backend::Nft, Source::Rules { seen: 42 }, Inferred),
+            (Backend::Legacy, Source::Unsearched, Inferred),
             (Backend::Nft, Source::Guess, Guess),
         ] {
             let claim = Claim { backend, source, confidence };

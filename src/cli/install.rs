@@ -81,7 +81,7 @@ impl Install {
                 if !self.all {
                     continue;
                 }
-                if locator.find(tool, Backend::Nft).is_err() {
+                if !settings.prefers_host && locator.find(tool, Backend::Nft).is_err() {
                     lines.push(format!("{tool} is not installed, and is not linked"));
                     continue;
                 }

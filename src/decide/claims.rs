@@ -16,7 +16,7 @@ pub fn follow(host: &impl Evidence, claim: Claim) -> Probed<Option<Decision>> {
     let host_has_moved = || Ok(host.host_link()? == Some(other) && !host.is_empty(other)?);
     let lasts: Probed<bool> = match source {
         // It lasts for the boot, which bridges a firewall reload. The first test is the cheapest.
-        Source::Kubelet => {
+        Source::Kubelet | Source::Unsearched => {
             Ok(host.tables(other)?.is_empty() || !host.is_empty(backend)? || !host_has_moved()?)
         }
         _ if !host.is_empty(backend)? => {

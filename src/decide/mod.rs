@@ -74,7 +74,8 @@ fn by_evidence(host: &impl Evidence, cached: &Probed<Option<Claim>>) -> Probed<D
     if host.kubelet_is_costly_in_legacy() == Ok(true) && host.kubelet_chains(Nft)? == 0 {
         let decision = after_kubelet(host, cached.clone()?)?;
         if decision.backend == Legacy {
-            return Ok(decision);
+            let claim = decision.claim.map(|claim| Claim { source: Source::Unsearched, ..claim });
+            return Ok(Decision { claim, ..decision });
         }
     }
     let Some(decision) = kubelet(host)? else { return after_kubelet(host, cached.clone()?) };

@@ -11,7 +11,7 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 pub struct Miss {
     links: PathBuf,
     /// The `iptables` that PATH finds instead.
-    found: Option<PathBuf>,
+    pub found: Option<PathBuf>,
 }
 
 /// How PATH fails to lead to the links in `directory`, if it does. Links to `shim` elsewhere do as well.

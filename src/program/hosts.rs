@@ -1,6 +1,7 @@
 //! `IPTABLES_SHIM_PREFER=host`: the real binary in the host's root.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -29,6 +30,9 @@ pub enum Unusable {
     #[error("{} is an absolute link, which musl's loader would follow into this image", text::path(.0))]
     LinkLeavesRoot(PathBuf),
 
+    #[error("its {1} {0} is a script or is missing, and this image has none")]
+    OnlyAScript(Tool, Backend),
+
     #[error("this image's /etc/ld.so.preload would mix its libraries with the host's")]
     ImagePreloads,
 
@@ -43,13 +47,19 @@ pub struct Root<'a>(pub &'a Path);
 impl Root<'_> {
     /// The binary that serves `tool`. Wrappers and shims are passed over.
     pub fn find(self, tool: Tool, backend: Backend) -> Result<Option<PathBuf>, Unusable> {
+        // First what the host itself runs under that name, wherever that is installed.
+        let own = ["/usr/local/sbin"]
+            .iter()
+            .chain(&SYSTEM_DIRECTORIES)
+            .map(|directory| format!("{directory}/{tool}"));
         let names = tool.real_names(backend);
-        for directory in SYSTEM_DIRECTORIES.map(Path::new) {
-            for name in &names {
-                let Some(file) = self.resolve(&directory.join(name))? else { continue };
-                if Backend::of_binary(&file) == Some(backend) && !is_wrapper(&file)? {
-                    return Ok(Some(file));
-                }
+        let usual = SYSTEM_DIRECTORIES
+            .iter()
+            .flat_map(|directory| names.iter().map(move |name| format!("{directory}/{name}")));
+        for path in own.chain(usual) {
+            let Some(file) = self.resolve(path.as_ref())? else { continue };
+            if Backend::of_binary(&file) == Some(backend) && !is_wrapper(&file)? {
+                return Ok(Some(file));
             }
         }
         Ok(None)
@@ -131,7 +141,11 @@ fn is_wrapper(file: &Path) -> Result<bool, Unusable> {
         if elf::read_at(&opened, 0, 2)? == b"#!" {
             return Ok(true);
         }
-        if Elf::read(&opened)?.loader.is_some() {
+        if Elf::read(&opened)?
+            .libraries
+            .iter()
+            .any(|name| name.as_bytes().starts_with(b"libxtables"))
+        {
             return Ok(false);
         }
         let mut offset = 0;

@@ -15,6 +15,7 @@ use crate::error::Error;
 use crate::invocation::Tool;
 use crate::locate::Locator;
 use crate::sys;
+use hosts::Unusable;
 
 /// How the names of the variables begin that would steer a host's binary to the image's files.
 const LOADER_VARIABLES: [&[u8]; 6] = [
@@ -46,13 +47,19 @@ impl Program {
         let Some(root) = locator.preferred_root()? else {
             return Ok(Self::new(tool, locator.find(tool, backend)?));
         };
-        let mut hosts = root.find(tool, backend)?;
-        // An optional tool falls back on the variant that is installed.
-        if hosts.is_none() && tool.is_optional() && !locator.image_has(tool, backend)? {
-            hosts = root.find(tool, backend.other())?;
-        }
-        let mut program = match hosts {
+        // An optional tool falls back on the variant that is installed. Its -save and -restore must
+        // follow it, or they would work on the other backend's rules.
+        let is_absent = tool.is_optional()
+            && root.find(tool.base(), backend)?.is_none()
+            && !locator.image_has(tool.base(), backend)?;
+        let backend = if is_absent { backend.other() } else { backend };
+        let mut program = match root.find(tool, backend)? {
             Some(binary) => root.program(tool, binary)?,
+            None if !locator.image_has(tool, backend)?
+                && root.find(tool.base(), backend)?.is_some() =>
+            {
+                return Err(Unusable::OnlyAScript(tool, backend).into());
+            }
             None => Self::new(tool, locator.find(tool, backend)?),
         };
         if backend == Backend::Legacy {

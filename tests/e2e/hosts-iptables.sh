@@ -166,6 +166,32 @@ passes_over_wrappers_and_shims() {
     expect_contains "the version" v1.8.9 "$(PREFER=image in_image iptables --version)"
 }
 
+# Debian's arptables-legacy is a binary, and its -save is a script.
+keeps_arptables_and_its_save_in_one_backend() {
+    lay_out merged
+    kubelet_chains legacy
+    cp "$HOST"/usr/sbin/{xtables-legacy-multi,arptables-legacy}
+    echo '#!/usr/bin/perl' >"$HOST/usr/sbin/arptables-legacy-save"
+    refused 126 "legacy arptables-save is a script" arptables-save
+}
+
+follows_the_hosts_own_link_anywhere() {
+    lay_out merged
+    install -D "$HOST/usr/sbin/xtables-nft-multi" "$HOST/opt/own/sbin/xtables-nft-multi"
+    ln -s /opt/own/sbin/xtables-nft-multi "$HOST/usr/sbin/iptables"
+    expect_contains "the call" "binary=/host/opt/own/sbin/xtables-nft-multi"$'\n'"iptables v1.8.11" \
+        "$(IPTABLES_SHIM_DEBUG=1 in_image iptables --version 2>&1)"
+}
+
+names_the_mount_that_is_empty() {
+    mkdir "$WORK/host"
+    make_image "$WORK/image" "$WORK/host"
+    refused 127 "check that the host's root is mounted" iptables -S
+    copy_root 1.8.9 "$WORK/whole"
+    cp -an "$WORK"/whole/{lib*,usr} "$WORK/image"
+    expect_contains "the diagnosis" "is the host's root mounted" "$(in_image iptables-shim doctor | grep '^warn.*binaries' || true)"
+}
+
 for backend in legacy nft; do
     for layout in unmerged merged fedora; do add_case serves_every_name $layout $backend; done
 done
@@ -173,6 +199,9 @@ add_case serves_every_name absolute_links nft
 add_case runs_alpines_with_its_own_library
 add_case runs_a_static_binary
 add_case opens_no_code_of_the_images
+add_case keeps_arptables_and_its_save_in_one_backend
+add_case follows_the_hosts_own_link_anywhere
+add_case names_the_mount_that_is_empty
 add_case shares_the_hosts_lock
 add_case refuses_a_binary_that_cannot_run
 add_case passes_over_wrappers_and_shims

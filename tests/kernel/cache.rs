@@ -86,6 +86,16 @@ fn a_read_only_root_keeps_its_cache_in_a_private_directory() {
 }
 
 #[test]
+fn a_full_run_does_not_lose_the_claim() {
+    sandbox(|| {
+        run("mkdir /run/iptables-shim && mount -t tmpfs -o size=4k,mode=755 tmpfs /run/iptables-shim
+             head -c 4096 /dev/zero >/run/iptables-shim/full && iptables -N MINE");
+        Legacy.real("iptables -N DOCKER");
+        run("iptables -X MINE");
+    });
+}
+
+#[test]
 fn a_caller_that_can_write_the_shared_cache_is_not_steered_by_a_private_one() {
     sandbox(|| {
         let pod =

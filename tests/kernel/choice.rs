@@ -216,9 +216,9 @@ fn a_misspelt_setting_stops_the_call() {
 fn a_native_firewalls_helper_chains_do_not_vote() {
     sandbox(|| {
         let setting = host_root(Legacy);
-        run(
-            "nft 'add table ip filter; add chain ip filter input { type filter hook input priority 0; policy drop; }'",
-        );
+        run("nft add table ip filter; seq -f 'add chain ip filter h%g' 200 | nft -f -
+             nft 'add chain ip filter input { type filter hook input priority 0; policy drop; }'
+             seq -f 'add rule ip filter input jump h%g' 200 | nft -f -");
         for native in [
             "add chain ip filter unused; add rule ip filter unused tcp dport 22 accept",
             "add chain ip filter ports; add rule ip filter input jump ports",
@@ -295,6 +295,8 @@ fn a_large_mangle_table_is_not_copied() {
             forget();
             let calls = "ulimit -d 8000; export IPTABLES_SHIM_BIN_DIR=stand-in; iptables; iptables";
             assert_eq!(run(calls), "legacy\nlegacy\n", "{chain}");
+            Legacy.flush();
+            reaches("unshare --time --boottime 9000 iptables", Legacy);
         }
     });
 }

@@ -25,7 +25,8 @@ impl Answer {
 pub fn ask(locator: &Locator, backend: Backend, family: Family, arguments: &[&OsStr]) -> Answer {
     let name = format!("{}tables", family.name());
     let tool = Tool::all().find(|tool| tool.to_string() == name).unwrap_or(Tool::IPTABLES);
-    let run = |program: Program| program.command().args(arguments).stdin(Stdio::null()).output();
+    // A pipe, which `output` closes, since a bare root may have no /dev/null.
+    let run = |program: Program| program.command().args(arguments).stdin(Stdio::piped()).output();
     let (succeeded, said) = match Program::find(locator, tool, backend).map(run) {
         Ok(Ok(output)) => (output.status.success(), [output.stdout, output.stderr].concat()),
         Ok(Err(error)) => (false, error.to_string().into()),

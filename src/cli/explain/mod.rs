@@ -137,7 +137,7 @@ pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Err
 fn recollection(Claim { backend, source, .. }: Claim) -> Recollection {
     let from = match source {
         Source::Kubelet => "kubelet",
-        Source::Rules { .. } => "rules",
+        Source::Rules { .. } | Source::Unsearched => "rules",
         Source::Guess => "guess",
     };
     Recollection { backend, from }

@@ -60,7 +60,7 @@ fn remembered(host: &Fake, Claim { backend, source, confidence }: Claim) -> Opti
     let is_usable = (!own.no_binary || other.no_binary) && !(backend == Legacy && host.no_net_raw);
     let lasts = !own.is_empty()
         || match source {
-            Source::Kubelet => !has_moved,
+            Source::Kubelet | Source::Unsearched => !has_moved,
             Source::Rules { seen } => !has_moved && host.now - seen <= 60,
             Source::Guess => other.is_empty() && is_usable,
         };
@@ -121,6 +121,7 @@ fn claim() -> impl Strategy<Value = Claim> {
         Just((Source::Kubelet, Inferred)),
         (38..=42_u64, prop::sample::select(vec![Guess, Inferred, Observed]))
             .prop_map(|(seen, confidence)| (Source::Rules { seen }, confidence)),
+        Just((Source::Unsearched, Inferred)),
         Just((Source::Guess, Guess)),
     ];
     (backend(), basis).prop_map(|(backend, (source, confidence))| Claim {

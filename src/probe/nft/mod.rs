@@ -20,10 +20,6 @@ use wire::ChainMessage;
 
 pub const FIREWALLD: &[u8] = b"firewalld";
 
-/// More user chains than this, with no native base chain among them, are not a native firewall's.
-/// The limit spares a dump of all of kube-proxy's chains.
-const MOST_HELPER_CHAINS: u32 = 64;
-
 pub struct Nft {
     client: Client,
     /// Whether the kernel has nf_tables. Empty while that is left unloaded.
@@ -123,20 +119,20 @@ impl Nft {
     }
 
     fn holds_anything(&self) -> Probed<bool> {
-        let (user_chains, has_foreign_chain) = (Cell::new(0), Cell::new(false));
+        let (has_user_chain, has_foreign_chain) = (Cell::new(false), Cell::new(false));
         let is_in_use = |chain: &ChainMessage| {
             match chain.kind {
                 ChainKind::BuiltIn => return chain.uses > 0 || chain.policy_is_drop,
-                ChainKind::User => user_chains.set(user_chains.get() + 1),
+                ChainKind::User => has_user_chain.set(true),
                 ChainKind::Foreign => has_foreign_chain.set(true),
             }
-            user_chains.get() > MOST_HELPER_CHAINS && !has_foreign_chain.get()
+            false
         };
         if self.any_chain(is_in_use)? {
             return Ok(true);
         }
-        if user_chains.get() == 0 || !has_foreign_chain.get() {
-            return Ok(user_chains.get() > 0);
+        if !has_user_chain.get() || !has_foreign_chain.get() {
+            return Ok(has_user_chain.get());
         }
         // The user chains may all be a native firewall's.
         let heads = self.heads()?;

@@ -31,6 +31,21 @@ fn a_link_to_the_other_backend_warns() {
     });
 }
 
+/// As with the shim in an unmerged /sbin: PATH finds the real iptables first, in /usr/sbin.
+#[test]
+fn links_that_path_never_reaches_warn() {
+    sandbox(|| {
+        healthy_node(Nft);
+        NAMES.iter().for_each(|name| relink(&format!("/usr/sbin/{name}"), &Nft.binary()));
+        finds("binaries", "ok");
+        run(&format!(
+            "mount -t tmpfs -o mode=755 tmpfs /usr/local/sbin && {SHIM} install /usr/local/sbin"
+        ));
+        assert!(fixes("binaries", "warn").summary.contains("PATH finds /usr/sbin/iptables"));
+        all_lead_to("/usr/sbin", SHIM);
+    });
+}
+
 #[test]
 fn troubled_versions_warn() {
     sandbox(|| {

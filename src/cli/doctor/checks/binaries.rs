@@ -1,4 +1,4 @@
-//! `binaries`: the real iptables in this image.
+//! `binaries`: the real iptables that a call runs, and the links that lead to the shim.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -11,21 +11,37 @@ use crate::cli::doctor::finding::Finding;
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::version::Version;
 use crate::cli::doctor::{real, words};
-use crate::error::Probed;
+use crate::error::{Error, Probed};
 use crate::inspect::kernel;
+use crate::install::{self, search_path};
 use crate::invocation::Tool;
 use crate::locate::{self, SYSTEM_DIRECTORIES};
+use crate::program::Program;
 use crate::tables::Family;
 use crate::text;
 
+const MOUNT: &str =
+    "Mount the host's root read-only and not noexec, and name it in IPTABLES_SHIM_HOST_ROOT.";
+
 pub fn check(node: &Node) -> Probed<Finding> {
     let backend = node.backend()?;
-    let binary = match node.locator.find(Tool::IPTABLES, backend) {
-        Ok(binary) => text::path(&binary),
+    let hosts_root = node.locator.preferred_root().ok().flatten();
+    let program = match Program::find(node.locator, Tool::IPTABLES, backend) {
+        Ok(program) => program,
         Err(_) if node.is_nftables_only() == Ok(true) => {
             return Ok(Finding::skip("there is no iptables, and this node uses only nftables"));
         }
-        Err(error) => return Ok(install(Finding::fail(error.to_string()), backend)),
+        Err(error @ (Error::NoBinary { .. } | Error::NotExecutable { .. })) => {
+            return Ok(install(Finding::fail(error.to_string()), backend));
+        }
+        Err(error) => return Ok(Finding::fail(error.to_string()).note(MOUNT)),
+    };
+    let binary = text::path(&program.binary);
+    let install = |finding: Finding, backend| match program.is_hosts {
+        true => {
+            finding.note("That is the host's binary, so reinstall or upgrade iptables on the host.")
+        }
+        false => install(finding, backend),
     };
     let version = match node.version() {
         Some(Ok(version)) => *version,
@@ -50,13 +66,23 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let strays = bypassing_links(node, backend);
     if let Some(directory) = strays.first().and_then(|link| link.parent()) {
         let names = words::list(strays.iter().map(|link| link.as_os_str().as_bytes()));
-        let shim = node.locator.own_path().unwrap_or(Path::new("iptables-shim"));
-        let [shim, directory] = [shim, directory].map(|path| quote(path.as_os_str().as_bytes()));
         let summary = format!(
             "the host uses {backend}, but these bypass the shim and lead to {} or nowhere: {names}",
             backend.other()
         );
-        return Ok(Finding::warn(summary).run([format!("{shim} install {directory}")]));
+        return Ok(Finding::warn(summary).run([install_into(node, directory)]));
+    }
+    if let Some(finding) = unreached_links(node) {
+        return Ok(finding);
+    }
+    if let Some(root) = hosts_root.filter(|_| !program.is_hosts) {
+        let summary = format!(
+            "{} has no {backend} iptables, so the image's {binary} runs; is the host's root mounted there?",
+            text::path(root.0)
+        );
+        return Ok(Finding::warn(summary)
+            .note(MOUNT)
+            .note("If the host has none, unset IPTABLES_SHIM_PREFER."));
     }
     let trouble = match (backend, version) {
         (Backend::Nft, Version(1, 8, 0..=3)) => "can hang, and its -C fails to find rules",
@@ -86,6 +112,24 @@ fn missing_extensions(node: &Node, backend: Backend) -> Vec<&'static str> {
             && !matches!(kernel::has_extension(backend, Family::Ip, name), Ok(None | Some(false)))
     };
     EXTENSIONS.iter().map(|&(name, ..)| name).filter(is_missing).collect()
+}
+
+fn install_into(node: &Node, directory: &Path) -> String {
+    let shim = node.locator.own_path().unwrap_or(Path::new("iptables-shim"));
+    let [shim, directory] = [shim, directory].map(|path| quote(path.as_os_str().as_bytes()));
+    format!("{shim} install {directory}")
+}
+
+/// An install in one system directory, such as an unmerged /sbin, behind another's `iptables` in PATH.
+/// A bundle's directory is left out, since its own program puts it in PATH.
+fn unreached_links(node: &Node) -> Option<Finding> {
+    let (shim, _) = install::own_place(node.locator).ok()?;
+    let directory = install::installed_directory(node.locator).ok()?.canonicalize().ok()?;
+    let is_systems =
+        SYSTEM_DIRECTORIES.iter().chain(&["/"]).any(|known| directory == Path::new(known));
+    let is_installed = directory.join("iptables").canonicalize().is_ok_and(|end| end == shim);
+    let miss = search_path::miss(&directory, shim).filter(|_| is_systems && is_installed)?;
+    Some(Finding::warn(miss.to_string()).run([install_into(node, miss.found.as_ref()?.parent()?)]))
 }
 
 /// The links that a caller would reach, and that lead straight to the other backend or nowhere.

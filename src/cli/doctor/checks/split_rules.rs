@@ -113,7 +113,7 @@ fn cached_astray(node: &Node, backend: Backend, split: Option<&Finding>) -> Opti
         )),
     };
     Some(finding.note(format!(
-        "If the host does use {backend}, run `iptables-shim forget`, restart what calls iptables, and ask again."
+        "If the host does use {backend}, stop what calls iptables, so that it removes its own rules. Then run `iptables-shim forget`, start it, and ask again."
     )))
 }
 

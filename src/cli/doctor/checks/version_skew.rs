@@ -9,13 +9,18 @@ use crate::cli::doctor::finding::Finding;
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::version::Version;
 use crate::error::Probed;
+use crate::invocation::Tool;
 use crate::probe::host_root;
+use crate::program::Program;
 use crate::text;
 
 const NEW_ENCODING: Version = Version(1, 8, 8);
 
 pub fn check(node: &Node) -> Probed<Finding> {
     let backend = node.backend()?;
+    if Program::find(node.locator, Tool::IPTABLES, backend).is_ok_and(|program| program.is_hosts) {
+        return Ok(Finding::ok("calls run the host's own iptables"));
+    }
     let ours = node.version().and_then(|version| version.as_ref().ok().copied());
     let Some(root) = node.host.root()? else {
         return Ok(match ours.filter(|&ours| backend == Backend::Nft && ours < NEW_ENCODING) {
