@@ -3,8 +3,8 @@
 # images and the guest's half of the tests.
 
 NODE_PACKAGES=(
-    bash busybox containerd containernetworking-plugins coreutils iproute2 iptables kmod libc-bin
-    libcap2-bin mount netbase runc sed util-linux
+    bash busybox containerd containernetworking-plugins coreutils curl iproute2 iptables kmod
+    libc-bin libcap2-bin mount netbase runc sed util-linux
 )
 
 # prepare_system DIRECTORY: unpacks Debian there, unless this version of this file already has.

@@ -33,7 +33,7 @@ pods() {
     step load_balancer_forwards_with_net_admin_alone
     step kube_proxy_recovers_from_a_flush
     step doctor_fails_while_pods_are_broken
-    step doctor_passes_once_pods_are_recreated
+    step doctors_fix_repairs_the_last_pod
     on_node expect_empty "$OTHER"
 }
 
@@ -148,8 +148,10 @@ doctor_fails_while_pods_are_broken() {
     example_is Ready=false $DOCTOR
 }
 
-doctor_passes_once_pods_are_recreated() {
-    recreate_pods web
+doctors_fix_repairs_the_last_pod() {
+    local fix
+    fix=$(check flushed fix)
+    on_node eval "$fix"
     web_is_connected
     wait_until $PATIENCE reaches_web $CLUSTER_IP
     diagnose in_example $DOCTOR

@@ -42,6 +42,19 @@ signal() {
     for program in "${@:2}"; do kill "-$1" "$(pidof "$program")"; done
 }
 
+# crictl stopp SANDBOX: Debian 12 has no crictl, so this sends containerd the same CRI request.
+crictl() {
+    local headers
+    [[ $# -eq 2 && $1 == stopp && ${#2} -eq 64 ]] || fail "the stand-in for crictl cannot do '$*'"
+    # An uncompressed gRPC message of 66 bytes, whose field 1 is the 64 bytes of the id.
+    headers=$(printf '\0\0\0\0\x42\x0a\x40%s' "$2" |
+        curl --silent --show-error --http2-prior-knowledge --unix-socket /run/containerd/containerd.sock \
+            --header 'content-type: application/grpc' --header 'te: trailers' --data-binary @- \
+            --dump-header - --output /dev/null http://localhost/runtime.v1.RuntimeService/StopPodSandbox)
+    grep ^grpc- <<<"$headers"
+    [[ $headers == *'grpc-status: 0'* ]]
+}
+
 # flush BACKEND: deletes every rule and chain, as a firewall reload does.
 flush() {
     local tool table
