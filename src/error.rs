@@ -90,9 +90,7 @@ pub enum ProbeError {
     #[error("this process lacks CAP_NET_ADMIN")]
     NoNetAdmin,
 
-    #[error(
-        "the kernel lists the legacy tables only to root outside any user namespace, or to the root that was mapped when the network namespace was made"
-    )]
+    #[error("only root can list the legacy tables, and not every root of a user namespace")]
     NotRoot,
 
     #[error("IPTABLES_SHIM_HOST_ROOT names {}, which is not a directory", text::path(.0))]

@@ -127,3 +127,10 @@ pub fn environment() -> impl Iterator<Item = &'static CStr> {
         (!entry.is_null()).then(|| CStr::from_ptr(entry))
     })
 }
+
+/// Undoes a caller's ignoring of SIGCHLD, under which no child can be waited for.
+#[cfg(feature = "cli")]
+pub fn restore_sigchld() {
+    // SAFETY: the default action runs no handler.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}

@@ -41,6 +41,9 @@ pub enum Error {
     )]
     PinPrefersHost,
 
+    #[error("--only and --skip leave no check to run")]
+    NoCheck,
+
     #[error("this command does not run set-uid or set-gid; run it as root")]
     SetUid,
 
@@ -58,6 +61,7 @@ impl Error {
     pub fn status(&self) -> u8 {
         match self {
             Self::Call(error) | Self::Install(install::Error::Binary(error)) => error.status(),
+            Self::NoCheck => 2,
             Self::CouldNotWatch(_) => 4,
             Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
             Self::CannotRun(..) => 126,

@@ -98,6 +98,10 @@ fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
     if !matches!(cli.command, Command::Detect | Command::Explain { .. }) {
         refuse_set_uid()?;
     }
+    // `exec` passes the caller's signal state on.
+    if !matches!(cli.command, Command::Exec(_)) {
+        crate::sys::restore_sigchld();
+    }
     let settings = Settings::from_environment()?;
     let locator = Locator::new(&settings);
     match cli.command {

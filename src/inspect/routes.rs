@@ -21,6 +21,8 @@ pub struct Route {
     pub destination: Span,
     /// The index of the interface that it leads through.
     pub interface: u32,
+    /// Its metric, for a whole default route in the main table. Others are not chosen by that alone.
+    pub metric: Option<u32>,
 }
 
 impl Route {
@@ -44,10 +46,12 @@ impl Route {
             interfaces.push(interface);
             hops = hops.get(usize::from(length).max(NEXT_HOP)..).unwrap_or_default();
         }
+        let priority = attributes.array(libc::RTA_PRIORITY)?.map_or(0, u32::from_ne_bytes);
+        let metric = (bits == 0 && header[4] == libc::RT_TABLE_MAIN).then_some(priority);
         let destination = Span::prefix(address, bits.into());
         Ok(interfaces
             .into_iter()
-            .map(|interface| Self { family, destination, interface })
+            .map(|interface| Self { family, destination, interface, metric })
             .collect())
     }
 

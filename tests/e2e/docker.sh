@@ -85,6 +85,8 @@ moves_from_legacy_to_nft() {
 
     cd "$WORK" || exit
     eval "$procedure"
+    # A second run must not copy the emptied legacy tables over the live ones.
+    eval "$procedure"
     cd "$ROOT" || exit
     expect_contains "a call after the move" nf_tables "$(/run/bin/iptables --version)"
     expect_empty legacy

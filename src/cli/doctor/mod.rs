@@ -88,6 +88,9 @@ impl Doctor {
                     .push(Check { id, finding: check(&node).unwrap_or_else(Finding::unknown) });
             }
         }
+        if report.checks.is_empty() {
+            return Err(Error::NoCheck);
+        }
         let fails = |check: &Check| match check.finding.status {
             Status::Warn => self.strict,
             status => status == Status::Fail,

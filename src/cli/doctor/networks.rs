@@ -55,7 +55,8 @@ pub fn find(all: &[Interface], is_kubernetes: bool, docker_bridges: &[Vec<u8>]) 
         };
         networks.push(bridged(kind, bridge));
     }
-    let routed = |kind, is_member: &dyn Fn(&Interface) -> bool| routed(kind, &links, is_member);
+    let routed =
+        |kind, is_member: &dyn Fn(&Interface) -> bool| routed(kind, all, &links, is_member);
     networks.extend(routed(Kind::Docker, &|link| {
         link.leads_to_namespace && owners::is_docker_bridge(&link.name)
     }));
@@ -82,6 +83,7 @@ pub fn find(all: &[Interface], is_kubernetes: bool, docker_bridges: &[Vec<u8>]) 
 
 fn routed(
     kind: Kind,
+    all: &[Interface],
     links: &[&Interface],
     is_member: &dyn Fn(&Interface) -> bool,
 ) -> Option<Network> {
@@ -89,16 +91,21 @@ fn routed(
     // Cilium routes all of its pods through `cilium_host`.
     let is_routed =
         |link: &Interface| may_bypass || Family::BOTH.iter().any(|&family| link.is_routed(family));
-    let (members, others): (Vec<&Interface>, Vec<_>) =
-        links.iter().partition(|link| is_member(link) && is_routed(link));
+    let members: Vec<&Interface> =
+        links.iter().copied().filter(|link| is_member(link) && is_routed(link)).collect();
+    // Uplinks and bridges too. Packets from a bridge's ports bear the bridge's name.
+    let is_other = |one: &&Interface| {
+        one.master.is_none() && members.iter().all(|member| member.index != one.index)
+    };
+    let others: Vec<_> = all.iter().filter(is_other).collect();
     let mut patterns = Vec::new();
     for member in &members {
         // A wildcard also covers the pods that are yet to come, but it must cover nothing else.
         let covers = |prefix: &&str| {
             owners::begins(&member.name, prefix)
-                && !others
-                    .iter()
-                    .any(|other| owners::begins(&other.name, prefix) && is_routed(other))
+                && !others.iter().any(|other| {
+                    owners::begins(&other.name, prefix) && (is_routed(other) || other.is_bridge())
+                })
         };
         let prefix = owners::POD_LINKS.split(' ').find(covers);
         let pattern = prefix.map_or(member.name.clone(), |prefix| format!("{prefix}+").into());
@@ -133,5 +140,8 @@ impl Network {
 
 /// The networks' interfaces, for a summary.
 pub fn names(networks: &[&Network]) -> String {
-    words::list(networks.iter().flat_map(|network| &network.patterns).map(Vec::as_slice))
+    let mut names: Vec<_> =
+        networks.iter().flat_map(|network| &network.patterns).map(Vec::as_slice).collect();
+    names.dedup();
+    words::list(names)
 }

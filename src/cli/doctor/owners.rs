@@ -10,7 +10,7 @@ pub struct Owner {
 }
 
 /// The first prefix that matches wins.
-pub const POD_NETWORKS: [(&str, &str); 14] = [
+pub const POD_NETWORKS: [(&str, &str); 15] = [
     ("KUBE-ROUTER-", "kube-router"),
     ("KUBE-NWPLCY-", "kube-router"),
     ("KUBE-POD-FW-", "kube-router"),
@@ -21,9 +21,10 @@ pub const POD_NETWORKS: [(&str, &str); 14] = [
     ("FLANNEL-", "flannel"),
     ("WEAVE", "Weave Net"),
     ("ANTREA-", "Antrea"),
-    ("AWS-", "the AWS VPC plugin"),
-    ("OVN-", "OVN"),
-    ("KIND-", "kindnet"),
+    ("AWS-SNAT-CHAIN", "the AWS VPC plugin"),
+    ("AWS-CONNMARK-CHAIN", "the AWS VPC plugin"),
+    ("OVN-KUBE-", "OVN"),
+    ("KIND-MASQ", "kindnet"),
     ("IP-MASQ", "ip-masq-agent"),
 ];
 

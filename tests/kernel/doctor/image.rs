@@ -11,6 +11,7 @@ fn a_missing_or_broken_binary_fails() {
     sandbox(|| {
         healthy_node(Nft);
         assert!(finds("binaries", "ok").summary.contains("is iptables 1.8."));
+        finds_with("env --ignore-signal=CHLD", "binaries", "ok");
         script(&Nft.binary(), "echo 'libxtables.so is missing' >&2; exit 127");
         assert!(finds("binaries", "fail").summary.contains("libxtables.so"));
         remove_binary(Nft);

@@ -3,6 +3,7 @@
 mod differential;
 mod flushed;
 mod forward_path;
+mod harmless;
 mod healthy;
 mod image;
 mod limits;

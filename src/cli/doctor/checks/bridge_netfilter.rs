@@ -60,13 +60,21 @@ pub fn check(node: &Node) -> Probed<Finding> {
     for bridge in &bridges {
         off.iter().for_each(|&family| plan.add_bridged(family, bridge));
     }
+    if plan.by_hand.is_some() {
+        return Ok(plan.write(finding).note("Then run doctor again."));
+    }
     finding = finding.run_all(plan.commands());
 
     // The sysctls act on every bridge, and would put virtual machines behind the FORWARD chain.
     let interfaces = node.interfaces()?;
     let is_bystander = |one: &&Interface| {
+        // A bridge for virtual machines has no ports while they are stopped.
+        let is_for_containers = networks
+            .iter()
+            .filter_map(|network| network.bridge())
+            .any(|own| own.index == one.index);
         one.is_bridge()
-            && interfaces.iter().any(|port| port.master == Some(one.index))
+            && (!is_for_containers || interfaces.iter().any(|port| port.master == Some(one.index)))
             && bridges.iter().all(|bridge| bridge.index != one.index)
     };
     let bystanders: Vec<_> = interfaces.iter().filter(is_bystander).map(|one| &*one.name).collect();

@@ -12,12 +12,18 @@ const TOO_MANY: usize = 100;
 
 /// `remove_copies IPTABLES TABLE CHAIN LEAST` keeps the first of each rule that is there LEAST times
 /// or more. It deletes by number, since deleting by content would keep the last and so move the rule.
+/// A copy stays if a rule that changes a mark or the like has come since the last one.
 const REMOVE_COPIES: &str = r#"remove_copies() {
   "$1" -w -t "$2" -S "$3" | awk -v table="$2" -v least="$4" '
-    $1 == "-A" { chain = $2; rule[++n] = $0; if (!copies[$0]++) first[$0] = n }
+    $1 == "-A" { chain = $2; rule[++n] = $0; copies[$0]++ }
     END {
+      for (i = 1; i <= n; i++) {
+        if (copies[rule[i]] >= least && kept[rule[i]] && kept[rule[i]] >= changed) continue
+        kept[rule[i]] = stays[i] = i
+        if (rule[i] ~ / --(set|restore|save|add|del)(-| |$)/) changed = i
+      }
       print "*" table
-      for (i = n; i > 0; i--) if (copies[rule[i]] >= least && first[rule[i]] < i) print "-D", chain, i
+      for (i = n; i > 0; i--) if (!stays[i]) print "-D", chain, i
       print "COMMIT"
     }' | "$1-restore" -w --noflush
 }"#;

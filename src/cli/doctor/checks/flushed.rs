@@ -153,11 +153,26 @@ fn docker(node: &Node) -> Probed<Option<Finding>> {
             || !has_chain("nat") && table.rules().any(|rule| rule.effect == Effect::Snat)
     });
     if in_use.is_empty()
-        || has_nat
         || node.uplinks(Family::Ip)?.is_empty()
-        || leaves_iptables_alone(node)?
+        || is_switched_off(node, "iptables")?
     {
         return Ok(None);
+    }
+    let restart = |finding: Finding| {
+        let finding =
+            finding.note("Restart Docker, which stops its containers unless live-restore is on:");
+        Some(finding.run(["systemctl restart docker".into()]))
+    };
+    if has_nat {
+        let has_snat =
+            tables.iter().flat_map(|table| table.rules()).any(|rule| rule.effect == Effect::Snat);
+        if has_snat || is_switched_off(node, "ip-masq")? {
+            return Ok(None);
+        }
+        return Ok(restart(Finding::warn(format!(
+            "no rule masquerades, so containers on {} get replies only from hosts that have a route to them",
+            networks::names(&in_use)
+        ))));
     }
     // With its chains in filter alone, nat may be missing from the kernel instead.
     let status = if has_chain("nat") || !has_chain("filter") { Status::Fail } else { Status::Warn };
@@ -165,16 +180,12 @@ fn docker(node: &Node) -> Probed<Option<Finding>> {
         "Docker's nat rules are gone, so containers on {} have no masquerade and no published ports",
         networks::names(&in_use)
     );
-    Ok(Some(
-        Finding::new(status, summary)
-            .note("Restart Docker, which stops its containers unless live-restore is on:")
-            .run(["systemctl restart docker".into()]),
-    ))
+    Ok(restart(Finding::new(status, summary)))
 }
 
-fn leaves_iptables_alone(node: &Node) -> Probed<bool> {
+fn is_switched_off(node: &Node, setting: &str) -> Probed<bool> {
     let path = host_root::resolve(node.files_root()?, Path::new("/etc/docker/daemon.json"))?;
     let text = path.and_then(|path| files::read(path).ok().flatten()).unwrap_or_default();
     Ok(serde_json::from_slice::<serde_json::Value>(&text)
-        .is_ok_and(|settings| settings["iptables"] == false))
+        .is_ok_and(|settings| settings[setting] == false))
 }

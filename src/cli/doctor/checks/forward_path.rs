@@ -2,12 +2,13 @@
 //! connections of pods or containers.
 
 use crate::backend::Backend;
+use crate::cli::doctor::Role;
 use crate::cli::doctor::commands::{self, BLANKET_VERDICT};
 use crate::cli::doctor::finding::{Finding, Status};
 use crate::cli::doctor::networks::{self, Kind, Network};
 use crate::cli::doctor::node::Node;
 use crate::cli::doctor::path::admit::Plan;
-use crate::cli::doctor::path::flows::{self, Flow};
+use crate::cli::doctor::path::flows::{self, Flow, Goal};
 use crate::cli::doctor::path::openings::Selector;
 use crate::cli::doctor::path::packet::Side;
 use crate::cli::doctor::path::walk::{Stop, Walker};
@@ -53,8 +54,10 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let (mut plan, mut faults) = (Plan::new(&walker), Vec::new());
     for fate in &fates {
         for (flow, stop) in &fate.0 {
-            let is_fault =
-                |stop: &Stop| !stop.is_aimed || fate.is_shut() && !is_meant(flow.network);
+            let is_fault = |stop: &Stop| {
+                !stop.is_aimed
+                    || fate.is_shut() && !is_meant(flow.network) && !is_operators(flow, stop)
+            };
             if let Some(stop) = stop.filter(is_fault) {
                 plan.add_flow(flow);
                 faults.push((flow, stop));
@@ -64,6 +67,12 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let is_certain = |flow: &Flow| flow.network.size > 0 && !flow.network.may_bypass;
     let Some((flow, stop)) = faults.iter().find(|(flow, _)| is_certain(flow)).or(faults.first())
     else {
+        // That Docker's containers pass says nothing of the pods that are to come.
+        if node.role == Some(Role::Kubernetes)
+            && fates.iter().all(|fate| fate.network().kind != Kind::Pods)
+        {
+            return without_networks(node, &walker);
+        }
         node.require_whole(Backend::Legacy)?;
         let names = names(fates.iter().map(Fate::network).collect());
         return Ok(Finding::ok(
@@ -89,8 +98,21 @@ pub fn check(node: &Node) -> Probed<Finding> {
             _ => "",
         }
     );
-    Ok(plan
-        .write(Finding::new(if is_certain(flow) { Status::Fail } else { Status::Warn }, summary)))
+    let mut finding =
+        Finding::new(if is_certain(flow) { Status::Fail } else { Status::Warn }, summary);
+    let has_overlay =
+        fates.iter().flat_map(|fate| &fate.0).any(|(flow, _)| flow.goal == Goal::Overlay);
+    if flow.network.kind == Kind::Pods && !has_overlay {
+        finding = finding.note(
+            "If other nodes route their pods here without a tunnel, also accept the cluster's pod range as a source.",
+        );
+    }
+    Ok(plan.write(finding))
+}
+
+/// DOCKER-USER is where an operator restricts Docker's containers on purpose.
+fn is_operators(flow: &Flow, stop: &Stop) -> bool {
+    flow.network.kind == Kind::Docker && stop.table.chains[stop.chain].name == b"DOCKER-USER"
 }
 
 impl<'a> Fate<'a> {

@@ -23,7 +23,8 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let mut off = Vec::new();
     for &family in node.families()? {
         // IPv4 goes by the switch of the interface that a packet arrives on, which ip_forward only sets.
-        let is_on_anyway = family == Family::Ip && needed > 1 && shut.is_empty();
+        // Where some are on without it, the operator has chosen which interfaces may forward.
+        let is_on_anyway = family == Family::Ip && needed > 1 && shut.len() < needed;
         if node.sysctl(forwarding_sysctl(family))? == Some(0) && !is_on_anyway {
             off.push(forwarding_sysctl(family));
         }
@@ -76,7 +77,19 @@ fn interfaces<'a>(node: &'a Node) -> Probed<(usize, Vec<&'a Interface>)> {
     let is_overlay = |one: &&Interface| owners::is_overlay(&one.name) && one.is_routed(Family::Ip);
     needed.extend(node.interfaces()?.iter().filter(is_overlay));
     // Replies need one uplink. A second one, as for management, may be closed on purpose.
-    let uplinks = node.uplinks(Family::Ip)?;
+    let mut uplinks = node.uplinks(Family::Ip)?;
+    // Among the main table's default routes, only those of the lowest metric are in use.
+    let metric = |uplink: &Interface| {
+        uplink
+            .routes(Family::Ip)
+            .filter(|route| route.is_default())
+            .map(|route| route.metric)
+            .min()
+            .flatten()
+    };
+    if let Some(lowest) = uplinks.iter().map(|uplink| metric(uplink)).min().flatten() {
+        uplinks.retain(|uplink| metric(uplink) == Some(lowest));
+    }
     let mut open = None;
     for &uplink in &uplinks {
         open = open.or((!is_shut(uplink)?).then_some(uplink));

@@ -4,13 +4,19 @@
 //! allowed or denied stays so.
 
 use super::flows::{Flow, Goal};
-use super::openings::{Opening, Selector, bind_to_zone, needs_exemption, with_iptables, with_nft};
+use super::openings::{
+    Opening, Selector, bind_to_zone, is_safe, needs_exemption, with_iptables, with_nft,
+};
 use super::packet::{Packet, Side};
 use super::walk::{Skip, Stop, Walker};
+use crate::cli::doctor::commands::quote;
 use crate::cli::doctor::finding::Finding;
 use crate::inspect::interfaces::Interface;
 use crate::inspect::ruleset::TableRules;
 use crate::tables::Family;
+
+/// More drops than this in a row are copies that a broken client has left, and each costs a walk.
+const MOST_EXEMPTIONS: usize = 8;
 
 /// Where new rules go, and for what.
 struct Site<'a> {
@@ -22,13 +28,15 @@ pub struct Plan<'a, 'w> {
     walker: &'w Walker<'a>,
     /// Later rules first, so that no new rule changes the number of one that is still to come.
     sites: Vec<Site<'a>>,
+    /// A drop that no command could safely let the containers past.
+    pub by_hand: Option<Stop<'a>>,
     /// Plans for one table alone, as it would be without some of its rules.
     pub without: Option<(&'a TableRules, Skip<'w>)>,
 }
 
 impl<'a, 'w> Plan<'a, 'w> {
     pub fn new(walker: &'w Walker<'a>) -> Self {
-        Self { walker, sites: Vec::new(), without: None }
+        Self { walker, sites: Vec::new(), by_hand: None, without: None }
     }
 
     pub fn add_flow(&mut self, flow: &Flow) {
@@ -91,8 +99,12 @@ impl<'a, 'w> Plan<'a, 'w> {
                     exempt.contains(&(chain, Some(rule)))
                         || without.is_some_and(|(_, skip)| skip(chain, rule))
                 };
-                let Some(stop) = walker.stop_in(table, base, packet, &skip) else { break };
-                let stop = Stop { chain: stop.last.0, rule: stop.last.1, ..stop };
+                let Some(found) = walker.stop_in(table, base, packet, &skip) else { break };
+                let stop = Stop { chain: found.last.0, rule: found.last.1, ..found };
+                if !stop.is_firewalld() && (exempt.len() == MOST_EXEMPTIONS || !is_safe(&stop)) {
+                    self.by_hand = Some(found);
+                    break;
+                }
                 openings.iter().for_each(|opening| self.record(stop, opening));
                 if !needs_exemption(&stop) {
                     break;
@@ -114,8 +126,18 @@ impl<'a, 'w> Plan<'a, 'w> {
         }
     }
 
+    fn advice(&self) -> Option<String> {
+        Some(format!(
+            "Let the containers past {} by hand. It has many copies, or serves other traffic too, or has rules behind it that an accept would skip.",
+            self.by_hand?
+        ))
+    }
+
     /// Every command, in order. Each is meant to run only if the one before it has succeeded.
     pub fn commands(&self) -> Vec<String> {
+        if let Some(advice) = self.advice() {
+            return vec![format!("! echo {}", quote(advice.as_bytes()))];
+        }
         let (mut all, mut zones) = (Vec::new(), Vec::new());
         for (number, Site { stop, openings }) in self.sites.iter().enumerate() {
             if stop.is_firewalld() {
@@ -139,6 +161,9 @@ impl<'a, 'w> Plan<'a, 'w> {
 
     /// Adds the commands to a finding's fix, with what the operator should know about them.
     pub fn write(&self, mut finding: Finding) -> Finding {
+        if let Some(advice) = self.advice() {
+            return finding.note(advice);
+        }
         if self.sites.is_empty() {
             return finding.note("Rules that name single pods or containers do this. Delete those that are not meant.");
         }

@@ -6,6 +6,10 @@ use crate::cli::doctor::nft_commands::{self, Match};
 use crate::inspect::ruleset::{Rule, Verdict};
 use crate::tables::Family;
 
+/// A filter for one line of `iptables -S`. It prints what a rule of its own needs to DROP or REJECT
+/// in the same way, and fails for any other rule.
+const VERDICT: &str = r"sed -nE 's/.* (-j (DROP|REJECT)( --reject-with [a-z0-9-]+)?)$/\1/p' | sed 's/.*tcp-reset/-p tcp &/' | grep .";
+
 /// What a new rule knows the containers by.
 #[derive(Clone, PartialEq)]
 pub enum Selector {
@@ -26,19 +30,53 @@ pub struct Opening {
     pub is_reply: bool,
 }
 
-/// An ACCEPT ahead of a blanket drop would also carry packets past the rules behind that drop, such
-/// as a network policy's. Where there are such rules, the containers are exempted from the drop.
+/// An ACCEPT ahead of a drop would also carry packets past the rules behind that drop, such as a
+/// network policy's. Where there are such rules, the containers are exempted from the drop.
 pub fn needs_exemption(stop: &Stop) -> bool {
     let chain = &stop.table.chains[stop.chain];
     let Some([drop, behind @ ..]) = stop.rule.map(|place| &chain.rules[place..]) else {
         return false;
     };
     let may_deny = |rule: &Rule| !matches!(rule.verdict, Verdict::Accept | Verdict::Continue);
-    drop.conditions.is_empty()
-        && drop.verdict != Verdict::Return
+    drop.verdict != Verdict::Return
         && (chain.hook.is_none() || behind.iter().any(may_deny))
         && stop.is_iptables()
         && !stop.is_firewalld()
+}
+
+/// Whether a new rule at this place could admit only the traffic that the drop there stops.
+///
+/// It could not in a chain that several rules lead to, such as a LOGDROP that INPUT uses too. Nor
+/// could it in nftables ahead of rules that deny some traffic, since an accept would skip them.
+pub fn is_safe(stop: &Stop) -> bool {
+    let chains = &stop.table.chains;
+    let may_deny_some = |rule: &Rule| match rule.verdict {
+        Verdict::Drop | Verdict::Reject => !rule.conditions.is_empty(),
+        verdict => matches!(verdict, Verdict::Jump(_) | Verdict::Goto(_) | Verdict::Unknown),
+    };
+    let is_drop =
+        stop.rule.is_some_and(|place| chains[stop.chain].rules[place].verdict != Verdict::Return);
+    let (mut chain, mut place) = (stop.chain, stop.rule);
+    // Up through the callers, to the base chain. The kernel allows no loop.
+    loop {
+        let behind = place.map_or(&[][..], |place| &chains[chain].rules[place + 1..]);
+        if is_drop && !stop.is_iptables() && behind.iter().any(may_deny_some) {
+            return false;
+        }
+        let mut callers = chains.iter().enumerate().flat_map(|(index, caller)| {
+            let jumps = caller
+                .rules
+                .iter()
+                .enumerate()
+                .filter(move |(_, rule)| rule.target() == Some(chain));
+            jumps.map(move |(place, _)| (index, Some(place)))
+        });
+        match (callers.next(), callers.next()) {
+            (None, _) => return true,
+            (Some(caller), None) => (chain, place) = caller,
+            _ => return false,
+        }
+    }
 }
 
 /// `number` sets this site's helper chain apart from the others'.
@@ -61,11 +99,27 @@ pub fn with_iptables(stop: &Stop, openings: &[Opening], number: usize) -> Vec<St
     }
     // The number of chains only grows with each fix, so an earlier fix's helper has another name.
     let helper = format!("EXEMPT-CONTAINERS-{}", stop.table.chains.len() + number);
+    let is_blanket = stop.table.chains[stop.chain].rules[place - 1].conditions.is_empty();
+    let verdict = if is_blanket { BLANKET_VERDICT } else { VERDICT };
     let mut all =
-        vec![format!("verdict=$({listed} | {BLANKET_VERDICT})"), format!("{iptables} -N {helper}")];
+        vec![format!("verdict=$({listed} | {verdict})"), format!("{iptables} -N {helper}")];
     all.extend(rules(format!("-A {helper}"), "RETURN"));
     all.push(format!("{iptables} -A {helper} $verdict"));
-    all.push(format!("{iptables} -R {chain} {place} -j {helper}"));
+    if is_blanket {
+        all.push(format!("{iptables} -R {chain} {place} -j {helper}"));
+        return all;
+    }
+    // The rule keeps its conditions, which only iptables-restore reads back as they are listed. The
+    // listing must end first, since both take the xtables lock.
+    let (table, family) = (stop.table, stop.table.family_name());
+    all.push(format!(
+        r"rule=$({listed} | sed -E 's/^-A ([^ ]+)(.*) -j .*/-R \1 {place}\2 -j {helper}/')"
+    ));
+    all.push(format!(
+        r#"printf '*%s\n%s\nCOMMIT\n' {} "$rule" | {family}tables-{}-restore -w --noflush"#,
+        quote(&table.name),
+        table.backend
+    ));
     all
 }
 
