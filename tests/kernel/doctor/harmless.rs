@@ -150,3 +150,21 @@ fn docker_without_masquerade_warns_and_its_drop_policy_shows_in_a_preflight() {
         refuses("iptables-shim doctor --only lock --skip lock", 2, "no check");
     });
 }
+
+/// Their listing is larger than a pipe, and it holds the xtables lock until it ends.
+#[test]
+fn thousands_of_stray_chains_are_removed_without_a_deadlock() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let chains: String =
+            (0..8000).map(|number| format!(":KUBE-SEP-{number:016} -\n")).collect();
+        sh("xtables-legacy-multi iptables-restore")
+            .write_stdin(format!(
+                "*nat\n:KUBE-SERVICES -\n{chains}-A OUTPUT -j KUBE-SERVICES\nCOMMIT\n"
+            ))
+            .assert()
+            .success();
+        sh("timeout 60 sh -e").write_stdin(finds("split-rules", "fail").fix).assert().success();
+        assert!(!Legacy.saved().contains("KUBE-"));
+    });
+}

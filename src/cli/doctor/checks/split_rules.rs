@@ -18,13 +18,19 @@ use crate::tables::Family;
 const CNI: &str = "CNI-";
 
 /// `remove_chains IPTABLES TABLE PATTERN` removes the chains that match and the jumps to them, in one
-/// transaction. It names them by pattern because kube-proxy's can number tens of thousands.
+/// transaction. It names them by pattern because kube-proxy's can number tens of thousands. It prints
+/// nothing until the listing has ended, or each end of the pipe would wait for the other's xtables lock.
 const REMOVE_CHAINS: &str = r#"remove_chains() {
   "$1" -w -t "$2" -S | awk -v table="$2" -v stray="$3" '
-    BEGIN { print "*" table }
-    $1 == "-N" && $2 ~ stray { print "-F", $2; chains[n++] = $2 }
-    $1 == "-A" && $2 !~ stray && $(NF-1) ~ /^-[jg]$/ && $NF ~ stray && $NF !~ /"$/ { sub(/^-A/, "-D"); print }
-    END { for (i = 0; i < n; i++) print "-X", chains[i]; print "COMMIT" }' | "$1-restore" -w --noflush
+    $1 == "-N" && $2 ~ stray { chains[n++] = $2 }
+    $1 == "-A" && $2 !~ stray && $(NF-1) ~ /^-[jg]$/ && $NF ~ stray && $NF !~ /"$/ { sub(/^-A/, "-D"); jumps[m++] = $0 }
+    END {
+      print "*" table
+      for (i = 0; i < n; i++) print "-F", chains[i]
+      for (i = 0; i < m; i++) print jumps[i]
+      for (i = 0; i < n; i++) print "-X", chains[i]
+      print "COMMIT"
+    }' | "$1-restore" -w --noflush
 }"#;
 
 pub fn check(node: &Node) -> Probed<Finding> {
