@@ -32,6 +32,8 @@ impl Listing {
                     tables
                         .extend(files::lines(&names).filter_map(|name| Table::named(family, name)));
                 }
+                // Under `subset=pid`, Linux 5.10 shows the file and refuses to open it.
+                Ok(None) if files::exists(path)? => families.push(family),
                 // Linux has this directory whenever it has netfilter.
                 Ok(None) if family == Family::Ip && !files::exists("/proc/self/net/netfilter")? => {
                     return files::require_proc().map(|()| Self::Unlisted);

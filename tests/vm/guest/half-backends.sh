@@ -70,11 +70,18 @@ with_only_processes_in_proc() {
     mount -t proc -o subset=pid proc /proc
     [ ! -e /proc/modules ] || fail "/proc is whole"
     prints "$1" stand_in iptables -S
-    explains "$1" remembered
+    explains "$1" "${2:-remembered}"
 }
 
 scenario_legacy_pod_with_a_subset_of_proc() {
     node legacy
-    no_trace in_pod with_only_processes_in_proc legacy
-    nft_is_untouched
+    if [[ $(uname -r) == 5.10.* ]]; then
+        # It hides the files in /proc/self/net too, so only asking shows that nft is unused.
+        in_pod with_only_processes_in_proc legacy
+        in_container with_only_processes_in_proc legacy kubelet
+    else
+        no_trace in_pod with_only_processes_in_proc legacy
+        no_trace in_container with_only_processes_in_proc legacy kubelet
+        nft_is_untouched
+    fi
 }

@@ -7,8 +7,8 @@ is_root() { [ "$EUID" -eq 0 ]; }
 node() {
     kubelet_chains "$1"
     real "$1" iptables -A INPUT -s 192.0.2.1 -m comment --comment node -j DROP
-    # A node has used nat and ports by the time that a pod starts.
-    real "$1" iptables -t nat -A OUTPUT -d 192.0.2.1 -j ACCEPT
+    # A node has used nat and ports by the time that a pod starts, if its kernel has them.
+    real "$1" iptables -t nat -A OUTPUT -d 192.0.2.1 -j ACCEPT || true
     modprobe xt_tcpudp
 }
 

@@ -30,7 +30,7 @@ pins() {
     directory=$(mktemp -d)
     iptables-shim install --all "$directory" >/dev/null
     if [ "$1" = nothing ]; then
-        expect_contains "pin's answer" "only a guess" "$(iptables-shim pin --dir "$directory" 2>&1 || true)"
+        expect_contains "pin's answer" "so it is not pinned" "$(iptables-shim pin --dir "$directory" 2>&1 || true)"
     else
         iptables-shim pin --dir "$directory" >/dev/null
         expect_equal "the pinned link" "/usr/sbin/xtables-$1-multi" "$(realpath "$directory/iptables")"
