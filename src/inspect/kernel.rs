@@ -16,14 +16,10 @@ use crate::files;
 use crate::probe::host_root;
 use crate::probe::modules::Modules;
 use crate::probe::netlink::Netlink;
-use crate::probe::netlink::wire::{push, push_string};
 use crate::probe::nft::wire;
 use crate::sys::{self, SocketOption};
 use crate::tables::Family;
 
-const NFTA_COMPAT_NAME: u16 = 1;
-const NFTA_COMPAT_REV: u16 = 2;
-const NFTA_COMPAT_TYPE: u16 = 3;
 /// The size of `xt_get_revision`: a name, and then the revision.
 const GET_REVISION: usize = 30;
 
@@ -57,10 +53,7 @@ pub(crate) fn has_extension(backend: Backend, family: Family, name: &str) -> Pro
             )
         }
         Backend::Nft => {
-            let mut request = wire::about_family(family.number());
-            push_string(&mut request, NFTA_COMPAT_NAME, name.as_bytes());
-            push(&mut request, NFTA_COMPAT_REV, &[0; 4]);
-            push(&mut request, NFTA_COMPAT_TYPE, &u32::from(is_target).to_be_bytes());
+            let request = wire::about_extension(family, name, is_target);
             Netlink::new(SockProtocol::NetlinkNetFilter)
                 .get(wire::GET_EXTENSION, &request)?
                 .map(drop)

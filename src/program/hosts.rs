@@ -83,13 +83,10 @@ impl Root<'_> {
                 loading.directories
             }
         };
-        let mut extensions = None;
-        for directory in directories {
-            extensions = extensions.map_or_else(
-                || self.resolve_again(&directory.join("xtables")),
-                |found| Ok(Some(found)),
-            )?;
-        }
+        let extensions = directories
+            .iter()
+            .find_map(|directory| self.resolve_again(&directory.join("xtables")).transpose())
+            .transpose()?;
         // A binary with its extensions built in has no such directory, and must not find the image's.
         let extensions = extensions.unwrap_or_else(|| self.0.join("usr/lib/xtables"));
         program.variables.push(("XTABLES_LIBDIR", extensions));

@@ -72,8 +72,7 @@ impl Program {
     pub fn exec(self, arguments: &[&CStr]) -> Error {
         // Every word comes from the kernel or from a C string, so none holds a NUL.
         let c_string = |word: &OsStr| CString::new(word.as_bytes()).unwrap_or_default();
-        let path = PathBuf::from(self.launcher.first().unwrap_or(&self.binary.clone().into()));
-        let file = c_string(path.as_ref());
+        let file = c_string(self.file());
         let Err(errno) = if self.variables.is_empty() {
             execv(&file, arguments)
         } else {
@@ -85,16 +84,14 @@ impl Program {
             });
             execve(&file, &words, &added.chain(kept.map(CString::from)).collect::<Vec<_>>())
         };
-        Error::NotExecutable { path, errno }
+        Error::NotExecutable { path: self.file().into(), errno }
     }
 
     /// The program as a child process, to which arguments may be added.
     #[cfg(feature = "cli")]
     pub fn command(&self) -> std::process::Command {
         use std::os::unix::process::CommandExt;
-        let mut command = std::process::Command::new(
-            self.launcher.first().map_or(self.binary.as_os_str(), |loader| loader),
-        );
+        let mut command = std::process::Command::new(self.file());
         match self.launcher.split_first() {
             Some((_, options)) => command.args(options),
             None => command.arg0(self.tool.to_string()),
@@ -106,6 +103,11 @@ impl Program {
         }
         command.envs(self.variables.iter().cloned());
         command
+    }
+
+    /// The file to exec: the loader if there is one, and else the binary.
+    fn file(&self) -> &OsStr {
+        self.launcher.first().map_or(self.binary.as_os_str(), |loader| loader)
     }
 
     /// Whether the program gets this entry of the caller's environment.

@@ -119,7 +119,9 @@ impl Client {
 
     /// Whether the kernel has `nft_compat`, through which iptables-nft uses extensions. This loads it.
     pub fn has_compat(&self) -> Probed<bool> {
-        match self.0.borrow_mut().get(wire::GET_EXTENSION, &wire::about_tcp_match())? {
+        // Nearly every ruleset uses this match.
+        let request = wire::about_extension(Family::Ip, "tcp", false);
+        match self.0.borrow_mut().get(wire::GET_EXTENSION, &request)? {
             Err(Errno::EINVAL) => Ok(false),
             // nft_compat has answered that this match is missing.
             Err(Errno::ENOENT) => Ok(true),

@@ -72,12 +72,12 @@ pub fn about_sets_of(family: u8, table: &[u8]) -> Vec<u8> {
     body
 }
 
-/// Revision 0 of the match that nearly every ruleset uses.
-pub fn about_tcp_match() -> Vec<u8> {
-    let mut body = about_family(Family::Ip.number());
-    push_string(&mut body, NFTA_COMPAT_NAME, b"tcp");
+/// A request about revision 0 of a match or a target.
+pub fn about_extension(family: Family, name: &str, is_target: bool) -> Vec<u8> {
+    let mut body = about_family(family.number());
+    push_string(&mut body, NFTA_COMPAT_NAME, name.as_bytes());
     push(&mut body, NFTA_COMPAT_REV, &[0; 4]);
-    push(&mut body, NFTA_COMPAT_TYPE, &[0; 4]);
+    push(&mut body, NFTA_COMPAT_TYPE, &u32::from(is_target).to_be_bytes());
     body
 }
 
