@@ -1,9 +1,14 @@
 //! The names that the binary answers to.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::stat;
 
 use crate::backend::Backend;
+use crate::{files, sys};
 
 /// A command that the shim stands in for, such as `ip6tables-save`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +83,23 @@ impl Invocation {
             _ => Tool::named(name).map_or(Self::Manage, Self::Proxy),
         }
     }
+}
+
+/// The path by which the caller named the shim: the shim's own file, or a link to it.
+///
+/// That is the path given to exec, unless that path is a script such as a rules file that starts with
+/// `#!/usr/sbin/iptables-restore`. The kernel then passes the script's path as an argument, and the
+/// path from the `#!` line as `argv[0]`.
+pub fn called_link(arguments: &[&CStr]) -> Option<PathBuf> {
+    let as_path = |argument: &&CStr| PathBuf::from(OsStr::from_bytes(argument.to_bytes()));
+    let (executed, (first, rest)) = (sys::exec_path()?, arguments.split_first()?);
+    if rest.iter().all(|argument| argument.to_bytes() != executed.as_os_str().as_bytes()) {
+        return Some(executed.into());
+    }
+    // An ordinary call can have that path among its arguments too. Its `argv[0]` may be a bare name,
+    // which must not be taken for a file in the working directory.
+    let named = Some(as_path(first)).filter(|path| path.parent() != Some(Path::new("")))?;
+    files::is_same(&stat(&named).ok()?, &stat("/proc/self/exe").ok()?).then_some(named)
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use crate::invocation::Tool;
 use crate::probe::host_root;
 use crate::program::hosts::Root;
 use crate::settings::Settings;
-use crate::{files, sys, text};
+use crate::{files, text};
 
 pub struct Locator<'a> {
     settings: &'a Settings,
@@ -33,7 +33,7 @@ impl<'a> Locator<'a> {
     /// Searches on behalf of the link that this process was called through.
     pub fn new(settings: &'a Settings) -> Self {
         // Anyone can make a link, beside a program of their own for an elevated shim to run.
-        let link = sys::called_path().filter(|_| !settings.elevated);
+        let link = settings.called_link.as_deref().filter(|_| !settings.elevated);
         Self {
             settings,
             link_directory: link.and_then(Path::parent),
@@ -54,8 +54,8 @@ impl<'a> Locator<'a> {
 
     /// The shim's own file, with every link resolved.
     pub fn own_path(&self) -> Option<&Path> {
-        let without_proc =
-            || sys::called_path().filter(|_| !self.settings.elevated)?.canonicalize().ok();
+        let link = self.settings.called_link.as_deref().filter(|_| !self.settings.elevated);
+        let without_proc = || link?.canonicalize().ok();
         self.own_path.get_or_init(|| std::env::current_exe().ok().or_else(without_proc)).as_deref()
     }
 
@@ -116,8 +116,14 @@ impl<'a> Locator<'a> {
         for path in
             self.directories().flat_map(|directory| names.iter().map(|name| directory.join(name)))
         {
-            let Some(status) = files::visible(&path, stat::stat(&path))? else { continue };
-            if is_the_shim(&status) || leads_to(&path) == Some(backend.other()) {
+            let Some(entry) = files::visible(&path, stat::lstat(&path))? else { continue };
+            let is_link = files::is_kind(&entry, SFlag::S_IFLNK);
+            let status = if is_link { stat::stat(&path) } else { Ok(entry) };
+            let Some(status) = files::visible(&path, status)? else { continue };
+            if is_a_strangers(&path, &entry)
+                || self.is_the_shim(&status)
+                || is_link && leads_to(&path) == Some(backend.other())
+            {
                 continue;
             }
             if files::is_kind(&status, SFlag::S_IFREG) && status.st_mode & 0o111 != 0 {
@@ -143,13 +149,25 @@ impl<'a> Locator<'a> {
         let names = tool.real_names(backend).join(" or ");
         Error::NoBinary { tool, backend, names, directories: directories.join(":") }
     }
+
+    /// Whether `status` describes the file that this process runs from. The link that was called is
+    /// cheaper to ask than /proc, but can only rule a file out: another process may have pinned it since.
+    fn is_the_shim(&self, status: &stat::FileStat) -> bool {
+        let is_it = |path: &Path| stat::stat(path).map(|own| files::is_same(&own, status));
+        self.settings.called_link.as_deref().map(is_it) != Some(Ok(false))
+            && is_it("/proc/self/exe".as_ref()) == Ok(true)
+    }
 }
 
-/// Whether `status` describes the file that this process runs from. The path that was called is
-/// cheaper to ask than /proc, but can only rule a file out: another process may have pinned it since.
-fn is_the_shim(status: &stat::FileStat) -> bool {
-    let is_it = |path: &Path| stat::stat(path).map(|own| files::is_same(&own, status));
-    sys::called_path().map(is_it) != Some(Ok(false)) && is_it("/proc/self/exe".as_ref()) == Ok(true)
+/// Whether another user put this entry into a directory that several users can write, such as /tmp.
+/// A directory's owner is no stranger: that user could as well replace the link that was called.
+fn is_a_strangers(path: &Path, entry: &stat::FileStat) -> bool {
+    let is_private = |directory: stat::FileStat| {
+        directory.st_mode & 0o022 == 0 || directory.st_uid == entry.st_uid
+    };
+    entry.st_uid != 0
+        && entry.st_uid != nix::unistd::geteuid().as_raw()
+        && !stat::stat(&path.with_file_name(".")).is_ok_and(is_private)
 }
 
 /// The backend of the real binary that a symlink ends at.

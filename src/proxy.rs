@@ -13,14 +13,16 @@ use crate::invocation::Tool;
 use crate::locate::Locator;
 use crate::program::Program;
 use crate::settings::Settings;
-use crate::{sys, text};
+use crate::text;
 
 pub fn run(tool: Tool, arguments: &[&CStr]) -> Result<Infallible, Error> {
+    let settings = Settings::from_environment(arguments)?;
     // Copies of the shim under real binaries' names would otherwise run each other for ever.
-    if let Some(path) = sys::called_path().filter(|path| Backend::of_binary(path).is_some()) {
-        return Err(Error::Impostor(path.into()));
+    if let Some(path) =
+        settings.called_link.clone().filter(|path| Backend::of_binary(path).is_some())
+    {
+        return Err(Error::Impostor(path));
     }
-    let settings = Settings::from_environment()?;
     let locator = Locator::new(&settings);
 
     let host = Host::new(&settings, &locator);

@@ -1,12 +1,12 @@
 //! The environment, read once.
 
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use crate::backend::Backend;
 use crate::error::Error;
-use crate::{sys, text};
+use crate::{invocation, sys, text};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -19,11 +19,14 @@ pub struct Settings {
     pub pin: bool,
     /// The shim has more privilege than its caller, through file capabilities or set-uid.
     pub elevated: bool,
+    /// The path by which the caller named the shim.
+    pub called_link: Option<PathBuf>,
 }
 
 impl Settings {
-    pub fn from_environment() -> Result<Self, Error> {
-        Self::read(|name| std::env::var_os(name), sys::is_elevated())
+    pub fn from_environment(arguments: &[&CStr]) -> Result<Self, Error> {
+        let settings = Self::read(|name| std::env::var_os(name), sys::is_elevated())?;
+        Ok(Self { called_link: invocation::called_link(arguments), ..settings })
     }
 
     fn read(variable: impl Fn(&str) -> Option<OsString>, elevated: bool) -> Result<Self, Error> {
@@ -67,6 +70,7 @@ impl Settings {
             debug: switch("IPTABLES_SHIM_DEBUG")?,
             pin: switch("IPTABLES_SHIM_PIN")? && !elevated && !prefers_host,
             elevated,
+            called_link: None,
         })
     }
 }

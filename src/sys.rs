@@ -106,8 +106,9 @@ pub fn is_elevated() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
-/// The path that was given to exec. Unlike `argv[0]`, it has its directory after a search of PATH.
-pub fn called_path() -> Option<&'static Path> {
+/// `AT_EXECFN`: the path that was given to exec. Unlike `argv[0]`, it has its directory after a search
+/// of PATH. When the shim runs as a script's interpreter, it is the script's path.
+pub fn exec_path() -> Option<&'static Path> {
     // SAFETY: getauxval has no preconditions.
     let pointer = unsafe { libc::getauxval(libc::AT_EXECFN) } as *const c_char;
     // SAFETY: AT_EXECFN is a string on the initial stack, which lives as long as the process.

@@ -14,8 +14,8 @@ use crate::locate::Locator;
 use crate::settings::Settings;
 
 /// `iptables-detect.sh`
-pub fn detect() -> Result<u8, Error> {
-    let settings = Settings::from_environment()?;
+pub fn detect(arguments: &[&CStr]) -> Result<u8, Error> {
+    let settings = Settings::from_environment(arguments)?;
     let locator = Locator::new(&settings);
     let host = Host::new(&settings, &locator);
     let decision = report::next_call(&host)?;
@@ -48,7 +48,7 @@ pub fn set_mode(arguments: &[&CStr]) -> Result<u8, Error> {
         Err(status) => return Ok(status.min(1)),
     };
     super::refuse_set_uid()?;
-    let settings = Settings::from_environment()?;
+    let settings = Settings::from_environment(arguments)?;
     let dir = Locator::new(&settings).link_directory().map(Into::into);
     Pin { backend: Some(mode), dir, force, dry_run: false }.run(&settings)?;
     Ok(0)

@@ -80,7 +80,7 @@ enum Command {
 /// Runs a command and returns its exit status.
 pub(crate) fn run(invocation: Invocation, arguments: &[&CStr]) -> u8 {
     let outcome = match invocation {
-        Invocation::K3sDetect => k3s::detect(),
+        Invocation::K3sDetect => k3s::detect(arguments),
         Invocation::K3sSetMode => k3s::set_mode(arguments),
         _ => subcommand(arguments),
     };
@@ -102,7 +102,7 @@ fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
     if !matches!(cli.command, Command::Exec(_)) {
         crate::sys::restore_sigchld();
     }
-    let settings = Settings::from_environment()?;
+    let settings = Settings::from_environment(arguments)?;
     let locator = Locator::new(&settings);
     match cli.command {
         Command::Detect => {

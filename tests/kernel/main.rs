@@ -33,6 +33,7 @@ mod parsers;
 #[cfg(feature = "cli")]
 mod pin;
 mod steady;
+mod strangers;
 mod support;
 mod users;
 #[cfg(feature = "cli")]

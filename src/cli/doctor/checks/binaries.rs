@@ -129,13 +129,16 @@ fn unreached_links(node: &Node) -> Option<Finding> {
         SYSTEM_DIRECTORIES.iter().chain(&["/"]).any(|known| directory == Path::new(known));
     let is_installed = directory.join("iptables").canonicalize().is_ok_and(|end| end == shim);
     let miss = search_path::miss(&directory, shim).filter(|_| is_systems && is_installed)?;
-    Some(Finding::warn(miss.to_string()).run([install_into(node, miss.found.as_ref()?.parent()?)]))
+    let ahead = miss.found.as_ref().filter(|found| found.is_absolute())?.parent()?;
+    Some(Finding::warn(miss.to_string()).run([install_into(node, ahead)]))
 }
 
 /// The links that a caller would reach, and that lead straight to the other backend or nowhere.
 fn bypassing_links(node: &Node, backend: Backend) -> Vec<PathBuf> {
     let mut directories: Vec<PathBuf> =
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    // The fix installs into the directory of the link that is found, and may be run from anywhere.
+    directories.retain(|directory| directory.is_absolute());
     directories.extend(node.locator.own_path().and_then(Path::parent).map(PathBuf::from));
     directories.extend(SYSTEM_DIRECTORIES.map(PathBuf::from));
     let reached = |tool: Tool| {
