@@ -3,49 +3,55 @@
 //! This library is internal: it exists for the binary, its tests and its fuzz targets, and any
 //! part of it may change. The command line is the stable interface.
 
-pub mod backend;
-pub mod cache;
-pub mod claim;
-pub mod decide;
-pub mod error;
-pub mod files;
-pub mod host;
-pub mod invocation;
-pub mod locate;
-pub mod markers;
-pub mod probe;
-pub mod program;
-mod proxy;
-pub mod settings;
-pub mod sys;
-pub mod tables;
-pub mod text;
+// The directories, in the order of their imports: each uses only those above it, as .ci/layers checks.
+pub mod model;
 
-#[cfg(feature = "cli")]
-pub mod cli;
-#[cfg(feature = "cli")]
-pub mod inspect;
+pub mod os;
+
+pub mod decide;
+
+pub mod netfilter;
+
+pub mod cache;
+
+pub mod exec;
+
+pub mod proxy;
+
 #[cfg(feature = "cli")]
 mod install;
 
+#[cfg(feature = "cli")]
+pub mod doctor;
+
+#[cfg(feature = "cli")]
+pub mod commands;
+
 use std::ffi::CStr;
 
-use invocation::Invocation;
+use proxy::invocation::Invocation;
 
 /// Runs the program and returns its exit status. In proxy mode it returns only on failure.
 pub fn run(arguments: &[&CStr]) -> u8 {
     match Invocation::of(arguments) {
         Invocation::Proxy(tool) => {
-            let Err(error) = proxy::run(tool, arguments);
-            text::say(&error);
+            let Err(error) = proxy::run(tool, arguments, pin);
+            os::say(&error);
             error.status()
         }
         #[cfg(feature = "cli")]
-        other => cli::run(other, arguments),
+        other => commands::run(other, arguments),
         #[cfg(not(feature = "cli"))]
         _ => {
-            text::say(&"this build has no subcommands; call it through a link named iptables");
+            os::say(&"this build has no subcommands; call it through a link named iptables");
             2
         }
     }
+}
+
+/// `IPTABLES_SHIM_PIN`, which the build without subcommands ignores.
+fn pin(_locator: &exec::locate::Locator, _backend: model::backend::Backend) {
+    // A read-only image is normal, and the call must go on whatever the cause.
+    #[cfg(feature = "cli")]
+    let _ = install::pin_on_first_use(_locator, _backend);
 }

@@ -12,8 +12,8 @@ use nix::sys::stat::{self, FileStat, Mode, SFlag};
 use nix::sys::statfs::statfs;
 use nix::unistd::{self, AccessFlags, UnlinkatFlags};
 
-use crate::error::Probed;
-use crate::files;
+use crate::os;
+use crate::os::files;
 
 const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 const LONGEST_FILE: usize = 256;
@@ -32,7 +32,7 @@ pub enum Access {
 }
 
 /// Whether the caller could write files at `path`, where `opened` is the trusted directory there.
-pub fn may_write(path: &Path, opened: Option<&Directory>) -> Probed<bool> {
+pub fn may_write(path: &Path, opened: Option<&Directory>) -> os::Result<bool> {
     let place = match opened {
         Some(_) => path,
         // Something that cannot be trusted is in the way.

@@ -3,9 +3,9 @@
 //! Text that does not parse is ignored. A release that changes what the words mean must use new
 //! file names, because other releases may share the directory.
 
-use crate::backend::Backend;
-use crate::claim::Confidence::{Guess, Inferred, Observed};
-use crate::claim::{Claim, Source};
+use crate::model::backend::Backend;
+use crate::model::claim::Confidence::{Guess, Inferred, Observed};
+use crate::model::claim::{Claim, Source};
 
 pub fn frame(boot: &str, name: &str, words: &str) -> String {
     [boot, " ", name, " ", words, "\n"].concat()

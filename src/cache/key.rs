@@ -7,9 +7,9 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType};
 use nix::sys::stat;
 
-use crate::error::{ProbeError, Probed};
-use crate::sys::{self, SocketOption};
-use crate::{files, probe};
+use crate::os;
+use crate::os::sys::SocketOption;
+use crate::os::{files, sys};
 
 /// How many seconds two readings of the time of boot may differ by.
 const CLOCK_SLACK: u64 = 2;
@@ -19,7 +19,7 @@ const CLOCK_SLACK: u64 = 2;
 pub struct Boot(Option<String>);
 
 impl Boot {
-    pub fn read() -> Probed<Self> {
+    pub fn read() -> os::Result<Self> {
         let path = Path::new("/proc/sys/kernel/random/boot_id");
         let mut id = [0; 36];
         let read = files::open(path).and_then(|file| nix::unistd::read(&file, &mut id));
@@ -28,11 +28,11 @@ impl Boot {
     }
 
     /// `<ID>@<time>`, so that a reader that lacks the ID can still go by the time.
-    pub fn stamp(&self) -> Probed<String> {
+    pub fn stamp(&self) -> os::Result<String> {
         Ok(format!("{}@{}", self.0.as_deref().unwrap_or_default(), time_of_boot()?))
     }
 
-    pub fn has_stamp(&self, stamp: &str) -> Probed<bool> {
+    pub fn has_stamp(&self, stamp: &str) -> os::Result<bool> {
         let (id, time) = stamp.split_once('@').unwrap_or((stamp, ""));
         Ok(match (&self.0, time.parse::<u64>()) {
             (Some(own), _) if !id.is_empty() => own == id,
@@ -42,14 +42,14 @@ impl Boot {
     }
 }
 
-fn time_of_boot() -> Probed<u64> {
+fn time_of_boot() -> os::Result<u64> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    Ok(now.saturating_sub(probe::uptime()?))
+    Ok(now.saturating_sub(os::uptime()?))
 }
 
 /// The caller's user ID as it is outside its user namespace. Every user is root inside their own,
 /// and they may share /dev/shm.
-pub fn user() -> Probed<u64> {
+pub fn user() -> os::Result<u64> {
     let own = u64::from(nix::unistd::geteuid().as_raw());
     let outside = |row: &[u8]| {
         let mut numbers =
@@ -63,7 +63,7 @@ pub fn user() -> Probed<u64> {
 
 /// The namespace's cookie, which is never reused in a boot. Kernels before 5.14 have none, and
 /// there its inode number stands in, though a later namespace can get the same one.
-pub fn namespace() -> Probed<Option<u64>> {
+pub fn namespace() -> os::Result<Option<u64>> {
     let open = |domain| socket::socket(domain, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None);
     let mut cookie = [0; 8];
     let asked = open(AddressFamily::Unix)
@@ -75,6 +75,6 @@ pub fn namespace() -> Probed<Option<u64>> {
             let path = Path::new("/proc/self/ns/net");
             Ok(files::visible(path, stat::stat(path))?.map(|status| status.st_ino as _))
         }
-        Err(errno) => Err(ProbeError::failed("identifying the network namespace", errno)),
+        Err(errno) => Err(os::Error::failed("identifying the network namespace", errno)),
     }
 }

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 use once_cell::unsync::OnceCell;
 
-use crate::claim::Claim;
-use crate::error::Probed;
-use crate::files;
+use crate::model::claim::Claim;
+use crate::os;
+use crate::os::files;
 use directory::{Access, Directory, UNFINISHED};
 use key::Boot;
 
@@ -48,7 +48,7 @@ struct Home {
 }
 
 impl Home {
-    fn open(path: PathBuf, access: Access) -> Probed<Self> {
+    fn open(path: PathBuf, access: Access) -> os::Result<Self> {
         let directory = files::visible(&path, Directory::open_trusted(&path))?.flatten();
         Ok(Self { path, access, directory })
     }
@@ -59,7 +59,7 @@ impl<'a> Cache<'a> {
         Self { setting, homes: OnceCell::new(), boot: OnceCell::new(), namespace: OnceCell::new() }
     }
 
-    pub fn recall(&self) -> Probed<Option<Claim>> {
+    pub fn recall(&self) -> os::Result<Option<Claim>> {
         if self.homes()?.iter().all(|home| home.directory.is_none()) {
             return Ok(None);
         }
@@ -87,7 +87,7 @@ impl<'a> Cache<'a> {
     }
 
     /// The directories to read, in order. The first is the one to write.
-    fn homes(&self) -> Probed<&Vec<Home>> {
+    fn homes(&self) -> os::Result<&Vec<Home>> {
         self.homes.get_or_try_init(|| {
             let shared =
                 Home::open(self.setting.unwrap_or(SHARED_HOME.as_ref()).into(), Access::Shared)?;
@@ -101,16 +101,16 @@ impl<'a> Cache<'a> {
         })
     }
 
-    fn boot(&self) -> Probed<&Boot> {
+    fn boot(&self) -> os::Result<&Boot> {
         self.boot.get_or_try_init(Boot::read)
     }
 
-    fn namespace(&self) -> Probed<Option<&str>> {
+    fn namespace(&self) -> os::Result<Option<&str>> {
         let read = || key::namespace().map(|id| id.map(|id| id.to_string()));
         Ok(self.namespace.get_or_try_init(read)?.as_deref())
     }
 
-    fn read<T>(&self, name: &str, decode: fn(&str) -> Option<T>) -> Probed<Option<T>> {
+    fn read<T>(&self, name: &str, decode: fn(&str) -> Option<T>) -> os::Result<Option<T>> {
         for Home { path, directory, .. } in self.homes()? {
             let Some(directory) = directory else { continue };
             let bytes = files::visible(path, directory.read(name))?.flatten().unwrap_or_default();

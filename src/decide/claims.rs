@@ -1,9 +1,9 @@
 //! Step 3: how long calls keep going to the backend that earlier ones were sent to.
 
 use super::{Decision, Doubt, Evidence, Reason, guess};
-use crate::claim::Confidence::{Guess, Inferred, Observed};
-use crate::claim::{Claim, Source};
-use crate::error::Probed;
+use crate::model::claim::Confidence::{Guess, Inferred, Observed};
+use crate::model::claim::{Claim, Source};
+use crate::netfilter::Probed;
 
 /// How many seconds a claim outlasts its backend's rules, so that a client's own `-F` does not
 /// move the client.
@@ -13,7 +13,8 @@ pub const GRACE: u64 = 60;
 pub fn follow(host: &impl Evidence, claim: Claim) -> Probed<Option<Decision>> {
     let Claim { backend, source, confidence } = claim;
     let other = backend.other();
-    let host_has_moved = || Ok(host.host_link()? == Some(other) && !host.is_empty(other)?);
+    let host_has_moved =
+        || -> Probed<bool> { Ok(host.host_link()? == Some(other) && !host.is_empty(other)?) };
     let lasts: Probed<bool> = match source {
         // It lasts for the boot, which bridges a firewall reload. The first test is the cheapest.
         Source::Kubelet | Source::Unsearched => {

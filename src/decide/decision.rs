@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::backend::Backend;
-use crate::claim::{Claim, Confidence};
-use crate::tables::Lack;
+use crate::model::backend::Backend;
+use crate::model::claim::{Claim, Confidence};
+use crate::model::tables::Lack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decision {

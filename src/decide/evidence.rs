@@ -1,9 +1,9 @@
 //! The questions that the decision may ask.
 
-use crate::backend::Backend;
-use crate::claim::Claim;
-use crate::error::Probed;
-use crate::tables::{Bounds, Lack, Table};
+use crate::model::backend::Backend;
+use crate::model::claim::Claim;
+use crate::model::tables::{Bounds, Lack, Table};
+use crate::netfilter::Probed;
 
 /// Facts about the caller, the kernel and the host. An implementation probes only when asked.
 pub trait Evidence {

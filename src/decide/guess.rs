@@ -1,10 +1,11 @@
 //! Step 7: a guess, for a namespace whose rules say nothing.
 
 use super::{Decision, Evidence, Reason};
-use crate::backend::Backend::{self, Legacy, Nft};
-use crate::claim::Confidence::Guess;
-use crate::error::Probed;
-use crate::tables::{Family, Lack, TABLE_NAMES, Table};
+use crate::model::backend::Backend;
+use crate::model::backend::Backend::{Legacy, Nft};
+use crate::model::claim::Confidence::Guess;
+use crate::model::tables::{Family, Lack, TABLE_NAMES, Table};
+use crate::netfilter::Probed;
 
 /// The backend that the host shows signs of, unless only the other would work.
 pub fn guess(host: &impl Evidence) -> Probed<Decision> {

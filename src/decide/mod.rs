@@ -15,11 +15,13 @@ pub mod traces;
 
 use std::cmp::Ordering;
 
-use crate::backend::Backend::{self, Legacy, Nft};
-use crate::claim::Confidence::{Guess, Inferred, Observed};
-use crate::claim::{Claim, Source};
-use crate::error::{ProbeError, Probed, with_retries};
-use crate::markers::ALL_OF_KUBELETS;
+use crate::model::backend::Backend;
+use crate::model::backend::Backend::{Legacy, Nft};
+use crate::model::claim::Confidence::{Guess, Inferred, Observed};
+use crate::model::claim::{Claim, Source};
+use crate::model::markers::ALL_OF_KUBELETS;
+use crate::netfilter::{ProbeError, Probed};
+use crate::os::with_retries;
 pub use decision::{Decision, Doubt, Reason};
 pub use evidence::Evidence;
 

@@ -1,8 +1,8 @@
 //! The decision as it is shown to people, and as `pin` and `doctor` need it.
 
 use super::{Decision, Evidence, Reason, decide, decide_heeding, kubelet};
-use crate::claim::Source;
-use crate::error::Probed;
+use crate::model::claim::Source;
+use crate::netfilter::Probed;
 
 /// Where the next call goes, and the first step that says so.
 pub fn next_call(host: &impl Evidence) -> Probed<Decision> {

@@ -1,9 +1,10 @@
 //! Steps 4 to 6: what the rules say where kubelet has no chains.
 
 use super::{Decision, Evidence, Reason, doubt_of_view, more};
-use crate::backend::Backend::{self, Legacy, Nft};
-use crate::claim::Confidence::{Inferred, Observed};
-use crate::error::Probed;
+use crate::model::backend::Backend;
+use crate::model::backend::Backend::{Legacy, Nft};
+use crate::model::claim::Confidence::{Inferred, Observed};
+use crate::netfilter::Probed;
 
 /// `None` if both backends are empty, or tie.
 pub fn weigh(host: &impl Evidence) -> Probed<Option<Decision>> {

@@ -2,8 +2,8 @@
 //! modules that are loaded and the tables that are registered.
 
 use super::Evidence;
-use crate::backend::Backend::{Legacy, Nft};
-use crate::error::Probed;
+use crate::model::backend::Backend::{Legacy, Nft};
+use crate::netfilter::Probed;
 
 /// Whether a caller that cannot list the legacy tables reads them by name, which registers them.
 /// It does not where a marker chain shows that the host uses nft, and nothing points to legacy.

@@ -9,8 +9,8 @@ use super::Error;
 use super::alternatives::{self, Alternatives};
 use super::directory::{self, Directory, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
-use crate::invocation::Tool;
-use crate::text;
+use crate::model::text;
+use crate::model::tool::Tool;
 
 pub struct Change<'a> {
     directory: &'a Directory,

@@ -11,7 +11,7 @@ use nix::sys::stat::lstat;
 
 use super::Error;
 use super::record::{self, Before, Record};
-use crate::files;
+use crate::os::files;
 
 /// Whatever is about to be renamed into place. The lock makes one name enough.
 const DRAFT: &str = ".iptables-shim.new";

@@ -6,13 +6,13 @@ use std::process::ExitStatus;
 
 use thiserror::Error;
 
-use crate::text;
+use crate::model::text;
 
 #[derive(Debug, Error)]
 pub enum Error {
     /// A real binary is missing, or cannot be run.
     #[error(transparent)]
-    Binary(#[from] crate::error::Error),
+    Binary(#[from] crate::exec::Error),
 
     #[error("cannot {action} {}: {cause}", text::path(.path))]
     File { action: &'static str, path: PathBuf, cause: io::Error },

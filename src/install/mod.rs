@@ -12,9 +12,11 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::FlockArg;
 
-use crate::backend::Backend;
-use crate::invocation::Tool;
-use crate::locate::{self, Locator, SYSTEM_DIRECTORIES};
+use crate::exec::locate;
+use crate::exec::locate::Locator;
+use crate::model::backend::Backend;
+use crate::model::tool::Tool;
+use crate::os::files::SYSTEM_DIRECTORIES;
 pub use change::Change;
 pub use directory::Directory;
 pub use error::Error;

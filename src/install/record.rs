@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::invocation::Tool;
+use crate::model::tool::Tool;
 
 pub const FILE_NAME: &str = ".iptables-shim.json";
 const VERSION: u64 = 1;
@@ -92,7 +92,7 @@ impl Record {
             version: u64,
         }
         let damaged = |cause: &dyn std::fmt::Display| {
-            let cause = crate::text::printable(cause.to_string().as_bytes());
+            let cause = crate::model::text::printable(cause.to_string().as_bytes());
             format!("is damaged ({cause}); repair it, or remove it to give up what it recorded")
         };
         let Head { version } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;

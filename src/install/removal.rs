@@ -4,7 +4,7 @@ use super::Error;
 use super::alternatives::Alternatives;
 use super::directory::{self, Directory, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
-use crate::text;
+use crate::model::text;
 
 pub struct Removal<'a> {
     directory: &'a Directory,

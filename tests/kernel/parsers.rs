@@ -5,8 +5,8 @@ mod parse;
 
 use std::os::fd::AsRawFd;
 
-use iptables_shim::probe::netlink::wire::Message;
-use iptables_shim::probe::nft::wire;
+use iptables_shim::netfilter::netlink::wire::Message;
+use iptables_shim::netfilter::nft::wire;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 use proptest::prelude::*;
 use proptest::sample::Index;

@@ -2,14 +2,15 @@
 
 use std::cell::RefCell;
 
-use crate::backend::Backend::{self, Legacy};
-use crate::claim::Claim;
 use crate::decide::{Evidence, traces};
-use crate::error::{ProbeError, Probed};
-use crate::tables::{Bounds, Family, Lack, TABLE_NAMES, Table};
+use crate::model::backend::Backend;
+use crate::model::backend::Backend::Legacy;
+use crate::model::claim::Claim;
+use crate::model::tables::{Bounds, Family, Lack, TABLE_NAMES, Table};
+use crate::netfilter::{ProbeError, Probed};
 
 /// A failure that is not worth a second try, so that no test sleeps.
-pub const FAILURE: ProbeError = ProbeError::NoProc;
+pub const FAILURE: ProbeError = ProbeError::Os(crate::os::Error::NoProc);
 
 #[derive(Clone, Debug, Default)]
 pub struct Side {

@@ -5,8 +5,8 @@ use proptest::prelude::*;
 
 use super::fake::{Fake, Side};
 use super::oracle::backend;
-use crate::backend::Backend;
 use crate::decide::decide;
+use crate::model::backend::Backend;
 
 #[derive(Clone, Copy, Debug)]
 enum Action {

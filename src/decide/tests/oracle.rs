@@ -4,11 +4,12 @@
 use proptest::prelude::*;
 
 use super::fake::{Fake, Side};
-use crate::backend::Backend::{self, Legacy, Nft};
-use crate::claim::Confidence::{self, Guess, Inferred, Observed};
-use crate::claim::{Claim, Source};
 use crate::decide::{decide, report};
-use crate::tables::Lack;
+use crate::model::backend::Backend;
+use crate::model::backend::Backend::{Legacy, Nft};
+use crate::model::claim::Confidence::{Guess, Inferred, Observed};
+use crate::model::claim::{Claim, Confidence, Source};
+use crate::model::tables::Lack;
 
 type Answer = (Backend, &'static str, Confidence);
 

@@ -1,11 +1,12 @@
 //! One case for each rule of the policy.
 
 use super::fake::{FAILURE, Fake};
-use crate::backend::Backend::{self, Legacy, Nft};
-use crate::claim::Confidence::{Guess, Inferred, Observed};
-use crate::claim::{Claim, Source};
 use crate::decide::{decide, report, traces};
-use crate::tables::Lack;
+use crate::model::backend::Backend;
+use crate::model::backend::Backend::{Legacy, Nft};
+use crate::model::claim::Confidence::{Guess, Inferred, Observed};
+use crate::model::claim::{Claim, Source};
+use crate::model::tables::Lack;
 
 const NO_CORE: Option<Lack> = Some(Lack::Core("core"));
 const NO_NAT: Option<Lack> = Some(Lack::Part("nat"));

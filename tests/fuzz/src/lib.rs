@@ -2,25 +2,26 @@
 //! Each function returns how many things parsed, so that a test can tell that it got anywhere.
 
 use iptables_shim::cache::format;
-use iptables_shim::inspect::{self, interfaces::Interface};
-use iptables_shim::probe::legacy::blob;
-use iptables_shim::probe::{netlink, nft};
-use iptables_shim::tables::Family;
+use iptables_shim::doctor::snapshot;
+use iptables_shim::doctor::snapshot::interfaces::Interface;
+use iptables_shim::model::tables::Family;
+use iptables_shim::netfilter::legacy::blob;
+use iptables_shim::netfilter::{netlink, nft};
 
 /// A datagram, with each message read as every kind that the shim knows.
 pub fn netlink(datagram: &[u8]) -> usize {
     let messages: Vec<_> = netlink::wire::messages(datagram).take(datagram.len() + 1).collect();
     assert!(messages.len() <= datagram.len(), "the walk does not end");
-    let context = inspect::nft::Context { chain: &|_| Some(0), set: &|_| Ok(Some(Vec::new())) };
+    let context = snapshot::nft::Context { chain: &|_| Some(0), set: &|_| Ok(Some(Vec::new())) };
     let kinds = messages.into_iter().flatten().flat_map(|message| {
         [
             nft::wire::TableMessage::parse(message.body).is_ok(),
             nft::wire::ChainMessage::parse(message.body).is_ok(),
             nft::wire::RuleMessage::parse(message.body).is_ok(),
             nft::wire::generation(message.body).is_ok(),
-            inspect::nft::parse(message.body, &context, &mut Vec::new()).is_ok(),
-            inspect::nft::sets::parse(message.body).is_ok_and(|elements| !elements.is_empty()),
-            inspect::routes::Route::parse(message.body).is_ok_and(|routes| !routes.is_empty()),
+            snapshot::nft::parse(message.body, &context, &mut Vec::new()).is_ok(),
+            snapshot::nft::sets::parse(message.body).is_ok_and(|elements| !elements.is_empty()),
+            snapshot::routes::Route::parse(message.body).is_ok_and(|routes| !routes.is_empty()),
             Interface::parse(message.body).is_ok(),
         ]
     });
@@ -36,7 +37,7 @@ pub fn legacy(bytes: &[u8]) -> usize {
         let steps = blob::entries(family, entries).take(entries.len() + 1).count();
         assert!(steps <= entries.len(), "the walk does not end");
         blob::Summary::of(family, &shape, entries).is_ok()
-            & inspect::legacy::chains(family, &shape, entries).is_ok()
+            & snapshot::legacy::chains(family, &shape, entries).is_ok()
     };
     Family::BOTH.iter().filter(|family| parses(family)).count()
 }

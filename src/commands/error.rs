@@ -1,0 +1,91 @@
+//! Why a subcommand stops, and with which exit status.
+
+use std::io;
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use nix::sys::signal::Signal;
+use thiserror::Error;
+
+use crate::decide::{Decision, Doubt};
+use crate::model::text;
+use crate::netfilter::ProbeError;
+use crate::{install, proxy};
+
+#[derive(Debug, Error)]
+pub enum Error {
+    /// What would stop an iptables call too.
+    #[error(transparent)]
+    Call(#[from] proxy::Error),
+
+    #[error(transparent)]
+    Install(#[from] install::Error),
+
+    /// `IPTABLES_MODE` is no remedy here.
+    #[error("cannot watch the rules: {0}")]
+    CouldNotWatch(ProbeError),
+
+    #[error(
+        "{} is {} ({}), so it is not pinned; see explain, or name the backend",
+        .0.backend, if .0.is_guess() { "only a guess" } else { "not certain" }, weakness(.0)
+    )]
+    TooUnsureToPin(Decision),
+
+    #[error("cannot run {}: {}", text::path(.0), .1.desc())]
+    CannotRun(PathBuf, Errno),
+
+    #[error("stopped by {0} while waiting")]
+    Stopped(Signal),
+
+    #[error(
+        "a pinned link would bypass IPTABLES_SHIM_PREFER=host; unset that, or set IPTABLES_MODE instead of pinning"
+    )]
+    PinPrefersHost,
+
+    #[error("--only and --skip leave no check to run")]
+    NoCheck,
+
+    #[error("this command does not run set-uid or set-gid; run it as root")]
+    SetUid,
+
+    #[error("cannot clear {}: {}", text::path(.0), .1.desc())]
+    Forget(PathBuf, Errno),
+
+    #[error("cannot wait for signals: {}", .0.desc())]
+    Signals(Errno),
+
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+}
+
+impl Error {
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Call(error) => error.status(),
+            Self::Install(install::Error::Binary(error)) => error.status(),
+            Self::NoCheck => 2,
+            Self::CouldNotWatch(_) => 4,
+            Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
+            Self::CannotRun(..) => 126,
+            Self::Stopped(signal) => 128 + *signal as u8,
+            _ => 1,
+        }
+    }
+}
+
+impl From<ProbeError> for Error {
+    fn from(error: ProbeError) -> Self {
+        Self::Call(error.into())
+    }
+}
+
+fn weakness(decision: &Decision) -> &'static str {
+    match decision.doubt {
+        Some(Doubt::Tie { .. }) => "kubelet's chains are in both backends",
+        Some(Doubt::PartialView) => "this caller cannot list the legacy tables",
+        Some(Doubt::CachedDoubt) => {
+            "kubelet's chains are gone, and the cached answer was not observed"
+        }
+        None => "the rules do not separate the backends",
+    }
+}

@@ -1,0 +1,91 @@
+//! `exec`: decides once, for a command and everything that it starts.
+
+use std::convert::Infallible;
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use nix::unistd::execvpe;
+
+use super::signals::Signals;
+use super::{Error, seconds};
+use crate::decide::{Decision, Evidence, Reason};
+use crate::exec::locate::Locator;
+use crate::model::claim::{Claim, Confidence, Source};
+use crate::netfilter::{ProbeError, Probed};
+use crate::os::sys;
+use crate::proxy::{Host, Settings};
+use crate::{decide, os};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Args)]
+pub struct Exec {
+    /// First wait up to this long for an answer that is no guess
+    #[arg(long, value_name = "SECONDS", value_parser = seconds::parse)]
+    wait: Option<Duration>,
+    /// The command to run, with IPTABLES_MODE set
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Exec {
+    pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<Infallible, Error> {
+        let mut host = Host::new(settings, locator);
+        let decision = match self.wait {
+            Some(limit) => wait(&mut host, limit)?,
+            None => decide::decide(&host)?,
+        };
+        let waited_in_vain = self.wait.filter(|_| !is_final(&host, &Ok(decision)));
+        host.commit(&decision);
+        if let Some(limit) = waited_in_vain {
+            os::say(&format_args!(
+                "waited {} s for the host's rules to show its backend; going on with a guess of {}",
+                seconds::format(limit),
+                decision.backend
+            ));
+        }
+
+        let mode = format!("IPTABLES_MODE={}", decision.backend);
+        let environment =
+            sys::environment().filter(|entry| !entry.to_bytes().starts_with(b"IPTABLES_MODE="));
+        // Neither the mode nor an argument that came from the kernel can hold a NUL.
+        let c_string = |bytes: &[u8]| CString::new(bytes).unwrap_or_default();
+        let environment: Vec<_> =
+            environment.map(CString::from).chain([c_string(mode.as_bytes())]).collect();
+        let arguments: Vec<_> = self.command.iter().map(|word| c_string(word.as_bytes())).collect();
+        let Err(errno) = execvpe(&arguments[0], &arguments, &environment);
+        Err(Error::CannotRun(self.command[0].clone().into(), errno))
+    }
+}
+
+/// Polls until the answer is no guess, or the time is up. A probe that fails is tried again too.
+fn wait(host: &mut Host, limit: Duration) -> Result<Decision, Error> {
+    let deadline = Instant::now() + limit;
+    // PID 1 of a container would otherwise ignore the signal that asks it to stop.
+    let signals = Signals::catch()?;
+    loop {
+        let outcome = decide::decide(host);
+        if is_final(host, &outcome) || Instant::now() >= deadline {
+            return Ok(outcome?);
+        }
+        if let Some(signal) = signals.wait_for_stop(deadline.min(Instant::now() + POLL_INTERVAL))? {
+            return Err(Error::Stopped(signal));
+        }
+        host.refresh();
+    }
+}
+
+fn is_final(host: &Host, outcome: &Probed<Decision>) -> bool {
+    // Such a claim only bridges some other client's flush, and ends within a minute.
+    let is_lapsing = |decision: &Decision| {
+        decision.reason == Reason::Remembered
+            && matches!(host.cached(), Ok(Some(Claim { source: Source::Rules { .. }, .. })))
+            && host.is_empty(decision.backend) == Ok(true)
+    };
+    match outcome {
+        Ok(decision) => decision.confidence > Confidence::Guess && !is_lapsing(decision),
+        Err(error) => matches!(error, ProbeError::NoHostRoot(_)),
+    }
+}

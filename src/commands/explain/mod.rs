@@ -1,0 +1,196 @@
+//! `explain`: the decision, and everything that it could have been made from.
+
+mod table;
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::Error;
+use crate::decide::{Decision, Evidence, report};
+use crate::exec::Program;
+use crate::exec::locate::Locator;
+use crate::model::backend::Backend;
+use crate::model::claim::{Claim, Source};
+use crate::model::markers::Marker;
+use crate::model::tables::{Lack, Tally};
+use crate::model::tool::Tool;
+use crate::model::{markers, text};
+use crate::netfilter::{ProbeError, Probed, require_net_admin};
+use crate::proxy::{Host, Settings};
+use crate::{install, proxy};
+
+/// The fields that `explain` and `doctor` share. Each is null where there is no answer.
+#[derive(Serialize)]
+pub struct Outcome {
+    pub backend: Option<Backend>,
+    pub reason: Option<&'static str>,
+    pub guess: Option<bool>,
+    pub confidence: Option<&'static str>,
+    pub binary: Option<String>,
+    /// Why an iptables call would fail.
+    pub error: Option<String>,
+}
+
+impl Outcome {
+    pub fn new(decision: &Probed<Decision>, locator: &Locator) -> Self {
+        let binary = decision
+            .clone()
+            .map_err(proxy::Error::from)
+            .and_then(|decision| Ok(Program::find(locator, Tool::IPTABLES, decision.backend)?));
+        let decision = decision.as_ref().ok();
+        Self {
+            backend: decision.map(|decision| decision.backend),
+            reason: decision.map(|decision| decision.reason.name()),
+            guess: decision.map(Decision::is_guess),
+            confidence: decision.map(|decision| decision.confidence.name()),
+            error: binary.as_ref().err().map(ToString::to_string),
+            binary: binary.ok().map(|program| text::path(&program.binary)),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    #[serde(flatten)]
+    outcome: Outcome,
+    remembered: Option<Recollection>,
+    passed_over: Option<PassedOver>,
+    /// The backend that the shim's own `iptables` link leads straight to.
+    pinned: Option<Backend>,
+    host_link: Option<Backend>,
+    backends: Backends,
+}
+
+#[derive(Serialize)]
+struct Recollection {
+    backend: Backend,
+    from: &'static str,
+}
+
+/// The backend that a guess would have preferred.
+#[derive(Serialize)]
+struct PassedOver {
+    backend: Backend,
+    lacks: &'static str,
+}
+
+#[derive(Serialize)]
+struct Backends {
+    legacy: Survey,
+    nft: Survey,
+}
+
+/// One backend. What could not be seen is null, and `error` says why.
+#[derive(Default, Serialize)]
+struct Survey {
+    /// Whether the kernel has the backend loaded or built in.
+    active: Option<bool>,
+    kubelet_chains: Option<Vec<ChainRow>>,
+    daemon_chains: Option<Vec<ChainRow>>,
+    rules: Option<u64>,
+    drop_policies: Option<u64>,
+    tables: Option<Vec<TableRow>>,
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct ChainRow {
+    family: &'static str,
+    table: &'static str,
+    chain: &'static str,
+    owner: &'static str,
+}
+
+#[derive(Serialize)]
+struct TableRow {
+    family: &'static str,
+    table: &'static str,
+    rules: u64,
+    user_chains: u64,
+}
+
+pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Error> {
+    let host = Host::new(settings, locator);
+    let decision = report::next_call(&host);
+    let explanation = Explanation {
+        outcome: Outcome::new(&decision, locator),
+        remembered: host.cached().ok().flatten().map(recollection),
+        passed_over: decision.as_ref().ok().and_then(passed_over),
+        pinned: install::recorded_directory(locator).ok().and_then(install::pinned_backend),
+        host_link: host.host_link().ok().flatten(),
+        backends: Backends {
+            legacy: survey(&host, Backend::Legacy),
+            nft: survey(&host, Backend::Nft),
+        },
+    };
+    drop(host);
+    if json {
+        super::print_json(&explanation)?;
+    } else {
+        super::print(&table::render(&explanation, decision.as_ref().ok()))?;
+    }
+    decision.map(drop).map_err(Error::from)
+}
+
+fn recollection(Claim { backend, source, .. }: Claim) -> Recollection {
+    let from = match source {
+        Source::Kubelet => "kubelet",
+        Source::Rules { .. } | Source::Unsearched => "rules",
+        Source::Guess => "guess",
+    };
+    Recollection { backend, from }
+}
+
+fn passed_over(decision: &Decision) -> Option<PassedOver> {
+    let lacks = match decision.passed_over? {
+        Lack::Binary => "binary",
+        Lack::NetRaw => "CAP_NET_RAW",
+        Lack::Core(module) | Lack::Part(module) => module,
+    };
+    Some(PassedOver { backend: decision.backend.other(), lacks })
+}
+
+fn survey(host: &Host, backend: Backend) -> Survey {
+    let mut survey = Survey::default();
+    if let Err(error) = require_net_admin().and_then(|()| fill(&mut survey, host, backend)) {
+        survey.error = Some(error.to_string());
+    }
+    survey
+}
+
+fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
+    let rules = host.rules(backend)?;
+    let tables = BTreeSet::from_iter(rules.tables());
+    let is_partial = host.is_partly_hidden(backend)?;
+    survey.active = Some(match backend {
+        Backend::Legacy => host.listing()?.is_supported(),
+        Backend::Nft => host.nft()?.is_active(),
+    });
+    if !(is_partial && tables.is_empty()) {
+        survey.kubelet_chains = Some(chain_rows(host, backend, markers::KUBELET)?);
+        survey.daemon_chains = Some(chain_rows(host, backend, markers::DAEMONS)?);
+    }
+    if is_partial {
+        return Err(ProbeError::NotRoot);
+    }
+    let (mut rows, mut policies) = (Vec::new(), 0);
+    for table in tables {
+        let Tally { rules, user_chains, drop_policies } = rules.tally(table)?;
+        policies += drop_policies;
+        let (family, table) = (table.family.name(), table.name);
+        rows.push(TableRow { family, table, rules, user_chains });
+    }
+    survey.rules = Some(rows.iter().map(|row| row.rules).sum());
+    survey.drop_policies = Some(policies);
+    survey.tables = Some(rows);
+    Ok(())
+}
+
+fn chain_rows(host: &Host, backend: Backend, markers: &'static [Marker]) -> Probed<Vec<ChainRow>> {
+    let rows = host.sightings(backend, markers)?.into_iter().map(|sighting| {
+        let Marker { owner, table, chain } = *sighting.marker;
+        ChainRow { family: sighting.family.name(), table, chain, owner: owner.name() }
+    });
+    Ok(rows.collect())
+}

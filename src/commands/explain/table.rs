@@ -1,0 +1,133 @@
+//! The explanation as a person reads it.
+
+use std::collections::BTreeSet;
+
+use super::{ChainRow, Explanation, Survey};
+use crate::decide::{Decision, Doubt, Reason};
+use crate::model::backend::Backend;
+use crate::model::claim::Confidence;
+use crate::model::markers::ALL_OF_KUBELETS;
+use crate::model::tables::Lack;
+
+const UNSEEN: &str = "?";
+
+pub fn render(explanation: &Explanation, decision: Option<&Decision>) -> String {
+    let surveys = [&explanation.backends.legacy, &explanation.backends.nft];
+    let row = |label: &str, cell: &dyn Fn(&Survey) -> Option<String>| {
+        let [legacy, nft] = surveys.map(|survey| cell(survey).unwrap_or(UNSEEN.into()));
+        [label.into(), legacy, nft]
+    };
+    let mut rows = vec![
+        [String::new(), "legacy".into(), "nft".into()],
+        row("kubelet's chains", &|survey| {
+            Some(format!("{} of {ALL_OF_KUBELETS}", survey.kubelet_chains.as_ref()?.len()))
+        }),
+        row("daemons' chains", &|survey| Some(owners(survey.daemon_chains.as_ref()?))),
+        row("rules", &|survey| match survey.active? {
+            true => Some(survey.rules?.to_string()),
+            false => Some("0 (not loaded)".into()),
+        }),
+    ];
+    let tables = surveys.iter().flat_map(|survey| survey.tables.iter().flatten());
+    for key in BTreeSet::from_iter(tables.map(|row| (row.family, row.table))) {
+        rows.push(row(&format!("  {} {}", key.0, key.1), &|survey| {
+            let table = survey.tables.as_ref()?.iter().find(|row| (row.family, row.table) == key);
+            Some(table.map_or("-".into(), |table| table.rules.to_string()))
+        }));
+    }
+    rows.push(row("DROP policies", &|survey| Some(survey.drop_policies?.to_string())));
+
+    let width = rows.iter().map(|row| row[1].len()).max().unwrap_or(0);
+    let mut lines: Vec<String> = rows
+        .iter()
+        .map(|[label, legacy, nft]| format!("{label:18}{legacy:width$}    {nft}"))
+        .collect();
+    lines.push(String::new());
+    for (backend, survey) in Backend::BOTH.into_iter().zip(surveys) {
+        lines
+            .extend(survey.error.iter().map(|error| format!("could not probe {backend}: {error}")));
+    }
+    if let Some(decision) = decision {
+        let outcome = &explanation.outcome;
+        let mut field = |label: &str, value: &str| lines.push(format!("{label:12}{value}"));
+        field("backend", decision.backend.name());
+        field("reason", &format!("{}: {}", decision.reason, why(decision, explanation)));
+        field("confidence", &confidence(decision, explanation));
+        if let Some(lack) = decision.passed_over {
+            field("passed over", &format!("{}: {}", decision.backend.other(), lacking(lack)));
+        }
+        if let Some(backend) = explanation.pinned {
+            field(
+                "pinned",
+                &format!("calls go straight to {backend} (`iptables-shim install` unpins)"),
+            );
+        }
+        outcome.binary.iter().for_each(|binary| field("binary", binary));
+        outcome.error.iter().for_each(|error| field("binary", &format!("none: {error}")));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn owners(chains: &[ChainRow]) -> String {
+    let owners = Vec::from_iter(BTreeSet::from_iter(chains.iter().map(|row| row.owner)));
+    if owners.is_empty() { "none".into() } else { owners.join(", ") }
+}
+
+fn why(decision: &Decision, explanation: &Explanation) -> String {
+    let backend = decision.backend;
+    let [legacy, nft] = [&explanation.backends.legacy, &explanation.backends.nft];
+    let has_no_rule = |survey: &Survey| (survey.rules, survey.drop_policies) == (Some(0), Some(0));
+    match decision.reason {
+        Reason::Forced => format!("IPTABLES_MODE names {backend}"),
+        Reason::Kubelet => match decision.doubt {
+            Some(Doubt::Tie { follows_link: true }) => {
+                format!("kubelet's chains are in both, and the host's iptables leads to {backend}")
+            }
+            Some(Doubt::Tie { .. }) => "kubelet's chains are in both, and a tie goes to nft".into(),
+            _ => format!("{backend} holds more of kubelet's chains"),
+        },
+        Reason::Remembered => {
+            let earlier = match explanation.remembered.as_ref().map(|cached| cached.from) {
+                Some("kubelet") => "an earlier call found kubelet's chains in",
+                _ => "earlier calls were sent to",
+            };
+            format!("{earlier} {backend} (`iptables-shim forget` clears that)")
+        }
+        Reason::HostDaemon => format!("only {backend} holds a host daemon's chains"),
+        Reason::RuleCount if has_no_rule(legacy) && has_no_rule(nft) => {
+            format!("neither holds a rule, and {backend} holds more chains")
+        }
+        Reason::RuleCount => format!("{backend} holds more rules"),
+        Reason::HostLink => format!("the host's own iptables leads to {backend}"),
+        Reason::Firewalld => "firewalld has flushed the legacy tables only".into(),
+        _ if decision.passed_over.is_some() => format!("{} would not work", backend.other()),
+        Reason::Kernel => "the kernel has legacy table modules loaded, and no nft_compat".into(),
+        Reason::Default if nft.error.is_some() => "made without seeing the rules".into(),
+        Reason::Default => "nothing separates the backends".into(),
+    }
+}
+
+fn confidence(decision: &Decision, explanation: &Explanation) -> String {
+    let cause = match (decision.confidence, decision.doubt) {
+        (Confidence::Guess | Confidence::Observed, _) => return decision.confidence.name().into(),
+        (_, Some(Doubt::Tie { .. })) => "a tie",
+        (_, Some(Doubt::PartialView)) => "this caller cannot see all of legacy",
+        (_, Some(Doubt::CachedDoubt)) => "from the cache, which had not observed it either",
+        _ if decision.reason == Reason::Remembered => "from the cache",
+        _ if explanation.host_link == Some(decision.backend.other()) => {
+            "the host's own iptables leads to the other backend"
+        }
+        _ => "neither backend is empty",
+    };
+    format!("inferred: {cause}")
+}
+
+fn lacking(lack: Lack) -> String {
+    match lack {
+        Lack::Binary => "its real binary is not installed".into(),
+        Lack::NetRaw => "it needs CAP_NET_RAW, which this caller lacks".into(),
+        Lack::Core(module) | Lack::Part(module) => {
+            format!("the kernel has no {module}, and this caller cannot load it")
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The management commands, which run under any name that is not an iptables name.
+
+mod doctor;
+mod error;
+mod exec;
+mod explain;
+mod forget;
+mod install;
+mod k3s;
+mod seconds;
+mod signals;
+mod watch;
+
+use std::ffi::{CStr, OsStr};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+
+use clap::{Parser, Subcommand};
+use nix::unistd::{getegid, geteuid, getgid, getuid};
+
+use crate::exec::locate::Locator;
+use crate::proxy::invocation::Invocation;
+use crate::proxy::{Host, Settings};
+use crate::{decide, os};
+use error::Error;
+
+const AFTER_HELP: &str = "\
+Called as iptables, ip6tables or one of their -save and -restore names, the shim
+picks the host's backend and becomes the real program.
+
+Environment:
+  IPTABLES_MODE            legacy, nft or auto (the default)
+  IPTABLES_SHIM_HOST_ROOT  Where the host's root is mounted
+  IPTABLES_SHIM_PREFER     host runs the host's own iptables; image is the default
+  IPTABLES_SHIM_BIN_DIR    The only directory to search for the real binaries
+  IPTABLES_SHIM_STATE_DIR  The cache's directory (default /run/iptables-shim,
+                           or one in /dev/shm)
+  IPTABLES_SHIM_DEBUG      1 prints each call's backend, reason and binary
+  IPTABLES_SHIM_PIN        1 pins on the first call that kubelet's chains decide";
+
+/// Runs the iptables backend, legacy or nft, that the host uses
+#[derive(Parser)]
+#[command(name = "iptables-shim", version, propagate_version = true, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the host's backend: legacy or nft
+    Detect,
+    /// Show what both backends hold, and which step decides between them
+    Explain {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Decide once, set IPTABLES_MODE, and become COMMAND
+    Exec(exec::Exec),
+    /// Name what keeps this node's rules from working, and the commands that fix it
+    ///
+    /// It changes no rule. The exit status is 0 with no failure, 1 with one, and 2 when it could not
+    /// read the rules.
+    Doctor(doctor::Doctor),
+    /// Print a line when kubelet's or Docker's rules are flushed or restored, or the backend changes or splits
+    Watch(watch::Watch),
+    /// Clear the cache of earlier answers, for every network namespace
+    Forget,
+    /// Link the iptables names to the shim. This also unpins them
+    Install(install::Install),
+    /// Put back what was there before install or pin
+    Uninstall(install::Uninstall),
+    /// Point the iptables names straight at one backend's real binary
+    Pin(install::Pin),
+}
+
+/// Runs a command and returns its exit status.
+pub(crate) fn run(invocation: Invocation, arguments: &[&CStr]) -> u8 {
+    let outcome = match invocation {
+        Invocation::K3sDetect => k3s::detect(arguments),
+        Invocation::K3sSetMode => k3s::set_mode(arguments),
+        _ => subcommand(arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        os::say(&error);
+        error.status()
+    })
+}
+
+fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
+    let cli: Cli = match parse(arguments)? {
+        Ok(cli) => cli,
+        Err(status) => return Ok(status),
+    };
+    if !matches!(cli.command, Command::Detect | Command::Explain { .. }) {
+        refuse_set_uid()?;
+    }
+    // `exec` passes the caller's signal state on.
+    if !matches!(cli.command, Command::Exec(_)) {
+        crate::os::sys::restore_sigchld();
+    }
+    let settings = Settings::from_environment(arguments)?;
+    let locator = Locator::new(&settings.search);
+    match cli.command {
+        Command::Detect => {
+            let decision = decide::decide(&Host::new(&settings, &locator))?;
+            print(&format!("{}\n", decision.backend))?;
+        }
+        Command::Explain { json } => explain::run(&settings, &locator, json)?,
+        Command::Doctor(command) => return command.run(&settings, &locator),
+        Command::Watch(command) => command.run(&settings, &locator)?,
+        Command::Exec(command) => match command.run(&settings, &locator)? {},
+        Command::Forget => forget::run(&settings)?,
+        Command::Install(command) => command.run(&settings)?,
+        Command::Uninstall(command) => command.run(&settings)?,
+        Command::Pin(command) => command.run(&settings)?,
+    }
+    Ok(0)
+}
+
+/// A set-uid shim must not change files or run programs at the word of whoever calls it.
+fn refuse_set_uid() -> Result<(), Error> {
+    if getuid() == geteuid() && getgid() == getegid() {
+        return Ok(());
+    }
+    Err(Error::SetUid)
+}
+
+/// The parsed command line, or the exit status once help or a usage error has been printed.
+fn parse<T: Parser>(arguments: &[&CStr]) -> Result<Result<T, u8>, Error> {
+    match T::try_parse_from(arguments.iter().map(|argument| OsStr::from_bytes(argument.to_bytes())))
+    {
+        Ok(parsed) => Ok(Ok(parsed)),
+        Err(usage) if usage.use_stderr() => {
+            _ = usage.print();
+            Ok(Err(2))
+        }
+        Err(help) => print(&help.to_string()).map(|()| Err(0)),
+    }
+}
+
+/// Writes to stdout and flushes it, which nothing else would do without Rust's own `main`.
+fn print(text: &str) -> Result<(), Error> {
+    let mut stdout = std::io::stdout();
+    let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    written.map_err(Error::Output)
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
+    let json = serde_json::to_string_pretty(value).map_err(|error| Error::Output(error.into()))?;
+    print(&(json + "\n"))
+}

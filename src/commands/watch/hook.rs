@@ -1,0 +1,105 @@
+//! The command that runs after a flush, never two at a time.
+
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use crate::doctor::watch::events::FLUSHED;
+use crate::model::backend::Backend;
+use crate::model::text;
+use crate::os;
+
+pub struct Hook<'a> {
+    command: &'a [OsString],
+    running: Option<Pid>,
+    /// A flush that the command has yet to be started for.
+    waiting: Option<Backend>,
+}
+
+impl<'a> Hook<'a> {
+    pub fn new(command: &'a [OsString]) -> Self {
+        Self { command, running: None, waiting: None }
+    }
+
+    pub fn request(&mut self, backend: Backend) {
+        self.waiting = (!self.command.is_empty()).then_some(backend);
+    }
+
+    /// Reaps what has ended, and starts the command if it is due and free to run.
+    pub fn tend(&mut self) {
+        if self.is_running() {
+            return;
+        }
+        match self.waiting.take().map(|backend| self.spawn(backend)) {
+            Some(Ok(child)) => self.running = Some(child),
+            Some(Err(errno)) => self.complain(&format!("could not be started: {}", errno.desc())),
+            None => {}
+        }
+    }
+
+    /// Reaps every child that has ended. As PID 1, that includes other processes' orphans.
+    pub fn is_running(&mut self) -> bool {
+        loop {
+            let ended = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+                Ok(WaitStatus::StillAlive) => return self.running.is_some(),
+                Ok(ended) => ended,
+                // Reaped, though by a signal that has no name.
+                Err(nix::Error::EINVAL) => continue,
+                // No child at all.
+                Err(_) => {
+                    self.running = None;
+                    return false;
+                }
+            };
+            match ended {
+                _ if self.running.take_if(|child| Some(*child) == ended.pid()).is_none() => {}
+                WaitStatus::Exited(_, code @ 1..) => {
+                    self.complain(&format!("ended with status {code}"))
+                }
+                WaitStatus::Signaled(_, signal, _) => {
+                    self.complain(&format!("was ended by {signal}"))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if let Some(child) = self.running {
+            _ = kill(child, signal);
+        }
+    }
+
+    fn complain(&self, outcome: &str) {
+        os::say(&format_args!("{} {outcome}", text::printable(self.command[0].as_bytes())));
+    }
+
+    /// `std::process::Command` would pass on this process's blocked signals.
+    fn spawn(&self, backend: Backend) -> nix::Result<Pid> {
+        let mut attributes = PosixSpawnAttr::init()?;
+        attributes.set_sigmask(&SigSet::empty())?;
+        attributes.set_flags(PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK)?;
+        // Its output goes to stderr, so that stdout holds nothing but events.
+        let mut actions = PosixSpawnFileActions::init()?;
+        actions.add_dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO)?;
+
+        let event = [("IPTABLES_SHIM_EVENT", FLUSHED), ("IPTABLES_SHIM_BACKEND", backend.name())];
+        let inherited =
+            std::env::vars_os().filter(|(name, _)| event.iter().all(|(own, _)| name != own));
+        let environment = inherited
+            .chain(event.map(|(name, value)| (name.into(), value.into())))
+            .map(|(name, value)| [name, value].join("=".as_ref()));
+        let (arguments, environment) =
+            (c_strings(self.command.iter().cloned()), c_strings(environment));
+        posix_spawnp(&arguments[0], &actions, &attributes, &arguments, &environment)
+    }
+}
+
+/// These came from C strings, so none holds a NUL.
+fn c_strings(strings: impl Iterator<Item = OsString>) -> Vec<CString> {
+    strings.map(|string| CString::new(string.into_vec()).unwrap_or_default()).collect()
+}

@@ -1,0 +1,115 @@
+//! `watch`: a line for each event, and a command after each flush.
+
+mod hook;
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant, SystemTime};
+
+use clap::Args;
+use nix::sys::signal::Signal;
+use serde::Serialize;
+
+use super::signals::Signals;
+use super::{Error, seconds};
+use crate::doctor::watch::events::{Event, Tracker};
+use crate::doctor::watch::poller::Poller;
+use crate::exec::locate::Locator;
+use crate::model::backend::Backend;
+use crate::netfilter::{ProbeError, require_net_admin};
+use crate::os;
+use crate::proxy::{Host, Settings};
+use hook::Hook;
+
+/// How long a running command gets to end after SIGTERM. Container runtimes allow ten seconds.
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Args)]
+pub struct Watch {
+    /// The time between polls
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_interval)]
+    interval: Duration,
+    /// Print each event as a line of JSON
+    #[arg(long)]
+    json: bool,
+    /// Run this after each flush, with IPTABLES_SHIM_EVENT and IPTABLES_SHIM_BACKEND set
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Serialize)]
+struct Line {
+    time: String,
+    event: &'static str,
+    backend: Backend,
+    summary: String,
+}
+
+fn parse_interval(typed: &str) -> Result<Duration, &'static str> {
+    let interval = seconds::parse(typed).ok().filter(|interval| interval.as_millis() >= 10);
+    interval.ok_or("give a number of seconds from 0.01 to 86400")
+}
+
+impl Watch {
+    pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<(), Error> {
+        let signals = Signals::catch()?;
+        require_net_admin().map_err(could_not_start)?;
+        let mut poller = Poller::new(Host::new(settings, locator));
+        let kubelet_was_in = poller.kubelet_was_in();
+        let mut tracker = Tracker::new(poller.poll().map_err(could_not_start)?, kubelet_was_in);
+        let mut hook = Hook::new(&self.command);
+        let (mut due, mut last_error) = (Instant::now(), None);
+        loop {
+            if Instant::now() >= due {
+                let poll = poller.poll();
+                for (event, backend) in
+                    poll.iter().flat_map(|&poll| tracker.advance(poll, Instant::now()))
+                {
+                    super::print(&self.line(event, backend))?;
+                    if matches!(event, Event::Flushed(_)) {
+                        hook.request(backend);
+                    }
+                }
+                // A poll that failed is no event. It is reported once, until one succeeds.
+                let error = poll.err();
+                if let Some(error) = error.as_ref().filter(|_| error != last_error) {
+                    os::say(&format_args!("could not probe, and will try again: {error}"));
+                }
+                (due, last_error) = (Instant::now() + self.interval, error);
+            }
+            hook.tend();
+            if signals.wait_for_stop(due)?.is_some() {
+                return stop(&mut hook, &signals);
+            }
+        }
+    }
+
+    fn line(&self, event: Event, backend: Backend) -> String {
+        let line = Line {
+            time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            event: event.name(),
+            backend,
+            summary: event.summary(backend),
+        };
+        match self.json {
+            true => serde_json::to_string(&line).unwrap_or_default() + "\n",
+            false => format!("{} {}: {}\n", line.time, line.event, line.summary),
+        }
+    }
+}
+
+fn could_not_start(error: ProbeError) -> Error {
+    match error {
+        ProbeError::NoHostRoot(_) => error.into(),
+        cause => Error::CouldNotWatch(cause),
+    }
+}
+
+fn stop(hook: &mut Hook, signals: &Signals) -> Result<(), Error> {
+    let deadline = Instant::now() + GRACE;
+    hook.signal(Signal::SIGTERM);
+    while hook.is_running() && Instant::now() < deadline {
+        signals.wait_for_stop(deadline)?;
+    }
+    hook.signal(Signal::SIGKILL);
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! `binaries`: the real iptables that a call runs, and the links that lead to the shim.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::kernel::EXTENSIONS;
+use crate::doctor::commands::quote;
+use crate::doctor::finding::Finding;
+use crate::doctor::node::Node;
+use crate::doctor::snapshot::kernel;
+use crate::doctor::version::Version;
+use crate::doctor::{real, words};
+use crate::exec::{Error, Program, locate};
+use crate::install;
+use crate::install::search_path;
+use crate::model::backend::Backend;
+use crate::model::tables::Family;
+use crate::model::text;
+use crate::model::tool::Tool;
+use crate::netfilter::Probed;
+use crate::os::files::SYSTEM_DIRECTORIES;
+
+const MOUNT: &str =
+    "Mount the host's root read-only and not noexec, and name it in IPTABLES_SHIM_HOST_ROOT.";
+
+pub fn check(node: &Node) -> Probed<Finding> {
+    let backend = node.backend()?;
+    let hosts_root = node.locator.preferred_root().ok().flatten();
+    let program = match Program::find(node.locator, Tool::IPTABLES, backend) {
+        Ok(program) => program,
+        Err(_) if node.is_nftables_only() == Ok(true) => {
+            return Ok(Finding::skip("there is no iptables, and this node uses only nftables"));
+        }
+        Err(error @ (Error::NoBinary { .. } | Error::NotExecutable { .. })) => {
+            return Ok(install(Finding::fail(error.to_string()), backend));
+        }
+        Err(error) => return Ok(Finding::fail(error.to_string()).note(MOUNT)),
+    };
+    let binary = text::path(&program.binary);
+    let install = |finding: Finding, backend| match program.is_hosts {
+        true => {
+            finding.note("That is the host's binary, so reinstall or upgrade iptables on the host.")
+        }
+        false => install(finding, backend),
+    };
+    let version = match node.version() {
+        Some(Ok(version)) => *version,
+        Some(Err(said)) => {
+            let said = text::printable(said.trim_ascii());
+            return Ok(install(
+                Finding::fail(format!("{binary} does not report a version: {said}")),
+                backend,
+            ));
+        }
+        None => return Ok(Finding::unknown("the real binary has only just appeared")),
+    };
+
+    let missing = missing_extensions(node, backend);
+    if !missing.is_empty() {
+        let names = words::list(missing.iter().map(|name| name.as_bytes()));
+        let finding = Finding::fail(format!("{binary} cannot load its extensions for {names}"))
+            .note("They are the files libxt_*.so, in the xtables directory or in XTABLES_LIBDIR.");
+        return Ok(install(finding, backend));
+    }
+
+    let strays = bypassing_links(node, backend);
+    if let Some(directory) = strays.first().and_then(|link| link.parent()) {
+        let names = words::list(strays.iter().map(|link| link.as_os_str().as_bytes()));
+        let summary = format!(
+            "the host uses {backend}, but these bypass the shim and lead to {} or nowhere: {names}",
+            backend.other()
+        );
+        return Ok(Finding::warn(summary).run([install_into(node, directory)]));
+    }
+    if let Some(finding) = unreached_links(node) {
+        return Ok(finding);
+    }
+    if let Some(root) = hosts_root.filter(|_| !program.is_hosts) {
+        let summary = format!(
+            "{} has no {backend} iptables, so the image's {binary} runs; is the host's root mounted there?",
+            text::path(root.0)
+        );
+        return Ok(Finding::warn(summary)
+            .note(MOUNT)
+            .note("If the host has none, unset IPTABLES_SHIM_PREFER."));
+    }
+    let trouble = match (backend, version) {
+        (Backend::Nft, Version(1, 8, 0..=3)) => "can hang, and its -C fails to find rules",
+        (Backend::Nft, Version(1, 8, 10)) => {
+            "has a -C that fails to find some rules, so callers add them again"
+        }
+        _ => return Ok(Finding::ok(format!("{binary} is iptables {version}"))),
+    };
+    let finding = Finding::warn(format!("{binary} is iptables {version}, which {trouble}"));
+    Ok(install(finding.note("Move to iptables 1.8.9, or to 1.8.13 or later."), backend))
+}
+
+/// The extensions that the kernel has and the real binary cannot load. Asking for an extension's help
+/// loads it, and changes no rule.
+fn missing_extensions(node: &Node, backend: Backend) -> Vec<&'static str> {
+    let is_missing = |name: &&str| {
+        let is_target = name.starts_with(|first: char| first.is_ascii_uppercase());
+        let arguments = [if is_target { "-j" } else { "-m" }, name, "--help"].map(OsStr::new);
+        let answer = real::ask(node.locator, backend, Family::Ip, &arguments);
+        // A target that cannot be loaded is taken for a chain, which has no help of its own.
+        let lacks_help =
+            answer.mentions("Usage:") && !answer.mentions(&format!("{name} target options"));
+        let failed =
+            if is_target { lacks_help } else { !answer.succeeded && answer.mentions("match") };
+        // iptables says the same of one that the kernel lacks, which is for the `kernel` check.
+        failed
+            && !matches!(kernel::has_extension(backend, Family::Ip, name), Ok(None | Some(false)))
+    };
+    EXTENSIONS.iter().map(|&(name, ..)| name).filter(is_missing).collect()
+}
+
+fn install_into(node: &Node, directory: &Path) -> String {
+    let shim = node.locator.own_path().unwrap_or(Path::new("iptables-shim"));
+    let [shim, directory] = [shim, directory].map(|path| quote(path.as_os_str().as_bytes()));
+    format!("{shim} install {directory}")
+}
+
+/// An install in one system directory, such as an unmerged /sbin, behind another's `iptables` in PATH.
+/// A bundle's directory is left out, since its own program puts it in PATH.
+fn unreached_links(node: &Node) -> Option<Finding> {
+    let (shim, _) = install::own_place(node.locator).ok()?;
+    let directory = install::installed_directory(node.locator).ok()?.canonicalize().ok()?;
+    let is_systems =
+        SYSTEM_DIRECTORIES.iter().chain(&["/"]).any(|known| directory == Path::new(known));
+    let is_installed = directory.join("iptables").canonicalize().is_ok_and(|end| end == shim);
+    let miss = search_path::miss(&directory, shim).filter(|_| is_systems && is_installed)?;
+    let ahead = miss.found.as_ref().filter(|found| found.is_absolute())?.parent()?;
+    Some(Finding::warn(miss.to_string()).run([install_into(node, ahead)]))
+}
+
+/// The links that a caller would reach, and that lead straight to the other backend or nowhere.
+fn bypassing_links(node: &Node, backend: Backend) -> Vec<PathBuf> {
+    let mut directories: Vec<PathBuf> =
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    // The fix installs into the directory of the link that is found, and may be run from anywhere.
+    directories.retain(|directory| directory.is_absolute());
+    directories.extend(node.locator.own_path().and_then(Path::parent).map(PathBuf::from));
+    directories.extend(SYSTEM_DIRECTORIES.map(PathBuf::from));
+    let reached = |tool: Tool| {
+        directories
+            .iter()
+            .map(|directory| directory.join(tool.to_string()))
+            .find(|link| link.symlink_metadata().is_ok())
+    };
+    let links = Tool::all().filter(|tool| !tool.is_optional()).filter_map(reached);
+    links.filter(|link| !link.exists() || locate::leads_to(link) == Some(backend.other())).collect()
+}
+
+/// Adds the command that installs or upgrades iptables, with the package manager that is here.
+fn install(finding: Finding, backend: Backend) -> Finding {
+    let has = |program: &str| {
+        SYSTEM_DIRECTORIES.iter().any(|directory| Path::new(directory).join(program).exists())
+    };
+    let command = if has("apt-get") {
+        "apt-get install --reinstall iptables".into()
+    } else if has("apk") {
+        "apk add --upgrade iptables iptables-legacy".into()
+    } else if has("dnf") {
+        format!("dnf install iptables-{backend}")
+    } else {
+        return finding.note(format!("Rebuild this image with a working xtables-{backend}-multi."));
+    };
+    finding.run([command])
+}

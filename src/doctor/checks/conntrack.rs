@@ -1,0 +1,38 @@
+//! `conntrack`: a connection tracking table that is nearly full. A full one drops new connections.
+
+use crate::doctor::commands::set_sysctl;
+use crate::doctor::finding::{Finding, Status};
+use crate::doctor::node::Node;
+use crate::netfilter::Probed;
+
+const COUNT: &str = "net.netfilter.nf_conntrack_count";
+const MAX: &str = "net.netfilter.nf_conntrack_max";
+
+pub fn check(node: &Node) -> Probed<Finding> {
+    let Some((count, max)) = node.sysctl(COUNT)?.zip(node.sysctl(MAX)?) else {
+        return Ok(Finding::skip("connections are not tracked"));
+    };
+    if max == 0 {
+        return Ok(Finding::ok(format!("{count} connections are tracked, with no limit")));
+    }
+    let state = format!("{count} of at most {max} connections are tracked");
+    if count * 10 <= max * 9 {
+        return Ok(Finding::ok(state));
+    }
+    // A full table hovers just under its limit, as entries expire.
+    let (status, outcome) = if count * 100 >= max * 99 {
+        (Status::Fail, "are")
+    } else {
+        (Status::Warn, "will soon be")
+    };
+    Ok(Finding::new(
+        status,
+        format!(
+            "the conntrack table is {}% full ({state}), so new ones {outcome} dropped",
+            count * 100 / max
+        ),
+    )
+    .note("On the host itself, as a container cannot change this. An entry takes about 300 bytes.")
+    .note("kube-proxy sets it too, so raise its conntrack.maxPerCore to match.")
+    .run(set_sysctl(MAX, 2 * max.max(count))))
+}

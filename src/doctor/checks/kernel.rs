@@ -1,0 +1,264 @@
+//! `kernel`: a backend, table or extension that the kernel lacks.
+//!
+//! Only asking tells whether a module will load, so this loads those of the backend in use. The other
+//! backend is judged by the kernel's files.
+
+use crate::doctor::Role;
+use crate::doctor::finding::{Finding, Status};
+use crate::doctor::node::Node;
+use crate::doctor::snapshot::kernel;
+use crate::doctor::snapshot::kernel::Inventory;
+use crate::doctor::snapshot::nft::KUBE_PROXY;
+use crate::model::backend::Backend;
+use crate::model::tables::{Family, Table};
+use crate::netfilter::legacy::{Legacy, Listing};
+use crate::netfilter::{Probed, Rules, require_net_admin};
+
+/// Who needs a part: a set of these bits.
+type Users = u8;
+const KUBERNETES: Users = 1;
+const DOCKER: Users = 2;
+/// Docker since release 28.
+const NEW_DOCKER: Users = 4;
+/// Some network plugins, or session affinity.
+const SOME_CLUSTERS: Users = 8;
+const EVERYONE: Users = 16;
+
+/// Each extension, its module and its option after `CONFIG_NETFILTER_`. REJECT has one for each family.
+pub const EXTENSIONS: [(&str, &str, &str, Users); 12] = [
+    ("tcp", "xt_tcpudp", "XTABLES", KUBERNETES | DOCKER),
+    ("conntrack", "xt_conntrack", "XT_MATCH_CONNTRACK", KUBERNETES | DOCKER),
+    ("addrtype", "xt_addrtype", "XT_MATCH_ADDRTYPE", KUBERNETES | DOCKER),
+    ("MASQUERADE", "xt_MASQUERADE", "XT_TARGET_MASQUERADE", KUBERNETES | DOCKER),
+    ("DNAT", "xt_nat", "XT_NAT", KUBERNETES | DOCKER),
+    ("comment", "xt_comment", "XT_MATCH_COMMENT", KUBERNETES),
+    ("mark", "xt_mark", "XT_MARK", KUBERNETES),
+    ("MARK", "xt_mark", "XT_MARK", KUBERNETES),
+    ("statistic", "xt_statistic", "XT_MATCH_STATISTIC", KUBERNETES),
+    ("REJECT", "", "", KUBERNETES),
+    ("multiport", "xt_multiport", "XT_MATCH_MULTIPORT", SOME_CLUSTERS),
+    ("recent", "xt_recent", "XT_MATCH_RECENT", SOME_CLUSTERS),
+];
+
+const TABLES: [(&str, Users); 4] = [
+    ("filter", EVERYONE),
+    ("nat", EVERYONE),
+    ("mangle", KUBERNETES),
+    ("raw", NEW_DOCKER | SOME_CLUSTERS),
+];
+
+/// One module that a backend needs.
+struct Part {
+    module: String,
+    /// The kernel's option for it.
+    option: String,
+    users: Users,
+    probe: Probe,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Probe {
+    /// ip_tables or ip6_tables.
+    LegacyCore(Family),
+    LegacyTable(Table),
+    NfTables,
+    NftCompat,
+    NatChains(Family),
+    Extension(Family, &'static str),
+}
+
+pub fn check(node: &Node) -> Probed<Finding> {
+    require_net_admin()?;
+    let (backend, families) = (node.backend()?, node.families()?);
+    let inventory = Inventory::new(node.host.modules(), node.files_root()?)?;
+    let (vital, wanted) = users(node)?;
+
+    let (mut present, mut missing) = (Vec::new(), Vec::<Part>::new());
+    for part in parts(backend, families, wanted) {
+        if has(node, backend, &part, &inventory)? {
+            present.push(part.module);
+        } else if missing.iter().all(|known| known.module != part.module) {
+            let is_core =
+                matches!(part.probe, Probe::LegacyCore(_) | Probe::NfTables | Probe::NftCompat);
+            missing.push(part);
+            // Nothing that depends on it can be asked about.
+            if is_core {
+                break;
+            }
+        }
+    }
+    if missing.is_empty() {
+        let whose = match (wanted & KUBERNETES != 0, wanted & DOCKER != 0) {
+            (true, false) => "Kubernetes needs",
+            (false, true) => "Docker needs",
+            _ => "Kubernetes and Docker need",
+        };
+        return Ok(Finding::ok(format!("{backend} has the tables and extensions that {whose}")));
+    }
+
+    // The backends share their extensions, so what is known of those holds for the other one too.
+    let other = backend.other();
+    let mut answers = Vec::new();
+    for part in parts(other, families, wanted) {
+        if missing.iter().any(|own| own.module == part.module) {
+            answers.push(Some(false));
+        } else if part.users & (vital | EVERYONE) != 0 && !present.contains(&part.module) {
+            answers.push(inventory.has(&part.module, &part.option)?);
+        }
+    }
+    let would_work = answers.iter().all(|&answer| answer == Some(true));
+    let outlook = match would_work {
+        true => format!("{other} would work"),
+        false if answers.contains(&Some(false)) => format!("{other} would not work either"),
+        false => {
+            format!("whether {other} would work cannot be seen without the host's /lib/modules")
+        }
+    };
+    let names: Vec<_> = missing.iter().map(Part::describe).collect();
+    let is_vital = missing.iter().any(|part| part.users & vital != 0);
+    let mut finding = Finding::new(
+        if is_vital { Status::Fail } else { Status::Warn },
+        format!("the kernel lacks {} for {backend}; {outlook}", names.join(", ")),
+    );
+    if would_work {
+        finding = finding.note(format!("Either move the host to {other}, with every program that writes rules, or get the module."));
+    }
+    Ok(remedy(finding, &missing, &inventory))
+}
+
+/// Those whose needs this node must meet, and those whose needs are worth a warning too.
+fn users(node: &Node) -> Probed<(Users, Users)> {
+    let (mut vital, mut wanted) = (0, EVERYONE);
+    // In their nftables modes, kube-proxy and Docker need nothing of iptables'.
+    let unless_native = |table, users| -> Probed<Users> {
+        Ok(if node.native_table(table)?.is_some() { 0 } else { users | EVERYONE })
+    };
+    if node.is_kubernetes()? {
+        vital |= unless_native(KUBE_PROXY, KUBERNETES)?;
+        wanted |= KUBERNETES | SOME_CLUSTERS;
+    }
+    if node.is_docker()? {
+        let is_new =
+            node.role == Some(Role::Docker) || node.has_chain("filter", "DOCKER-FORWARD")?;
+        let docker = if is_new { DOCKER | NEW_DOCKER } else { DOCKER };
+        vital |= unless_native("docker-bridges", docker)?;
+        wanted |= docker;
+    }
+    Ok(if wanted == EVERYONE {
+        (EVERYONE, EVERYONE | KUBERNETES | DOCKER)
+    } else {
+        (vital, wanted)
+    })
+}
+
+/// What `wanted` need of a backend, with each part after those that it depends on.
+fn parts(backend: Backend, families: &[Family], wanted: Users) -> Vec<Part> {
+    let mut all = Vec::new();
+    let mut add = |module: String, option: String, users: Users, probe| {
+        let option = format!("CONFIG_{option}");
+        all.extend((users & wanted != 0).then_some(Part { module, option, users, probe }));
+    };
+    if backend == Backend::Nft {
+        add("nf_tables".into(), "NF_TABLES".into(), EVERYONE, Probe::NfTables);
+        add("nft_compat".into(), "NFT_COMPAT".into(), EVERYONE, Probe::NftCompat);
+    }
+    for &family in families {
+        let (ip, option) = (family.name(), |name: &str| {
+            format!("{}_NF_{name}", family.name()).to_ascii_uppercase()
+        });
+        if backend == Backend::Nft {
+            add("nft_chain_nat".into(), "NFT_NAT".into(), EVERYONE, Probe::NatChains(family));
+        } else {
+            add(format!("{ip}_tables"), option("IPTABLES"), EVERYONE, Probe::LegacyCore(family));
+            for (name, users) in TABLES {
+                add(
+                    format!("{ip}table_{name}"),
+                    option(name),
+                    users,
+                    Probe::LegacyTable(Table::new(family, name)),
+                );
+            }
+        }
+        for (name, module, own_option, users) in EXTENSIONS {
+            let (module, option) = match module {
+                "" => (format!("{ip}t_{name}"), option("TARGET_REJECT")),
+                _ => (module.into(), format!("NETFILTER_{own_option}")),
+            };
+            add(module, option, users, Probe::Extension(family, name));
+        }
+    }
+    all
+}
+
+fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Probed<bool> {
+    // The kernel never loads ip_tables on demand, and answers nothing without it. iptables runs modprobe.
+    let can_load = || node.host.modules().can_load(&part.module);
+    let is_answering =
+        |family| -> Probed<bool> { Ok(kernel::has_extension(backend, family, "tcp")?.is_some()) };
+    // gVisor has its tables built in, and lists neither them nor its extensions.
+    let is_unlisted =
+        backend == Backend::Legacy && matches!(node.host.listing()?, Listing::Unlisted);
+    Ok(match part.probe {
+        Probe::NfTables => node.host.nft()?.exists()?,
+        Probe::NftCompat => is_answering(Family::Ip)?,
+        Probe::NatChains(family) => node.host.nft()?.client().has_nat_chains(family)?,
+        Probe::LegacyCore(family) => is_unlisted || is_answering(family)? || can_load()?,
+        Probe::LegacyTable(table) if node.host.legacy()?.tables().contains(&table) => true,
+        // Asking for a table leaves it registered, so that is the last resort.
+        Probe::LegacyTable(_) if inventory.is_active(&part.module)? => true,
+        Probe::LegacyTable(table) if !is_unlisted && !is_answering(table.family)? => can_load()?,
+        Probe::LegacyTable(table) => Legacy::open(&[table])?.tables().contains(&table),
+        Probe::Extension(family, name) => match kernel::has_extension(backend, family, name)? {
+            Some(answer) => answer,
+            None => is_unlisted || inventory.is_installed(&part.module) != Some(false),
+        },
+    })
+}
+
+impl Part {
+    fn describe(&self) -> String {
+        let purpose = match self.probe {
+            Probe::LegacyCore(_) | Probe::NfTables => "the backend itself".into(),
+            Probe::NftCompat => "every match and target".into(),
+            Probe::NatChains(_) => "the nat table".into(),
+            Probe::LegacyTable(table) => format!("the {} table", table.name),
+            Probe::Extension(_, name) => format!("the {name} extension"),
+        };
+        format!("{} ({purpose})", self.module)
+    }
+}
+
+fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Finding {
+    let (unbuilt, built): (Vec<&Part>, Vec<_>) =
+        missing.iter().partition(|part| inventory.is_configured(&part.option) == Some(false));
+    if !unbuilt.is_empty() {
+        let options: Vec<_> = unbuilt.iter().map(|part| &*part.option).collect();
+        finding = finding.note(format!(
+            "This kernel was built without {}. It takes another kernel.",
+            options.join(", ")
+        ));
+    }
+    if missing.iter().any(|part| part.module.ends_with("_raw") && part.users & NEW_DOCKER != 0) {
+        finding = finding.note("Docker can do without raw, less safely, with DOCKER_INSECURE_NO_IPTABLES_RAW=1 in its environment.");
+    }
+    let Some(first) = built.first() else { return finding };
+    let release = &inventory.release;
+    finding = match inventory.is_installed(&first.module) {
+        Some(true) => finding.note("The file is there but was not loaded. Check /etc/modprobe.d and kernel.modules_disabled."),
+        Some(false) => finding
+            .note(format!("The file is not in /lib/modules/{release}. Ubuntu has it in linux-modules-extra-{release},"))
+            .note("and RHEL 10 and its rebuilds in kernel-modules-extra."),
+        None => finding.note(format!("There is no /lib/modules/{release} here. If the host has none either, its kernel was upgraded: reboot.")),
+    };
+    if inventory.is_configured(&first.option).is_none()
+        && inventory.is_installed(&first.module) != Some(true)
+    {
+        let options: Vec<_> = built.iter().map(|part| &*part.option).collect();
+        finding = finding.note(format!(
+            "A vendor's or a custom kernel must be built with {}.",
+            options.join(", ")
+        ));
+    }
+    let modules: Vec<_> = built.iter().map(|part| &*part.module).collect();
+    finding.note("Then, on the host:").run([format!("modprobe -a {}", modules.join(" "))])
+}

@@ -1,0 +1,104 @@
+//! `lock`: a process that keeps the xtables lock, so that every iptables-legacy call waits or fails.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{Flock, FlockArg};
+use procfs::LockType;
+
+use crate::doctor::finding::{Finding, Status};
+use crate::doctor::node::Node;
+use crate::model::backend::Backend;
+use crate::model::text;
+use crate::netfilter::Probed;
+use crate::os::files;
+
+pub const DEFAULT: &str = "/run/xtables.lock";
+
+/// Longer than a large iptables-restore takes, and most of the five seconds that kube-proxy waits.
+const TOO_LONG: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(20);
+
+/// The file that iptables-legacy locks.
+pub fn path(node: &Node) -> PathBuf {
+    // With IPTABLES_SHIM_PREFER=host, calls may be given the host's.
+    let hosts = || node.locator.preferred_root().ok()??.lock().ok()?;
+    let named = std::env::var_os("XTABLES_LOCKFILE").filter(|path| !path.is_empty());
+    hosts().or(named.map(PathBuf::from)).unwrap_or(DEFAULT.into())
+}
+
+pub fn check(node: &Node) -> Probed<Finding> {
+    if node.backend()? == Backend::Nft {
+        return Ok(Finding::skip("iptables-nft takes no lock"));
+    }
+    let (path, start) = (path(node), Instant::now());
+    let shown = text::path(&path);
+    if !path.is_file() {
+        return Ok(Finding::ok(format!("there is no {shown} to hold")));
+    }
+    loop {
+        match is_held(&path) {
+            Ok(true) if start.elapsed() < TOO_LONG => std::thread::sleep(POLL),
+            Ok(true) => break,
+            Ok(false) => return Ok(Finding::ok(format!("nobody keeps {shown}"))),
+            Err(errno) => return Ok(Finding::unknown(format!("{shown}: {}", errno.desc()))),
+        }
+    }
+
+    let outcome = format!(
+        "has held {shown} for {} seconds or more, so iptables calls wait or fail",
+        TOO_LONG.as_secs()
+    );
+    let Some((pid, name)) = holder(&path) else {
+        return Ok(Finding::fail(format!("a process outside this PID namespace {outcome}"))
+            .note("Run doctor on the host, or with the host's PID namespace, to have it named."));
+    };
+    // A restore of a very large table is slow, but it ends.
+    let is_working = name.contains("tables") && is_running(pid);
+    Ok(Finding::new(
+        if is_working { Status::Warn } else { Status::Fail },
+        format!("process {pid} ({name}) {outcome}"),
+    )
+    .note("Never delete the file: two programs would then overwrite each other's rules.")
+    .note(format!("See what the process is doing. If it is stuck, `kill {pid}` frees the lock."))
+    .run([format!("ps -o pid,ppid,stat,etime,args -p {pid}")]))
+}
+
+/// /proc/locks leaves out holders in other PID namespaces, so this tries the lock. It never waits,
+/// and lets go at once.
+fn is_held(path: &Path) -> nix::Result<bool> {
+    match Flock::lock(File::from(files::open(path)?), FlockArg::LockSharedNonblock) {
+        Ok(_) => Ok(false),
+        Err((_, Errno::EWOULDBLOCK)) => Ok(true),
+        Err((_, errno)) => Err(errno),
+    }
+}
+
+/// The holder's id and name.
+fn holder(path: &Path) -> Option<(i32, String)> {
+    let file = path.metadata().ok()?;
+    let has_it_open = |pid: &i32| {
+        let descriptors =
+            std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        let mut opened = descriptors.filter_map(|entry| std::fs::metadata(entry.path()).ok());
+        opened.any(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))
+    };
+    // The holder is listed before those who wait. The device there can differ from stat's, as on
+    // overlayfs, so the open file confirms the match.
+    let locks = procfs::locks().unwrap_or_default().into_iter();
+    let listed = locks.filter(|lock| lock.inode == file.ino() && lock.lock_type == LockType::FLock);
+    // A lock outlives the process that took it if another shares the descriptor, as after `flock 9`.
+    let everyone =
+        procfs::process::all_processes().into_iter().flatten().flatten().map(|process| process.pid);
+    let pid = listed.filter_map(|lock| lock.pid).chain(everyone).find(has_it_open)?;
+    Some((pid, text::printable(files::read(format!("/proc/{pid}/comm")).ok()??.trim_ascii())))
+}
+
+fn is_running(pid: i32) -> bool {
+    // The state follows the name, which is in brackets.
+    let status = files::read(format!("/proc/{pid}/stat")).ok().flatten().unwrap_or_default();
+    status.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" R"))
+}

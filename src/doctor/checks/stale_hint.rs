@@ -1,0 +1,67 @@
+//! `stale-hint`: kubelet's chains in a backend that it no longer uses.
+
+use super::NOT_KUBERNETES;
+use crate::doctor::commands::{backup, iptables};
+use crate::doctor::finding::Finding;
+use crate::doctor::node::Node;
+use crate::model::backend::Backend;
+use crate::model::markers;
+use crate::model::tables::Family;
+use crate::netfilter::Probed;
+
+pub fn check(node: &Node) -> Probed<Finding> {
+    let backend = node.backend()?;
+    let stale = backend.other();
+    let holder = match (node.kubelet_chains(backend)?, node.kubelet_chains(stale)?) {
+        (0, 0) if !node.is_kubernetes()? => return Ok(Finding::skip(NOT_KUBERNETES)),
+        (0, 0) => return Ok(Finding::skip("there are no chains of kubelet's")),
+        (_, 0) => Some(backend),
+        (0, _) => Some(stale),
+        _ => None,
+    };
+    if let Some(holder) = holder {
+        node.require_whole(holder.other())?;
+        if node.cached_kubelet()? == Some(holder.other()) {
+            return Ok(moved(holder));
+        }
+        return Ok(Finding::ok(format!("kubelet's chains are in {holder} only")));
+    }
+    let finding = Finding::warn(format!(
+        "kubelet's chains are in both backends, so wrappers on this node may disagree; the shim uses {backend}"
+    ));
+    let remove = |finding: Finding, stale: Backend| -> Probed<Finding> {
+        let sightings = node.host.sightings(stale, markers::KUBELET)?;
+        Ok(Family::BOTH.into_iter().fold(finding, |finding, family| {
+            let own = sightings.iter().filter(|seen| seen.family == family);
+            let command = iptables(family, stale);
+            finding.run_after(
+                backup(family, stale),
+                own.map(|seen| format!("{command} -w -t mangle -X {}", seen.marker.chain))
+                    .collect(),
+            )
+        }))
+    };
+    if node.is_observed() {
+        return remove(
+            finding.note(format!("Check that kubelet uses {backend}. Then, on the host:")),
+            stale,
+        );
+    }
+    let finding =
+        finding.note("Run this on the host, where it asks the iptables that kubelet runs:");
+    let finding = remove(
+        finding.run(["case $(iptables --version) in *nf_tables*)".into()]),
+        Backend::Legacy,
+    )?;
+    Ok(remove(finding.run([";; *legacy*)".into()]), Backend::Nft)?.run([";; esac".into()]))
+}
+
+/// Either the node has changed backend, or a reload has flushed the real chains and left stale ones.
+fn moved(holder: Backend) -> Finding {
+    let earlier = holder.other();
+    Finding::warn(format!(
+        "kubelet's chains were in {earlier} and are now in {holder} only, so they may be stale ones that outlived a flush"
+    ))
+    .note(format!("If kubelet uses {earlier}, ask again in a minute, when it has put its chains back."))
+    .note(format!("If the node has moved to {holder}, run `iptables-shim forget`."))
+}

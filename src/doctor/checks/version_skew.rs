@@ -1,0 +1,68 @@
+//! `version-skew`: two versions of iptables-nft that cannot read each other's rules.
+//!
+//! 1.8.8 began to write some matches as native expressions. An older iptables-nft drops those when it
+//! rewrites a rule, which has turned kubelet's "DROP if marked" into a bare DROP. It makes no
+//! difference which of the two is the host's.
+
+use crate::doctor::finding::Finding;
+use crate::doctor::node::Node;
+use crate::doctor::version::Version;
+use crate::exec::{Program, host_root};
+use crate::model::backend::Backend;
+use crate::model::text;
+use crate::model::tool::Tool;
+use crate::netfilter::Probed;
+
+const NEW_ENCODING: Version = Version(1, 8, 8);
+
+pub fn check(node: &Node) -> Probed<Finding> {
+    let backend = node.backend()?;
+    if Program::find(node.locator, Tool::IPTABLES, backend).is_ok_and(|program| program.is_hosts) {
+        return Ok(Finding::ok("calls run the host's own iptables"));
+    }
+    let ours = node.version().and_then(|version| version.as_ref().ok().copied());
+    let Some(root) = node.host.root()? else {
+        return Ok(match ours.filter(|&ours| backend == Backend::Nft && ours < NEW_ENCODING) {
+            Some(ours) => use_the_hosts(Finding::warn(format!(
+                "iptables is {ours} here; if the host's is {NEW_ENCODING} or later, rewriting its rules can lose a match and leave a bare DROP"
+            ))),
+            None => Finding::skip("the host's root is not visible (IPTABLES_SHIM_HOST_ROOT)"),
+        });
+    };
+    let Some(binary) = host_root::iptables(root)? else {
+        return Ok(Finding::skip("the host has no iptables of its own"));
+    };
+    if backend == Backend::Legacy {
+        return Ok(Finding::ok("no pair of versions is known to corrupt legacy rules"));
+    }
+    // The host's iptables may itself be a wrapper, with the real binary beside it.
+    let beside = binary.with_file_name("xtables-nft-multi");
+    let real = if Backend::of_binary(&binary).is_none() && !beside.is_symlink() && beside.exists() {
+        beside
+    } else {
+        binary
+    };
+    let Some(hosts) = Version::by_reading(&real) else {
+        return Ok(Finding::unknown(format!("{} shows no version", text::path(&real))));
+    };
+    let Some(ours) = ours else {
+        return Ok(Finding::unknown("this image has no working iptables"));
+    };
+    let pair = format!("iptables is {ours} here and {hosts} on the host");
+    Ok(match (ours < NEW_ENCODING, hosts < NEW_ENCODING) {
+        (true, false) => use_the_hosts(Finding::fail(format!(
+            "{pair}; rewriting the host's rules can lose a match and leave a bare DROP"
+        ))),
+        (false, true) => use_the_hosts(Finding::fail(format!(
+            "{pair}; the host misreads rules that are written here, and rewriting them can leave a bare DROP"
+        ))),
+        _ => Finding::ok(pair),
+    })
+}
+
+fn use_the_hosts(finding: Finding) -> Finding {
+    finding
+        .note(format!("Have both sides at {NEW_ENCODING} or later. Or run the host's own iptables: mount the host's root read-only,"))
+        .note("name it in IPTABLES_SHIM_HOST_ROOT, and set this in the container's environment:")
+        .run(["export IPTABLES_SHIM_PREFER=host".into()])
+}

@@ -1,0 +1,147 @@
+//! The networks of pods and containers on this node, told from its interfaces.
+
+use super::path::openings::Selector;
+use super::{owners, words};
+use crate::doctor::snapshot::interfaces::Interface;
+use crate::model::tables::Family;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Pods,
+    Docker,
+    Podman,
+}
+
+/// A bridge, or all the links that are routed to single pods.
+pub struct Network {
+    pub kind: Kind,
+    /// The interfaces by which its packets reach the forward hook.
+    pub members: Vec<Interface>,
+    /// Names for those in a rule. A final `+` is a wildcard.
+    pub patterns: Vec<Vec<u8>>,
+    /// How many pods or containers it has.
+    pub size: usize,
+    /// Its plugin may forward with BPF, past netfilter.
+    pub may_bypass: bool,
+}
+
+/// `docker_bridges` are the names that Docker's own rules give, which a user may have chosen.
+pub fn find(all: &[Interface], is_kubernetes: bool, docker_bridges: &[Vec<u8>]) -> Vec<Network> {
+    let is_inner = |one: &&Interface| {
+        let is_uplink = Family::BOTH.iter().any(|&family| one.has_default_route(family));
+        // Cilium has a default route of its own, for its proxy.
+        one.master.is_none() && (!is_uplink || one.name == b"cilium_host")
+    };
+    let ports = |bridge: &Interface| -> Vec<&Interface> {
+        all.iter().filter(|port| port.master == Some(bridge.index)).collect()
+    };
+    let bridged = |kind, bridge: &Interface| Network {
+        kind,
+        members: vec![bridge.clone()],
+        patterns: vec![bridge.name.clone()],
+        size: ports(bridge).len(),
+        may_bypass: false,
+    };
+    let (bridges, links): (Vec<_>, Vec<_>) =
+        all.iter().filter(is_inner).partition(|one| one.is_bridge());
+
+    let mut networks = Vec::new();
+    for bridge in &bridges {
+        let kind = match &bridge.name {
+            name if owners::is_docker_bridge(name) || docker_bridges.contains(name) => Kind::Docker,
+            name if owners::is_podman_bridge(name) => Kind::Podman,
+            name if owners::is_pod_bridge(name) => Kind::Pods,
+            _ => continue,
+        };
+        networks.push(bridged(kind, bridge));
+    }
+    let routed =
+        |kind, is_member: &dyn Fn(&Interface) -> bool| routed(kind, all, &links, is_member);
+    networks.extend(routed(Kind::Docker, &|link| {
+        link.leads_to_namespace && owners::is_docker_bridge(&link.name)
+    }));
+    networks.extend(routed(Kind::Pods, &|link| {
+        let is_named =
+            owners::begins(&link.name, if is_kubernetes { owners::POD_LINKS } else { "cali" });
+        link.leads_to_namespace && is_named || link.name == b"cilium_host"
+    }));
+
+    // Failing all usual names, pods are told by how they are attached.
+    if is_kubernetes && networks.iter().all(|network| network.kind != Kind::Pods) {
+        // CNI's bridge plugin names its ports so. So do LXC and Incus, on bridges of known names.
+        let is_cni = |bridge: &&&Interface| {
+            !owners::begins(&bridge.name, "lxc lxd incus podman cni-podman")
+                && ports(bridge).iter().any(|port| owners::has_id(&port.name, "veth", 8))
+        };
+        networks.extend(bridges.iter().filter(is_cni).map(|bridge| bridged(Kind::Pods, bridge)));
+        networks.extend(routed(Kind::Pods, &|link| {
+            link.leads_to_namespace && !owners::begins(&link.name, "eth en wan up out ext docker")
+        }));
+    }
+    networks
+}
+
+fn routed(
+    kind: Kind,
+    all: &[Interface],
+    links: &[&Interface],
+    is_member: &dyn Fn(&Interface) -> bool,
+) -> Option<Network> {
+    let may_bypass = links.iter().any(|link| owners::begins(&link.name, "cilium_host bpfin.cali"));
+    // Cilium routes all of its pods through `cilium_host`.
+    let is_routed =
+        |link: &Interface| may_bypass || Family::BOTH.iter().any(|&family| link.is_routed(family));
+    let members: Vec<&Interface> =
+        links.iter().copied().filter(|link| is_member(link) && is_routed(link)).collect();
+    // Uplinks and bridges too. Packets from a bridge's ports bear the bridge's name.
+    let is_other = |one: &&Interface| {
+        one.master.is_none() && members.iter().all(|member| member.index != one.index)
+    };
+    let others: Vec<_> = all.iter().filter(is_other).collect();
+    let mut patterns = Vec::new();
+    for member in &members {
+        // A wildcard also covers the pods that are yet to come, but it must cover nothing else.
+        let covers = |prefix: &&str| {
+            owners::begins(&member.name, prefix)
+                && !others.iter().any(|other| {
+                    owners::begins(&other.name, prefix) && (is_routed(other) || other.is_bridge())
+                })
+        };
+        let prefix = owners::POD_LINKS.split(' ').find(covers);
+        let pattern = prefix.map_or(member.name.clone(), |prefix| format!("{prefix}+").into());
+        if !patterns.contains(&pattern) {
+            patterns.push(pattern);
+        }
+    }
+    let (size, members) = (members.len(), members.into_iter().cloned().collect());
+    (size > 0).then_some(Network { kind, members, patterns, size, may_bypass })
+}
+
+impl Network {
+    pub fn bridge(&self) -> Option<&Interface> {
+        self.members.first().filter(|member| member.is_bridge())
+    }
+
+    /// The members that carry this family.
+    pub fn routed(&self, family: Family) -> Vec<&Interface> {
+        let has_family = self.members.iter().any(|member| member.is_routed(family));
+        self.members
+            .iter()
+            .filter(|member| member.is_routed(family) || self.may_bypass && has_family)
+            .collect()
+    }
+
+    pub fn selectors(&self) -> Vec<Selector> {
+        let select =
+            if self.kind == Kind::Docker { Selector::DockerBridge } else { Selector::Interface };
+        self.patterns.iter().cloned().map(select).collect()
+    }
+}
+
+/// The networks' interfaces, for a summary.
+pub fn names(networks: &[&Network]) -> String {
+    let mut names: Vec<_> =
+        networks.iter().flat_map(|network| &network.patterns).map(Vec::as_slice).collect();
+    names.dedup();
+    words::list(names)
+}

@@ -1,0 +1,228 @@
+//! The facts that several checks share, each looked up at most once.
+
+mod network;
+
+use std::path::Path;
+
+use once_cell::unsync::{Lazy, OnceCell};
+
+use super::Role;
+use super::networks::{Kind, Network};
+use super::path::walk::Walker;
+use super::version::Version;
+use crate::decide::{Decision, Evidence, report};
+use crate::doctor::snapshot;
+use crate::doctor::snapshot::interfaces;
+use crate::doctor::snapshot::interfaces::Interface;
+use crate::doctor::snapshot::ruleset::TableRules;
+use crate::exec::Program;
+use crate::exec::locate::Locator;
+use crate::model::backend::Backend;
+use crate::model::claim::{Confidence, Source};
+use crate::model::markers;
+use crate::model::tables::{Family, Table};
+use crate::model::tool::Tool;
+use crate::netfilter::{ProbeError, Probed, require_net_admin};
+use crate::proxy::{Host, Settings};
+pub use network::{bridge_sysctl, forwarding_sysctl};
+
+pub struct Node<'a> {
+    pub host: Host<'a>,
+    pub locator: &'a Locator<'a>,
+    /// What the operator says that the machine is going to run.
+    pub role: Option<Role>,
+    /// Where calls go, the cache included.
+    pub decision: Probed<Decision>,
+    /// Where the live rules point. The checks judge the host by this.
+    live: Probed<Decision>,
+    /// The rules point to one backend, and `IPTABLES_MODE` names the other.
+    pub is_forced_astray: bool,
+    /// The decision without `IPTABLES_MODE` is observed too.
+    is_observed_unforced: bool,
+    rulesets: [Probed<Vec<TableRules>>; 2],
+    version: OnceCell<Option<Result<Version, Vec<u8>>>>,
+    interfaces: Lazy<Probed<Vec<Interface>>>,
+    with_global_ipv6: Lazy<Probed<Vec<Vec<u8>>>>,
+    networks: OnceCell<Vec<Network>>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(settings: &'a Settings, locator: &'a Locator<'a>, role: Option<Role>) -> Self {
+        let host = Host::new(settings, locator);
+        let (decision, live) = (report::next_call(&host), report::live(&host));
+        let unforced = match settings.forced {
+            Some(_) => {
+                report::live(&Host::new(&Settings { forced: None, ..settings.clone() }, locator))
+            }
+            None => live.clone(),
+        };
+        let read = |backend| {
+            require_net_admin()?;
+            match backend {
+                Backend::Legacy => snapshot::legacy::read(host.legacy()?),
+                Backend::Nft if host.nft()?.is_active() => {
+                    snapshot::nft::read(host.nft()?.client())
+                }
+                Backend::Nft => Ok(Vec::new()),
+            }
+        };
+        let is_astray =
+            |found: &Decision| !found.is_guess() && settings.forced == Some(found.backend.other());
+        Self {
+            rulesets: Backend::BOTH.map(read),
+            host,
+            locator,
+            role,
+            decision,
+            live,
+            is_forced_astray: unforced.as_ref().is_ok_and(is_astray),
+            is_observed_unforced: unforced
+                .is_ok_and(|found| found.confidence == Confidence::Observed),
+            version: OnceCell::new(),
+            interfaces: Lazy::new(interfaces::list),
+            with_global_ipv6: Lazy::new(interfaces::with_global_ipv6),
+            networks: OnceCell::new(),
+        }
+    }
+
+    pub fn could_probe(&self) -> bool {
+        self.live.is_ok() && self.rulesets.iter().all(Result::is_ok)
+    }
+
+    /// The host's backend. A guess that was made without seeing the rules is not good enough.
+    pub fn backend(&self) -> Probed<Backend> {
+        let live = self.live.clone()?;
+        if live.is_guess() {
+            require_net_admin()?;
+        }
+        Ok(live.backend)
+    }
+
+    /// Whether the rules themselves show the host's backend, so that a deletion may rest on it.
+    /// A variable in this process's environment is no such proof. Nor are kubelet's chains when
+    /// they were last seen in the other backend: they may be stale ones that outlived a flush.
+    pub fn is_observed(&self) -> bool {
+        let other = self.backend().map(Backend::other).ok();
+        self.is_observed_unforced
+            && !self.is_forced_astray
+            && self.cached_kubelet().is_ok_and(|cached| cached != other)
+    }
+
+    /// The backend that calls go to, if that is not the one that the live rules point to.
+    pub fn cached_elsewhere(&self) -> Option<Backend> {
+        let (calls, live) = (self.decision.as_ref().ok()?, self.live.as_ref().ok()?);
+        (calls.backend != live.backend && live.confidence > Confidence::Guess)
+            .then_some(calls.backend)
+    }
+
+    /// Where an earlier call found kubelet's chains.
+    pub fn cached_kubelet(&self) -> Probed<Option<Backend>> {
+        Ok(self
+            .host
+            .cached()?
+            .filter(|claim| claim.source == Source::Kubelet)
+            .map(|claim| claim.backend))
+    }
+
+    /// The version of the real binary that would run, or what it said instead. `None` without one.
+    pub fn version(&self) -> Option<&Result<Version, Vec<u8>>> {
+        let ask = || {
+            let backend = self.live.as_ref().ok()?.backend;
+            Program::find(self.locator, Tool::IPTABLES, backend).ok()?;
+            Some(Version::by_asking(self.locator, backend))
+        };
+        self.version.get_or_init(ask).as_ref()
+    }
+
+    /// Where to read the host's own files: under its root if that is visible, and else here.
+    pub fn files_root(&self) -> Probed<&Path> {
+        Ok(self.host.root()?.unwrap_or(Path::new("/")))
+    }
+
+    fn ruleset(&self, backend: Backend) -> Probed<&[TableRules]> {
+        self.rulesets[backend as usize].as_deref().map_err(Clone::clone)
+    }
+
+    /// Both backends' tables and the native ones, as far as this caller can see them.
+    pub fn all_tables(&self) -> Probed<Vec<&TableRules>> {
+        Ok(self.ruleset(Backend::Legacy)?.iter().chain(self.ruleset(Backend::Nft)?).collect())
+    }
+
+    pub fn iptables_tables(&self, backend: Backend) -> Probed<Vec<&TableRules>> {
+        Ok(self.ruleset(backend)?.iter().filter(|table| table.iptables().is_some()).collect())
+    }
+
+    /// One of iptables' tables, in the host's backend.
+    pub fn table(&self, family: Family, name: &'static str) -> Probed<Option<&TableRules>> {
+        let wanted = Some(Table::new(family, name));
+        Ok(self.ruleset(self.backend()?)?.iter().find(|table| table.iptables() == wanted))
+    }
+
+    pub fn has_chain(&self, table: &'static str, chain: &str) -> Probed<bool> {
+        Ok(self.table(Family::Ip, table)?.is_some_and(|table| table.chain(chain).is_some()))
+    }
+
+    /// A native table of any family.
+    pub fn native_table(&self, name: &str) -> Probed<Option<&TableRules>> {
+        Ok(self.ruleset(Backend::Nft)?.iter().find(|table| table.name == name.as_bytes()))
+    }
+
+    /// For a check that is about to say that something is absent from `backend`.
+    pub fn require_whole(&self, backend: Backend) -> Probed<()> {
+        if self.host.is_partly_hidden(backend)? { Err(ProbeError::NotRoot) } else { Ok(()) }
+    }
+
+    pub fn walker(&self) -> Probed<Walker<'_>> {
+        let has_bpf = self.networks()?.iter().any(|network| network.may_bypass);
+        Ok(Walker::new(&self.all_tables()?, self.backend()?, has_bpf))
+    }
+
+    pub fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
+        require_net_admin()?;
+        Ok(self.host.sightings(backend, markers::KUBELET)?.len())
+    }
+
+    pub fn has_kubelet_chains(&self) -> Probed<bool> {
+        Ok(self.kubelet_chains(Backend::Legacy)? + self.kubelet_chains(Backend::Nft)? > 0)
+    }
+
+    pub fn is_kubernetes(&self) -> Probed<bool> {
+        Ok(self.role == Some(Role::Kubernetes)
+            || self.cached_kubelet()?.is_some()
+            || self.has_kubelet_chains()?
+            || self.has_chain("nat", "KUBE-SERVICES")?
+            || self.native_table(snapshot::nft::KUBE_PROXY)?.is_some())
+    }
+
+    /// Whether kube-proxy runs in its nftables mode, and nothing on the node has used iptables.
+    pub fn is_nftables_only(&self) -> Probed<bool> {
+        let is_unused = |table: &&TableRules| table.iptables().is_none() || table.chains.is_empty();
+        Ok(self.native_table(snapshot::nft::KUBE_PROXY)?.is_some()
+            && self.all_tables()?.iter().all(is_unused))
+    }
+
+    /// Docker's containers show that it runs even when its chains have been flushed.
+    pub fn runs_docker(&self) -> Probed<bool> {
+        Ok(self.runs(markers::Owner::Docker)?
+            || self.native_table("docker-bridges")?.is_some()
+            || self
+                .networks()?
+                .iter()
+                .any(|network| network.kind == Kind::Docker && network.size > 0))
+    }
+
+    pub fn is_docker(&self) -> Probed<bool> {
+        Ok(self.role == Some(Role::Docker) || self.runs_docker()?)
+    }
+
+    /// Whether a daemon from the list of marker chains runs in this namespace, in either backend.
+    pub fn runs(&self, daemon: markers::Owner) -> Probed<bool> {
+        require_net_admin()?;
+        let mut sightings = self.host.sightings(Backend::Legacy, markers::DAEMONS)?;
+        sightings.extend(self.host.sightings(Backend::Nft, markers::DAEMONS)?);
+        // A marker chain in nat shows that this is a container of the daemon's, not its host.
+        Ok(sightings
+            .iter()
+            .any(|seen| seen.marker.owner == daemon && seen.marker.table == "filter"))
+    }
+}

@@ -1,0 +1,108 @@
+//! The node's interfaces, container networks and sysctls.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use super::Node;
+use crate::doctor::networks::Network;
+use crate::doctor::snapshot::condition::Field;
+use crate::doctor::snapshot::interfaces::Interface;
+use crate::doctor::snapshot::ruleset::TableRules;
+use crate::doctor::{networks, owners};
+use crate::model::tables::Family;
+use crate::netfilter::{ProbeError, Probed};
+use crate::os::files;
+
+impl Node<'_> {
+    pub fn interfaces(&self) -> Probed<&[Interface]> {
+        self.interfaces.as_deref().map_err(Clone::clone)
+    }
+
+    pub fn networks(&self) -> Probed<&[Network]> {
+        let find = || {
+            let mut docker_bridges = Vec::new();
+            for table in self.all_tables()? {
+                let to_docker = table
+                    .rules()
+                    .filter(|rule| table.target(rule).is_some_and(|to| to.name == b"DOCKER"));
+                docker_bridges.extend(
+                    to_docker
+                        .flat_map(|rule| rule.asks(Field::Output))
+                        .map(|span| span.to_pattern()),
+                );
+            }
+            Ok(networks::find(self.interfaces()?, self.is_kubernetes()?, &docker_bridges))
+        };
+        self.networks.get_or_try_init(find).map(Vec::as_slice)
+    }
+
+    /// The interfaces with a default route. Failing that, all routed ones that are not the containers'.
+    pub fn uplinks(&self, family: Family) -> Probed<Vec<&Interface>> {
+        let members = self.networks()?.iter().flat_map(|network| &network.members);
+        let mut routed = Vec::new();
+        for one in self.interfaces()?.iter().filter(|one| one.is_routed(family)) {
+            let is_inner = one.name == b"lo" || owners::is_overlay(&one.name);
+            if !is_inner && members.clone().all(|member| member.index != one.index) {
+                routed.push(one);
+            }
+        }
+        if routed.iter().any(|one| one.has_default_route(family)) {
+            routed.retain(|one| one.has_default_route(family));
+        }
+        Ok(routed)
+    }
+
+    /// Whether what a bridge carries between its own ports passes through the forward hook.
+    pub fn filters(&self, bridge: &Interface, family: Family) -> Probed<bool> {
+        Ok(self
+            .sysctl(&bridge_sysctl(family))?
+            .is_some_and(|value| value != 0 || bridge.calls_iptables(family)))
+    }
+
+    pub fn has_ipv6(&self, network: &Network) -> Probed<bool> {
+        let addressed = self.with_global_ipv6.as_ref().map_err(Clone::clone)?;
+        Ok(network
+            .members
+            .iter()
+            .any(|member| member.is_routed(Family::Ip6) || addressed.contains(&member.name)))
+    }
+
+    /// The families that pods, services or containers use. An IPv6 address anywhere else does not
+    /// count: many IPv4 nodes have one, and forwarding would cost them their router advertisements.
+    pub fn families(&self) -> Probed<&'static [Family]> {
+        let is_service = |table: &TableRules| {
+            table.chains.iter().any(|chain| chain.name.starts_with(b"KUBE-SVC-"))
+        };
+        let mut uses_ipv6 = self.table(Family::Ip6, "nat")?.is_some_and(is_service)
+            || self.with_global_ipv6.iter().flatten().any(|name| name == b"kube-ipvs0");
+        for network in self.networks()? {
+            uses_ipv6 |= self.has_ipv6(network)?;
+        }
+        Ok(if uses_ipv6 { &Family::BOTH } else { &[Family::Ip] })
+    }
+
+    /// `None` if the kernel does not have it.
+    pub fn sysctl(&self, name: &str) -> Probed<Option<u64>> {
+        self.number_in(format!("/proc/sys/{}", name.replace('.', "/")).as_bytes())
+    }
+
+    /// The number in a file under /proc/sys.
+    pub fn number_in(&self, path: &[u8]) -> Probed<Option<u64>> {
+        if !files::exists("/proc/sys/net")? {
+            return Err(ProbeError::Os(crate::os::Error::NoProc));
+        }
+        let text = files::read(OsStr::from_bytes(path))?;
+        Ok(text.and_then(|text| String::from_utf8_lossy(text.trim_ascii()).parse().ok()))
+    }
+}
+
+pub fn forwarding_sysctl(family: Family) -> &'static str {
+    match family {
+        Family::Ip => "net.ipv4.ip_forward",
+        Family::Ip6 => "net.ipv6.conf.all.forwarding",
+    }
+}
+
+pub fn bridge_sysctl(family: Family) -> String {
+    format!("net.bridge.bridge-nf-call-{}tables", family.name())
+}

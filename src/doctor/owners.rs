@@ -1,0 +1,102 @@
+//! Whose a chain or an interface seems to be, going by its name.
+
+use crate::doctor::snapshot::ruleset::TableRules;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    pub name: &'static str,
+    /// Kubernetes or a network plugin: pods depend on its rules.
+    pub serves_pods: bool,
+}
+
+/// The first prefix that matches wins.
+pub const POD_NETWORKS: [(&str, &str); 15] = [
+    ("KUBE-ROUTER-", "kube-router"),
+    ("KUBE-NWPLCY-", "kube-router"),
+    ("KUBE-POD-FW-", "kube-router"),
+    ("KUBE-", "Kubernetes"),
+    ("CNI-", "CNI plugins"),
+    ("cali-", "Calico"),
+    ("CILIUM_", "Cilium"),
+    ("FLANNEL-", "flannel"),
+    ("WEAVE", "Weave Net"),
+    ("ANTREA-", "Antrea"),
+    ("AWS-SNAT-CHAIN", "the AWS VPC plugin"),
+    ("AWS-CONNMARK-CHAIN", "the AWS VPC plugin"),
+    ("OVN-KUBE-", "OVN"),
+    ("KIND-MASQ", "kindnet"),
+    ("IP-MASQ", "ip-masq-agent"),
+];
+
+const OTHERS: [(&str, &str); 11] = [
+    ("DOCKER", "Docker"),
+    ("NETAVARK", "podman"),
+    ("ufw", "ufw"),
+    ("LIBVIRT_", "libvirt"),
+    ("INPUT_ZONES", "firewalld"),
+    ("INPUT_direct", "firewalld"),
+    ("FORWARD_ZONES", "firewalld"),
+    ("f2b-", "fail2ban"),
+    ("ts-", "Tailscale"),
+    ("ISTIO_", "Istio"),
+    ("PROXY_INIT_", "Linkerd"),
+];
+
+/// The chains in which a network plugin enforces network policies.
+const NETWORK_POLICIES: &str =
+    "cali- KUBE-POD-FW- KUBE-NWPLCY- KUBE-ROUTER- WEAVE-NPC CILIUM_ ANTREA-";
+const POD_BRIDGES: &str = "cni cbr kube-bridge weave";
+/// How network plugins begin the names of the links that they route to single pods.
+pub const POD_LINKS: &str = "cali lxc eni azv gke veth";
+const OVERLAYS: &str = "flannel vxlan.calico vxlan-v6.calico wireguard.cali wg-v6.cali tunl0";
+
+/// Whether `name` begins with one of the words in `prefixes`.
+pub fn begins(name: &[u8], prefixes: &str) -> bool {
+    prefixes.split(' ').any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+pub fn of_chain(chain: &[u8]) -> Option<Owner> {
+    let search = |list: &[(&str, &'static str)], serves_pods| {
+        let &(_, name) = list.iter().find(|(prefix, _)| chain.starts_with(prefix.as_bytes()))?;
+        Some(Owner { name, serves_pods })
+    };
+    search(&POD_NETWORKS, true).or_else(|| search(&OTHERS, false))
+}
+
+pub fn serves_pods(chain: &[u8]) -> bool {
+    of_chain(chain).is_some_and(|owner| owner.serves_pods)
+}
+
+/// Whether a chain drops what a user has asked to have dropped: by a network policy, or by making a
+/// Docker network internal. A plugin's chain counts only if it is live, and not left in the other backend.
+pub fn is_policy(table: &TableRules, chain: usize, is_live: bool) -> bool {
+    let name = &*table.chains[chain].name;
+    begins(&table.name, "docker-bridges calico kube-network-policies")
+        || name.starts_with(b"DOCKER") && name != b"DOCKER-USER"
+        || name.starts_with(b"NETAVARK_ISOLATION")
+        || is_live && begins(name, NETWORK_POLICIES)
+}
+
+pub fn is_pod_bridge(interface: &[u8]) -> bool {
+    begins(interface, POD_BRIDGES) && !is_podman_bridge(interface)
+}
+
+pub fn is_podman_bridge(interface: &[u8]) -> bool {
+    begins(interface, "podman cni-podman")
+}
+
+/// `br-ex` and `br-lan` are uplinks, and must not match.
+pub fn is_docker_bridge(interface: &[u8]) -> bool {
+    interface.starts_with(b"docker") || has_id(interface, "br-", 12)
+}
+
+/// Whether a name is `prefix` and then a random id of so many hexadecimal digits.
+pub fn has_id(name: &[u8], prefix: &str, digits: usize) -> bool {
+    let is_id = |id: &[u8]| id.len() == digits && id.iter().all(u8::is_ascii_hexdigit);
+    name.strip_prefix(prefix.as_bytes()).is_some_and(is_id)
+}
+
+/// Whether it is a tunnel to the pods of other nodes.
+pub fn is_overlay(interface: &[u8]) -> bool {
+    begins(interface, OVERLAYS)
+}

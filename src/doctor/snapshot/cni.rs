@@ -1,0 +1,103 @@
+//! The records that a container runtime keeps of each pod whose network it has set up.
+//!
+//! libcni writes one JSON file for each pod and network, and deletes it when the pod goes.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::exec::host_root;
+use crate::netfilter::Probed;
+use crate::os::files;
+
+pub const RECORDS: &str = "/var/lib/cni/results";
+
+pub struct Attachment {
+    /// The id of the pod's sandbox. The plugins put it in the comments of their rules.
+    pub container: String,
+    /// The name of the network that it is attached to.
+    pub network: String,
+    pub has_ipv6: bool,
+    /// `namespace/name`, for a pod of Kubernetes'.
+    pub pod: Option<String>,
+    /// The interfaces that the plugins report on the host's side.
+    pub interfaces: Vec<String>,
+    /// The portmap plugin was asked to forward a port of the host's to it.
+    pub has_host_port: bool,
+    /// The bridge or ptp plugin was asked to masquerade it.
+    pub is_masqueraded: bool,
+}
+
+/// The records under `root`, or `None` if there is no directory of them that this process can read.
+pub(crate) fn attachments(root: &Path) -> Probed<Option<Vec<Attachment>>> {
+    let directory = host_root::resolve(root, Path::new(RECORDS))?;
+    let Some(Ok(entries)) = directory.map(std::fs::read_dir) else { return Ok(None) };
+    let mut all = Vec::new();
+    for entry in
+        entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
+    {
+        // A record that is half written, or of a later format, says nothing.
+        all.extend(files::read(entry.path())?.and_then(|record| parse(&record)));
+    }
+    Ok(Some(all))
+}
+
+fn parse(record: &[u8]) -> Option<Attachment> {
+    let record: Value = serde_json::from_slice(record).ok()?;
+    let config: Value = serde_json::from_slice(&base64(record["config"].as_str()?)?).ok()?;
+    let plugins = config["plugins"].as_array().map_or(std::slice::from_ref(&config), |all| all);
+    let argument = |name: &str| {
+        items(&record["cniArgs"])
+            .iter()
+            .find(|pair| pair[0] == name)
+            .and_then(|pair| pair[1].as_str())
+    };
+    let on_host =
+        items(&record["result"]["interfaces"]).iter().filter(|one| one["sandbox"].is_null());
+    Some(Attachment {
+        container: record["containerId"].as_str()?.into(),
+        network: record["networkName"].as_str().unwrap_or_default().into(),
+        has_ipv6: items(&record["result"]["ips"])
+            .iter()
+            .any(|ip| ip["address"].as_str().is_some_and(|text| text.contains(':'))),
+        pod: argument("K8S_POD_NAMESPACE")
+            .zip(argument("K8S_POD_NAME"))
+            .map(|(namespace, name)| format!("{namespace}/{name}")),
+        interfaces: on_host.filter_map(|one| one["name"].as_str().map(String::from)).collect(),
+        has_host_port: !items(&record["capabilityArgs"]["portMappings"]).is_empty()
+            && plugins.iter().any(|plugin| plugin["type"] == "portmap"),
+        is_masqueraded: plugins.iter().any(|plugin| {
+            plugin["ipMasq"] == true && (plugin["type"] == "bridge" || plugin["type"] == "ptp")
+        }),
+    })
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], |items| items)
+}
+
+fn base64(text: &str) -> Option<Vec<u8>> {
+    const DIGITS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    let mut bytes = Vec::new();
+    for group in text.trim_end_matches('=').as_bytes().chunks(4) {
+        let mut bits = 0;
+        for (&digit, shift) in group.iter().zip([18, 12, 6, 0]) {
+            bits |= (DIGITS.bytes().position(|known| known == digit)? as u32) << shift;
+        }
+        bytes.extend(&bits.to_be_bytes()[1..group.len()]);
+    }
+    Some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn base64_is_decoded_whatever_its_padding() {
+        for (text, bytes) in [("", ""), ("YQ==", "a"), ("YWI=", "ab"), ("YWJjPz8/", "abc???")] {
+            assert_eq!(base64(text).unwrap(), bytes.as_bytes());
+        }
+        assert_eq!(base64("Y!=="), None);
+    }
+}

@@ -1,0 +1,29 @@
+//! Whether this process runs in a container. It never affects the choice of backend.
+
+use std::path::Path;
+
+use nix::sys::stat::stat;
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
+
+use crate::os::files;
+
+/// `host_root` is the host's root where it is visible, and then it settles the question.
+pub fn is_containerized(host_root: Option<&Path>) -> bool {
+    if let (Some(Ok(host)), Ok(own)) = (host_root.map(stat), stat("/")) {
+        return !files::is_same(&host, &own);
+    }
+    is_pod()
+        || ["/.dockerenv", "/run/.containerenv"].iter().any(|path| Path::new(path).exists())
+        || std::env::var_os("container").is_some()
+        || statfs("/").is_ok_and(|root| root.filesystem_type() == OVERLAYFS_SUPER_MAGIC)
+}
+
+pub fn is_pod() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+        || Path::new("/var/run/secrets/kubernetes.io").exists()
+}
+
+/// Only the machine's first network namespace has this sysctl.
+pub fn is_on_machines_network() -> bool {
+    Path::new("/proc/sys/net/core/netdev_max_backlog").exists()
+}

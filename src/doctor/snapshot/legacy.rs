@@ -1,0 +1,178 @@
+//! A legacy table's chains and rules.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::condition::{Condition, Field, Span};
+use super::ruleset::{Chain, ChainKind, Copies, Rule, TableRules, Verdict};
+use super::xtables::{self, half_word, word};
+use crate::model::backend::Backend;
+use crate::model::bytes::until_nul;
+use crate::model::tables::{BUILT_IN_CHAINS, Family};
+use crate::netfilter::legacy::blob::{Entry, MALFORMED, Shape};
+use crate::netfilter::legacy::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout};
+use crate::netfilter::legacy::{Legacy, blob};
+use crate::netfilter::{Probed, Rules};
+
+/// The standard target's verdicts. One that is not negative is the offset of a jump.
+const DROP: i32 = -1;
+const ACCEPT: i32 = -2;
+const RETURN: i32 = -5;
+
+const IPT_INV_VIA_IN: u8 = 0x01;
+const IPT_INV_VIA_OUT: u8 = 0x02;
+const IPT_INV_SRCIP: u8 = 0x08;
+const IPT_INV_DSTIP: u8 = 0x10;
+const IPT_INV_PROTO: u8 = 0x40;
+const IPT_F_FRAG: u8 = 0x01;
+const IPT_F_GOTO: u8 = 0x02;
+const IP6T_F_GOTO: u8 = 0x04;
+const IFNAMSIZ: usize = 16;
+
+/// Every registered table. Only one table's blob is in memory at a time.
+pub(crate) fn read(legacy: &Legacy) -> Probed<Vec<TableRules>> {
+    let mut all = Vec::new();
+    for table in legacy.tables() {
+        let Some(snapshot) = legacy.snapshot(table)? else { continue };
+        all.push(TableRules {
+            backend: Backend::Legacy,
+            family: table.family.number(),
+            name: table.name.into(),
+            is_dormant: false,
+            chains: chains(table.family, &snapshot.shape, snapshot.blob())?,
+        });
+    }
+    Ok(all)
+}
+
+pub fn chains(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> {
+    // First the chains. Each is known by the offset of its first rule, which is where jumps land.
+    let (mut chains, mut starts, mut offset) = (Vec::new(), HashMap::new(), 0);
+    for entry in blob::entries(family, blob) {
+        let entry = entry?;
+        let hook = shape.hooks.iter().position(|&start| start == Some(offset as u32));
+        let head = match (hook, entry.chain_name()) {
+            (Some(hook), _) => Some((offset, BUILT_IN_CHAINS[hook].as_bytes(), ChainKind::BuiltIn)),
+            (None, name) => name.map(|name| (offset + entry.length as u64, name, ChainKind::User)),
+        };
+        if let Some((start, name, kind)) = head {
+            starts.insert(start, chains.len());
+            chains.push(Chain {
+                name: name.into(),
+                kind,
+                hook: hook.map(|hook| hook as u32),
+                policy_is_drop: false,
+                rules: Vec::new(),
+                most_copies: 0,
+            });
+        }
+        offset += entry.length as u64;
+    }
+
+    let (mut current, mut copies, mut offset) = (None, Copies::default(), 0);
+    for entry in blob::entries(family, blob) {
+        let entry = entry?;
+        let start = starts.get(&offset).copied();
+        offset += entry.length as u64;
+        if let Some(ended) = current.filter(|_| start.is_some() || entry.is_last) {
+            finish(&mut chains[ended], &std::mem::take(&mut copies));
+        }
+        current = start.or(current);
+        if entry.chain_name().is_none() && !entry.is_last {
+            let rule = rule(family, &entry, &starts, offset).ok_or(MALFORMED)?;
+            copies.add(hash(family, &entry, &rule));
+            chains[current.ok_or(MALFORMED)?].rules.push(rule);
+        }
+    }
+    Ok(chains)
+}
+
+/// A chain's last entry is no rule. It is the policy, or a user chain's return.
+fn finish(chain: &mut Chain, copies: &Copies) {
+    chain.policy_is_drop = chain.rules.pop().is_some_and(|last| last.verdict == Verdict::Drop);
+    chain.rules.shrink_to_fit();
+    chain.most_copies = copies.most();
+}
+
+/// `next` is the offset of the next entry.
+fn rule(family: Family, entry: &Entry, starts: &HashMap<u64, usize>, next: u64) -> Option<Rule> {
+    let layout = EntryLayout::of(family);
+    let (fields, mut matches) = entry.conditions.split_at_checked(layout.size)?;
+    let mut rule = Rule { conditions: fixed_conditions(&layout, fields)?, ..Rule::default() };
+    let flags = fields[layout.inverted - 1];
+    if family == Family::Ip && flags & IPT_F_FRAG != 0 {
+        rule.conditions.push(Condition::UNKNOWN);
+    }
+    while !matches.is_empty() {
+        let size = usize::from(half_word(matches, 0)?);
+        let (one, rest) = matches.split_at_checked(size)?;
+        let (header, data) = one.split_at_checked(EXTENSION_HEADER)?;
+        let revision = header[EXTENSION_NAME.end].into();
+        xtables::add_match(&mut rule, until_nul(&header[EXTENSION_NAME]), revision, data);
+        matches = rest;
+    }
+    rule.conditions.shrink_to_fit();
+
+    if !entry.target_name.is_empty() {
+        xtables::set_target(&mut rule, entry.target_name, entry.target_data);
+        return Some(rule);
+    }
+    let is_goto = flags & if family == Family::Ip { IPT_F_GOTO } else { IP6T_F_GOTO } != 0;
+    rule.verdict = match word(entry.target_data, 0)? as i32 {
+        DROP => Verdict::Drop,
+        ACCEPT => Verdict::Accept,
+        RETURN => Verdict::Return,
+        // A rule without a target.
+        offset if offset as u64 == next => Verdict::Continue,
+        offset => match starts.get(&(offset as u64)) {
+            Some(&chain) if is_goto => Verdict::Goto(chain),
+            Some(&chain) => Verdict::Jump(chain),
+            None => Verdict::Unknown,
+        },
+    };
+    Some(rule)
+}
+
+/// The addresses, interfaces and protocol that every entry has room for.
+fn fixed_conditions(layout: &EntryLayout, fields: &[u8]) -> Option<Vec<Condition>> {
+    let is_negated = |flag| fields[layout.inverted] & flag != 0;
+    let address = layout.masks / 2;
+    let mut conditions = Vec::new();
+    // Each pair of values is followed by its pair of masks.
+    for (field, start, length, flag) in [
+        (Field::Source, 0, address, IPT_INV_SRCIP),
+        (Field::Destination, address, address, IPT_INV_DSTIP),
+        (Field::Input, layout.interfaces, IFNAMSIZ, IPT_INV_VIA_IN),
+        (Field::Output, layout.interfaces + IFNAMSIZ, IFNAMSIZ, IPT_INV_VIA_OUT),
+    ] {
+        let (value, mask) = (&fields[start..][..length], &fields[start + 2 * length..][..length]);
+        if is_negated(flag) || mask.iter().any(|&byte| byte != 0) {
+            let span = match field {
+                // The name still has its `+`, which the mask leaves out.
+                Field::Input | Field::Output => Some(Span::of(&value[..until_nul(mask).len()])),
+                _ => Span::masked(value, mask),
+            };
+            conditions.push(Condition::within(field, span, is_negated(flag)));
+        }
+    }
+    let protocol = half_word(fields, layout.protocol)?;
+    if protocol != 0 {
+        let span = Span::of(&[protocol as u8]);
+        conditions.push(Condition::within(Field::Protocol, Some(span), is_negated(IPT_INV_PROTO)));
+    }
+    Some(conditions)
+}
+
+/// Leaves out what differs between two copies of a rule: the counters, and an offset as a verdict.
+fn hash(family: Family, entry: &Entry, rule: &Rule) -> u64 {
+    let layout = EntryLayout::of(family);
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&entry.conditions[..=layout.inverted]);
+    hasher.write(&entry.conditions[layout.size..]);
+    rule.verdict.hash(&mut hasher);
+    if !entry.target_name.is_empty() {
+        hasher.write(entry.target_name);
+        hasher.write(entry.target_data);
+    }
+    hasher.finish()
+}

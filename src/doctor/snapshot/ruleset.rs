@@ -1,0 +1,184 @@
+//! Rules in a form that is the same for both backends, with as much detail as `doctor` needs.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use super::condition::{Condition, Field, Span, Test};
+use crate::model::backend::Backend;
+pub use crate::model::tables::ChainKind;
+use crate::model::tables::{Family, Table};
+use crate::model::text;
+use crate::netfilter::nft::wire::INET_FAMILY;
+
+pub const FORWARD_HOOK: u32 = libc::NF_INET_FORWARD as u32;
+
+/// One table, of iptables' or native, and all that it holds.
+#[derive(Debug)]
+pub struct TableRules {
+    pub backend: Backend,
+    /// The kernel's `NFPROTO_*` number.
+    pub family: u8,
+    pub name: Vec<u8>,
+    /// No packet passes through a dormant table.
+    pub is_dormant: bool,
+    pub chains: Vec<Chain>,
+}
+
+#[derive(Debug)]
+pub struct Chain {
+    pub name: Vec<u8>,
+    pub kind: ChainKind,
+    /// The kernel's number for the hook that a base chain is on.
+    pub hook: Option<u32>,
+    pub policy_is_drop: bool,
+    pub rules: Vec<Rule>,
+    /// How many times its most repeated rule is there.
+    pub most_copies: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rule {
+    /// It acts on the packets that meet all of these.
+    pub conditions: Vec<Condition>,
+    pub verdict: Verdict,
+    pub effect: Effect,
+    pub comment: Box<[u8]>,
+    pub origin: Origin,
+    /// nf_tables' number for it, and 0 in legacy.
+    pub handle: u64,
+}
+
+/// A chain is given by its index in the table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    #[default]
+    Continue,
+    Accept,
+    Drop,
+    Reject,
+    Return,
+    Jump(usize),
+    Goto(usize),
+    /// It may do any of those, as a queue to a program does.
+    Unknown,
+}
+
+/// What a rule does that other rules can see.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effect {
+    #[default]
+    None,
+    /// It may set these bits of the packet's mark.
+    Mark(u32),
+    Untrack,
+    /// SNAT or masquerade.
+    Snat,
+}
+
+/// Which program can have made a rule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Iptables,
+    /// It has a counter, as all of iptables' rules do, but also something that only some versions
+    /// of iptables can read, if any.
+    Unusual,
+    /// nftables made it, and iptables can read it.
+    Readable,
+    /// nftables made it, and iptables cannot read it.
+    Unreadable,
+}
+
+impl TableRules {
+    /// Which of iptables' tables this is, if any.
+    pub fn iptables(&self) -> Option<Table> {
+        Table::named(Family::from_number(self.family)?, &self.name)
+    }
+
+    /// Whether the packets of `family` pass through it.
+    pub fn sees(&self, family: Family) -> bool {
+        !self.is_dormant && [family.number(), INET_FAMILY].contains(&self.family)
+    }
+
+    pub fn family_name(&self) -> &'static str {
+        match Family::from_number(self.family) {
+            Some(family) => family.name(),
+            None if self.family == INET_FAMILY => "inet",
+            None => "other",
+        }
+    }
+
+    pub fn chain(&self, name: &str) -> Option<&Chain> {
+        self.chains.iter().find(|chain| chain.name == name.as_bytes())
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.chains.iter().flat_map(|chain| &chain.rules)
+    }
+
+    /// The chain that a rule jumps or goes to.
+    pub fn target(&self, rule: &Rule) -> Option<&Chain> {
+        self.chains.get(rule.target()?)
+    }
+
+    pub fn has_jump_to(&self, name: &str) -> bool {
+        self.rules().filter_map(|rule| self.target(rule)).any(|to| to.name == name.as_bytes())
+    }
+
+    /// For each chain, whether it is of this kind or can be reached from one that is.
+    pub fn reached_from(&self, kind: ChainKind) -> Vec<bool> {
+        let mut reached = vec![false; self.chains.len()];
+        let mut ahead: Vec<_> =
+            (0..self.chains.len()).filter(|&index| self.chains[index].kind == kind).collect();
+        while let Some(index) = ahead.pop() {
+            if !std::mem::replace(&mut reached[index], true) {
+                ahead.extend(self.chains[index].rules.iter().filter_map(Rule::target));
+            }
+        }
+        reached
+    }
+}
+
+impl fmt::Display for TableRules {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.family_name(), text::printable(&self.name))
+    }
+}
+
+impl Rule {
+    /// Whether iptables could have made it.
+    pub fn is_iptables(&self) -> bool {
+        matches!(self.origin, Origin::Iptables | Origin::Unusual)
+    }
+
+    /// The index of the chain that it jumps or goes to.
+    pub fn target(&self) -> Option<usize> {
+        match self.verdict {
+            Verdict::Jump(index) | Verdict::Goto(index) => Some(index),
+            _ => None,
+        }
+    }
+
+    /// The values that it asks `field` to have. Empty if it asks for none.
+    pub fn asks(&self, field: Field) -> &[Span] {
+        let wanted = self.conditions.iter().find_map(|condition| match &condition.test {
+            Test::Within(own, spans) if *own == field && !condition.is_negated => Some(&**spans),
+            _ => None,
+        });
+        wanted.unwrap_or_default()
+    }
+}
+
+/// Counts the copies of each rule in a chain, by a hash of what the rule says.
+#[derive(Default)]
+pub(super) struct Copies(HashMap<u64, usize>);
+
+impl Copies {
+    pub fn add(&mut self, hash: u64) {
+        *self.0.entry(hash).or_default() += 1;
+    }
+
+    pub fn most(&self) -> usize {
+        self.0.values().copied().max().unwrap_or(0)
+    }
+}

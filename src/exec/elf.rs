@@ -1,0 +1,113 @@
+//! As much of an ELF file as it takes to run it from another root.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+
+use nix::errno::Errno;
+use nix::sys::uio::pread;
+
+use crate::model::bytes::{bytes_at, until_nul};
+
+const DT_NEEDED: u64 = 1;
+const DT_STRTAB: u64 = 5;
+const DT_RPATH: u64 = 15;
+const DT_RUNPATH: u64 = 29;
+/// Far more than any header, table or name that is read here.
+const LONGEST_READ: u64 = 64 << 10;
+const LONGEST_NAME: u64 = 1024;
+
+#[derive(Default)]
+pub struct Elf {
+    /// Its word size and processor. A program and its libraries agree in these.
+    pub architecture: (usize, u64),
+    /// The dynamic loader, which a static program lacks.
+    pub loader: Option<OsString>,
+    pub libraries: Vec<OsString>,
+    /// Where it asks the loader to search first.
+    pub run_paths: Vec<OsString>,
+}
+
+struct Segment {
+    kind: u32,
+    offset: u64,
+    address: u64,
+    size: u64,
+}
+
+impl Elf {
+    /// ENOEXEC if the file is not ELF, or is damaged.
+    pub fn read(file: &OwnedFd) -> nix::Result<Self> {
+        let header = read_at(file, 0, 64)?;
+        let word = match header.strip_prefix(b"\x7fELF") {
+            Some([1, ..]) => 4,
+            Some([2, ..]) => 8,
+            _ => return Err(Errno::ENOEXEC),
+        };
+        // After the first 24 bytes come three words: the entry point and two offsets.
+        let entry_size = number(&header, 30 + 3 * word, 2)?.max(1);
+        let length = entry_size * number(&header, 32 + 3 * word, 2)?;
+        let table = read_at(file, number(&header, 24 + word, word)?, length)?;
+        let mut segments = Vec::new();
+        for entry in table.chunks(entry_size as usize) {
+            let [offset, address, size] = [1, 2, 4].map(|index| number(entry, index * word, word));
+            let kind = number(entry, 0, 4)? as u32;
+            segments.push(Segment { kind, offset: offset?, address: address?, size: size? });
+        }
+        let contents = |kind: u32| match segments.iter().find(|segment| segment.kind == kind) {
+            Some(segment) => read_at(file, segment.offset, segment.size),
+            None => Ok(Vec::new()),
+        };
+        let text = |bytes: &[u8]| OsStr::from_bytes(until_nul(bytes)).to_owned();
+
+        let loader = Some(text(&contents(libc::PT_INTERP)?)).filter(|path| !path.is_empty());
+        let mut elf =
+            Self { architecture: (word, number(&header, 18, 2)?), loader, ..Self::default() };
+        let mut tags = Vec::new();
+        for entry in contents(libc::PT_DYNAMIC)?.chunks_exact(2 * word) {
+            tags.push((number(entry, 0, word)?, number(entry, word, word)?));
+        }
+        let string = |index: u64| {
+            let &(_, table) =
+                tags.iter().find(|&&(tag, _)| tag == DT_STRTAB).ok_or(Errno::ENOEXEC)?;
+            let offset = file_offset(&segments, table.wrapping_add(index)).ok_or(Errno::ENOEXEC)?;
+            read_at(file, offset, LONGEST_NAME)
+        };
+        for &(tag, value) in &tags {
+            match tag {
+                DT_NEEDED => elf.libraries.push(text(&string(value)?)),
+                DT_RPATH | DT_RUNPATH => elf
+                    .run_paths
+                    .extend(until_nul(&string(value)?).split(|&byte| byte == b':').map(text)),
+                _ => {}
+            }
+        }
+        Ok(elf)
+    }
+}
+
+fn file_offset(segments: &[Segment], address: u64) -> Option<u64> {
+    segments.iter().filter(|segment| segment.kind == libc::PT_LOAD).find_map(|segment| {
+        let inside =
+            address.checked_sub(segment.address).filter(|&inside| inside < segment.size)?;
+        segment.offset.checked_add(inside)
+    })
+}
+
+/// Up to `length` bytes.
+pub fn read_at(file: &OwnedFd, offset: u64, length: u64) -> nix::Result<Vec<u8>> {
+    let mut bytes = vec![0; length.min(LONGEST_READ) as usize];
+    let read = pread(file, &mut bytes, offset.try_into().map_err(|_| Errno::ENOEXEC)?)?;
+    bytes.truncate(read);
+    Ok(bytes)
+}
+
+/// A number of 2, 4 or 8 bytes, in this machine's byte order.
+fn number(bytes: &[u8], offset: usize, size: usize) -> nix::Result<u64> {
+    let number = match size {
+        2 => bytes_at(bytes, offset).map(u16::from_ne_bytes).map(u64::from),
+        4 => bytes_at(bytes, offset).map(u32::from_ne_bytes).map(u64::from),
+        _ => bytes_at(bytes, offset).map(u64::from_ne_bytes),
+    };
+    number.ok_or(Errno::ENOEXEC)
+}

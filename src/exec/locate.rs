@@ -1,0 +1,194 @@
+//! Finding the real binary.
+
+use std::iter;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::sys::stat::{self, SFlag};
+use once_cell::unsync::OnceCell;
+
+use super::host_root::HostRoot;
+use crate::exec::hosts::Root;
+use crate::exec::{Error, host_root};
+use crate::model::backend::Backend;
+use crate::model::text;
+use crate::model::tool::Tool;
+use crate::os;
+use crate::os::files::SYSTEM_DIRECTORIES;
+use crate::os::{files, with_retries};
+
+/// What the caller has said about where the real binary is.
+#[derive(Clone, Debug, Default)]
+pub struct SearchSettings {
+    /// `IPTABLES_SHIM_HOST_ROOT`
+    pub host_root: Option<PathBuf>,
+    /// `IPTABLES_SHIM_BIN_DIR`
+    pub bin_dir: Option<PathBuf>,
+    /// `IPTABLES_SHIM_PREFER=host`
+    pub prefers_host: bool,
+    /// The shim has more privilege than its caller, through file capabilities or set-uid.
+    pub elevated: bool,
+    /// The path by which the caller named the shim.
+    pub called_link: Option<PathBuf>,
+}
+
+pub struct Locator<'a> {
+    settings: &'a SearchSettings,
+    link_directory: Option<&'a Path>,
+    own_path: OnceCell<Option<PathBuf>>,
+    host_root: OnceCell<HostRoot>,
+}
+
+enum Search {
+    Found(PathBuf),
+    NotExecutable(PathBuf),
+    Nothing,
+}
+
+impl<'a> Locator<'a> {
+    /// Searches on behalf of the link that this process was called through.
+    pub fn new(settings: &'a SearchSettings) -> Self {
+        // Anyone can make a link, beside a program of their own for an elevated shim to run.
+        let link = settings.called_link.as_deref().filter(|_| !settings.elevated);
+        Self {
+            settings,
+            link_directory: link.and_then(Path::parent),
+            own_path: OnceCell::new(),
+            host_root: OnceCell::new(),
+        }
+    }
+
+    /// Searches as a call through a link in `directory` would.
+    pub fn for_links_in(settings: &'a SearchSettings, directory: &'a Path) -> Self {
+        Self { link_directory: Some(directory), ..Self::new(settings) }
+    }
+
+    pub fn link_directory(&self) -> Option<&Path> {
+        self.link_directory
+            .map(|directory| if directory == Path::new("") { Path::new(".") } else { directory })
+    }
+
+    /// The shim's own file, with every link resolved.
+    pub fn own_path(&self) -> Option<&Path> {
+        let link = self.settings.called_link.as_deref().filter(|_| !self.settings.elevated);
+        let without_proc = || link?.canonicalize().ok();
+        self.own_path.get_or_init(|| std::env::current_exe().ok().or_else(without_proc)).as_deref()
+    }
+
+    pub fn host_root(&self) -> os::Result<&HostRoot> {
+        self.host_root.get_or_try_init(|| host_root::find(self.settings.host_root.as_deref()))
+    }
+
+    /// The directories to search, in order. The shim's own is worked out only if the search gets there.
+    pub fn directories(&self) -> Box<dyn Iterator<Item = &Path> + '_> {
+        if let Some(directory) = &self.settings.bin_dir {
+            return Box::new(iter::once(directory.as_path()));
+        }
+        let own_directory = iter::once_with(|| self.own_path()?.parent()).flatten();
+        let system = SYSTEM_DIRECTORIES.into_iter().map(Path::new);
+        Box::new(self.link_directory().into_iter().chain(own_directory).chain(system))
+    }
+
+    /// The root whose binaries come before the image's, under `IPTABLES_SHIM_PREFER=host`.
+    pub fn preferred_root(&self) -> Result<Option<Root<'_>>, Error> {
+        if !self.settings.prefers_host {
+            return Ok(None);
+        }
+        match with_retries(|| self.host_root())? {
+            HostRoot::Visible(root) => Ok(Some(Root(root))),
+            HostRoot::Unseen => Err(Error::HostRootUnset),
+            HostRoot::Mistyped(root) => Err(Error::BadHostRoot(root.clone())),
+        }
+    }
+
+    /// Whether a call would find a binary. One of the host's that is unusable counts, so that the
+    /// call ends with that error and not in the other backend.
+    pub fn has(&self, backend: Backend) -> os::Result<bool> {
+        let root = self.preferred_root().ok().flatten();
+        Ok(self.image_has(Tool::IPTABLES, backend)?
+            || root.is_some_and(|root| !matches!(root.find(Tool::IPTABLES, backend), Ok(None))))
+    }
+
+    pub fn image_has(&self, tool: Tool, backend: Backend) -> os::Result<bool> {
+        Ok(matches!(self.search(tool, backend)?, Search::Found(_)))
+    }
+
+    /// The image's binary for `tool` on a host that uses `backend`. An optional tool falls back
+    /// on the variant that is installed.
+    pub fn find(&self, tool: Tool, backend: Backend) -> Result<PathBuf, Error> {
+        let search_for = |backend| with_retries(|| self.search(tool, backend));
+        let mut search = search_for(backend)?;
+        if tool.is_optional() && matches!(search, Search::Nothing) {
+            search = search_for(backend.other())?;
+        }
+        match search {
+            Search::Found(path) => Ok(path),
+            Search::NotExecutable(path) => Err(Error::NotExecutable { path, errno: Errno::EACCES }),
+            Search::Nothing => Err(self.missing(tool, backend)),
+        }
+    }
+
+    fn search(&self, tool: Tool, backend: Backend) -> os::Result<Search> {
+        let names = tool.real_names(backend);
+        let mut outcome = Search::Nothing;
+        for path in
+            self.directories().flat_map(|directory| names.iter().map(|name| directory.join(name)))
+        {
+            let Some(entry) = files::visible(&path, stat::lstat(&path))? else { continue };
+            let is_link = files::is_kind(&entry, SFlag::S_IFLNK);
+            let status = if is_link { stat::stat(&path) } else { Ok(entry) };
+            let Some(status) = files::visible(&path, status)? else { continue };
+            if is_a_strangers(&path, &entry)
+                || self.is_the_shim(&status)
+                || is_link && leads_to(&path) == Some(backend.other())
+            {
+                continue;
+            }
+            if files::is_kind(&status, SFlag::S_IFREG) && status.st_mode & 0o111 != 0 {
+                return Ok(Search::Found(path));
+            }
+            if matches!(outcome, Search::Nothing) {
+                outcome = Search::NotExecutable(path);
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn missing(&self, tool: Tool, backend: Backend) -> Error {
+        if let Ok(Some(Root(root))) = self.preferred_root() {
+            return Error::NoHostBinary { tool, backend, root: root.into() };
+        }
+        let mut directories = Vec::new();
+        for directory in self.directories().map(text::path) {
+            if !directories.contains(&directory) {
+                directories.push(directory);
+            }
+        }
+        let names = tool.real_names(backend).join(" or ");
+        Error::NoBinary { tool, backend, names, directories: directories.join(":") }
+    }
+
+    /// Whether `status` describes the file that this process runs from. The link that was called is
+    /// cheaper to ask than /proc, but can only rule a file out: another process may have pinned it since.
+    fn is_the_shim(&self, status: &stat::FileStat) -> bool {
+        let is_it = |path: &Path| stat::stat(path).map(|own| files::is_same(&own, status));
+        self.settings.called_link.as_deref().map(is_it) != Some(Ok(false))
+            && is_it("/proc/self/exe".as_ref()) == Ok(true)
+    }
+}
+
+/// Whether another user put this entry into a directory that several users can write, such as /tmp.
+/// A directory's owner is no stranger: that user could as well replace the link that was called.
+fn is_a_strangers(path: &Path, entry: &stat::FileStat) -> bool {
+    let is_private = |directory: stat::FileStat| {
+        directory.st_mode & 0o022 == 0 || directory.st_uid == entry.st_uid
+    };
+    entry.st_uid != 0
+        && entry.st_uid != nix::unistd::geteuid().as_raw()
+        && !stat::stat(&path.with_file_name(".")).is_ok_and(is_private)
+}
+
+/// The backend of the real binary that a symlink ends at.
+pub fn leads_to(link: &Path) -> Option<Backend> {
+    link.is_symlink().then(|| Backend::of_binary(&link.canonicalize().ok()?))?
+}

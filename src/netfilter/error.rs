@@ -1,0 +1,50 @@
+//! Why the kernel gave no answer.
+
+use nix::errno::Errno;
+use thiserror::Error;
+
+use crate::os::{self, Transient};
+
+/// A probe that got no answer. This is never the same as an answer of "nothing".
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+pub enum ProbeError {
+    #[error(transparent)]
+    Os(#[from] os::Error),
+
+    #[error("this process lacks CAP_NET_ADMIN")]
+    NoNetAdmin,
+
+    #[error("only root can list the legacy tables, and not every root of a user namespace")]
+    NotRoot,
+
+    #[error("IPTABLES_SHIM_HOST_ROOT names {}, which is not a directory", crate::model::text::path(.0))]
+    NoHostRoot(std::path::PathBuf),
+
+    #[error("the kernel sent a malformed {0}")]
+    Malformed(&'static str),
+
+    #[error("{what} holds {size} {unit}, over the limit of {limit} that the shim reads")]
+    TooLarge { what: String, size: u64, limit: u64, unit: &'static str },
+}
+
+pub type Probed<T> = Result<T, ProbeError>;
+
+impl ProbeError {
+    pub fn failed(what: impl Into<String>, errno: Errno) -> Self {
+        os::Error::failed(what, errno).into()
+    }
+
+    /// Whether a probe failed, as opposed to a setting being wrong.
+    pub fn is_failed_probe(&self) -> bool {
+        !matches!(self, Self::NoHostRoot(_))
+    }
+}
+
+impl Transient for ProbeError {
+    fn is_transient(&self) -> bool {
+        match self {
+            Self::Os(error) => error.is_transient(),
+            _ => matches!(self, Self::Malformed(_)),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The two read-only requests that the shim makes of ip_tables and ip6_tables.
+//!
+//! Either one registers a table that is not registered yet, and loads its module. Neither takes
+//! the xtables lock, and a UDP socket carries them without CAP_NET_RAW.
+
+use std::mem::offset_of;
+use std::os::fd::OwnedFd;
+
+use nix::errno::Errno;
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockProtocol, SockType};
+use once_cell::unsync::OnceCell;
+
+use super::blob::Shape;
+use super::layout::{GetEntries, GetInfo};
+use crate::model::tables::{Family, Table};
+use crate::netfilter::{ProbeError, Probed};
+use crate::os::sys::SocketOption;
+use crate::os::{files, sys};
+
+/// The kernel has refused to load a larger table since Linux 4.17.
+const LARGEST_READABLE_TABLE: u32 = 512 << 20;
+
+/// How often to start again when a table is replaced between the two requests.
+const COPY_TRIES: usize = 20;
+
+#[derive(Default)]
+pub struct Client {
+    /// gVisor answers only on a raw socket.
+    pub is_for_gvisor: bool,
+    sockets: [OnceCell<OwnedFd>; 2],
+}
+
+pub struct Snapshot {
+    pub shape: Shape,
+    reply: Vec<u8>,
+}
+
+impl Snapshot {
+    pub fn blob(&self) -> &[u8] {
+        &self.reply[size_of::<GetEntries>()..]
+    }
+}
+
+fn failure(table: Table, errno: Errno) -> ProbeError {
+    ProbeError::failed(format!("reading the legacy table {table}"), errno)
+}
+
+impl Client {
+    fn socket(&self, family: Family) -> nix::Result<&OwnedFd> {
+        self.sockets[family as usize].get_or_try_init(|| {
+            let domain = match family {
+                Family::Ip => AddressFamily::Inet,
+                Family::Ip6 => AddressFamily::Inet6,
+            };
+            let (kind, protocol) = match self.is_for_gvisor {
+                true => (SockType::Raw, Some(SockProtocol::Raw)),
+                false => (SockType::Datagram, None),
+            };
+            socket::socket(domain, kind, SockFlag::SOCK_CLOEXEC, protocol)
+        })
+    }
+
+    /// `None` if the kernel has no such table.
+    pub fn shape(&self, table: Table) -> Probed<Option<Shape>> {
+        // After a boot with ipv6.disable=1 its tables can be listed, but nothing can use them, and
+        // opening the socket would run modprobe.
+        if table.family == Family::Ip6
+            && self.sockets[Family::Ip6 as usize].get().is_none()
+            && !files::exists("/proc/self/net/if_inet6")?
+        {
+            return Ok(None);
+        }
+        let mut info = [0; size_of::<GetInfo>()];
+        info[..table.name.len()].copy_from_slice(table.name.as_bytes());
+        let option = SocketOption::TableInfo(table.family);
+        match self
+            .socket(table.family)
+            .and_then(|socket| sys::get_option(socket, option, &mut info))
+        {
+            Ok(()) => Shape::parse(&info).map(Some),
+            Err(Errno::ENOENT) => Ok(None),
+            Err(Errno::EINVAL | Errno::ENOPROTOOPT) if self.is_for_gvisor => Ok(None),
+            Err(errno) => Err(failure(table, errno)),
+        }
+    }
+
+    /// Copies a table that last had `shape`, or the first `limit` bytes of one that is larger.
+    pub fn copy(&self, table: Table, mut shape: Shape, limit: u32) -> Probed<Snapshot> {
+        for _ in 0..COPY_TRIES {
+            if shape.bytes > LARGEST_READABLE_TABLE {
+                let what = format!("the legacy table {table}");
+                let (size, limit) = (shape.bytes.into(), LARGEST_READABLE_TABLE.into());
+                return Err(ProbeError::TooLarge { what, size, limit, unit: "bytes" });
+            }
+            match self.entries(table, shape.bytes, limit) {
+                Ok(reply) => return Ok(Snapshot { shape, reply }),
+                Err(Errno::EAGAIN) => {
+                    shape = self.shape(table)?.ok_or_else(|| failure(table, Errno::ENOENT))?;
+                }
+                Err(errno) => return Err(failure(table, errno)),
+            }
+        }
+        Err(failure(table, Errno::EAGAIN))
+    }
+
+    /// The kernel wants the table's exact size, and answers EAGAIN if that has changed.
+    fn entries(&self, table: Table, bytes: u32, limit: u32) -> nix::Result<Vec<u8>> {
+        let [whole, wanted] =
+            [bytes, bytes.min(limit)].map(|length| size_of::<GetEntries>() + length as usize);
+        let mut reply = Vec::new();
+        reply.try_reserve_exact(wanted).map_err(|_| Errno::ENOMEM)?;
+        reply.resize(wanted, 0);
+        reply[..table.name.len()].copy_from_slice(table.name.as_bytes());
+        reply[offset_of!(GetEntries, size)..][..4].copy_from_slice(&bytes.to_ne_bytes());
+        let (socket, option) =
+            (self.socket(table.family)?, SocketOption::TableEntries(table.family));
+        match wanted == whole {
+            true => sys::get_option(socket, option, &mut reply)?,
+            false => sys::get_start_of_option(socket, option, &mut reply, whole)?,
+        }
+        Ok(reply)
+    }
+}

@@ -1,0 +1,156 @@
+//! The legacy backend, read with getsockopt.
+
+pub mod blob;
+mod client;
+pub mod layout;
+mod listing;
+
+use once_cell::unsync::OnceCell;
+
+use super::Rules;
+use crate::model::tables::{Bounds, Family, TABLE_NAMES, Table, Tally};
+use crate::netfilter::Probed;
+use crate::os::privilege;
+use blob::{Shape, Summary};
+use client::Client;
+pub use client::Snapshot;
+pub use listing::Listing;
+
+/// A `nat` table with more entries than this is not searched for a marker chain. The only one there
+/// is Docker's, in a container's own namespace, where that table is small.
+const SMALL_NAT_TABLE: u64 = 512;
+
+/// How many bytes of a table to copy, in turn, until they answer the question. 100,000 rules take
+/// some 70 MB, which is more than many containers may use.
+const PARTS: [u32; 3] = [64 << 10, LARGEST_PART, u32::MAX];
+const LARGEST_PART: u32 = 1 << 20;
+
+pub struct Legacy {
+    client: Client,
+    /// Smallest first, so that a count can often stop before the large one.
+    tables: Vec<Registered>,
+}
+
+struct Registered {
+    table: Table,
+    shape: Shape,
+    /// One for each of `PARTS`, with whether it covers the whole table.
+    summaries: [OnceCell<(Summary, bool)>; 3],
+}
+
+impl Legacy {
+    /// Sizes up those of these tables that the kernel has. Any that is not registered yet becomes so.
+    pub fn open(names: &[Table]) -> Probed<Self> {
+        Self::open_with(Client::default(), names)
+    }
+
+    /// Sizes up gVisor's tables. Without CAP_NET_RAW, not even the real binary can reach them.
+    pub fn open_unlisted() -> Probed<Self> {
+        let all = Family::BOTH.map(|family| TABLE_NAMES.map(|name| Table::new(family, name)));
+        let mut client = Client::default();
+        client.is_for_gvisor = true;
+        Self::open_with(
+            client,
+            if privilege::has(privilege::NET_RAW) { all.as_flattened() } else { &[] },
+        )
+    }
+
+    fn open_with(client: Client, names: &[Table]) -> Probed<Self> {
+        let mut tables = Vec::with_capacity(names.len());
+        for &table in names {
+            if let Some(shape) = client.shape(table)? {
+                let place =
+                    tables.partition_point(|other: &Registered| other.shape.bytes <= shape.bytes);
+                tables.insert(place, Registered { table, shape, summaries: Default::default() });
+            }
+        }
+        Ok(Self { client, tables })
+    }
+
+    pub fn shape(&self, table: Table) -> Option<Shape> {
+        self.find(table).map(|found| found.shape)
+    }
+
+    /// A copy of a whole table, if it is registered.
+    pub fn snapshot(&self, table: Table) -> Probed<Option<Snapshot>> {
+        self.find(table).map(|found| self.client.copy(table, found.shape, u32::MAX)).transpose()
+    }
+
+    /// Whether so many rules come before the place of `chain` that only a copy of the whole table
+    /// can show if it is there.
+    pub fn is_deep(&self, table: Table, chain: &str) -> Probed<bool> {
+        let is_large = |found: &&Registered| found.shape.bytes > LARGEST_PART;
+        let Some(found) = self.find(table).filter(is_large) else { return Ok(false) };
+        // The built-in chains come first.
+        Ok(found.shape.policies.iter().any(|&offset| offset > Some(LARGEST_PART))
+            || self.read(found, LARGEST_PART, |summary| summary.reaches(chain))?.is_none())
+    }
+
+    fn find(&self, table: Table) -> Option<&Registered> {
+        self.tables.iter().find(|registered| registered.table == table)
+    }
+
+    /// The summary of the shortest part of a table that is enough, or is all of it. `None` if that
+    /// would take more than `limit` bytes.
+    fn read<'a>(
+        &self,
+        Registered { table, shape, summaries }: &'a Registered,
+        limit: u32,
+        is_enough: impl Fn(&Summary) -> bool,
+    ) -> Probed<Option<&'a Summary>> {
+        for (part, cell) in PARTS.into_iter().zip(summaries).filter(|&(part, _)| part <= limit) {
+            let (summary, is_whole) = cell.get_or_try_init(|| {
+                let copy = self.client.copy(*table, *shape, part)?;
+                Summary::of(table.family, &copy.shape, copy.blob())
+                    .map(|summary| (summary, copy.shape.bytes <= part))
+            })?;
+            if *is_whole || is_enough(summary) {
+                return Ok(Some(summary));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A table's tally, or any part of it that weighs more than `enough`.
+    fn weigh(&self, registered: &Registered, enough: u64) -> Probed<Tally> {
+        let summary = self.read(registered, u32::MAX, |summary| summary.tally.weight() > enough)?;
+        Ok(summary.map_or_else(Tally::default, |summary| summary.tally))
+    }
+}
+
+impl Rules for Legacy {
+    fn tables(&self) -> Vec<Table> {
+        self.tables.iter().map(|registered| registered.table).collect()
+    }
+
+    fn has_marker(&self, table: Table, chain: &str) -> Probed<bool> {
+        let most = if table.name == "nat" { SMALL_NAT_TABLE } else { u64::MAX };
+        let may_hold = |found: &&Registered| (1..=most).contains(&found.shape.content());
+        let Some(found) = self.find(table).filter(may_hold) else { return Ok(false) };
+        let summary = self.read(found, u32::MAX, |summary| summary.reaches(chain))?;
+        Ok(summary.is_some_and(|summary| summary.markers.contains(&chain)))
+    }
+
+    fn is_empty(&self) -> Probed<bool> {
+        // The sizes show rules and chains. Only a copy shows a policy.
+        Ok(self.tables.iter().all(|found| found.shape.content() == 0) && self.count(0)? == 0)
+    }
+
+    fn bounds(&self) -> Probed<Bounds> {
+        let most = self.tables.iter().map(|found| u64::from(found.shape.entries)).sum();
+        Ok(Bounds { least: 0, most })
+    }
+
+    fn count(&self, enough: u64) -> Probed<u64> {
+        let mut rules = 0;
+        for registered in &self.tables {
+            let Some(wanted) = enough.checked_sub(rules) else { break };
+            rules += self.weigh(registered, wanted)?.weight();
+        }
+        Ok(rules)
+    }
+
+    fn tally(&self, table: Table) -> Probed<Tally> {
+        self.find(table).map_or(Ok(Tally::default()), |found| self.weigh(found, u64::MAX))
+    }
+}

@@ -1,0 +1,174 @@
+//! Questions and answers over a netlink socket.
+
+pub mod wire;
+
+use std::ops::ControlFlow;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
+
+use crate::model::bytes::bytes_at;
+use crate::netfilter::{ProbeError, Probed};
+use wire::{MALFORMED, Message};
+
+const REQUEST: u16 = libc::NLM_F_REQUEST as u16;
+const ACKNOWLEDGE: u16 = libc::NLM_F_ACK as u16;
+const DUMP: u16 = libc::NLM_F_DUMP as u16;
+const INTERRUPTED: u16 = libc::NLM_F_DUMP_INTR as u16;
+const ERROR: u16 = libc::NLMSG_ERROR as u16;
+const DONE: u16 = libc::NLMSG_DONE as u16;
+
+/// The kernel fills as much of a dump as the reader's buffer holds, and starts each part by walking
+/// past the earlier ones. So the smallest safe buffer suits a glance and the largest a full read.
+const GLANCE_BUFFER: usize = 8 << 10;
+const FULL_BUFFER: usize = 32 << 10;
+
+/// The kernel's answer, or the error number that it sent as one.
+pub type Reply<T> = Result<T, Errno>;
+
+pub struct Netlink {
+    protocol: SockProtocol,
+    /// Opened on first use and kept, because closing one waits out a running nf_tables commit.
+    socket: Option<OwnedFd>,
+    sequence: u32,
+    buffer: Vec<u8>,
+    was_interrupted: bool,
+}
+
+enum End {
+    Complete,
+    Abandoned,
+}
+
+impl Netlink {
+    pub fn new(protocol: SockProtocol) -> Self {
+        Self { protocol, socket: None, sequence: 0, buffer: Vec::new(), was_interrupted: false }
+    }
+
+    /// Prepares for long dumps.
+    pub fn widen(&mut self) {
+        self.buffer.resize(FULL_BUFFER, 0);
+    }
+
+    /// Whether a change came in the middle of the last dump. The kernel resumes by position, so
+    /// such a dump may have repeated or skipped objects.
+    pub fn was_interrupted(&self) -> bool {
+        self.was_interrupted
+    }
+
+    /// Asks for one object.
+    pub fn get(&mut self, kind: u16, body: &[u8]) -> Probed<Reply<Vec<u8>>> {
+        let mut object = Vec::new();
+        let end = self.exchange(&[(kind, body)], 0, &mut |reply| {
+            object = reply.to_vec();
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(end.map(|_| object))
+    }
+
+    /// Folds the objects of a dump into a `T`, until they end or `add` breaks off. A dump that a
+    /// change interrupts still ends, and it is for the caller to read again if that matters.
+    pub fn dump<T: Default>(
+        &mut self,
+        kind: u16,
+        body: &[u8],
+        mut add: impl FnMut(&mut T, &[u8]) -> Probed<ControlFlow<()>>,
+    ) -> Probed<Reply<T>> {
+        let mut sum = T::default();
+        let end = self.exchange(&[(kind, body)], DUMP, &mut |reply| add(&mut sum, reply))?;
+        Ok(end.map(|_| sum))
+    }
+
+    /// Sends messages in one datagram, and gives the first error that the kernel has for them.
+    pub fn try_batch(&mut self, messages: &[(u16, Vec<u8>)]) -> Probed<Reply<()>> {
+        let messages: Vec<_> = messages.iter().map(|(kind, body)| (*kind, &body[..])).collect();
+        let end = self.exchange(&messages, ACKNOWLEDGE, &mut |_| Err(MALFORMED))?;
+        // There may be an error for each message, and only the first has been read.
+        self.socket = None;
+        Ok(end.map(drop))
+    }
+
+    /// Sends messages, the last of them with `flags`, and reads the answer.
+    fn exchange(
+        &mut self,
+        messages: &[(u16, &[u8])],
+        flags: u16,
+        each: &mut dyn FnMut(&[u8]) -> Probed<ControlFlow<()>>,
+    ) -> Probed<Reply<End>> {
+        let socket = match self.socket.take().map_or_else(|| self.open(), Ok) {
+            Ok(socket) => socket,
+            // The kernel lacks this protocol. That is an answer.
+            Err(Errno::EPROTONOSUPPORT) => return Ok(Err(Errno::EPROTONOSUPPORT)),
+            Err(errno) => return Err(ProbeError::failed("opening a netlink socket", errno)),
+        };
+        self.sequence = self.sequence.wrapping_add(1);
+        self.was_interrupted = false;
+        let mut request = Vec::new();
+        for (index, &(kind, body)) in messages.iter().enumerate() {
+            let flags = if index + 1 == messages.len() { REQUEST | flags } else { REQUEST };
+            request.extend(Message { kind, flags, sequence: self.sequence, body }.to_bytes());
+        }
+        socket::send(socket.as_raw_fd(), &request, MsgFlags::empty())
+            .map_err(|errno| ProbeError::failed("sending a netlink request", errno))?;
+        let end = self.receive(&socket, flags & DUMP != 0, each)?;
+        // A socket with replies left unread is of no more use, as after each early return above.
+        if !matches!(end, Ok(End::Abandoned)) {
+            self.socket = Some(socket);
+        }
+        Ok(end)
+    }
+
+    fn open(&self) -> nix::Result<OwnedFd> {
+        // Without flags: musl would try again without them when the protocol is missing, and each
+        // try runs modprobe.
+        let socket = socket::socket(
+            AddressFamily::Netlink,
+            SockType::Raw,
+            SockFlag::empty(),
+            self.protocol,
+        )?;
+        fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(|_| socket)
+    }
+
+    fn receive(
+        &mut self,
+        socket: &OwnedFd,
+        is_dump: bool,
+        each: &mut dyn FnMut(&[u8]) -> Probed<ControlFlow<()>>,
+    ) -> Probed<Reply<End>> {
+        if self.buffer.is_empty() {
+            self.buffer = vec![0; GLANCE_BUFFER];
+        }
+        loop {
+            // With MSG_TRUNC, a datagram that did not fit reports its full length. The kernel
+            // queues each reply before send or recv returns, so there is never cause to wait.
+            let flags = MsgFlags::MSG_TRUNC | MsgFlags::MSG_DONTWAIT;
+            let length = socket::recv(socket.as_raw_fd(), &mut self.buffer, flags)
+                .map_err(|errno| ProbeError::failed("receiving a netlink reply", errno))?;
+            let datagram = self.buffer.get(..length).filter(|_| length > 0).ok_or(MALFORMED)?;
+            for message in wire::messages(datagram) {
+                let message = message?;
+                if message.sequence != self.sequence {
+                    return Err(MALFORMED);
+                }
+                self.was_interrupted |= message.flags & INTERRUPTED != 0;
+                if matches!(message.kind, ERROR | DONE) {
+                    let code = i32::from_ne_bytes(bytes_at(message.body, 0).ok_or(MALFORMED)?);
+                    return Ok(if code < 0 {
+                        Err(Errno::from_raw(code.wrapping_neg()))
+                    } else {
+                        Ok(End::Complete)
+                    });
+                }
+                if each(message.body)?.is_break() {
+                    return Ok(Ok(End::Abandoned));
+                }
+                if !is_dump {
+                    return Ok(Ok(End::Complete));
+                }
+            }
+        }
+    }
+}

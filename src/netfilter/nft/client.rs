@@ -1,0 +1,204 @@
+//! The requests that the shim makes of nf_tables. None of them commits a change.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use nix::errno::Errno;
+use nix::sys::socket::SockProtocol;
+
+use super::wire::{self, ChainMessage, TableMessage};
+use crate::model::tables::{ChainKind, Family, Table};
+use crate::model::text;
+use crate::netfilter::netlink::{Netlink, Reply};
+use crate::netfilter::{ProbeError, Probed};
+
+/// The kernel takes time in the square of a chain's length to list its rules.
+const LONGEST_READABLE_CHAIN: u64 = 200_000;
+
+/// How often to read rules that keep changing. The last reading stands: there is no truer one.
+const CONSISTENT_READ_TRIES: usize = 5;
+
+pub struct Client(RefCell<Netlink>);
+
+pub struct TableHead {
+    pub family: u8,
+    pub name: Vec<u8>,
+}
+
+pub struct ChainHead {
+    pub family: u8,
+    pub table: Vec<u8>,
+    pub name: Vec<u8>,
+    pub kind: ChainKind,
+    pub hook: Option<u32>,
+    pub policy_is_drop: bool,
+    /// Its rules plus the jumps to it.
+    pub uses: u64,
+}
+
+fn answer<T>(reply: Reply<T>) -> Probed<T> {
+    reply.map_err(|errno| ProbeError::failed("asking nf_tables", errno))
+}
+
+impl Client {
+    pub(super) fn new() -> Self {
+        Self(RefCell::new(Netlink::new(SockProtocol::NetlinkNetFilter)))
+    }
+
+    /// Every table, or `None` if the kernel has no nf_tables. Ask once: each time that it is
+    /// missing, the kernel runs modprobe. While the rules keep changing, a table may come twice.
+    pub fn tables(&self) -> Probed<Option<Vec<TableHead>>> {
+        // Not `read_consistent`, whose extra requests every call would pay for.
+        for _ in 1..CONSISTENT_READ_TRIES {
+            let tables = self.list_tables()?;
+            if !self.0.borrow().was_interrupted() {
+                return Ok(tables);
+            }
+        }
+        self.list_tables()
+    }
+
+    fn list_tables(&self) -> Probed<Option<Vec<TableHead>>> {
+        let request = wire::about_family(wire::ANY_FAMILY);
+        let reply =
+            self.0.borrow_mut().dump(wire::GET_TABLE, &request, |all: &mut Vec<_>, body| {
+                let TableMessage { family, name } = TableMessage::parse(body)?;
+                all.push(TableHead { family, name: name.into() });
+                Ok(ControlFlow::Continue(()))
+            })?;
+        match reply {
+            // No nf_tables, and no nfnetlink either.
+            Err(Errno::EINVAL | Errno::EPROTONOSUPPORT) => Ok(None),
+            reply => answer(reply).map(Some),
+        }
+    }
+
+    /// The number of the last commit.
+    pub fn generation(&self) -> Probed<u32> {
+        let request = wire::about_family(wire::ANY_FAMILY);
+        wire::generation(&answer(self.0.borrow_mut().get(wire::GET_GENERATION, &request)?)?)
+    }
+
+    /// Repeats `read` until no transaction has overlapped it.
+    ///
+    /// A chain's uses include a transaction that has yet to commit, and nothing in a reply says
+    /// so: while `iptables-restore` replaces a table, that table looks empty. This also covers
+    /// dumps that a commit interrupts.
+    pub fn read_consistent<T>(&self, read: impl Fn() -> Probed<T>) -> Probed<T> {
+        let mut generation = self.generation()?;
+        for _ in 1..CONSISTENT_READ_TRIES {
+            self.wait_for_commit(generation);
+            let result = read()?;
+            self.wait_for_commit(generation);
+            let before = std::mem::replace(&mut generation, self.generation()?);
+            if generation == before {
+                return Ok(result);
+            }
+        }
+        self.wait_for_commit(generation);
+        read()
+    }
+
+    /// Begins an empty batch for a generation far from this one. The kernel takes its commit lock
+    /// to compare the two, and then refuses. Kernels before 4.11 do not answer, so neither counts.
+    fn wait_for_commit(&self, generation: u32) {
+        _ = self.0.borrow_mut().get(wire::BEGIN_BATCH, &wire::batch_for(generation ^ (1 << 31)));
+    }
+
+    /// A chain's uses, or `None` if there is no such chain. It is a hash look-up in the kernel, so
+    /// its cost does not depend on the rules.
+    pub fn uses_of(&self, table: Table, chain: &str) -> Probed<Option<u32>> {
+        let request =
+            wire::about_chain(table.family.number(), table.name.as_bytes(), chain.as_bytes());
+        match self.0.borrow_mut().get(wire::GET_CHAIN, &request)? {
+            Err(Errno::ENOENT) => Ok(None),
+            reply => Ok(Some(ChainMessage::parse(&answer(reply)?)?.uses)),
+        }
+    }
+
+    /// Whether the kernel has `nft_compat`, through which iptables-nft uses extensions. This loads it.
+    pub fn has_compat(&self) -> Probed<bool> {
+        // Nearly every ruleset uses this match.
+        let request = wire::about_extension(Family::Ip, "tcp", false);
+        match self.0.borrow_mut().get(wire::GET_EXTENSION, &request)? {
+            Err(Errno::EINVAL) => Ok(false),
+            // nft_compat has answered that this match is missing.
+            Err(Errno::ENOENT) => Ok(true),
+            reply => answer(reply).map(|_| true),
+        }
+    }
+
+    /// Whether the kernel has nat chains, which this loads. It adds one in a batch that has no end,
+    /// so the kernel answers and then undoes it. That takes some 10 ms.
+    pub fn has_nat_chains(&self, family: Family) -> Probed<bool> {
+        match self.0.borrow_mut().try_batch(&wire::unfinished_nat_batch(family))? {
+            Err(Errno::ENOENT | Errno::EOPNOTSUPP) => Ok(false),
+            reply => answer(reply).map(|()| true),
+        }
+    }
+
+    /// Whether a table has a set or a map, named or not.
+    pub fn has_sets(&self, family: u8, table: &str) -> Probed<bool> {
+        let request = wire::about_sets_of(family, table.as_bytes());
+        let reply = self.0.borrow_mut().dump(wire::GET_SET, &request, |found: &mut bool, _| {
+            *found = true;
+            Ok(ControlFlow::Continue(()))
+        })?;
+        if reply == Err(Errno::ENOENT) { Ok(false) } else { answer(reply) }
+    }
+
+    /// Whether any chain of the family passes `test`. Stops at the first that does.
+    pub fn any_chain(&self, family: u8, test: impl Fn(&ChainMessage) -> bool) -> Probed<bool> {
+        let request = wire::about_family(family);
+        answer(self.0.borrow_mut().dump(wire::GET_CHAIN, &request, |found: &mut bool, body| {
+            *found = test(&ChainMessage::parse(body)?);
+            Ok(if *found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?)
+    }
+
+    /// The family's chains in the tables that pass `wanted`, each once even if the dump repeats
+    /// it. The kernel cannot filter by table.
+    pub fn chains(&self, family: u8, wanted: impl Fn(&[u8]) -> bool) -> Probed<Vec<ChainHead>> {
+        let mut netlink = self.0.borrow_mut();
+        netlink.widen();
+        let mut seen = BTreeSet::new();
+        answer(netlink.dump(
+            wire::GET_CHAIN,
+            &wire::about_family(family),
+            |all: &mut Vec<_>, body| {
+                let ChainMessage { table, name, kind, hook, policy_is_drop, uses } =
+                    ChainMessage::parse(body)?;
+                if wanted(table) && seen.insert([table, name].join(&0)) {
+                    let (table, name, uses) = (table.into(), name.into(), uses.into());
+                    all.push(ChainHead { family, table, name, kind, hook, policy_is_drop, uses });
+                }
+                Ok(ControlFlow::Continue(()))
+            },
+        )?)
+    }
+
+    /// Folds a chain's rule messages into a `T`. Rules are read a chain at a time because a dump of a whole
+    /// table takes time in the square of the table's size.
+    pub fn fold_rules<T: Default>(
+        &self,
+        chain: &ChainHead,
+        mut add: impl FnMut(&mut T, &[u8]) -> Probed<()>,
+    ) -> Probed<T> {
+        if chain.uses == 0 {
+            return Ok(T::default());
+        }
+        if chain.uses > LONGEST_READABLE_CHAIN {
+            let what = format!("the nft chain {}", text::printable(&chain.name));
+            let (size, limit) = (chain.uses, LONGEST_READABLE_CHAIN);
+            return Err(ProbeError::TooLarge { what, size, limit, unit: "rules and references" });
+        }
+        let request = wire::about_rules_of(chain.family, &chain.table, &chain.name);
+        let add = |sum: &mut T, body: &[u8]| add(sum, body).map(ControlFlow::Continue);
+        match self.0.borrow_mut().dump(wire::GET_RULE, &request, add)? {
+            // The chain has been deleted since it was listed.
+            Err(Errno::ENOENT) => Ok(T::default()),
+            reply => answer(reply),
+        }
+    }
+}

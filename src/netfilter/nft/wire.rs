@@ -1,0 +1,191 @@
+//! The nf_tables messages that the shim sends and reads. Numbers are from `nf_tables.h`.
+
+use crate::model::tables::{BUILT_IN_CHAINS, ChainKind, Family};
+use crate::netfilter::Probed;
+use crate::netfilter::netlink::wire::{Attributes, MALFORMED, push, push_string};
+
+const SUBSYSTEM: u16 = 10 << 8;
+const NEW_TABLE: u16 = SUBSYSTEM;
+const NEW_CHAIN: u16 = SUBSYSTEM | 3;
+pub const GET_TABLE: u16 = SUBSYSTEM | 1;
+pub const GET_CHAIN: u16 = SUBSYSTEM | 4;
+pub const GET_RULE: u16 = SUBSYSTEM | 7;
+pub const GET_SET: u16 = SUBSYSTEM | 10;
+pub const GET_GENERATION: u16 = SUBSYSTEM | 16;
+
+/// `NFNL_MSG_COMPAT_GET`, which is nft_compat's one request.
+pub const GET_EXTENSION: u16 = 11 << 8;
+pub const BEGIN_BATCH: u16 = 16;
+
+pub const ANY_FAMILY: u8 = 0;
+pub const INET_FAMILY: u8 = 1;
+
+const NFTA_TABLE_NAME: u16 = 1;
+const NFTA_CHAIN_TABLE: u16 = 1;
+const NFTA_CHAIN_NAME: u16 = 3;
+const NFTA_CHAIN_HOOK: u16 = 4;
+const NFTA_HOOK_HOOKNUM: u16 = 1;
+const NFTA_HOOK_PRIORITY: u16 = 2;
+const NFTA_CHAIN_POLICY: u16 = 5;
+const NFTA_CHAIN_USE: u16 = 6;
+const NFTA_CHAIN_TYPE: u16 = 7;
+const NFTA_CHAIN_FLAGS: u16 = 10;
+/// The flag of a nameless chain inside a native rule.
+const NFT_CHAIN_BINDING: u32 = 4;
+const NFTA_RULE_TABLE: u16 = 1;
+const NFTA_RULE_CHAIN: u16 = 2;
+const NFTA_RULE_EXPRESSIONS: u16 = 4;
+const NFTA_EXPR_NAME: u16 = 1;
+const NFTA_EXPR_DATA: u16 = 2;
+const NFTA_IMMEDIATE_DATA: u16 = 2;
+const NFTA_DATA_VERDICT: u16 = 2;
+const NFTA_VERDICT_CHAIN: u16 = 2;
+const NFTA_SET_TABLE: u16 = 1;
+const NFTA_COMPAT_NAME: u16 = 1;
+const NFTA_COMPAT_REV: u16 = 2;
+const NFTA_COMPAT_TYPE: u16 = 3;
+const NFTA_GEN_ID: u16 = 1;
+const NFNL_BATCH_GENID: u16 = 1;
+
+/// A request about a whole family: a bare `nfgenmsg`.
+pub fn about_family(family: u8) -> Vec<u8> {
+    vec![family, 0, 0, 0]
+}
+
+pub fn about_chain(family: u8, table: &[u8], chain: &[u8]) -> Vec<u8> {
+    let mut body = about_family(family);
+    push_string(&mut body, NFTA_CHAIN_TABLE, table);
+    push_string(&mut body, NFTA_CHAIN_NAME, chain);
+    body
+}
+
+pub fn about_rules_of(family: u8, table: &[u8], chain: &[u8]) -> Vec<u8> {
+    let mut body = about_family(family);
+    push_string(&mut body, NFTA_RULE_TABLE, table);
+    push_string(&mut body, NFTA_RULE_CHAIN, chain);
+    body
+}
+
+pub fn about_sets_of(family: u8, table: &[u8]) -> Vec<u8> {
+    let mut body = about_family(family);
+    push_string(&mut body, NFTA_SET_TABLE, table);
+    body
+}
+
+/// A request about revision 0 of a match or a target.
+pub fn about_extension(family: Family, name: &str, is_target: bool) -> Vec<u8> {
+    let mut body = about_family(family.number());
+    push_string(&mut body, NFTA_COMPAT_NAME, name.as_bytes());
+    push(&mut body, NFTA_COMPAT_REV, &[0; 4]);
+    push(&mut body, NFTA_COMPAT_TYPE, &u32::from(is_target).to_be_bytes());
+    body
+}
+
+fn batch() -> Vec<u8> {
+    [[ANY_FAMILY, 0], (SUBSYSTEM >> 8).to_be_bytes()].concat()
+}
+
+/// The start of a batch that is valid only in `generation`.
+pub fn batch_for(generation: u32) -> Vec<u8> {
+    let mut body = batch();
+    push(&mut body, NFNL_BATCH_GENID, &generation.to_be_bytes());
+    body
+}
+
+/// The messages that would add a table with a nat chain, if `NFNL_MSG_BATCH_END` followed them.
+pub fn unfinished_nat_batch(family: Family) -> [(u16, Vec<u8>); 3] {
+    const NAME: &[u8] = b"iptables-shim-trial";
+    let (mut table, mut hook) = (about_family(family.number()), Vec::new());
+    push_string(&mut table, NFTA_TABLE_NAME, NAME);
+    push(&mut hook, NFTA_HOOK_HOOKNUM, &libc::NF_INET_POST_ROUTING.to_be_bytes());
+    push(&mut hook, NFTA_HOOK_PRIORITY, &libc::NF_IP_PRI_NAT_SRC.to_be_bytes());
+    let mut chain = about_chain(family.number(), NAME, NAME);
+    push(&mut chain, NFTA_CHAIN_HOOK | libc::NLA_F_NESTED as u16, &hook);
+    push_string(&mut chain, NFTA_CHAIN_TYPE, b"nat");
+    [(BEGIN_BATCH, batch()), (NEW_TABLE, table), (NEW_CHAIN, chain)]
+}
+
+/// A reply's family and attributes.
+pub fn split(body: &[u8]) -> Probed<(u8, Attributes<'_>)> {
+    let ([family, ..], attributes) = body.split_first_chunk::<4>().ok_or(MALFORMED)?;
+    Ok((*family, Attributes(attributes)))
+}
+
+pub fn generation(body: &[u8]) -> Probed<u32> {
+    split(body)?.1.be32(NFTA_GEN_ID)?.ok_or(MALFORMED)
+}
+
+pub struct TableMessage<'a> {
+    pub family: u8,
+    pub name: &'a [u8],
+}
+
+impl<'a> TableMessage<'a> {
+    pub fn parse(body: &'a [u8]) -> Probed<Self> {
+        let (family, attributes) = split(body)?;
+        Ok(Self { family, name: attributes.string(NFTA_TABLE_NAME)?.ok_or(MALFORMED)? })
+    }
+}
+
+pub struct ChainMessage<'a> {
+    pub table: &'a [u8],
+    pub name: &'a [u8],
+    pub kind: ChainKind,
+    pub hook: Option<u32>,
+    pub policy_is_drop: bool,
+    /// Its rules plus the jumps to it.
+    pub uses: u32,
+}
+
+impl<'a> ChainMessage<'a> {
+    pub fn parse(body: &'a [u8]) -> Probed<Self> {
+        let attributes = split(body)?.1;
+        let name = attributes.string(NFTA_CHAIN_NAME)?.ok_or(MALFORMED)?;
+        let hook = attributes.nested(NFTA_CHAIN_HOOK)?.be32(NFTA_HOOK_HOOKNUM)?;
+        let is_base = hook.is_some();
+        let kind = if is_base && BUILT_IN_CHAINS.iter().any(|known| known.as_bytes() == name) {
+            ChainKind::BuiltIn
+        } else if is_base
+            || attributes.be32(NFTA_CHAIN_FLAGS)?.unwrap_or(0) & NFT_CHAIN_BINDING != 0
+        {
+            ChainKind::Foreign
+        } else {
+            ChainKind::User
+        };
+        Ok(Self {
+            table: attributes.string(NFTA_CHAIN_TABLE)?.ok_or(MALFORMED)?,
+            name,
+            kind,
+            hook,
+            policy_is_drop: attributes.be32(NFTA_CHAIN_POLICY)? == Some(libc::NF_DROP as u32),
+            uses: attributes.be32(NFTA_CHAIN_USE)?.ok_or(MALFORMED)?,
+        })
+    }
+}
+
+/// As much of a rule as a count needs.
+#[derive(Default)]
+pub struct RuleMessage<'a> {
+    /// iptables puts a counter in every rule that it makes.
+    pub has_counter: bool,
+    /// The chain that it jumps or goes to.
+    pub target: Option<&'a [u8]>,
+}
+
+impl<'a> RuleMessage<'a> {
+    pub fn parse(body: &'a [u8]) -> Probed<Self> {
+        let mut rule = Self::default();
+        for element in split(body)?.1.nested(NFTA_RULE_EXPRESSIONS)?.iter() {
+            let expression = Attributes(element?.1);
+            match expression.string(NFTA_EXPR_NAME)?.ok_or(MALFORMED)? {
+                b"counter" => rule.has_counter = true,
+                b"immediate" => {
+                    let data = expression.nested(NFTA_EXPR_DATA)?.nested(NFTA_IMMEDIATE_DATA)?;
+                    rule.target = data.nested(NFTA_DATA_VERDICT)?.string(NFTA_VERDICT_CHAIN)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(rule)
+    }
+}

@@ -1,0 +1,57 @@
+//! A system call that failed, and trying it again.
+
+use std::time::Duration;
+
+use nix::errno::Errno;
+use thiserror::Error;
+
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+pub enum Error {
+    #[error("{what} failed: {}", describe(*.errno))]
+    Failed { what: String, errno: Errno },
+
+    #[error("/proc is not mounted")]
+    NoProc,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn failed(what: impl Into<String>, errno: Errno) -> Self {
+        Self::Failed { what: what.into(), errno }
+    }
+}
+
+/// An error that can go away by itself, as a shortage of memory does.
+pub trait Transient {
+    fn is_transient(&self) -> bool;
+}
+
+impl Transient for Error {
+    fn is_transient(&self) -> bool {
+        matches!(self, Self::Failed { .. })
+    }
+}
+
+/// Tries up to five times over 0.13 s, while the error is transient.
+pub fn with_retries<T, E: Transient>(
+    attempt: impl Fn() -> std::result::Result<T, E>,
+) -> std::result::Result<T, E> {
+    for milliseconds in [1, 5, 25, 100] {
+        match attempt() {
+            Err(error) if error.is_transient() => {
+                std::thread::sleep(Duration::from_millis(milliseconds))
+            }
+            result => return result,
+        }
+    }
+    attempt()
+}
+
+/// kube-proxy takes the usual words for ENOENT to mean "no such rule", so they are avoided.
+pub fn describe(errno: Errno) -> &'static str {
+    match errno {
+        Errno::ENOENT => "Not found",
+        _ => errno.desc(),
+    }
+}

@@ -1,0 +1,16 @@
+//! Files, capabilities and raw system calls.
+
+mod error;
+pub mod files;
+pub mod privilege;
+mod stderr;
+pub mod sys;
+
+pub use error::{Error, Result, Transient, describe, with_retries};
+pub use stderr::say;
+
+/// Seconds since boot.
+pub fn uptime() -> Result<u64> {
+    let system = nix::sys::sysinfo::sysinfo();
+    Ok(system.map_err(|errno| Error::failed("reading the uptime", errno))?.uptime().as_secs())
+}

@@ -1,0 +1,32 @@
+//! What the caller is allowed to do.
+
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::readlink;
+
+use crate::os::{files, sys};
+
+pub const NET_ADMIN: u32 = 12;
+pub const NET_RAW: u32 = 13;
+pub const SYS_MODULE: u32 = 16;
+
+/// The kernel gives the initial user namespace this fixed inode number.
+const INITIAL_USER_NAMESPACE: &str = "user:[4026531837]";
+
+/// A capability counts as held unless the kernel says otherwise, since lacking it permits a guess.
+pub fn has(capability: u32) -> bool {
+    sys::effective_capabilities().map_or(true, |held| held & (1 << capability) != 0)
+}
+
+/// Whether the caller has CAP_NET_ADMIN over this network namespace. An EPERM from a probe does
+/// not settle that, since a seccomp filter gives the same error to a caller that can write rules.
+pub fn may_see_rules() -> bool {
+    // Root in a user namespace has no say over a network namespace from outside it.
+    let is_foreign = || {
+        readlink("/proc/self/ns/user").is_ok_and(|id| id != INITIAL_USER_NAMESPACE)
+            && files::open(Path::new("/proc/self/ns/net"))
+                .is_ok_and(|namespace| matches!(sys::owner_of(&namespace), Err(Errno::EPERM)))
+    };
+    has(NET_ADMIN) && !is_foreign()
+}

@@ -1,0 +1,46 @@
+//! Why a call stops short of the real binary, and with which exit status.
+
+use nix::errno::Errno;
+use thiserror::Error;
+
+use crate::exec;
+use crate::netfilter::ProbeError;
+use crate::os::describe;
+
+#[derive(Debug, Error)]
+pub enum Error {
+    #[error("{name} is \"{value}\"; set it to {expected}, or unset it")]
+    Setting { name: &'static str, value: String, expected: &'static str },
+
+    #[error(
+        "cannot tell which iptables backend the host uses: {0}; fix that, or set IPTABLES_MODE to legacy or nft"
+    )]
+    CouldNotProbe(ProbeError),
+
+    #[error(transparent)]
+    Exec(#[from] exec::Error),
+
+    #[error("cannot give up set-uid or set-gid privilege: {}; remove those mode bits", describe(*.0))]
+    StillPrivileged(Errno),
+}
+
+impl Error {
+    /// Never 1, which kube-proxy reads as "the chain exists".
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Setting { .. } => 2,
+            Self::CouldNotProbe(_) => 4,
+            Self::Exec(error) => error.status(),
+            Self::StillPrivileged(_) => 126,
+        }
+    }
+}
+
+impl From<ProbeError> for Error {
+    fn from(error: ProbeError) -> Self {
+        match error {
+            ProbeError::NoHostRoot(root) => exec::Error::BadHostRoot(root).into(),
+            error => Self::CouldNotProbe(error),
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! One call under an iptables name, and the settings and evidence that the commands share with it.
+
+mod call;
+mod error;
+mod host;
+pub mod invocation;
+mod settings;
+
+pub use call::run;
+pub use error::Error;
+pub use host::Host;
+pub use settings::Settings;

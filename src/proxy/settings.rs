@@ -1,0 +1,119 @@
+//! The environment, read once.
+
+use std::ffi::{CStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use crate::exec::locate::SearchSettings;
+use crate::model::backend::Backend;
+use crate::model::text;
+use crate::os::sys;
+use crate::proxy::{Error, invocation};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub forced: Option<Backend>,
+    pub search: SearchSettings,
+    pub state_dir: Option<PathBuf>,
+    pub debug: bool,
+    pub pin: bool,
+}
+
+impl Settings {
+    pub fn from_environment(arguments: &[&CStr]) -> Result<Self, Error> {
+        let mut settings = Self::read(|name| std::env::var_os(name), sys::is_elevated())?;
+        settings.search.called_link = invocation::called_link(arguments);
+        Ok(settings)
+    }
+
+    fn read(variable: impl Fn(&str) -> Option<OsString>, elevated: bool) -> Result<Self, Error> {
+        let value = |name: &str| variable(name).unwrap_or_default();
+        let invalid = |name: &'static str, expected: &'static str| Error::Setting {
+            name,
+            value: text::printable(value(name).as_bytes()),
+            expected,
+        };
+        let word = |name: &str| value(name).to_string_lossy().trim().to_ascii_lowercase();
+        let switch = |name: &'static str| match word(name).as_str() {
+            "" | "0" | "false" | "no" | "off" => Ok(false),
+            "1" | "true" | "yes" | "on" => Ok(true),
+            _ => Err(invalid(name, "1 or 0")),
+        };
+        // A caller must not steer privileges that it lacks to files of its own choice.
+        let directory = |name: &str| {
+            let path = variable(name).filter(|path| !path.is_empty() && !elevated)?;
+            // Without a trailing slash, which would make the kernel follow a final symlink.
+            Some(PathBuf::from(path).components().collect())
+        };
+        let forced = match word("IPTABLES_MODE").as_str() {
+            "" | "auto" => None,
+            typed => Some(
+                Backend::from_typed(typed)
+                    .ok_or_else(|| invalid("IPTABLES_MODE", "legacy, nft or auto"))?,
+            ),
+        };
+        let prefers_host = match word("IPTABLES_SHIM_PREFER").as_str() {
+            "" | "image" => false,
+            // An elevated shim runs nothing that its caller could have supplied.
+            "host" => !elevated,
+            _ => return Err(invalid("IPTABLES_SHIM_PREFER", "image or host")),
+        };
+        Ok(Self {
+            forced,
+            search: SearchSettings {
+                host_root: directory("IPTABLES_SHIM_HOST_ROOT"),
+                bin_dir: directory("IPTABLES_SHIM_BIN_DIR"),
+                prefers_host,
+                elevated,
+                called_link: None,
+            },
+            state_dir: directory("IPTABLES_SHIM_STATE_DIR"),
+            debug: switch("IPTABLES_SHIM_DEBUG")?,
+            pin: switch("IPTABLES_SHIM_PIN")? && !elevated && !prefers_host,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(name: &str, value: &str) -> Result<Settings, Error> {
+        Settings::read(|asked| (asked == name).then(|| value.into()), false)
+    }
+
+    #[test]
+    fn the_mode_is_read_as_people_type_it() {
+        for (values, backend) in [
+            (&["legacy", "LEGACY", " legacy\r\n", "iptables-legacy"][..], Some(Backend::Legacy)),
+            (&["nft", "NFT", "nf_tables", "nftables", "iptables-nft"], Some(Backend::Nft)),
+            (&["", " ", "auto", "Auto"], None),
+        ] {
+            for value in values {
+                assert_eq!(with("IPTABLES_MODE", value).unwrap().forced, backend, "{value:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_quoted_with_its_variable() {
+        for name in
+            ["IPTABLES_MODE", "IPTABLES_SHIM_DEBUG", "IPTABLES_SHIM_PIN", "IPTABLES_SHIM_PREFER"]
+        {
+            let error = with(name, "May\nbe").unwrap_err();
+            assert_eq!(error.status(), 2);
+            assert!(error.to_string().starts_with(&format!(r#"{name} is "May\nbe""#)), "{error}");
+        }
+    }
+
+    #[test]
+    fn an_elevated_shim_ignores_the_callers_directories() {
+        let variable =
+            |name: &str| (name.ends_with("_DIR") || name.ends_with("_ROOT")).then(|| "/x".into());
+        let settings = Settings::read(variable, true).unwrap();
+        assert_eq!(
+            (settings.search.host_root, settings.search.bin_dir, settings.state_dir),
+            (None, None, None)
+        );
+    }
+}
