@@ -27,6 +27,22 @@ is_root() { [ "$(id -u)" -eq 0 ]; }
 
 need_root() { is_root || die "this needs root; it works in namespaces of its own"; }
 
+# announce ACTION: says what is about to change outside the project. With IPTABLES_SHIM_NO_INSTALL set,
+# it stops the script instead.
+announce() {
+    [ -z "${IPTABLES_SHIM_NO_INSTALL:-}" ] || die "IPTABLES_SHIM_NO_INSTALL is set, and the next step is to $*"
+    say "About to $*"
+}
+
+# locked NAME COMMAND...: runs COMMAND in a subshell, while no other script holds the lock NAME.
+locked() {
+    mkdir -p "$CACHE/locks"
+    (
+        flock 9
+        "${@:2}" 9>&-
+    ) 9>"$CACHE/locks/$1"
+}
+
 # need COMMAND:PACKAGE...: installs the Debian package of each missing command, or names it.
 # COMMAND may also be the absolute path of a file.
 need() {
@@ -38,21 +54,36 @@ need() {
     mapfile -t missing < <(printf '%s\n' "${missing[@]}" | sort -u)
     is_root || sudo=(sudo -n)
     if command -v apt-get >/dev/null && "${sudo[@]}" true 2>/dev/null; then
-        say "Installing ${missing[*]}"
-        # One unreachable source must not stop an install from the others.
-        "${sudo[@]}" apt-get update -qq >&2 || true
-        "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-            apt-get install -qq --no-install-recommends --no-remove "${missing[@]}" >/dev/null && return
+        announce "install these packages on this machine, with apt-get: ${missing[*]}"
+        locked apt update_package_lists "${sudo[@]}"
+        locked apt "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -o DPkg::Lock::Timeout=300 \
+            --no-install-recommends --no-remove "${missing[@]}" >/dev/null && return
     fi
     die "install these Debian packages, or their equivalents: ${missing[*]}"
+}
+
+# update_package_lists [SUDO...]: at most once in ten minutes.
+update_package_lists() {
+    [ -z "$(find "$CACHE/apt-updated" -mmin -10 2>/dev/null)" ] || return 0
+    # One unreachable source must not stop a download from the others.
+    if "$@" apt-get update -qq >&2; then touch "$CACHE/apt-updated"; fi
 }
 
 # conda_install PREFIX ARGUMENT...: makes PREFIX of conda-forge's packages. Fails without micromamba.
 conda_install() {
     command -v micromamba >/dev/null || return
-    say "Installing ${*:2} into $1"
-    micromamba create --yes --quiet --root-prefix "$CACHE/micromamba" --prefix "$1" \
+    announce "install ${*:2} from conda-forge into $1"
+    locked conda micromamba create --yes --quiet --root-prefix "$CACHE/micromamba" --prefix "$1" \
         --override-channels --channel conda-forge "${@:2}" >&2
+}
+
+# need_cargo_tool CRATE VERSION: takes its program from PATH, or else builds it into the cache.
+need_cargo_tool() {
+    PATH=$PATH:$CACHE/$1-$2/bin
+    ! command -v "$1" >/dev/null || return 0
+    announce "build $1 $2 into $CACHE, with cargo install"
+    CARGO_PROFILE_DEV_DEBUG=false locked "$1" cargo install --quiet --locked --debug --root "$CACHE/$1-$2" "$1@$2" ||
+        die "cannot build $1"
 }
 
 need_rust() {

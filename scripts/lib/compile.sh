@@ -1,63 +1,81 @@
 # shellcheck shell=bash
-# The one recipe for a static release binary.
-. scripts/lib/toolchain.sh
+# Release builds. On x86-64 a build is exactly
+#
+#   cargo build --release --locked --target x86_64-unknown-linux-musl
+#
+# and the rest of this file gets the Rust target, and a linker for other architectures.
 
-# compile TARGET OUTPUT
-compile() {
-    local target=$1 directory=${CARGO_TARGET_DIR:-$ROOT/target}/static source
-    # What the helpers below fill: cargo's environment and options, and rustc's flags for the final link.
-    local environment=() options=() link=("-Clink-arg=-T$ROOT/scripts/lib/"{no-unwind,layout}.ld)
-    local flags=(
-        -Ctarget-feature=+crt-static
-        # Symbols then name the types that generic code is for, which layout.ld goes by.
-        -Csymbol-mangling-version=v0
-        # No build machine's paths, so that two builds of one commit give the same bytes.
-        "--remap-path-prefix=$ROOT=."
-        "--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
-    )
-    if source=$(find_std_source); then
-        build_std_from "$source"
-    elif has_std "$target" || rustup_add target "$target"; then
-        say "The standard library's source (rust-src) cannot be had. The precompiled one adds about 230 kB."
+# The Rust target of each released architecture.
+declare -A TARGETS=(
+    [x86_64]=x86_64-unknown-linux-musl
+    [aarch64]=aarch64-unknown-linux-musl
+    [armv6]=arm-unknown-linux-musleabihf
+    [armv7]=armv7-unknown-linux-musleabihf
+    [powerpc64le]=powerpc64le-unknown-linux-musl
+    [riscv64gc]=riscv64gc-unknown-linux-musl
+    # The nix crate does not compile for s390x with musl.
+    [s390x]=s390x-unknown-linux-gnu
+)
+# The command that builds. need_auditable changes it.
+CARGO_BUILD=(cargo build)
+
+host_target() { rustc -vV | sed -n 's/^host: //p'; }
+
+# get_target TARGET: adds its standard library with rustup. Fails if it is missing and cannot be added.
+get_target() {
+    ! compgen -G "$(rustc --print target-libdir --target "$1")/libstd-*.rlib" >/dev/null || return 0
+    command -v rustup >/dev/null && [[ $(rustup which rustc 2>/dev/null) -ef $(rustc --print sysroot)/bin/rustc ]] ||
+        return
+    announce "add the target $1 to your Rust toolchain, with rustup"
+    RUST_BACKTRACE=0 locked rustup rustup --quiet target add "$1" >&2
+}
+
+# The target of scripts/build: this machine's with musl or, for a Rust without rustup, with glibc.
+native_target() {
+    local host
+    host=$(host_target)
+    if get_target "${host/-gnu/-musl}"; then
+        echo "${host/-gnu/-musl}"
     else
-        die "no Rust standard library for $target; run: rustup target add $target"
+        say "Rust's target ${host/-gnu/-musl} cannot be had, so this build links glibc statically."
+        say "That binary is larger, starts more slowly and comes under glibc's LGPL terms."
+        echo "$host"
     fi
-    if [[ $target == *-unknown-linux-musl* ]]; then link_with_musl; else link_with_gcc; fi
-
-    # With --target the flags spare the procedural macros, which cannot be static.
-    env "${environment[@]}" CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
-        cargo rustc --quiet --locked --release --bin iptables-shim --target "$target" --target-dir "$directory" \
-        "${options[@]}" -- "${link[@]}" || return
-    install -D -m 755 "$directory/$target/release/iptables-shim" "$2.new"
-    mv -f "$2.new" "$2"
 }
 
-# build_std_from SOURCE: compiles the standard library along with the shim, optimised for size and
-# without its backtrace printer or the source positions of panics, each of which would have to be
-# relocated at every start. Cargo has not stabilised this, hence the two variables.
-build_std_from() {
-    environment+=(RUSTC_BOOTSTRAP=1 "__CARGO_TESTS_ONLY_SRC_ROOT=$1")
-    options+=("-Zbuild-std=std,panic_abort" -Zbuild-std-features=)
-    flags+=("--remap-path-prefix=$1=library" -Zlocation-detail=none)
+# Makes later builds embed their list of dependencies, for scanners such as `cargo audit bin`.
+need_auditable() {
+    need_cargo_tool cargo-auditable 0.7.7
+    CARGO_BUILD=(cargo auditable build)
 }
 
-# A static PIE. rustc links one only on some architectures, so the start files are named here.
-link_with_musl() {
-    local musl lld
-    musl=$(find_musl "$target") || die "no musl for $target; run: rustup target add $target"
-    lld=$(find_lld) || die "linking with musl needs lld"
-    # The standard library asks for an unwinder. It gets an empty one: see no-unwinder.ld.
-    mkdir -p "$directory/no-unwinder"
-    echo '!<arch>' >"$directory/no-unwinder/libunwind.a"
-    link+=(
-        "-Clinker=$lld" -Clinker-flavor=ld.lld -Clink-self-contained=no
-        "-Lnative=$directory/no-unwinder" "-Lnative=$musl"
-        "-Clink-arg="{"$ROOT/scripts/lib/no-unwinder.ld","$musl"/{rcrt1,crti,crtn}.o,--pie,--no-dynamic-linker}
-    )
-}
+# compile TARGET full|proxy OUTPUT: a static release binary, with or without the subcommands.
+compile() {
+    local target=$1 host setting environment=() options=()
+    get_target "$target" || die "no Rust standard library for $target; run: rustup target add $target"
+    [ "$2" = full ] || options=(--no-default-features)
+    host=$(host_target)
+    setting=CARGO_TARGET_$(tr a-z.- A-Z__ <<<"$target")
 
-link_with_gcc() {
-    local gcc
-    gcc=$(find_gcc "$target") || exit
-    link+=("-Clinker=$gcc")
+    grep -q crt-static <<<"$(rustc --print cfg --target "$target")" ||
+        environment+=("${setting}_RUSTFLAGS=-Ctarget-feature=+crt-static")
+    if [[ ${target%%-*} == "${host%%-*}" || -v ${setting}_LINKER ]]; then
+        :
+    elif [[ $target == *-musl* ]]; then
+        # Rust ships this linker, and a musl target ships its C library.
+        environment+=("${setting}_LINKER=rust-lld")
+    elif [ "$target" = "${TARGETS[s390x]}" ]; then
+        need s390x-linux-gnu-gcc:gcc-s390x-linux-gnu /usr/s390x-linux-gnu/lib/libc.a:libc6-dev-s390x-cross
+        environment+=("${setting}_LINKER=s390x-linux-gnu-gcc")
+    else
+        die "no linker is known for $target; name one in ${setting}_LINKER"
+    fi
+
+    # Both variants are written to one path, so the lock lasts until the copy is made.
+    mkdir -p "${CARGO_TARGET_DIR:=target}"
+    (
+        flock 9 &&
+            env "${environment[@]}" "${CARGO_BUILD[@]}" --quiet --release --locked --target "$target" "${options[@]}" &&
+            install -D -m 755 "$CARGO_TARGET_DIR/$target/release/iptables-shim" "$3.new" && mv -f "$3.new" "$3"
+    ) 9>"$CARGO_TARGET_DIR/$target.lock"
 }

@@ -28,18 +28,3 @@ unpack_debs() {
     mv "$work/tree" "$tree"
     rm -rf "$work"
 }
-
-# unpack_foreign_deb DIRECTORY ARCHITECTURE PACKAGE: makes DIRECTORY of one package of any architecture,
-# without its dependencies. Fails if the machine's apt sources have no such package.
-unpack_foreign_deb() (
-    command -v apt-get >/dev/null && mkdir -p "${1%/*}" && work=$(mktemp -d "$1.XXXXXX") || exit
-    trap 'rm -rf "$work"' EXIT
-    say "Downloading Debian's $3 for $2"
-    cd "$work" && mkdir -p lists/partial || exit
-    # Package lists of its own, so that the machine's dpkg gains no architecture.
-    apt=(apt-get -qq -o "APT::Architecture=$2" -o "APT::Architectures=$2" -o "Dir::State::lists=$work/lists"
-        -o Dir::State::status=/dev/null -o "Dir::Cache=$work" -o APT::Sandbox::User=root)
-    # One unreachable source must not stop a download from the others.
-    "${apt[@]}" update >&2 || true
-    "${apt[@]}" download "$3" >&2 && dpkg-deb --extract ./*.deb tree && mv -T tree "$1"
-)

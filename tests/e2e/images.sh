@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # The Dockerfile's images, built and run for real. They hold a shim built from the sources, not $SHIM.
+. scripts/lib/binary.sh
 . tests/e2e/lib/image-run.sh
 
 prepare() {
@@ -75,8 +76,7 @@ binary_is_alone() {
     expect_equal files /iptables-shim "$(files_of "$REPOSITORY:binary")"
     run_in host --cap-drop ALL "$REPOSITORY:binary" --version | grep '^iptables-shim '
     binary=$(root_of "$REPOSITORY:binary")/iptables-shim
-    readelf --file-header "$binary" | grep -E 'Type: +DYN'
-    [ "$(stat -c %s "$binary")" -le 1000000 ] || fail "the image's binary is over 1,000,000 bytes"
+    check_binary "$binary" "$(uname -m)-unknown-linux-musl" full
 }
 
 debian_uses_alternatives() {

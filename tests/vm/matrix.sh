@@ -25,9 +25,9 @@ build_shim() {
     case $1/$SHIM in
     amd64/) scripts/build && cp dist/iptables-shim "$output" ;;
     amd64/*) cp "$SHIM" "$output" ;;
-    arm64/) compile "$(best_target aarch64)" "$output" ;;
-    armhf/) compile "$(best_target armv7)" "$output" ;;
-    s390x/) compile "$(best_target s390x)" "$output" ;;
+    arm64/) compile "${TARGETS[aarch64]}" full "$output" ;;
+    armhf/) compile "${TARGETS[armv7]}" full "$output" ;;
+    s390x/) compile "${TARGETS[s390x]}" full "$output" ;;
     *) return 1 ;;
     esac
 }
