@@ -18,14 +18,10 @@ pub fn in_table(table: &TableRules) -> String {
     format!("{}tables-{} -w -t {}", table.family_name(), table.backend, quote(&table.name))
 }
 
+/// Saves a backend's rules to a new file in the current directory, so that no backup overwrites another.
 pub fn backup(family: Family, backend: Backend) -> String {
     let iptables = iptables(family, backend);
-    save(&format!("{iptables}-save"), &iptables)
-}
-
-/// Sends a command's output to a new file in the current directory, so that no backup spoils another.
-pub fn save(command: &str, name: &str) -> String {
-    format!("{command} > \"$(mktemp {name}.backup.XXXXXX)\"")
+    format!("{iptables}-save > \"$(mktemp {iptables}.backup.XXXXXX)\"")
 }
 
 /// Sets a sysctl, now and at every boot.

@@ -79,16 +79,19 @@ impl Finding {
         self
     }
 
-    /// Commands of which each runs only if the one before it has succeeded.
-    pub fn run_all(self, commands: Vec<String>) -> Self {
-        if commands.is_empty() { self } else { self.run([commands.join(" &&\n  ")]) }
+    /// Commands that need the operator's judgement, as comments.
+    pub fn suggest(self, commands: impl IntoIterator<Item = String>) -> Self {
+        self.run(commands.into_iter().map(|command| format!("#   {command}")))
     }
 
-    /// Commands that delete rules, which run only if `backup` has succeeded.
-    pub fn run_after(self, backup: String, mut deletions: Vec<String>) -> Self {
-        if !deletions.is_empty() {
-            deletions.insert(0, backup);
-        }
-        self.run_all(deletions)
+    /// Commands that run if they are known to be safe, and are only suggested otherwise.
+    pub fn run_if(self, is_safe: bool, commands: impl IntoIterator<Item = String>) -> Self {
+        if is_safe { self.run(commands) } else { self.suggest(commands) }
+    }
+
+    /// Commands that delete rules. Each runs only if `backup` and those before it have succeeded.
+    pub fn run_after(self, backup: String, deletions: Vec<String>) -> Self {
+        let script = format!("{backup} &&\n  {}", deletions.join(" &&\n  "));
+        self.run((!deletions.is_empty()).then_some(script))
     }
 }

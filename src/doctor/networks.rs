@@ -1,6 +1,5 @@
 //! The networks of pods and containers on this node, told from its interfaces.
 
-use super::path::openings::Selector;
 use super::{owners, words};
 use crate::doctor::snapshot::interfaces::Interface;
 use crate::model::tables::Family;
@@ -129,12 +128,6 @@ impl Network {
             .iter()
             .filter(|member| member.is_routed(family) || self.may_bypass && has_family)
             .collect()
-    }
-
-    pub fn selectors(&self) -> Vec<Selector> {
-        let select =
-            if self.kind == Kind::Docker { Selector::DockerBridge } else { Selector::Interface };
-        self.patterns.iter().cloned().map(select).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Whose a chain or an interface seems to be, going by its name.
 
-use crate::doctor::snapshot::ruleset::TableRules;
+use crate::doctor::snapshot::ruleset::{Chain, TableRules, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
@@ -9,13 +9,15 @@ pub struct Owner {
     pub serves_pods: bool,
 }
 
+pub const CNI_PLUGINS: &str = "CNI plugins";
+
 /// The first prefix that matches wins.
 pub const POD_NETWORKS: [(&str, &str); 15] = [
     ("KUBE-ROUTER-", "kube-router"),
     ("KUBE-NWPLCY-", "kube-router"),
     ("KUBE-POD-FW-", "kube-router"),
     ("KUBE-", "Kubernetes"),
-    ("CNI-", "CNI plugins"),
+    ("CNI-", CNI_PLUGINS),
     ("cali-", "Calico"),
     ("CILIUM_", "Cilium"),
     ("FLANNEL-", "flannel"),
@@ -65,6 +67,25 @@ pub fn of_chain(chain: &[u8]) -> Option<Owner> {
 
 pub fn serves_pods(chain: &[u8]) -> bool {
     of_chain(chain).is_some_and(|owner| owner.serves_pods)
+}
+
+/// Whether it is a native table of kube-proxy's or of a network plugin's.
+pub fn is_kubernetes_table(table: &TableRules) -> bool {
+    begins(&table.name, "kube- calico flannel- cni_")
+}
+
+pub fn accepts(chain: &Chain) -> bool {
+    chain.rules.iter().any(|rule| rule.verdict == Verdict::Accept)
+}
+
+pub fn drops(chain: &Chain) -> bool {
+    chain.policy_is_drop
+        || chain.rules.iter().any(|rule| matches!(rule.verdict, Verdict::Drop | Verdict::Reject))
+}
+
+/// Whether a chain drops packets, and belongs to neither Kubernetes nor a network plugin.
+pub fn is_firewall(chain: &Chain) -> bool {
+    drops(chain) && !serves_pods(&chain.name)
 }
 
 /// Whether a chain drops what a user has asked to have dropped: by a network policy, or by making a

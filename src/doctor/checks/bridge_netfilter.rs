@@ -6,9 +6,9 @@ use crate::doctor::commands::{quote, set_sysctl};
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::networks::Kind;
 use crate::doctor::node::{Node, bridge_sysctl};
-use crate::doctor::path::admit::Plan;
 use crate::doctor::snapshot::interfaces::Interface;
-use crate::doctor::words;
+use crate::doctor::snapshot::ruleset::TableRules;
+use crate::doctor::{owners, words};
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
 
@@ -54,16 +54,14 @@ pub fn check(node: &Node) -> Probed<Finding> {
         format!("{cause}, so pods on {names} cannot reach each other through a service"),
     );
 
-    // Traffic between the pods is about to meet the forward hook, where nothing may admit it yet.
-    let walker = node.walker()?;
-    let mut plan = Plan::new(&walker);
-    for bridge in &bridges {
-        off.iter().for_each(|&family| plan.add_bridged(family, bridge));
+    // Traffic between the pods flows past every firewall today, and is about to meet them.
+    let firewall = firewall(node, &off)?;
+    if let Some(table) = firewall {
+        finding = finding.note(format!(
+            "Traffic between the pods will then meet the firewall in {table}. First have that admit what arrives on {names} and leaves by it."
+        ));
     }
-    if plan.by_hand.is_some() {
-        return Ok(plan.write(finding).note("Then run doctor again."));
-    }
-    finding = finding.run_all(plan.commands());
+    let mut commands = Vec::new();
 
     // The sysctls act on every bridge, and would put virtual machines behind the FORWARD chain.
     let interfaces = node.interfaces()?;
@@ -79,12 +77,12 @@ pub fn check(node: &Node) -> Probed<Finding> {
     };
     let bystanders: Vec<_> = interfaces.iter().filter(is_bystander).map(|one| &*one.name).collect();
     if bystanders.is_empty() {
-        finding = finding.run((!is_loaded).then(|| "modprobe br_netfilter".into()));
+        commands.extend((!is_loaded).then(|| "modprobe br_netfilter".into()));
         if !is_loaded || node.host.modules().is_loaded("br_netfilter")? {
-            finding =
-                finding.run(["echo br_netfilter > /etc/modules-load.d/br_netfilter.conf".into()]);
+            commands.push("echo br_netfilter > /etc/modules-load.d/br_netfilter.conf".into());
         }
-        return Ok(finding.run(sysctls.iter().flat_map(|sysctl| set_sysctl(sysctl, 1))));
+        commands.extend(sysctls.iter().flat_map(|sysctl| set_sysctl(sysctl, 1)));
+        return Ok(finding.run_if(firewall.is_none(), commands));
     }
     finding = finding
         .note(format!(
@@ -96,8 +94,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
         // Loading the module turns all three on.
         let all_off =
             ["ip", "ip6", "arp"].map(|name| format!("net.bridge.bridge-nf-call-{name}tables=0"));
-        finding =
-            finding.run([format!("modprobe br_netfilter && sysctl -w {}", all_off.join(" "))]);
+        commands.push(format!("modprobe br_netfilter && sysctl -w {}", all_off.join(" ")));
     }
     for bridge in bridges {
         let set = |family: &Family| {
@@ -107,7 +104,16 @@ pub fn check(node: &Node) -> Probed<Finding> {
                 family.name()
             )
         };
-        finding = finding.run(off.iter().map(set));
+        commands.extend(off.iter().map(set));
     }
-    Ok(finding)
+    Ok(finding.run_if(firewall.is_none(), commands))
+}
+
+/// A table in which something other than Kubernetes or its network plugin drops packets.
+fn firewall<'a>(node: &'a Node, families: &[Family]) -> Probed<Option<&'a TableRules>> {
+    Ok(node.all_tables()?.into_iter().find(|table| {
+        families.iter().any(|&family| table.sees(family))
+            && !owners::is_kubernetes_table(table)
+            && table.chains.iter().any(owners::is_firewall)
+    }))
 }

@@ -6,6 +6,7 @@ use crate::doctor::commands::{iptables, quote};
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::networks::Kind;
 use crate::doctor::node::Node;
+use crate::doctor::remedy::restart_docker;
 use crate::doctor::snapshot::cni;
 use crate::doctor::snapshot::cni::Attachment;
 use crate::doctor::snapshot::ruleset::{ChainKind, Effect};
@@ -159,21 +160,16 @@ fn docker(node: &Node) -> Probed<Option<Finding>> {
     {
         return Ok(None);
     }
-    let restart = |finding: Finding| {
-        let finding =
-            finding.note("Restart Docker, which stops its containers unless live-restore is on:");
-        Some(finding.run(["systemctl restart docker".into()]))
-    };
     if has_nat {
         let has_snat =
             tables.iter().flat_map(|table| table.rules()).any(|rule| rule.effect == Effect::Snat);
         if has_snat || is_switched_off(node, "ip-masq")? {
             return Ok(None);
         }
-        return Ok(restart(Finding::warn(format!(
+        return Ok(Some(restart_docker(Finding::warn(format!(
             "no rule masquerades, so containers on {} get replies only from hosts that have a route to them",
             networks::names(&in_use)
-        ))));
+        )))));
     }
     // With its chains in filter alone, nat may be missing from the kernel instead.
     let status = if has_chain("nat") || !has_chain("filter") { Status::Fail } else { Status::Warn };
@@ -181,7 +177,7 @@ fn docker(node: &Node) -> Probed<Option<Finding>> {
         "Docker's nat rules are gone, so containers on {} have no masquerade and no published ports",
         networks::names(&in_use)
     );
-    Ok(restart(Finding::new(status, summary)))
+    Ok(Some(restart_docker(Finding::new(status, summary))))
 }
 
 fn is_switched_off(node: &Node, setting: &str) -> Probed<bool> {

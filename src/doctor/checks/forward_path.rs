@@ -5,12 +5,11 @@ use crate::doctor::commands::BLANKET_VERDICT;
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::networks::{Kind, Network};
 use crate::doctor::node::Node;
-use crate::doctor::path::admit::Plan;
 use crate::doctor::path::flows;
-use crate::doctor::path::flows::{Flow, Goal};
-use crate::doctor::path::openings::Selector;
+use crate::doctor::path::flows::Flow;
 use crate::doctor::path::packet::Side;
 use crate::doctor::path::walk::{Stop, Walker};
+use crate::doctor::remedy::Dropped;
 use crate::doctor::snapshot::ruleset::{Rule, Verdict};
 use crate::doctor::{Role, commands, networks};
 use crate::model::backend::Backend;
@@ -52,7 +51,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
         let is_open = |fate: &Fate| fate.network().kind == network.kind && !fate.is_shut();
         network.kind != Kind::Pods && fates.iter().any(is_open)
     };
-    let (mut plan, mut faults) = (Plan::new(&walker), Vec::new());
+    let mut faults = Vec::new();
     for fate in &fates {
         for (flow, stop) in &fate.0 {
             let is_fault = |stop: &Stop| {
@@ -60,7 +59,6 @@ pub fn check(node: &Node) -> Probed<Finding> {
                     || fate.is_shut() && !is_meant(flow.network) && !is_operators(flow, stop)
             };
             if let Some(stop) = stop.filter(is_fault) {
-                plan.add_flow(flow);
                 faults.push((flow, stop));
             }
         }
@@ -99,16 +97,11 @@ pub fn check(node: &Node) -> Probed<Finding> {
             _ => "",
         }
     );
-    let mut finding =
-        Finding::new(if is_certain(flow) { Status::Fail } else { Status::Warn }, summary);
-    let has_overlay =
-        fates.iter().flat_map(|fate| &fate.0).any(|(flow, _)| flow.goal == Goal::Overlay);
-    if flow.network.kind == Kind::Pods && !has_overlay {
-        finding = finding.note(
-            "If other nodes route their pods here without a tunnel, also accept the cluster's pod range as a source.",
-        );
-    }
-    Ok(plan.write(finding))
+    let finding = Finding::new(if is_certain(flow) { Status::Fail } else { Status::Warn }, summary);
+    let (kind, input) = (flow.network.kind, flow.network.patterns.first().map(Vec::as_slice));
+    let output = flow.exits.first().map(|exit| &*exit.name).or(input);
+    let (table, chain) = (stop.table, &stop.table.chains[stop.chain]);
+    Ok(Dropped { table, chain, kind, input, output }.advise(finding))
 }
 
 /// DOCKER-USER is where an operator restricts Docker's containers on purpose.
@@ -153,9 +146,8 @@ fn without_networks(node: &Node, walker: &Walker) -> Probed<Finding> {
             false => finding.note("Docker's rules will not overrule it. Run doctor again once Docker has made its bridge."),
         });
     }
-    let mut plan = Plan::new(walker);
-    plan.add(Family::Ip, &anyone, &anyone, &[Selector::PodRange]);
-    Ok(plan.write(finding))
+    let (table, chain) = (stop.table, &stop.table.chains[stop.chain]);
+    Ok(Dropped { table, chain, kind: Kind::Pods, input: None, output: None }.advise(finding))
 }
 
 /// kubelet's "DROP if marked", after an old iptables-nft has saved and restored it without the mark.

@@ -3,9 +3,10 @@
 use super::NO_CONTAINERS;
 use crate::doctor::commands::{quote, set_sysctl};
 use crate::doctor::finding::Finding;
+use crate::doctor::networks::Kind;
 use crate::doctor::node::{Node, forwarding_sysctl};
 use crate::doctor::snapshot::interfaces::Interface;
-use crate::doctor::{Role, owners, words};
+use crate::doctor::{Role, owners, remedy, words};
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
 
@@ -45,17 +46,61 @@ pub fn check(node: &Node) -> Probed<Finding> {
         "{}, so {whose} traffic cannot cross the node",
         causes.join(" and ")
     ));
-    if off.contains(&forwarding_sysctl(Family::Ip6)) {
-        finding =
-            finding.note("An uplink that relies on router advertisements needs accept_ra=2 first.");
+    if !is_kubernetes && off.contains(&forwarding_sysctl(Family::Ip)) {
+        return docker_remedy(node, finding);
     }
     if !shut.is_empty() {
         finding = finding.note("A network manager may turn it off again. With systemd-networkd, set IPv4Forwarding=yes.");
     }
+    let mut is_safe = true;
+    let others = host_networks(node)?;
+    let opens_host_network = !off.is_empty() || shut.iter().any(|one| others.contains(&&*one.name));
+    if opens_host_network && others.len() > 1 {
+        is_safe = false;
+        finding = finding.note(format!(
+            "This also makes the node a router between {}, so first have its firewall keep those apart.",
+            words::list(others)
+        ));
+    }
     let switch_on = |one: &&Interface| format!("echo 1 > {}", quote(&switch_of(one)));
+    finding = finding.run_if(is_safe, shut.iter().map(switch_on));
+    for sysctl in off {
+        if sysctl == forwarding_sysctl(Family::Ip6) {
+            is_safe = false;
+            finding = finding
+                .note("With IPv6 forwarding on, the kernel deletes the default routes that routers have advertised.")
+                .note("First set net.ipv6.conf.UPLINK.accept_ra=2 wherever it is 1.");
+        }
+        finding = finding.run_if(is_safe, set_sysctl(sysctl, 1));
+    }
+    Ok(finding)
+}
+
+/// When Docker turns forwarding on, it also sets FORWARD's policy to DROP. The sysctl alone would make
+/// the host a router between all of its networks.
+fn docker_remedy(node: &Node, finding: Finding) -> Probed<Finding> {
+    if node.native_table("docker-bridges")?.is_none() {
+        return Ok(remedy::restart_docker(
+            finding.note("Docker turns forwarding on when it starts."),
+        ));
+    }
     Ok(finding
-        .run(off.into_iter().flat_map(|sysctl| set_sysctl(sysctl, 1)))
-        .run(shut.iter().map(switch_on)))
+        .note("Docker's nftables backend leaves forwarding to the operator. First have the host's firewall drop")
+        .note("what it should not route between its other networks. Then:")
+        .suggest(set_sysctl(forwarding_sysctl(Family::Ip), 1)))
+}
+
+/// The names of the routed interfaces that are not the pods' own.
+fn host_networks<'a>(node: &'a Node) -> Probed<Vec<&'a [u8]>> {
+    let pods = node.networks()?.iter().filter(|network| network.kind == Kind::Pods);
+    let members: Vec<_> = pods.flat_map(|network| &network.members).map(|one| one.index).collect();
+    let is_hosts = |one: &&Interface| {
+        Family::BOTH.iter().any(|&family| one.is_routed(family))
+            && one.name != b"lo"
+            && !owners::is_overlay(&one.name)
+            && !members.contains(&one.index)
+    };
+    Ok(node.interfaces()?.iter().filter(is_hosts).map(|one| &*one.name).collect())
 }
 
 fn switch_of(interface: &Interface) -> Vec<u8> {

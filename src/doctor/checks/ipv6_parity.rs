@@ -6,9 +6,7 @@ use super::NO_CONTAINERS;
 use crate::doctor::finding::Finding;
 use crate::doctor::networks::Kind;
 use crate::doctor::node::{Node, forwarding_sysctl};
-use crate::doctor::path::admit::Plan;
 use crate::doctor::path::flows;
-use crate::doctor::path::openings::Selector;
 use crate::doctor::path::packet::Side;
 use crate::doctor::path::walk::Stop;
 use crate::doctor::snapshot::condition::Field;
@@ -19,7 +17,8 @@ use crate::netfilter::Probed;
 
 /// Containers whose two families are to be compared.
 struct Candidate {
-    selectors: Vec<Selector>,
+    kind: Kind,
+    names: Vec<Vec<u8>>,
     /// For IPv4, and for IPv6.
     sides: [Side; 2],
     has_ipv6: bool,
@@ -35,13 +34,12 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let mut candidates = candidates(node)?;
     // Where some of Docker's networks have IPv6, those without it are that way by design.
     if candidates.iter().any(|one| one.has_ipv6) {
-        candidates
-            .retain(|one| one.has_ipv6 || !matches!(one.selectors[0], Selector::DockerBridge(_)));
+        candidates.retain(|one| one.has_ipv6 || one.kind != Kind::Docker);
     }
 
     let (walker, anywhere) = (node.walker()?, Side::unnamed());
-    let (mut plan, mut shut, mut first) = (Plan::new(&walker), Vec::new(), None);
-    for Candidate { selectors, sides, .. } in &candidates {
+    let (mut shut, mut first) = (Vec::new(), None);
+    for Candidate { names, sides, .. } in &candidates {
         let stop = |family: Family| {
             // A reply is left out for IPv4, whose rules may let it in by the uplink's name.
             let counts: fn(&Stop) -> bool = if family == Family::Ip { |_| false } else { |_| true };
@@ -50,20 +48,18 @@ pub fn check(node: &Node) -> Probed<Finding> {
         if let (None, Some(stop)) =
             (stop(Family::Ip), stop(Family::Ip6).filter(|stop| !stop.is_aimed))
         {
-            plan.add(Family::Ip6, &sides[Family::Ip6 as usize], &anywhere, selectors);
             first = first.or(Some(stop));
-            shut.extend(selectors.iter().map(|selector| match selector {
-                Selector::Interface(name) | Selector::DockerBridge(name) => &name[..],
-                Selector::PodRange => b"pods",
-            }));
+            shut.extend(names.iter().map(Vec::as_slice));
         }
     }
     Ok(match first {
         None => Finding::ok("forwarded IPv6 is treated like IPv4"),
-        Some(stop) => plan.write(Finding::warn(format!(
+        Some(stop) => Finding::warn(format!(
             "IPv6 from {} meets {stop}, without the accept rules that IPv4 has",
             words::list(shut)
-        ))),
+        ))
+        .note("Have whatever admits their IPv4 do the same for IPv6. Docker does so with \"ip6tables\": true in daemon.json.")
+        .note("Accepting all of their IPv6 would join networks that IPv4 keeps apart."),
     })
 }
 
@@ -74,7 +70,8 @@ fn candidates(node: &Node) -> Probed<Vec<Candidate>> {
         let members = Vec::from_iter(&network.members);
         let has_ipv6 = node.has_ipv6(network)?;
         all.push(Candidate {
-            selectors: network.selectors(),
+            kind: network.kind,
+            names: network.patterns.clone(),
             sides: Family::BOTH.map(|family| Side::new(&members, family)),
             has_ipv6,
         });
@@ -89,21 +86,22 @@ fn candidates(node: &Node) -> Probed<Vec<Candidate>> {
             table.rules().filter(|rule| rule.verdict == Verdict::Accept || rule.target().is_some())
         {
             let name = rule.asks(Field::Input).first().map(|span| span.to_pattern());
-            let (selector, side) = match name {
+            let (kind, side, name) = match name {
                 Some(name) if owners::is_docker_bridge(&name) => {
-                    (Selector::DockerBridge(name.clone()), Side::named(&name))
+                    (Kind::Docker, Side::named(&name), name)
                 }
                 Some(name) if owners::is_pod_bridge(&name) => {
-                    (Selector::Interface(name.clone()), Side::named(&name))
+                    (Kind::Pods, Side::named(&name), name)
                 }
                 None if lacks_pods && !rule.asks(Field::Source).is_empty() => {
-                    (Selector::PodRange, Side::unnamed())
+                    (Kind::Pods, Side::unnamed(), b"pods".into())
                 }
                 _ => continue,
             };
-            if all.iter().all(|known| !known.selectors.contains(&selector)) {
+            if all.iter().all(|known| !known.names.contains(&name)) {
                 all.push(Candidate {
-                    selectors: vec![selector],
+                    kind,
+                    names: vec![name],
                     sides: [side.clone(), side],
                     has_ipv6: false,
                 });

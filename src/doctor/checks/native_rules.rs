@@ -3,13 +3,10 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::doctor::commands::save;
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::node::Node;
-use crate::doctor::snapshot::ruleset::{
-    Chain, ChainKind, Effect, Origin, Rule, TableRules, Verdict,
-};
-use crate::doctor::{nft_commands, owners, real, words};
+use crate::doctor::snapshot::ruleset::{Chain, ChainKind, Origin, Rule, TableRules};
+use crate::doctor::{owners, real, words};
 use crate::model::backend::Backend;
 use crate::model::text;
 use crate::netfilter::Probed;
@@ -83,7 +80,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
         let summary = format!(
             "native nftables rules in {places} make iptables-nft hide or misread the table"
         );
-        return Ok(delete(
+        return Ok(advise(
             Finding::new(if hurts_pods { Status::Fail } else { Status::Warn }, summary),
             &hidden,
         ));
@@ -119,28 +116,17 @@ fn is_refused(node: &Node, table: &TableRules, chain: Option<&Chain>) -> bool {
         && ["incompatible", "Parsing nftables rule failed"].iter().any(|text| answer.mentions(text))
 }
 
-fn delete(mut finding: Finding, hidden: &[Hidden]) -> Finding {
-    let (mut deletions, mut acts) = (Vec::new(), false);
-    for &Hidden { table, chain, ref rules } in hidden {
-        let changes_traffic =
-            |rule: &&Rule| rule.verdict != Verdict::Continue || rule.effect != Effect::None;
-        acts |= table.reached_from(ChainKind::BuiltIn)[chain] && rules.iter().any(changes_traffic);
-        deletions.extend(
-            rules.iter().map(|rule| nft_commands::delete(table, &table.chains[chain], rule.handle)),
-        );
-    }
-    // The entries of a verdict map are rules with one handle.
-    deletions.dedup();
+/// The rules may act on traffic, and only their owner can move them.
+fn advise(mut finding: Finding, hidden: &[Hidden]) -> Finding {
     finding = finding
-        .note("Native rules belong in a table of another name. `nft -a list ruleset` shows them.");
-    if acts {
-        finding = finding.note(
-            "These act on traffic, so add them to such a table before they are deleted here.",
-        );
-        deletions.insert(
-            0,
-            ": \"${RULES_MOVED:?set RULES_MOVED=1 once another table has these rules}\"".into(),
-        );
+        .note("Have their owner write them to a table of another name, and then delete them here.")
+        .note("`nft -a list ruleset` shows each rule with its handle.");
+    for Hidden { table, chain, rules } in hidden.iter().filter(|one| !one.rules.is_empty()) {
+        let mut handles: Vec<_> = rules.iter().map(|rule| rule.handle.to_string()).collect();
+        // The entries of a verdict map are rules with one handle.
+        handles.dedup();
+        let place = place(table, &table.chains[*chain]);
+        finding = finding.note(format!("{place}: handle {}", words::some_of(handles)));
     }
-    finding.run_after(save("nft list ruleset", "nftables"), deletions)
+    finding
 }

@@ -21,9 +21,6 @@ const DEEPEST_JUMP: usize = 100;
 const MARKS_OTHER_TRAFFIC: [&str; 5] =
     ["KUBE-MARK-MASQ", "KUBE-MARK-DROP", "KUBE-POSTROUTING", "CNI-HOSTPORT-SETMARK", "POSTROUTING"];
 
-/// A chain's index, and a rule's index in it or `None` for its end.
-pub type Place = (usize, Option<usize>);
-
 /// The rule or policy that drops a packet.
 #[derive(Clone, Copy)]
 pub struct Stop<'a> {
@@ -34,13 +31,7 @@ pub struct Stop<'a> {
     /// The rule, or a jump on the way to it, picks traffic by interface or address. firewalld's
     /// zones do not count: every interface is in one, whether anyone chose that or not.
     pub is_aimed: bool,
-    /// The last place that the packet passes. For a policy, that may be a RETURN or the end of a
-    /// chain that a goto led to, instead of the end of the base chain.
-    pub last: Place,
 }
-
-/// Says, for a chain and a rule's index in it, whether to walk as if that rule were not there.
-pub type Skip<'a> = &'a dyn Fn(usize, usize) -> bool;
 
 pub struct Walker<'a> {
     /// Each base chain on the forward hook, as its table and its index there.
@@ -56,8 +47,8 @@ pub struct Walker<'a> {
 #[derive(Clone, Copy)]
 enum Outcome<'a> {
     MayPass,
-    /// It goes back to the calling chain from this place or an earlier one, unless it is dropped.
-    Returns(Place),
+    /// It goes back to the calling chain, unless it is dropped.
+    Returns,
     Dropped(Stop<'a>),
 }
 
@@ -81,19 +72,11 @@ impl<'a> Walker<'a> {
 
     /// The first place that is certain to drop the packet. A network policy's drop is meant, and is left out.
     pub fn stop(&self, packet: Packet) -> Option<Stop<'a>> {
-        self.hooks
-            .iter()
-            .find_map(|&(table, base)| self.stop_in(table, base, packet, &|_, _| false))
+        self.hooks.iter().find_map(|&(table, base)| self.stop_in(table, base, packet))
     }
 
     /// The same for one base chain.
-    pub fn stop_in(
-        &self,
-        table: &'a TableRules,
-        base: usize,
-        packet: Packet,
-        skip: Skip,
-    ) -> Option<Stop<'a>> {
+    fn stop_in(&self, table: &'a TableRules, base: usize, packet: Packet) -> Option<Stop<'a>> {
         if !table.sees(packet.family) {
             return None;
         }
@@ -101,17 +84,15 @@ impl<'a> Walker<'a> {
             table,
             packet,
             history: self.history_of(packet),
-            skip,
             outcomes: vec![None; table.chains.len()],
         };
         match walk.chain(base, 0) {
             Outcome::MayPass => None,
-            Outcome::Returns(last) => table.chains[base].policy_is_drop.then_some(Stop {
+            Outcome::Returns => table.chains[base].policy_is_drop.then_some(Stop {
                 table,
                 chain: base,
                 rule: None,
                 is_aimed: false,
-                last,
             }),
             Outcome::Dropped(stop) => {
                 let is_live = table.backend == self.backend || table.iptables().is_none();
@@ -141,7 +122,6 @@ struct Walk<'a, 'b> {
     table: &'a TableRules,
     packet: Packet<'b>,
     history: History,
-    skip: Skip<'b>,
     outcomes: Vec<Option<Outcome<'a>>>,
 }
 
@@ -159,23 +139,22 @@ impl<'a> Walk<'a, '_> {
         let (table, mut may_return) = (self.table, false);
         for (place, rule) in table.chains[index].rules.iter().enumerate() {
             let answer = self.matches(rule);
-            if answer == Match::No || (self.skip)(index, place) {
+            if answer == Match::No {
                 continue;
             }
             let outcome = match rule.verdict {
                 Verdict::Continue => continue,
                 Verdict::Accept | Verdict::Unknown => Outcome::MayPass,
-                Verdict::Return => Outcome::Returns((index, Some(place))),
+                Verdict::Return => Outcome::Returns,
                 Verdict::Drop | Verdict::Reject => Outcome::Dropped(Stop {
                     table,
                     chain: index,
                     rule: Some(place),
                     is_aimed: false,
-                    last: (index, Some(place)),
                 }),
                 Verdict::Goto(next) => self.chain(next, depth + 1),
                 Verdict::Jump(next) => match self.chain(next, depth + 1) {
-                    Outcome::Returns(_) => continue,
+                    Outcome::Returns => continue,
                     outcome => outcome,
                 },
             };
@@ -187,13 +166,13 @@ impl<'a> Walk<'a, '_> {
                     });
                 }
                 (Outcome::MayPass, _) => return Outcome::MayPass,
-                (Outcome::Returns(_), Match::Yes) => return outcome,
-                (Outcome::Dropped(stop), Match::Yes) => return Outcome::Returns(stop.last),
-                (Outcome::Returns(_), _) => may_return = true,
+                (Outcome::Returns, Match::Yes) => return outcome,
+                (Outcome::Dropped(_), Match::Yes) => return Outcome::Returns,
+                (Outcome::Returns, _) => may_return = true,
                 (Outcome::Dropped(_), _) => {}
             }
         }
-        Outcome::Returns((index, None))
+        Outcome::Returns
     }
 
     fn matches(&self, rule: &Rule) -> Match {

@@ -51,7 +51,7 @@ struct Generator {
     state: u64,
     /// Whether this round may use what doctor cannot evaluate.
     is_opaque: bool,
-    /// Whether this round treats both pods alike. A fix leaves a rule against one pod in force.
+    /// Whether this round treats both pods alike.
     is_even: bool,
 }
 
@@ -159,7 +159,7 @@ fn compare(family: &str, [a, b, outside]: [Peer; 3], ranges: [&str; 3]) {
     let (outward, inward) = ([(&a, &outside), (&b, &outside)], [(&a, &b), (&b, &a)]);
     outward.iter().chain(&inward).for_each(|(client, server)| client.reaches(server));
 
-    let (mut failures, mut passes, mut fixed) = (0, 0, 0);
+    let (mut failures, mut passes) = (0, 0);
     let mut generator = Generator { state: seed, is_opaque: false, is_even: false };
     for round in 0..rounds {
         (generator.is_even, generator.is_opaque) = (round % 3 == 1, round % 3 == 2);
@@ -190,12 +190,6 @@ fn compare(family: &str, [a, b, outside]: [Peer; 3], ranges: [&str; 3]) {
                     !any_connects(named, BRIEF),
                     "doctor fails, and a packet passes; {context}"
                 );
-                let fix = check["fix"].as_str().unwrap();
-                if generator.is_even && !fix.contains("by hand") {
-                    fixed += 1;
-                    run(fix);
-                    assert!(eventually_connects(named), "the fix does not work; {context}");
-                }
             }
         } else {
             passes += 1;
@@ -205,8 +199,8 @@ fn compare(family: &str, [a, b, outside]: [Peer; 3], ranges: [&str; 3]) {
         }
     }
     assert!(
-        failures > rounds / 5 && passes > rounds / 5 && fixed > rounds / 40,
-        "{failures} failures, {passes} passes and {fixed} fixes prove little"
+        failures > rounds / 5 && passes > rounds / 5,
+        "{failures} failures and {passes} passes prove little"
     );
 }
 

@@ -1,4 +1,4 @@
-//! `forward-path`, on the faults that users report, with real connections before and after each fix.
+//! `forward-path`, on the faults that users report, with real connections.
 
 use super::*;
 
@@ -26,17 +26,13 @@ fn node(backend: Backend) -> Rig {
 }
 
 impl Rig {
-    /// doctor names `culprit`, and its fix admits the pods and nobody else.
+    /// The pods are cut off, and doctor names `culprit`.
     #[track_caller]
-    fn is_dead_until_fixed(&self, culprit: &str) {
-        let Self { pods: [a, b], outside, guest } = self;
-        a.is_cut_off_from(outside);
-        let summary = fixes("forward-path", "fail").summary;
+    fn is_cut_off_by(&self, culprit: &str) {
+        let summary = advises("forward-path", "fail").summary;
         assert!(summary.contains(culprit), "{summary}");
-        a.reaches(outside);
-        a.reaches(b);
-        outside.is_cut_off_from(a);
-        guest.is_cut_off_from(outside);
+        self.pods[0].is_cut_off_from(&self.outside);
+        self.guest.is_cut_off_from(&self.outside);
     }
 }
 
@@ -45,7 +41,7 @@ fn a_drop_policy_is_named_and_stays() {
     on_each_backend(|backend| {
         let rig = node(backend);
         backend.real("iptables -P FORWARD DROP");
-        rig.is_dead_until_fixed(&format!("the DROP policy of FORWARD in ip filter ({backend})"));
+        rig.is_cut_off_by(&format!("the DROP policy of FORWARD in ip filter ({backend})"));
     });
 }
 
@@ -54,38 +50,7 @@ fn a_blanket_reject_ahead_of_the_pod_rules_is_named() {
     on_each_backend(|backend| {
         let rig = node(backend);
         backend.restore("ip", "filter", "-A FORWARD -j REJECT --reject-with icmp-host-prohibited\n-A FORWARD -s 10.1.0.0/16 -j ACCEPT");
-        rig.is_dead_until_fixed("the REJECT in rule 2 of FORWARD");
-    });
-}
-
-#[test]
-fn a_network_policy_behind_a_blanket_reject_still_holds_after_the_fix() {
-    on_each_backend(|backend| {
-        let rig = node(backend);
-        backend.restore("ip", "filter", ":FORWARD DROP\n:cali-FORWARD -\n-A cali-FORWARD -i calib -o eth0 -j DROP
--A FORWARD -m comment --comment \"from the image\" -j REJECT --reject-with icmp-host-prohibited\n-A FORWARD -j cali-FORWARD");
-        rig.is_dead_until_fixed("the REJECT in rule 2 of FORWARD");
-        rig.pods[1].is_cut_off_from(&rig.outside);
-        assert!(backend.saved().contains("-j REJECT --reject-with icmp-host-prohibited"));
-    });
-}
-
-#[test]
-fn a_fix_whose_rule_has_moved_changes_nothing() {
-    on_each_backend(|backend| {
-        node(backend);
-        for behind in ["ACCEPT", "KUBE-FORWARD"] {
-            backend.restore(
-                "ip",
-                "filter",
-                &format!("-F FORWARD\n-A FORWARD -j REJECT\n-A FORWARD -j {behind}"),
-            );
-            let fix = finds("forward-path", "fail").fix;
-            backend.real("iptables -I FORWARD -i vnet0 -j ACCEPT");
-            let before = kernel_state();
-            sh(&fix).assert().failure();
-            assert_eq!(kernel_state(), before);
-        }
+        rig.is_cut_off_by("the REJECT in rule 2 of FORWARD");
     });
 }
 
@@ -100,7 +65,7 @@ fn dockers_drop_in_the_other_backend_is_named() {
             ":FORWARD DROP\n:DOCKER -\n-A FORWARD -o docker0 -j DOCKER
 -A FORWARD -i docker0 -j ACCEPT\n-A DOCKER -d 172.17.0.2 -p tcp --dport 80 -j ACCEPT",
         );
-        rig.is_dead_until_fixed(&format!("({})", backend.other()));
+        rig.is_cut_off_by(&format!("({})", backend.other()));
     });
 }
 
@@ -114,18 +79,7 @@ fn a_native_firewall_is_named_unless_it_is_dormant() {
         rig.pods[0].reaches(&rig.outside);
         finds("forward-path", "ok");
         run("nft add table inet filter");
-        rig.is_dead_until_fixed("forward in inet filter");
-    });
-}
-
-#[test]
-fn the_fix_runs_for_a_native_chain_named_like_a_keyword() {
-    sandbox(|| {
-        let rig = node(Nft);
-        run(r#"nft --json '{"nftables":[{"add":{"table":{"family":"inet","name":"counter"}}},
-            {"add":{"chain":{"family":"inet","table":"counter","name":"log","type":"filter","hook":"forward","prio":0}}},
-            {"add":{"rule":{"family":"inet","table":"counter","chain":"log","expr":[{"drop":null}]}}}]}'"#);
-        rig.is_dead_until_fixed("of log in inet counter");
+        rig.is_cut_off_by("forward in inet filter");
     });
 }
 
@@ -134,7 +88,7 @@ fn dropped_replies_are_a_fault_too() {
     on_each_backend(|backend| {
         let rig = node(backend);
         backend.restore("ip", "mangle", ":FORWARD DROP\n-A FORWARD -i cali+ -j ACCEPT");
-        rig.is_dead_until_fixed("ip mangle");
+        rig.is_cut_off_by("ip mangle");
     });
 }
 
@@ -206,22 +160,21 @@ fn each_docker_network_counts_unless_it_is_shut_by_name() {
         run("nft 'table inet filter { chain forward { type filter hook forward priority 0; policy drop;
                 iifname docker0 accept; oifname docker0 accept; }; }'");
         second.is_cut_off_from(&outside);
-        assert!(fixes("forward-path", "fail").summary.contains("from br-0123456789ab out of eth0"));
-        second.reaches(&outside);
+        assert!(
+            advises("forward-path", "fail").summary.contains("from br-0123456789ab out of eth0")
+        );
     });
 }
 
 #[test]
-fn pods_on_other_nodes_are_admitted_through_the_overlay() {
+fn pods_on_other_nodes_are_followed_through_the_overlay() {
     sandbox(|| {
         healthy_node(Nft);
         let (pod, outside) = (Peer::bridged("cni0", 0, 1), Peer::outside());
         let remote = Peer::routed("flannel.1", 3);
         Nft.restore("ip", "filter", ":FORWARD DROP\n-A FORWARD -i cni0 -o eth0 -j ACCEPT\n-A FORWARD -m state --state ESTABLISHED -j ACCEPT");
         pod.is_cut_off_from(&remote);
-        assert!(fixes("forward-path", "fail").summary.contains("over flannel.1"));
-        pod.reaches(&remote);
-        remote.reaches(&pod);
+        assert!(advises("forward-path", "fail").summary.contains("over flannel.1"));
         remote.is_cut_off_from(&outside);
     });
 }
@@ -245,12 +198,12 @@ fn a_bare_drop_in_kube_firewall_fails_and_only_that_rule_is_deleted() {
 }
 
 #[test]
-fn pods_of_unusual_names_are_each_admitted_by_name() {
+fn pods_of_unusual_names_are_each_named() {
     sandbox(|| {
         healthy_node(Nft);
         let pods = [Peer::routed("pod-a", 0), Peer::routed("pod-b", 1)];
         let rig = Rig { pods, outside: Peer::outside(), guest: Peer::routed("eth1", 7) };
         Nft.real("iptables -P FORWARD DROP");
-        rig.is_dead_until_fixed("from pod-a, pod-b out of eth0");
+        rig.is_cut_off_by("from pod-a, pod-b out of eth0");
     });
 }

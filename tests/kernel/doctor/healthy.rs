@@ -50,8 +50,7 @@ fn calico_with_a_pod_that_a_policy_denies() {
         // A cloud image's last rule, which ends up ahead of the one that Calico appends.
         backend.real("iptables -I FORWARD 5 -j REJECT");
         pods[0].is_cut_off_from(&pods[1]);
-        fixes("forward-path", "fail");
-        pods[0].reaches(&pods[1]);
+        finds("forward-path", "fail");
     });
 }
 

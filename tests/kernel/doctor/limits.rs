@@ -68,7 +68,7 @@ fn a_conntrack_table_warns_over_nine_tenths_and_fails_when_full() {
 }
 
 #[test]
-fn of_hundreds_of_copies_the_first_stays_in_its_place() {
+fn hundreds_of_copies_of_a_rule_warn() {
     on_each_backend(|backend| {
         healthy_node(backend);
         let copied = "-A log -i cni0 -m comment --comment \"the same\" -j ACCEPT\n";
@@ -79,14 +79,13 @@ fn of_hundreds_of_copies_the_first_stays_in_its_place() {
             "filter",
             &format!(":log -\n{copied}-A log -j DROP\n-A log -j DROP\n{different}"),
         );
-        let clean = backend.saved();
         backend.restore("ip", "filter", &copied.repeat(98));
         finds("duplicates", "ok");
         // A rule's counters do not make it another rule.
         backend.restore("ip", "filter", &copied.replace("-j", "-c 5 5 -j").repeat(201));
-        let summary = fixes("duplicates", "warn").summary;
+        let Found { summary, fix } = advises("duplicates", "warn");
         assert_eq!(summary, format!("log in ip filter ({backend}) holds 300 copies of one rule"));
-        assert_eq!(backend.saved(), clean);
+        assert!(run(&fix).contains("300 -A log -i cni0"));
     });
 }
 

@@ -72,3 +72,22 @@ fn fixes(id: &str, status: &str) -> Found {
     finds(id, "ok");
     found
 }
+
+/// The check has this status, and running its fix changes no rule.
+#[track_caller]
+fn advises(id: &str, status: &str) -> Found {
+    let (found, before) = (finds(id, status), kernel_state());
+    run_fix(&found.fix);
+    assert_eq!(kernel_state(), before);
+    found
+}
+
+/// Runs a fix, and returns its calls to the programs that manage the machine's daemons. Those are
+/// only recorded, since no daemon runs in the sandbox.
+#[track_caller]
+fn run_fix(fix: &str) -> String {
+    let recorders = ["systemctl", "ufw", "modprobe"]
+        .map(|name| format!("{name}() {{ echo {name} \"$@\" >>/run/calls; }}\n"));
+    run(&format!(": >/run/calls\n{}{fix}", recorders.concat()));
+    run("cat /run/calls")
+}

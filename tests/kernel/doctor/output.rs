@@ -77,7 +77,7 @@ fn names_from_the_kernel_stay_text() {
             );
         }
         assert!(finds("split-rules", "warn").summary.contains(r"cni\u{1b}[2J\xff;>x"));
-        fixes("ipv6-parity", "warn");
+        advises("ipv6-parity", "warn");
         run("! test -e x");
     });
 }
@@ -132,8 +132,5 @@ fn a_bare_machine_is_checked_for_what_it_will_run() {
             json(&format!("iptables-shim doctor --format json --only forward-path --for {role}"))["checks"][0].clone()
         };
         assert_eq!([&path("docker")["status"], &path("kubernetes")["status"]], ["warn"; 2]);
-        run(&format!("POD_CIDR=10.1.0.0/16\n{}", path("kubernetes")["fix"].as_str().unwrap()));
-        assert_eq!(path("kubernetes")["status"], "ok");
-        Peer::routed("calia", 0).reaches(&Peer::outside());
     });
 }

@@ -27,6 +27,17 @@ fn a_stale_hint_that_outlives_a_flush_still_warns() {
     });
 }
 
+/// The fix changes nothing, and the rules that it names are the whole cause.
+#[track_caller]
+fn delete_named_rules(status: &str) -> Found {
+    let found = advises("native-rules", status);
+    for (chain, handle) in found.fix.lines().filter_map(|line| line[2..].split_once(": handle ")) {
+        run(&format!("nft delete rule {chain} handle {handle}"));
+    }
+    finds("native-rules", "ok");
+    found
+}
+
 #[test]
 fn native_rules_are_found_exactly_when_they_hide_a_table() {
     sandbox(|| {
@@ -46,7 +57,7 @@ fn native_rules_are_found_exactly_when_they_hide_a_table() {
             run(&format!("nft '{native}'"));
             let said = run("{ iptables-save && ip6tables-save; } 2>&1 || echo incompatible");
             assert!(said.contains("incompatible"), "{native}: {said}");
-            fixes("native-rules", status);
+            delete_named_rules(status);
             assert_eq!(Nft.saved(), readable);
         }
     });
@@ -57,7 +68,7 @@ fn a_set_that_iptables_would_drop_from_a_rule_is_native() {
     sandbox(|| {
         healthy_node(Nft);
         run("nft 'add rule ip filter STRAY ip saddr { 192.0.2.1, 192.0.2.9 } counter drop'");
-        fixes("native-rules", "warn");
+        delete_named_rules("warn");
     });
 }
 
@@ -71,7 +82,7 @@ fn the_hosts_native_firewall_is_never_offered_for_deletion() {
         assert!(
             !finds("native-rules", if backend == Nft { "warn" } else { "skip" })
                 .fix
-                .contains("delete")
+                .contains("handle")
         );
     });
 }
@@ -107,28 +118,9 @@ fn the_real_binary_is_asked_about_a_native_rule_with_a_counter() {
                 finds("native-rules", "ok");
                 Nft.rules(5);
             } else {
-                assert!(fixes("native-rules", "warn").summary.contains("STRAY"), "{native}");
+                assert!(delete_named_rules("warn").summary.contains("STRAY"), "{native}");
             }
             assert_eq!(Nft.rule_count(), 5);
         }
-    });
-}
-
-#[test]
-fn a_native_rule_that_acts_is_deleted_only_once_it_has_been_moved_whatever_its_chain_is_called() {
-    sandbox(|| {
-        healthy_node(Nft);
-        let (pod, outside) = (Peer::routed("calia", 0), Peer::outside());
-        Nft.restore("ip", "filter", ":log -\n-A FORWARD -j log");
-        run(
-            r#"nft --json '{"nftables":[{"add":{"rule":{"family":"ip","table":"filter","chain":"log","expr":[
-            {"match":{"op":"in","left":{"ct":{"key":"state"}},"right":"new"}},{"drop":null}]}}}]}'"#,
-        );
-        let fix = finds("native-rules", "warn").fix;
-        sh(&fix).assert().failure();
-        pod.is_cut_off_from(&outside);
-        run(&format!("RULES_MOVED=1\n{fix}"));
-        finds("native-rules", "ok");
-        pod.reaches(&outside);
     });
 }

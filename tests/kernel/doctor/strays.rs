@@ -23,12 +23,12 @@ fn deletes_nothing(prefix: &str, status: &str) -> Found {
 fn kubernetes_rules_in_the_other_backend_fail_and_are_backed_up_before_they_go() {
     on_each_backend(|backend| {
         healthy_node(backend);
-        stray_services(backend.other());
-        backend.other().restore(
-            "ip6",
-            "filter",
-            ":cali-FORWARD -\n:cali-a -\n-A FORWARD -g cali-a\n-A cali-a -j cali-FORWARD",
-        );
+        for copy in Backend::BOTH {
+            stray_services(copy);
+            let calico =
+                ":cali-FORWARD -\n:cali-a -\n-A FORWARD -g cali-a\n-A cali-a -j cali-FORWARD";
+            copy.restore("ip6", "filter", calico);
+        }
         let found = finds("split-rules", "fail");
         assert!(found.summary.contains("3 rules, apparently from Calico, Kubernetes"));
 
@@ -36,7 +36,7 @@ fn kubernetes_rules_in_the_other_backend_fail_and_are_backed_up_before_they_go()
         assert_eq!(backend.other().rule_count(), 3, "nothing is deleted without its backup");
         fixes("split-rules", "fail");
         assert_eq!(run("cat *.backup.* | grep -c ^-A"), "3\n");
-        assert_eq!(backend.rule_count(), 5);
+        assert_eq!(backend.rule_count(), 8);
         assert!(!backend.other().saved().contains("cali-"));
     });
 }
@@ -57,7 +57,8 @@ fn a_firewall_and_published_ports_beside_the_strays_stay_as_they_are() {
             ":DOCKER -\n-A PREROUTING -j DOCKER\n-A DOCKER -p tcp --dport 80 -j DNAT --to 10.2.0.2",
         );
         let own = other.saved();
-        stray_services(other);
+        Backend::BOTH.into_iter().for_each(stray_services);
+        backend.restore("ip", "filter", ":KUBE-FIREWALL -\n-A INPUT -j KUBE-FIREWALL");
         other.restore(
             "ip",
             "filter",
@@ -82,14 +83,11 @@ fn pods_that_only_the_strays_let_through_stay_connected() {
         healthy_node(backend);
         let (pod, outside, guest) =
             (Peer::routed("calia", 0), Peer::outside(), Peer::routed("vnet0", 7));
-        backend.other().restore(
-            "ip",
-            "filter",
-            ":FORWARD DROP\n:FLANNEL-FWD -\n-A FORWARD -j FLANNEL-FWD
--A FLANNEL-FWD -s 10.1.0.0/24 -j ACCEPT\n-A FLANNEL-FWD -d 10.1.0.0/24 -j ACCEPT",
-        );
-        run(&finds("split-rules", "fail").fix);
-        assert!(!backend.other().saved().contains("FLANNEL"));
+        let flannel = ":FLANNEL-FWD -\n-A FORWARD -j FLANNEL-FWD
+-A FLANNEL-FWD -s 10.1.0.0/24 -j ACCEPT\n-A FLANNEL-FWD -d 10.1.0.0/24 -j ACCEPT";
+        backend.restore("ip", "filter", flannel);
+        backend.other().restore("ip", "filter", &format!(":FORWARD DROP\n{flannel}"));
+        assert!(deletes_nothing("", "fail").fix.contains("also holds a firewall"));
         pod.reaches(&outside);
         guest.is_cut_off_from(&outside);
     });
@@ -168,10 +166,8 @@ fn the_cni_plugins_rules_stay_while_their_pod_runs() {
             ":CNI-0123 -\n-A POSTROUTING -s 10.2.0.2 -j CNI-0123\n-A CNI-0123 -j MASQUERADE",
         );
         let own = backend.other().saved();
-        stray_services(backend.other());
+        Backend::BOTH.into_iter().for_each(stray_services);
         run(&finds("split-rules", "fail").fix);
         assert_eq!(backend.other().saved(), own);
-        run("ip link delete port0-1");
-        fixes("split-rules", "fail");
     });
 }

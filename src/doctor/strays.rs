@@ -1,0 +1,146 @@
+//! Deleting the chains that Kubernetes and its network plugins have left in the wrong backend.
+//!
+//! A program that still writes to that backend has its only rules there, and they are in force. So
+//! an owner's chains are deleted only once it has a live copy of them in the host's backend.
+
+use std::collections::HashMap;
+
+use super::commands::{backup, iptables, quote};
+use super::finding::Finding;
+use super::owners::{self, CNI_PLUGINS, POD_NETWORKS};
+use super::snapshot::ruleset::{Chain, ChainKind, Origin, TableRules};
+use crate::model::backend::Backend;
+use crate::model::tables::Family;
+
+/// `remove_chains IPTABLES TABLE PATTERN EXCEPT` removes the chains that match, and the jumps to them, in
+/// one transaction. It names them by pattern because kube-proxy's can number tens of thousands. It prints
+/// nothing until the listing has ended, or each end of the pipe would wait for the other's xtables lock.
+const REMOVE_CHAINS: &str = r#"remove_chains() {
+  "$1" -w -t "$2" -S | awk -v table="$2" -v pattern="$3" -v except="$4" '
+    function stray(chain) { return chain ~ pattern && chain !~ except }
+    $1 == "-N" && stray($2) { chains[n++] = $2 }
+    $1 == "-A" && !stray($2) && $(NF-1) ~ /^-[jg]$/ && stray($NF) && $NF !~ /"$/ { sub(/^-A/, "-D"); jumps[m++] = $0 }
+    END {
+      print "*" table
+      for (i = 0; i < n; i++) print "-F", chains[i]
+      for (i = 0; i < m; i++) print jumps[i]
+      for (i = 0; i < n; i++) print "-X", chains[i]
+      print "COMMIT"
+    }' | "$1-restore" -w --noflush
+}"#;
+
+/// Adds the removal to a finding's fix. `live` are the tables of `backend`, and `strays` the other's.
+pub fn remove(
+    mut finding: Finding,
+    backend: Backend,
+    strays: &[&TableRules],
+    live: &[&TableRules],
+) -> Finding {
+    let mut owners: Vec<_> = POD_NETWORKS.iter().map(|&(_, owner)| owner).collect();
+    owners.dedup();
+    owners.retain(|owner| strays.iter().any(|table| holds(table, owner)));
+    let mut removable = Vec::new();
+    for owner in owners {
+        match reason_to_keep(owner, backend, strays, live) {
+            Some(reason) => finding = finding.note(reason),
+            None => removable.push(owner),
+        }
+    }
+    if removable.is_empty() {
+        return finding;
+    }
+    finding = finding
+        .note(format!("{backend} holds a copy of the chains of {}.", removable.join(" and ")))
+        .note(format!(
+            "Check that nothing writes to {} any more. This deletes them there:",
+            backend.other()
+        ))
+        .run([REMOVE_CHAINS.into()]);
+
+    let (go, stay): (Vec<_>, Vec<_>) =
+        POD_NETWORKS.iter().partition(|(_, owner)| removable.contains(owner));
+    let go: Vec<_> = go.iter().map(|(prefix, _)| *prefix).collect();
+    // `KUBE-` also begins the names of kube-router's chains.
+    let overlaps = |prefix: &&str| go.iter().any(|shorter| prefix.starts_with(shorter));
+    let stay: Vec<_> =
+        stay.iter().map(|(prefix, _)| *prefix).filter(overlaps).chain(["$"]).collect();
+    let patterns = format!("'^({})' '^({})'", go.join("|"), stay.join("|"));
+    for family in Family::BOTH {
+        let iptables = iptables(family, backend.other());
+        let commands = strays
+            .iter()
+            .filter(|table| table.family == family.number())
+            .filter(|table| removable.iter().any(|owner| holds(table, owner)))
+            .map(|table| format!("remove_chains {iptables} {} {patterns}", quote(&table.name)));
+        finding = finding.run_after(backup(family, backend.other()), commands.collect());
+    }
+    finding
+}
+
+fn reason_to_keep(
+    owner: &str,
+    backend: Backend,
+    strays: &[&TableRules],
+    live: &[&TableRules],
+) -> Option<String> {
+    if owner == CNI_PLUGINS {
+        // They write a pod's rules once, when it starts, so a running pod has no other copy.
+        return Some(format!(
+            "Running pods may depend on the CNI plugins' rules. Move the plugins to {backend}, then drain the node and reboot it."
+        ));
+    }
+    let mut tables = strays.iter().filter(|table| holds(table, owner));
+    if !live.iter().any(|table| holds(table, owner))
+        || !tables.clone().all(|table| has_live_copy(owner, table, live))
+    {
+        return Some(format!(
+            "{backend} holds no whole copy of the chains of {owner}, so these may be the ones in use. Restart their owner on {backend}, and run doctor again."
+        ));
+    }
+    tables.find_map(|table| {
+        let obstacle = if table.rules().any(|rule| rule.origin == Origin::Unreadable) {
+            "holds native rules that iptables cannot list"
+        } else if accepts_ahead_of_a_firewall(owner, table) {
+            "also holds a firewall, which the pods may pass only by those chains"
+        } else {
+            return None;
+        };
+        Some(format!("The chains of {owner} stay, because {table} ({}) {obstacle}.", table.backend))
+    })
+}
+
+fn is_of(chain: &Chain, owner: &str) -> bool {
+    owners::of_chain(&chain.name).is_some_and(|found| found.name == owner)
+}
+
+fn holds(table: &TableRules, owner: &str) -> bool {
+    table.chains.iter().any(|chain| is_of(chain, owner))
+}
+
+/// The chains that a packet can reach.
+pub fn reached(table: &TableRules) -> impl Iterator<Item = &Chain> {
+    let chains = table.chains.iter().zip(table.reached_from(ChainKind::BuiltIn));
+    chains.filter_map(|(chain, is_reached)| is_reached.then_some(chain))
+}
+
+/// Whether the host's backend has, within a packet's reach, each of the owner's chains that packets
+/// enter by or that drops. Its other chains, such as those for endpoints, differ in any old copy.
+fn has_live_copy(owner: &str, stray: &TableRules, live: &[&TableRules]) -> bool {
+    let twin = live.iter().filter(|table| table.iptables() == stray.iptables());
+    let copies: HashMap<_, _> =
+        twin.flat_map(|table| reached(table)).map(|chain| (&chain.name, chain)).collect();
+    let entries = reached(stray)
+        .filter(|chain| !is_of(chain, owner))
+        .flat_map(|chain| &chain.rules)
+        .filter_map(|rule| stray.target(rule));
+    let mut needed = entries.chain(reached(stray).filter(|chain| owners::drops(chain)));
+    needed.all(|chain| {
+        let is_copy = |copy: &&Chain| chain.rules.is_empty() || !copy.rules.is_empty();
+        !is_of(chain, owner) || copies.get(&chain.name).is_some_and(is_copy)
+    })
+}
+
+fn accepts_ahead_of_a_firewall(owner: &str, table: &TableRules) -> bool {
+    reached(table).any(|chain| is_of(chain, owner) && owners::accepts(chain))
+        && reached(table).any(owners::is_firewall)
+}
