@@ -33,12 +33,16 @@ use proxy::invocation::Invocation;
 
 /// Runs the program and returns its exit status. In proxy mode it returns only on failure.
 pub fn run(arguments: &[&CStr]) -> u8 {
+    let fail = |error: proxy::Error| {
+        os::say(&error);
+        error.status()
+    };
     match Invocation::of(arguments) {
-        Invocation::Proxy(tool) => {
-            let Err(error) = proxy::run(tool, arguments, pin);
-            os::say(&error);
-            error.status()
+        Invocation::Proxy(call) => {
+            let Err(error) = proxy::run(call, arguments, pin);
+            fail(error)
         }
+        Invocation::NoTool => fail(proxy::Error::NoTool),
         #[cfg(feature = "cli")]
         other => commands::run(other, arguments),
         #[cfg(not(feature = "cli"))]

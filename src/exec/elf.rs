@@ -3,11 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use nix::errno::Errno;
+use nix::sys::stat::{SFlag, stat};
 use nix::sys::uio::pread;
 
 use crate::model::bytes::{bytes_at, until_nul};
+use crate::os::files;
 
 const DT_NEEDED: u64 = 1;
 const DT_STRTAB: u64 = 5;
@@ -15,7 +18,54 @@ const DT_RPATH: u64 = 15;
 const DT_RUNPATH: u64 = 29;
 /// Far more than any header, table or name that is read here.
 const LONGEST_READ: u64 = 64 << 10;
-const LONGEST_NAME: u64 = 1024;
+/// A run path on NixOS takes some 80 bytes for each library.
+const LONGEST_NAME: u64 = 2048;
+
+/// A file's contents: the open file, or bytes in memory.
+pub trait Source {
+    /// Up to `length` bytes, and fewer at the end of the file.
+    fn read_at(&self, offset: u64, length: u64) -> nix::Result<Vec<u8>>;
+
+    /// Whether `text` is anywhere in the file.
+    fn holds(&self, text: &[u8]) -> nix::Result<bool> {
+        let mut offset = 0;
+        loop {
+            let piece = self.read_at(offset, LONGEST_READ)?;
+            if piece.len() < text.len() {
+                return Ok(false);
+            }
+            if piece.windows(text.len()).any(|window| window[0] == text[0] && window == text) {
+                return Ok(true);
+            }
+            // The pieces overlap, in case the text lies across two.
+            offset += (piece.len() - text.len() + 1) as u64;
+        }
+    }
+}
+
+impl Source for OwnedFd {
+    fn read_at(&self, offset: u64, length: u64) -> nix::Result<Vec<u8>> {
+        let mut bytes = vec![0; length.min(LONGEST_READ) as usize];
+        // pread refuses a range that ends past the largest offset.
+        libc::off_t::try_from(offset.saturating_add(LONGEST_READ)).map_err(|_| Errno::ENOEXEC)?;
+        let read = pread(self, &mut bytes, offset as libc::off_t)?;
+        bytes.truncate(read);
+        Ok(bytes)
+    }
+}
+
+impl Source for &[u8] {
+    fn read_at(&self, offset: u64, length: u64) -> nix::Result<Vec<u8>> {
+        let rest = usize::try_from(offset).ok().and_then(|start| self.get(start..)).unwrap_or(&[]);
+        Ok(rest[..rest.len().min(length.min(LONGEST_READ) as usize)].into())
+    }
+}
+
+/// Opens only a regular file, since opening a device can have effects.
+pub fn open(path: &Path) -> nix::Result<OwnedFd> {
+    let is_regular = files::is_kind(&stat(path)?, SFlag::S_IFREG);
+    if is_regular { files::open(path) } else { Err(Errno::ENOEXEC) }
+}
 
 #[derive(Default)]
 pub struct Elf {
@@ -36,9 +86,9 @@ struct Segment {
 }
 
 impl Elf {
-    /// ENOEXEC if the file is not ELF, or is damaged.
-    pub fn read(file: &OwnedFd) -> nix::Result<Self> {
-        let header = read_at(file, 0, 64)?;
+    /// ENOEXEC if the file is not ELF, is cut short, or has damaged headers.
+    pub fn parse(file: &impl Source) -> nix::Result<Self> {
+        let header = file.read_at(0, 64)?;
         let word = match header.strip_prefix(b"\x7fELF") {
             Some([1, ..]) => 4,
             Some([2, ..]) => 8,
@@ -47,15 +97,23 @@ impl Elf {
         // After the first 24 bytes come three words: the entry point and two offsets.
         let entry_size = number(&header, 30 + 3 * word, 2)?.max(1);
         let length = entry_size * number(&header, 32 + 3 * word, 2)?;
-        let table = read_at(file, number(&header, 24 + word, word)?, length)?;
+        let table = file.read_at(number(&header, 24 + word, word)?, length)?;
         let mut segments = Vec::new();
         for entry in table.chunks(entry_size as usize) {
             let [offset, address, size] = [1, 2, 4].map(|index| number(entry, index * word, word));
             let kind = number(entry, 0, 4)? as u32;
             segments.push(Segment { kind, offset: offset?, address: address?, size: size? });
         }
+        // A program crashes when it touches a page that is mapped past the end of its file.
+        let loaded = segments.iter().filter(|segment| segment.kind == libc::PT_LOAD);
+        let ends = loaded.filter_map(|segment| {
+            Some(segment.offset.saturating_add(segment.size.checked_sub(1)?))
+        });
+        if file.read_at(ends.max().ok_or(Errno::ENOEXEC)?, 1)?.is_empty() {
+            return Err(Errno::ENOEXEC);
+        }
         let contents = |kind: u32| match segments.iter().find(|segment| segment.kind == kind) {
-            Some(segment) => read_at(file, segment.offset, segment.size),
+            Some(segment) => file.read_at(segment.offset, segment.size),
             None => Ok(Vec::new()),
         };
         let text = |bytes: &[u8]| OsStr::from_bytes(until_nul(bytes)).to_owned();
@@ -67,11 +125,15 @@ impl Elf {
         for entry in contents(libc::PT_DYNAMIC)?.chunks_exact(2 * word) {
             tags.push((number(entry, 0, word)?, number(entry, word, word)?));
         }
+        let strings = tags.iter().find(|&&(tag, _)| tag == DT_STRTAB).map(|&(_, address)| address);
+        // Every dynamic file has strings. One that was not fully written has zeros in their place.
+        if strings.is_none() && segments.iter().any(|segment| segment.kind == libc::PT_DYNAMIC) {
+            return Err(Errno::ENOEXEC);
+        }
         let string = |index: u64| {
-            let &(_, table) =
-                tags.iter().find(|&&(tag, _)| tag == DT_STRTAB).ok_or(Errno::ENOEXEC)?;
+            let table = strings.ok_or(Errno::ENOEXEC)?;
             let offset = file_offset(&segments, table.wrapping_add(index)).ok_or(Errno::ENOEXEC)?;
-            read_at(file, offset, LONGEST_NAME)
+            file.read_at(offset, LONGEST_NAME)
         };
         for &(tag, value) in &tags {
             match tag {
@@ -92,14 +154,6 @@ fn file_offset(segments: &[Segment], address: u64) -> Option<u64> {
             address.checked_sub(segment.address).filter(|&inside| inside < segment.size)?;
         segment.offset.checked_add(inside)
     })
-}
-
-/// Up to `length` bytes.
-pub fn read_at(file: &OwnedFd, offset: u64, length: u64) -> nix::Result<Vec<u8>> {
-    let mut bytes = vec![0; length.min(LONGEST_READ) as usize];
-    let read = pread(file, &mut bytes, offset.try_into().map_err(|_| Errno::ENOEXEC)?)?;
-    bytes.truncate(read);
-    Ok(bytes)
 }
 
 /// A number of 2, 4 or 8 bytes, in this machine's byte order.

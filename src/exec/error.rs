@@ -1,11 +1,10 @@
 //! Why the real binary cannot be found or run.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use thiserror::Error;
 
-use super::hosts::Unusable;
 use crate::model::backend::Backend;
 use crate::model::text;
 use crate::model::tool::Tool;
@@ -18,11 +17,11 @@ pub enum Error {
     )]
     NoBinary { tool: Tool, backend: Backend, names: String, directories: String },
 
-    #[error("{} is the shim, not the real binary; reinstall iptables", text::path(.0))]
+    #[error("{} is the shim or a script, not the real binary; reinstall iptables", text::path(.0))]
     Impostor(PathBuf),
 
     #[error(
-        "{tool} needs the {backend} backend, and neither this image nor {} has its binary; check that the host's root is mounted there",
+        "{tool} needs the {backend} backend, and neither this image nor {} has its binary; install it on the host, or check that the host's root is mounted there",
         text::path(.root)
     )]
     NoHostBinary { tool: Tool, backend: Backend, root: PathBuf },
@@ -33,7 +32,13 @@ pub enum Error {
     )]
     NotExecutable { path: PathBuf, errno: Errno },
 
-    #[error("cannot run the host's iptables: {0}; fix that, or unset IPTABLES_SHIM_PREFER")]
+    #[error(
+        "the host's programs are mounted but not used, because {} is a link, is not root's, or can be written by others; fix that, or set IPTABLES_SHIM_HOST_ROOT and IPTABLES_SHIM_PREFER",
+        text::path(.0)
+    )]
+    UntrustedMount(PathBuf),
+
+    #[error("cannot run the host's iptables: {0}; fix that, or run an iptables of the image's own")]
     HostsUnusable(#[from] Unusable),
 
     #[error(
@@ -58,7 +63,45 @@ impl Error {
             Self::HostRootUnset | Self::BadHostRoot(_) => 2,
             Self::Search(_) => 4,
             Self::NotExecutable { .. } | Self::HostsUnusable(_) => 126,
-            Self::NoBinary { .. } | Self::NoHostBinary { .. } | Self::Impostor(_) => 127,
+            Self::NoBinary { .. }
+            | Self::NoHostBinary { .. }
+            | Self::Impostor(_)
+            | Self::UntrustedMount(_) => 127,
+        }
+    }
+}
+
+/// Why a binary that the host has cannot be run from here.
+#[derive(Debug, Error)]
+pub enum Unusable {
+    #[error("{}: {}", text::path(.0), describe(*.1))]
+    File(PathBuf, Errno),
+
+    #[error("{} is damaged or cut short", text::path(.0))]
+    Damaged(PathBuf),
+
+    #[error("the host's root lacks {}", text::path(.0))]
+    Missing(PathBuf),
+
+    #[error("{} is an absolute link, which musl's loader would follow into this image", text::path(.0))]
+    LinkLeavesRoot(PathBuf),
+
+    #[error("its {1} {0} is a script or is missing, and this image has none")]
+    OnlyAScript(Tool, Backend),
+
+    #[error("this image's /etc/ld.so.preload would mix its libraries with the host's")]
+    ImagePreloads,
+
+    #[error("the loader cannot take a path with a colon, a semicolon or a dollar sign: {}", text::path(.0))]
+    AwkwardPath(PathBuf),
+}
+
+impl Unusable {
+    /// Converts a failure to read `path` as a program or a library.
+    pub fn reading(path: &Path) -> impl Fn(Errno) -> Self {
+        move |errno| match errno {
+            Errno::ENOEXEC => Self::Damaged(path.into()),
+            _ => Self::File(path.into(), errno),
         }
     }
 }

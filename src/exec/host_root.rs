@@ -1,21 +1,61 @@
 //! The host's files, as seen from a container.
 
-use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::readlink;
 use nix::sys::stat::{self, SFlag};
 
+use super::root::{Entry, Root};
 use crate::os;
 use crate::os::files;
-use crate::os::files::SYSTEM_DIRECTORIES;
 
 /// The kernel gives the initial PID namespace this fixed inode number.
 const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
 
-/// As many symlinks as the kernel follows in one path.
-const MOST_LINKS: usize = 40;
+/// Where `iptables-shim mounts` puts the host's programs in a container.
+pub const MOUNT: &str = "/.iptables-shim/host";
+
+/// Root's usual PATH on a host, and then that of NixOS.
+pub const PATH: [&str; 7] = [
+    "/usr/local/sbin",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/usr/bin",
+    "/sbin",
+    "/bin",
+    "/run/current-system/sw/bin",
+];
+
+/// The state of `MOUNT`.
+#[derive(PartialEq, Eq)]
+pub enum Mount {
+    Absent,
+    /// Only root can have made it.
+    Trusted,
+    /// Another user could have made or replaced this directory, which is `MOUNT` or above it.
+    Untrusted(&'static Path),
+}
+
+/// Costs one system call where nothing is mounted.
+pub fn mount() -> Mount {
+    let is_roots = |status: stat::FileStat| {
+        files::is_kind(&status, SFlag::S_IFDIR) && status.st_uid == 0 && status.st_mode & 0o022 == 0
+    };
+    for directory in Path::new(MOUNT).ancestors() {
+        match stat::lstat(directory) {
+            Ok(status) if is_roots(status) => {}
+            // In a sticky `/`, other users can add names but cannot replace root's.
+            Ok(status)
+                if directory.parent().is_none()
+                    && status.st_uid == 0
+                    && status.st_mode & libc::S_ISVTX != 0 => {}
+            Ok(_) => return Mount::Untrusted(directory),
+            Err(_) => return Mount::Absent,
+        }
+    }
+    Mount::Trusted
+}
 
 pub enum HostRoot {
     Visible(PathBuf),
@@ -51,53 +91,26 @@ fn of_first_process() -> os::Result<Option<PathBuf>> {
 
 /// The file that the host's `iptables` command ends at.
 pub fn iptables(root: &Path) -> os::Result<Option<PathBuf>> {
-    for directory in SYSTEM_DIRECTORIES {
-        if let Some(binary) = resolve(root, &Path::new(directory).join("iptables"))? {
-            return Ok(Some(binary));
+    Ok(command(&Root::new(root))?.map(|command| command.path))
+}
+
+/// The first `iptables` in root's PATH on the host.
+pub fn command(root: &Root) -> os::Result<Option<Entry>> {
+    for name in PATH.iter().map(|directory| Path::new(directory).join("iptables")) {
+        if let Some(path) = follow_visible(root, &name)? {
+            return Ok(Some(Entry { name, path }));
         }
     }
     Ok(None)
 }
 
-/// As `follow`, for a path that the caller may be forbidden to see.
+/// Where a path of the host's ends, as this process can open it. `None` if it is absent or forbidden.
 pub fn resolve(root: &Path, path: &Path) -> os::Result<Option<PathBuf>> {
-    follow(root, path).or_else(|(path, errno)| files::visible(&path, Err(errno)))
+    follow_visible(&Root::new(root), path)
 }
 
-/// Follows `path` as if `root` were `/`. The kernel would take an absolute link back into the
-/// container's own files. An error names the file that could not be read.
-pub fn follow(root: &Path, path: &Path) -> Result<Option<PathBuf>, (PathBuf, Errno)> {
-    let mut inside = PathBuf::new();
-    let mut ahead: Vec<OsString> = steps_in_reverse(path).collect();
-    let mut links = 0;
-    while let Some(step) = ahead.pop() {
-        if step == ".." {
-            inside.pop();
-            continue;
-        }
-        let here = root.join(&inside).join(&step);
-        match readlink(&here).map(PathBuf::from) {
-            // Not a link.
-            Err(Errno::EINVAL) => inside.push(step),
-            Ok(target) if links < MOST_LINKS => {
-                links += 1;
-                if target.is_absolute() {
-                    inside.clear();
-                }
-                ahead.extend(steps_in_reverse(&target));
-            }
-            Err(errno) if !files::leads_nowhere(errno) => return Err((here, errno)),
-            _ => return Ok(None),
-        }
-    }
-    Ok(Some(root.join(inside)))
-}
-
-fn steps_in_reverse(path: &Path) -> impl Iterator<Item = OsString> {
-    path.components()
-        .rev()
-        .filter(|step| matches!(step, Component::Normal(_) | Component::ParentDir))
-        .map(|step| step.as_os_str().into())
+fn follow_visible(root: &Root, path: &Path) -> os::Result<Option<PathBuf>> {
+    root.follow(path).or_else(|(path, errno)| files::visible(&path, Err(errno)))
 }
 
 #[cfg(test)]
@@ -126,6 +139,8 @@ mod tests {
                 ("etc/alternatives/x", "/usr/bin/real"),
             ][..],
             &[("usr/sbin", "/usr/bin"), ("usr/bin/iptables", "./real")],
+            &[("usr/local/sbin/iptables", "/usr/bin/real"), ("usr/sbin/iptables", "/usr/bin")],
+            &[("run/current-system", "/nix/a"), ("nix/a/sw/bin/iptables", "/usr/bin/real")],
             &[("sbin/iptables", "../../../../../usr/bin/real")],
         ] {
             assert_eq!(follow(links), Some("usr/bin/real".into()), "{links:?}");

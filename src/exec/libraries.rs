@@ -1,118 +1,164 @@
 //! Loading a binary of the host's with the host's loader and libraries, without chroot.
 //!
 //! A loader that misses a library goes on to the image's, and follows an absolute link back into the
-//! image. So every library is found here first, inside the host's root.
+//! image. It crashes on a file that is cut short. So every file is found and checked here first.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::stat;
 
-use super::elf::Elf;
-use super::hosts::{Root, Unusable};
+use super::elf::{self, Elf};
+use super::error::Unusable;
+use super::root::{Entry, Root};
 use crate::os::files;
 
+/// What it takes to run one binary.
+#[derive(Default)]
 pub struct Loading {
-    /// The loader and its options.
-    pub command: Vec<OsString>,
-    /// The directories that it searches.
-    pub directories: Vec<PathBuf>,
+    /// A static binary has none.
+    pub loader: Option<Entry>,
+    pub libraries: Vec<Entry>,
+    /// Where libraries are searched for.
+    pub directories: Vec<Entry>,
+    /// The libraries that the loader would not find itself, because a link to them leaves the root.
+    preloads: Vec<PathBuf>,
+    is_musl: bool,
 }
 
-/// `named` is the loader as `binary` names it.
-pub fn plan(root: Root, binary: &Path, elf: Elf, named: &Path) -> Result<Loading, Unusable> {
-    let loader = root.resolve(named)?.ok_or_else(|| Unusable::Missing(named.into()))?;
-    let is_musl = named.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-musl"));
-    // glibc's loader reads this file whatever its options say.
-    if !is_musl && stat("/etc/ld.so.preload").is_ok_and(|status| status.st_size > 0) {
-        return Err(Unusable::ImagePreloads);
-    }
-    let directories = directories(root, binary, &elf, &loader)?;
+impl Loading {
+    pub fn plan(root: &Root, binary: &Path) -> Result<Self, Unusable> {
+        let program = read(binary)?;
+        let mut plan = Self::default();
+        let Some(name) = program.loader.as_ref().map(Path::new) else {
+            plan.add_directories(root, ["usr/lib64", "usr/lib", "lib"].map(PathBuf::from))?;
+            return Ok(plan);
+        };
+        let loader = root.lookup(name)?.ok_or_else(|| Unusable::Missing(name.into()))?;
+        read(&loader.path)?;
+        plan.is_musl = name.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-musl"));
+        plan.add_directories(root, run_paths(root, binary, &program))?;
+        plan.add_directories(root, usual_directories(root, binary, &loader.path))?;
+        plan.loader = Some(loader);
 
-    let (mut wanted, mut preloads, mut next) = (elf.libraries, Vec::new(), 0);
-    while let Some(name) = wanted.get(next).map(PathBuf::from) {
-        next += 1;
-        // The loader answers to its own name, and musl's is the C library too.
-        if named.ends_with(&name) || is_musl && name.as_os_str().as_bytes().starts_with(b"libc.") {
-            continue;
-        }
-        let mut found = None;
-        for link in directories.iter().map(|directory| directory.join(&name)) {
-            let Some(file) = root.resolve_again(&link)? else { continue };
-            let library = Root::read(&file)?;
-            if library.architecture == elf.architecture {
-                found = Some((link, file, library));
-                break;
+        let (mut wanted, mut next) = (program.libraries.clone(), 0);
+        while let Some(library) = wanted.get(next) {
+            next += 1;
+            // The loader answers to its own name, and musl's is the C library too.
+            if name.ends_with(library) || plan.is_musl && library.as_bytes().starts_with(b"libc.") {
+                continue;
+            }
+            for needed in plan.add_library(root, library, &program)? {
+                wanted.extend(Some(needed).filter(|needed| !wanted.contains(needed)));
             }
         }
-        let (link, file, library) = found.ok_or(Unusable::Missing(name))?;
-        if !matches!((stat(&link), stat(&file)), (Ok(one), Ok(other)) if files::is_same(&one, &other))
-        {
-            // glibc knows a preloaded library by its soname, and never opens the link. musl does.
-            if is_musl {
-                return Err(Unusable::LinkLeavesRoot(link));
-            }
-            preloads.push(file);
-        }
-        for needed in library.libraries {
-            wanted.extend(Some(needed).filter(|needed| !wanted.contains(needed)));
-        }
+        Ok(plan)
     }
 
-    let mut command = vec![loader.into(), "--library-path".into(), list(&directories)?];
-    if !is_musl {
-        command.extend(["--inhibit-cache", "--inhibit-rpath", ""].map(OsString::from));
+    /// The loader and its options, which go before the binary's path. Empty for a static binary.
+    pub(super) fn command(&self) -> Result<Vec<OsString>, Unusable> {
+        let Some(loader) = &self.loader else { return Ok(Vec::new()) };
+        let search = list(self.directories.iter().map(|directory| &directory.path))?;
+        let mut command = vec![loader.path.clone().into(), "--library-path".into(), search];
+        if !self.is_musl {
+            // glibc's loader reads this file whatever its options say.
+            if stat("/etc/ld.so.preload").is_ok_and(|status| status.st_size > 0) {
+                return Err(Unusable::ImagePreloads);
+            }
+            command.extend(["--inhibit-cache", "--inhibit-rpath", ""].map(OsString::from));
+        }
+        if !self.preloads.is_empty() {
+            command.extend(["--preload".into(), list(self.preloads.iter())?]);
+        }
+        Ok(command)
     }
-    if !preloads.is_empty() {
-        command.extend(["--preload".into(), list(&preloads)?]);
+
+    /// Finds a library for `program`, and returns the names of the libraries that it needs in turn.
+    fn add_library(
+        &mut self,
+        root: &Root,
+        name: &OsStr,
+        program: &Elf,
+    ) -> Result<Vec<OsString>, Unusable> {
+        for directory in &self.directories {
+            let Some(found) = root.lookup(directory.name.join(name))? else { continue };
+            let library = read(&found.path)?;
+            if library.architecture != program.architecture {
+                continue;
+            }
+            let link = directory.path.join(name);
+            let ends = stat(&link).ok().zip(stat(&found.path).ok());
+            if !ends.is_some_and(|(one, other)| files::is_same(&one, &other)) {
+                // glibc knows a preloaded library by its soname, and never opens the link. musl does.
+                if self.is_musl {
+                    return Err(Unusable::LinkLeavesRoot(link));
+                }
+                self.preloads.push(found.path.clone());
+            }
+            // On NixOS, only a library's own run path leads to the libraries that it needs.
+            self.add_directories(root, run_paths(root, &found.path, &library))?;
+            self.libraries.push(found);
+            return Ok(library.libraries);
+        }
+        Err(Unusable::Missing(name.into()))
     }
-    Ok(Loading { command, directories })
+
+    fn add_directories(
+        &mut self,
+        root: &Root,
+        names: impl IntoIterator<Item = PathBuf>,
+    ) -> Result<(), Unusable> {
+        for name in names {
+            let is_new = |found: &Entry| self.directories.iter().all(|old| old.path != found.path);
+            self.directories.extend(root.lookup(name)?.filter(is_new));
+        }
+        Ok(())
+    }
+}
+
+fn read(path: &Path) -> Result<Elf, Unusable> {
+    elf::open(path).and_then(|file| Elf::parse(&file)).map_err(Unusable::reading(path))
+}
+
+/// The directories that `file` asks the loader to search first.
+fn run_paths(root: &Root, file: &Path, elf: &Elf) -> Vec<PathBuf> {
+    let origin = root.on_host(file.parent().unwrap_or(file));
+    let expand =
+        |path: &Path| path.strip_prefix("$ORIGIN").map_or(path.into(), |rest| origin.join(rest));
+    elf.run_paths.iter().map(Path::new).map(expand).collect()
 }
 
 /// Where the host keeps libraries: `lib/<triplet>` on Debian, `lib64` on Fedora, `lib` on Alpine,
 /// each with or without `usr` before it. The loader is usually in one of them too.
-fn directories(
-    root: Root,
-    binary: &Path,
-    elf: &Elf,
-    loader: &Path,
-) -> Result<Vec<PathBuf>, Unusable> {
-    let home = root.inside(loader).parent().unwrap_or(loader);
+fn usual_directories(root: &Root, binary: &Path, loader: &Path) -> Vec<PathBuf> {
+    let beside_loader = root.on_host(loader.parent().unwrap_or(loader));
+    let beside_loader = beside_loader.strip_prefix("/usr").or(beside_loader.strip_prefix("/"));
     let debians = match std::env::consts::ARCH {
         "x86" => "lib/i386-linux-gnu".into(),
         "arm" => "lib/arm-linux-gnueabihf".into(),
         "powerpc64" => "lib/powerpc64le-linux-gnu".into(),
         processor => format!("lib/{processor}-linux-gnu"),
     };
-    let layouts = [
-        home.strip_prefix("usr").unwrap_or(home),
-        debians.as_ref(),
-        "lib64".as_ref(),
-        "lib".as_ref(),
-    ];
-    let origin = root.inside(binary).parent().unwrap_or(binary);
-    let run_paths = elf
-        .run_paths
-        .iter()
-        .map(Path::new)
-        .map(|path| path.strip_prefix("$ORIGIN").map_or(path.into(), |rest| origin.join(rest)));
+    let layouts: Vec<&Path> =
+        beside_loader.into_iter().chain([&debians, "lib64", "lib"].map(Path::new)).collect();
     // A binary under /usr/local has its libraries there.
-    let prefixes = [origin.parent().unwrap_or(origin), Path::new(""), Path::new("usr")];
-    let usual = prefixes.into_iter().flat_map(|prefix| layouts.map(|layout| prefix.join(layout)));
+    let own_prefix = root.on_host(binary).ancestors().nth(2).map(PathBuf::from);
+    let prefixes = own_prefix.into_iter().chain(["/", "/usr"].map(PathBuf::from));
     let mut found = Vec::new();
-    for candidate in run_paths.chain(usual) {
-        found.extend(root.resolve(&candidate)?.filter(|directory| !found.contains(directory)));
+    for prefix in prefixes {
+        for path in layouts.iter().map(|layout| prefix.join(layout)) {
+            found.extend(Some(path).filter(|path| !found.contains(path)));
+        }
     }
-    Ok(found)
+    found
 }
 
 /// Paths joined by colons, as the loader takes them.
-fn list(paths: &[PathBuf]) -> Result<OsString, Unusable> {
-    let is_special =
-        |path: &&PathBuf| path.as_os_str().as_bytes().iter().any(|byte| b":;$".contains(byte));
-    if let Some(path) = paths.iter().find(is_special) {
-        return Err(Unusable::AwkwardPath(path.clone()));
+fn list<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<OsString, Unusable> {
+    let paths: Vec<_> = paths.map(|path| path.as_os_str()).collect();
+    match paths.iter().find(|path| path.as_bytes().iter().any(|byte| b":;$".contains(byte))) {
+        Some(path) => Err(Unusable::AwkwardPath(path.into())),
+        None => Ok(paths.join(":".as_ref())),
     }
-    Ok(paths.iter().map(|path| path.as_os_str()).collect::<Vec<_>>().join(":".as_ref()))
 }

@@ -7,9 +7,10 @@ use nix::errno::Errno;
 use nix::sys::stat::{self, SFlag};
 use once_cell::unsync::OnceCell;
 
-use super::host_root::HostRoot;
-use crate::exec::hosts::Root;
-use crate::exec::{Error, host_root};
+use super::error::Error;
+use super::host_root::{self, HostRoot, Mount};
+use super::hosts;
+use super::root::Root;
 use crate::model::backend::Backend;
 use crate::model::text;
 use crate::model::tool::Tool;
@@ -20,11 +21,11 @@ use crate::os::{files, with_retries};
 /// What the caller has said about where the real binary is.
 #[derive(Clone, Debug, Default)]
 pub struct SearchSettings {
-    /// `IPTABLES_SHIM_HOST_ROOT`
+    /// `IPTABLES_SHIM_HOST_ROOT`, or else `host_root::MOUNT` if that is there.
     pub host_root: Option<PathBuf>,
     /// `IPTABLES_SHIM_BIN_DIR`
     pub bin_dir: Option<PathBuf>,
-    /// `IPTABLES_SHIM_PREFER=host`
+    /// `IPTABLES_SHIM_PREFER=host`, which is the default under `host_root::MOUNT`.
     pub prefers_host: bool,
     /// The shim has more privilege than its caller, through file capabilities or set-uid.
     pub elevated: bool,
@@ -89,16 +90,22 @@ impl<'a> Locator<'a> {
         Box::new(self.link_directory().into_iter().chain(own_directory).chain(system))
     }
 
-    /// The root whose binaries come before the image's, under `IPTABLES_SHIM_PREFER=host`.
+    /// The root whose binaries come before the image's, if the host's are preferred.
     pub fn preferred_root(&self) -> Result<Option<Root<'_>>, Error> {
         if !self.settings.prefers_host {
             return Ok(None);
         }
         match with_retries(|| self.host_root())? {
-            HostRoot::Visible(root) => Ok(Some(Root(root))),
+            HostRoot::Visible(root) => Ok(Some(Root::new(root))),
             HostRoot::Unseen => Err(Error::HostRootUnset),
             HostRoot::Mistyped(root) => Err(Error::BadHostRoot(root.clone())),
         }
+    }
+
+    /// The file that iptables-legacy locks when it is run through the shim.
+    pub fn lock_path(&self) -> PathBuf {
+        let hosts = || hosts::lock(&self.preferred_root().ok()??).ok()?;
+        hosts().or_else(hosts::named_lock).unwrap_or(hosts::LOCK.into())
     }
 
     /// Whether a call would find a binary. One of the host's that is unusable counts, so that the
@@ -106,7 +113,9 @@ impl<'a> Locator<'a> {
     pub fn has(&self, backend: Backend) -> os::Result<bool> {
         let root = self.preferred_root().ok().flatten();
         Ok(self.image_has(Tool::IPTABLES, backend)?
-            || root.is_some_and(|root| !matches!(root.find(Tool::IPTABLES, backend), Ok(None))))
+            || root.is_some_and(|root| {
+                !matches!(hosts::find(&root, Tool::IPTABLES, backend), Ok(None))
+            }))
     }
 
     pub fn image_has(&self, tool: Tool, backend: Backend) -> os::Result<bool> {
@@ -116,12 +125,16 @@ impl<'a> Locator<'a> {
     /// The image's binary for `tool` on a host that uses `backend`. An optional tool falls back
     /// on the variant that is installed.
     pub fn find(&self, tool: Tool, backend: Backend) -> Result<PathBuf, Error> {
-        let search_for = |backend| with_retries(|| self.search(tool, backend));
-        let mut search = search_for(backend)?;
-        if tool.is_optional() && matches!(search, Search::Nothing) {
-            search = search_for(backend.other())?;
-        }
-        match search {
+        let is_absent = |backend| {
+            with_retries(|| self.search(tool, backend)).map(|end| matches!(end, Search::Nothing))
+        };
+        let falls_back = tool.is_optional() && is_absent(backend)? && !is_absent(backend.other())?;
+        self.find_exactly(tool, if falls_back { backend.other() } else { backend })
+    }
+
+    /// The image's binary for `tool` in `backend`, and in no other.
+    pub(super) fn find_exactly(&self, tool: Tool, backend: Backend) -> Result<PathBuf, Error> {
+        match with_retries(|| self.search(tool, backend))? {
             Search::Found(path) => Ok(path),
             Search::NotExecutable(path) => Err(Error::NotExecutable { path, errno: Errno::EACCES }),
             Search::Nothing => Err(self.missing(tool, backend)),
@@ -155,8 +168,11 @@ impl<'a> Locator<'a> {
     }
 
     fn missing(&self, tool: Tool, backend: Backend) -> Error {
-        if let Ok(Some(Root(root))) = self.preferred_root() {
-            return Error::NoHostBinary { tool, backend, root: root.into() };
+        if let Ok(Some(root)) = self.preferred_root() {
+            return Error::NoHostBinary { tool, backend, root: root.path.into() };
+        }
+        if let Mount::Untrusted(directory) = host_root::mount() {
+            return Error::UntrustedMount(directory.into());
         }
         let mut directories = Vec::new();
         for directory in self.directories().map(text::path) {
@@ -170,7 +186,7 @@ impl<'a> Locator<'a> {
 
     /// Whether `status` describes the file that this process runs from. The link that was called is
     /// cheaper to ask than /proc, but can only rule a file out: another process may have pinned it since.
-    fn is_the_shim(&self, status: &stat::FileStat) -> bool {
+    pub fn is_the_shim(&self, status: &stat::FileStat) -> bool {
         let is_it = |path: &Path| stat::stat(path).map(|own| files::is_same(&own, status));
         self.settings.called_link.as_deref().map(is_it) != Some(Ok(false))
             && is_it("/proc/self/exe".as_ref()) == Ok(true)

@@ -4,9 +4,10 @@ pub mod elf;
 mod error;
 pub mod host_root;
 pub mod hosts;
-mod libraries;
+pub mod libraries;
 pub mod locate;
 mod program;
+pub mod root;
 
-pub use error::Error;
+pub use error::{Error, Unusable};
 pub use program::Program;

@@ -6,9 +6,11 @@ use std::path::PathBuf;
 
 use nix::unistd::{execv, execve};
 
-use super::hosts::Unusable;
-use crate::exec::Error;
-use crate::exec::locate::Locator;
+use super::error::{Error, Unusable};
+use super::hosts;
+use super::libraries::Loading;
+use super::locate::Locator;
+use super::root::Root;
 use crate::model::backend::Backend;
 use crate::model::tool::Tool;
 use crate::os::sys;
@@ -28,13 +30,13 @@ pub struct Program {
     pub binary: PathBuf,
     pub is_hosts: bool,
     /// The words that take the place of `argv[0]`, if the binary is run through a loader.
-    pub(super) launcher: Vec<OsString>,
+    launcher: Vec<OsString>,
     /// What is added to the environment.
-    pub(super) variables: Vec<(&'static str, PathBuf)>,
+    variables: Vec<(&'static str, PathBuf)>,
 }
 
 impl Program {
-    pub(super) fn new(tool: Tool, binary: PathBuf) -> Self {
+    fn new(tool: Tool, binary: PathBuf) -> Self {
         Self { tool, binary, is_hosts: false, launcher: Vec::new(), variables: Vec::new() }
     }
 
@@ -46,22 +48,56 @@ impl Program {
         // An optional tool falls back on the variant that is installed. Its -save and -restore must
         // follow it, or they would work on the other backend's rules.
         let is_absent = tool.is_optional()
-            && root.find(tool.base(), backend)?.is_none()
+            && hosts::find(&root, tool.base(), backend)?.is_none()
             && !locator.image_has(tool.base(), backend)?;
-        let backend = if is_absent { backend.other() } else { backend };
-        let mut program = match root.find(tool, backend)? {
-            Some(binary) => root.program(tool, binary)?,
+        Self::find_exactly(locator, tool, if is_absent { backend.other() } else { backend })
+    }
+
+    /// What serves `tool` in `backend`, and in no other.
+    pub fn find_exactly(locator: &Locator, tool: Tool, backend: Backend) -> Result<Self, Error> {
+        let images = || Ok(Self::new(tool, locator.find_exactly(tool, backend)?));
+        let Some(root) = locator.preferred_root()? else { return images() };
+        let mut program = match hosts::find(&root, tool, backend)? {
+            Some(binary) => Self::of_host(&root, tool, binary.path)?,
             None if !locator.image_has(tool, backend)?
-                && root.find(tool.base(), backend)?.is_some() =>
+                && hosts::find(&root, tool.base(), backend)?.is_some() =>
             {
                 return Err(Unusable::OnlyAScript(tool, backend).into());
             }
-            None => Self::new(tool, locator.find(tool, backend)?),
+            None => images()?,
         };
         if backend == Backend::Legacy {
-            program.variables.extend(root.lock()?.map(|lock| ("XTABLES_LOCKFILE", lock)));
+            program.variables.extend(hosts::lock(&root)?.map(|lock| ("XTABLES_LOCKFILE", lock)));
         }
         Ok(program)
+    }
+
+    fn of_host(root: &Root, tool: Tool, binary: PathBuf) -> Result<Self, Unusable> {
+        let loading = Loading::plan(root, &binary)?;
+        let mut launcher = loading.command()?;
+        if !launcher.is_empty() {
+            launcher.push(binary.clone().into());
+            // The loader passes the binary's path as argv[0]. Under its own name, a multi binary
+            // takes the tool's name as its first argument.
+            if binary.as_os_str().as_bytes().ends_with(b"-multi") {
+                launcher.push(tool.to_string().into());
+            }
+        }
+        // Where the host has no extensions, its binary must still not find the image's.
+        let extensions = hosts::extensions(root, &loading.directories)?
+            .map_or_else(|| root.path.join("usr/lib/xtables"), |directory| directory.path);
+        let variables = vec![("XTABLES_LIBDIR", extensions)];
+        Ok(Self { tool, binary, is_hosts: true, launcher, variables })
+    }
+
+    /// Reads the binary, and fails if it is a copy of the shim or a script.
+    pub fn require_real(&self) -> Result<(), Error> {
+        let path = self.binary.clone();
+        match hosts::is_wrapper(&path) {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(Error::Impostor(path)),
+            Err(errno) => Err(Error::NotExecutable { path, errno }),
+        }
     }
 
     /// Becomes the program. It returns only on failure.

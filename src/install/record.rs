@@ -103,7 +103,7 @@ impl Record {
         }
         let record: Self = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
         // These become paths, and must not lead out of the directory.
-        let is_tool = |name: &String| Tool::named(name.as_bytes()).is_some();
+        let is_tool = |name: &String| Tool::all().any(|tool| tool.to_string() == *name);
         let strays =
             |name: &Name| matches!(&name.before, Before::Backup(file) if file.contains('/'));
         if !record.names.keys().chain(record.alternatives.keys()).all(is_tool)

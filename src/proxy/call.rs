@@ -1,7 +1,8 @@
 //! Proxy mode: decide, write the cache, and become the real binary.
 
 use std::convert::Infallible;
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
+use std::fmt::Display;
 
 use nix::unistd;
 
@@ -10,44 +11,71 @@ use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
 use crate::model::text;
 use crate::model::tool::Tool;
+use crate::proxy::invocation::Call;
 use crate::proxy::{Error, Host, Settings};
-use crate::{decide, exec, os};
+use crate::{decide, os};
 
 /// `pin` points the links at one backend, for `IPTABLES_SHIM_PIN`.
 pub fn run(
-    tool: Tool,
+    call: Call,
     arguments: &[&CStr],
     pin: fn(&Locator, Backend),
 ) -> Result<Infallible, Error> {
     let settings = Settings::from_environment(arguments)?;
-    // Copies of the shim under real binaries' names would otherwise run each other for ever.
-    if let Some(path) =
-        settings.search.called_link.clone().filter(|path| Backend::of_binary(path).is_some())
-    {
-        return Err(exec::Error::Impostor(path).into());
-    }
     let locator = Locator::new(&settings.search);
+    let program = match call.backend {
+        // Scripts count each backend's rules by name to choose one, so a name is never redirected.
+        Some(backend) => {
+            let program = Program::find_exactly(&locator, call.tool, backend)?;
+            debug(&settings, backend, &"named", &program);
+            program
+        }
+        None => choose(call.tool, &settings, &locator, pin)?,
+    };
+    // Copies of the shim under real binaries' names would otherwise run each other for ever.
+    if !program.is_hosts && os::sys::exec_path().and_then(Backend::of_binary).is_some() {
+        program.require_real()?;
+    }
+    if settings.search.elevated {
+        give_up_set_uid().map_err(Error::StillPrivileged)?;
+    }
+    if call.backend.is_none() && !call.through_multi {
+        return Err(program.exec(arguments).into());
+    }
+    // Every version of either binary knows the tool's plain name, but not each of its other names.
+    let name = CString::new(call.tool.to_string()).unwrap_or_default();
+    let rest = &arguments[1 + usize::from(call.through_multi)..];
+    Err(program.exec(&[&[name.as_c_str()], rest].concat()).into())
+}
 
-    let host = Host::new(&settings, &locator);
+/// Decides on the backend, writes the claim, and finds that backend's binary.
+fn choose(
+    tool: Tool,
+    settings: &Settings,
+    locator: &Locator,
+    pin: fn(&Locator, Backend),
+) -> Result<Program, Error> {
+    let host = Host::new(settings, locator);
     let decision = match settings.debug || settings.pin {
         true => decide::report::next_call(&host)?,
         false => decide::decide(&host)?,
     };
     host.commit(&decision);
 
-    let program = Program::find(&locator, tool, decision.backend)?;
+    let program = Program::find(locator, tool, decision.backend)?;
     if settings.pin && decision.reason == decide::Reason::Kubelet && decision.may_be_pinned() {
-        pin(&locator, decision.backend);
+        pin(locator, decision.backend);
     }
+    debug(settings, decision.backend, &decision.reason, &program);
+    Ok(program)
+}
+
+/// The line for `IPTABLES_SHIM_DEBUG`.
+fn debug(settings: &Settings, backend: Backend, reason: &dyn Display, program: &Program) {
     if settings.debug {
-        let (backend, reason) = (decision.backend, decision.reason);
         let binary = text::path(&program.binary);
         os::say(&format_args!("backend={backend} reason={reason} binary={binary}"));
     }
-    if settings.search.elevated {
-        give_up_set_uid().map_err(Error::StillPrivileged)?;
-    }
-    Err(program.exec(arguments).into())
 }
 
 /// iptables loads code from where its caller's environment and arguments say, so it must run with

@@ -17,6 +17,11 @@ pub enum Error {
     )]
     CouldNotProbe(ProbeError),
 
+    #[error(
+        "the first argument must name one of this binary's tools, such as iptables or ip6tables-save"
+    )]
+    NoTool,
+
     #[error(transparent)]
     Exec(#[from] exec::Error),
 
@@ -28,7 +33,7 @@ impl Error {
     /// Never 1, which kube-proxy reads as "the chain exists".
     pub fn status(&self) -> u8 {
         match self {
-            Self::Setting { .. } => 2,
+            Self::Setting { .. } | Self::NoTool => 2,
             Self::CouldNotProbe(_) => 4,
             Self::Exec(error) => error.status(),
             Self::StillPrivileged(_) => 126,

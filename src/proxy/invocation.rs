@@ -6,26 +6,68 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::stat::stat;
 
+use crate::model::backend::Backend;
 use crate::model::tool::Tool;
 use crate::os::{files, sys};
 
+/// The short names that a multi binary takes as its first argument.
+const ALIASES: [(&str, &str); 7] = [
+    ("main4", "iptables"),
+    ("save4", "iptables-save"),
+    ("restore4", "iptables-restore"),
+    ("main6", "ip6tables"),
+    ("save6", "ip6tables-save"),
+    ("restore6", "ip6tables-restore"),
+    ("xml", "iptables-xml"),
+];
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Invocation {
-    Proxy(Tool),
+    Proxy(Call),
+    /// A multi binary's name, without a tool of that binary's after it.
+    NoTool,
     K3sDetect,
     K3sSetMode,
     Manage,
 }
 
+/// A call under one of iptables' names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub tool: Tool,
+    /// The backend that the name demands, as `iptables-legacy` does.
+    pub backend: Option<Backend>,
+    /// Whether a multi binary's name comes first, so that the tool's name is the second argument.
+    pub through_multi: bool,
+}
+
 impl Invocation {
     /// Goes by the base name of the first argument, as the real binaries do.
     pub fn of(arguments: &[&CStr]) -> Self {
-        let path = arguments.first().map_or(&[][..], |first| first.to_bytes());
-        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
-        match name {
+        let name = |index: usize| {
+            let path = arguments.get(index).map_or(&[][..], |word| word.to_bytes());
+            path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+        };
+        match name(0) {
             b"iptables-detect.sh" => Self::K3sDetect,
             b"xtables-set-mode.sh" => Self::K3sSetMode,
-            _ => Tool::named(name).map_or(Self::Manage, Self::Proxy),
+            b"xtables-legacy-multi" => Self::of_multi(Some(Backend::Legacy), name(1)),
+            b"xtables-nft-multi" => Self::of_multi(Some(Backend::Nft), name(1)),
+            // iptables 1.6 had one backend, so a caller of this name has not chosen one.
+            b"xtables-multi" => Self::of_multi(None, name(1)),
+            other => Tool::parse(other).map_or(Self::Manage, |(tool, backend)| {
+                Self::Proxy(Call { tool, backend, through_multi: false })
+            }),
+        }
+    }
+
+    fn of_multi(own: Option<Backend>, name: &[u8]) -> Self {
+        let alias = ALIASES.iter().find(|(alias, _)| alias.as_bytes() == name);
+        match Tool::parse(alias.map_or(name, |(_, full)| full.as_bytes())) {
+            Some((tool, named)) if own.zip(named).is_none_or(|(own, named)| own == named) => {
+                Self::Proxy(Call { tool, backend: own.or(named), through_multi: true })
+            }
+            _ => Self::NoTool,
         }
     }
 }
@@ -53,7 +95,8 @@ mod tests {
 
     #[test]
     fn only_a_whole_base_name_selects_proxy_mode() {
-        let iptables = Invocation::Proxy(Tool::IPTABLES);
+        let iptables =
+            Invocation::Proxy(Call { tool: Tool::IPTABLES, backend: None, through_multi: false });
         assert_eq!(Invocation::of(&[c"/caf\xe9/iptables", c"install"]), iptables);
         for name in [c"", c"iptables-shim", c"my-iptables", c"iptables.old", c"/iptables/x"] {
             assert_eq!(Invocation::of(&[name]), Invocation::Manage, "{name:?}");

@@ -4,6 +4,7 @@ use std::ffi::{CStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use crate::exec::host_root::{self, Mount};
 use crate::exec::locate::SearchSettings;
 use crate::model::backend::Backend;
 use crate::model::text;
@@ -21,12 +22,20 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_environment(arguments: &[&CStr]) -> Result<Self, Error> {
-        let mut settings = Self::read(|name| std::env::var_os(name), sys::is_elevated())?;
+        let is_mounted = host_root::mount() == Mount::Trusted;
+        let mut settings =
+            Self::read(|name| std::env::var_os(name), sys::is_elevated(), is_mounted)?;
         settings.search.called_link = invocation::called_link(arguments);
         Ok(settings)
     }
 
-    fn read(variable: impl Fn(&str) -> Option<OsString>, elevated: bool) -> Result<Self, Error> {
+    /// `is_mounted` says that the host's programs are under `host_root::MOUNT`. That sets the defaults,
+    /// because `sudo`, OpenVPN's scripts and `docker exec` lose a container's variables.
+    fn read(
+        variable: impl Fn(&str) -> Option<OsString>,
+        elevated: bool,
+        is_mounted: bool,
+    ) -> Result<Self, Error> {
         let value = |name: &str| variable(name).unwrap_or_default();
         let invalid = |name: &'static str, expected: &'static str| Error::Setting {
             name,
@@ -52,16 +61,19 @@ impl Settings {
                     .ok_or_else(|| invalid("IPTABLES_MODE", "legacy, nft or auto"))?,
             ),
         };
-        let prefers_host = match word("IPTABLES_SHIM_PREFER").as_str() {
-            "" | "image" => false,
-            // An elevated shim runs nothing that its caller could have supplied.
-            "host" => !elevated,
+        let asks_for_host = match word("IPTABLES_SHIM_PREFER").as_str() {
+            "" => is_mounted,
+            "image" => false,
+            "host" => true,
             _ => return Err(invalid("IPTABLES_SHIM_PREFER", "image or host")),
         };
+        // An elevated shim runs nothing that its caller could have supplied.
+        let prefers_host = asks_for_host && !elevated;
         Ok(Self {
             forced,
             search: SearchSettings {
-                host_root: directory("IPTABLES_SHIM_HOST_ROOT"),
+                host_root: directory("IPTABLES_SHIM_HOST_ROOT")
+                    .or_else(|| is_mounted.then(|| host_root::MOUNT.into())),
                 bin_dir: directory("IPTABLES_SHIM_BIN_DIR"),
                 prefers_host,
                 elevated,
@@ -79,7 +91,7 @@ mod tests {
     use super::*;
 
     fn with(name: &str, value: &str) -> Result<Settings, Error> {
-        Settings::read(|asked| (asked == name).then(|| value.into()), false)
+        Settings::read(|asked| (asked == name).then(|| value.into()), false, false)
     }
 
     #[test]
@@ -110,7 +122,7 @@ mod tests {
     fn an_elevated_shim_ignores_the_callers_directories() {
         let variable =
             |name: &str| (name.ends_with("_DIR") || name.ends_with("_ROOT")).then(|| "/x".into());
-        let settings = Settings::read(variable, true).unwrap();
+        let settings = Settings::read(variable, true, false).unwrap();
         assert_eq!(
             (settings.search.host_root, settings.search.bin_dir, settings.state_dir),
             (None, None, None)

@@ -146,7 +146,7 @@ refuses_a_binary_that_cannot_run() {
     rm "$HOST"/usr/lib/*/ld-linux*
     refused 126 "lacks /lib" iptables -S
     truncate -s 40 "$binary"
-    refused 126 "Exec format error" iptables -S
+    refused 126 "is damaged or cut short" iptables -S
 }
 
 passes_over_wrappers_and_shims() {

@@ -79,7 +79,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
     if let Some(root) = hosts_root.filter(|_| !program.is_hosts) {
         let summary = format!(
             "{} has no {backend} iptables, so the image's {binary} runs; is the host's root mounted there?",
-            text::path(root.0)
+            text::path(root.path)
         );
         return Ok(Finding::warn(summary)
             .note(MOUNT)

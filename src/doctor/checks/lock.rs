@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -16,25 +16,15 @@ use crate::model::text;
 use crate::netfilter::Probed;
 use crate::os::files;
 
-pub const DEFAULT: &str = "/run/xtables.lock";
-
 /// Longer than a large iptables-restore takes, and most of the five seconds that kube-proxy waits.
 const TOO_LONG: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(20);
-
-/// The file that iptables-legacy locks.
-pub fn path(node: &Node) -> PathBuf {
-    // With IPTABLES_SHIM_PREFER=host, calls may be given the host's.
-    let hosts = || node.locator.preferred_root().ok()??.lock().ok()?;
-    let named = std::env::var_os("XTABLES_LOCKFILE").filter(|path| !path.is_empty());
-    hosts().or(named.map(PathBuf::from)).unwrap_or(DEFAULT.into())
-}
 
 pub fn check(node: &Node) -> Probed<Finding> {
     if node.backend()? == Backend::Nft {
         return Ok(Finding::skip("iptables-nft takes no lock"));
     }
-    let (path, start) = (path(node), Instant::now());
+    let (path, start) = (node.locator.lock_path(), Instant::now());
     let shown = text::path(&path);
     if !path.is_file() {
         return Ok(Finding::ok(format!("there is no {shown} to hold")));

@@ -11,13 +11,13 @@ use nix::unistd::{AccessFlags, eaccess};
 use procfs::FromRead;
 use procfs::process::MountInfos;
 
-use super::lock::{self, DEFAULT as LOCK};
 use crate::decide::Evidence;
 use crate::doctor::commands::quote;
 use crate::doctor::finding::Finding;
 use crate::doctor::node::Node;
 use crate::doctor::snapshot::container;
 use crate::exec::host_root;
+use crate::exec::hosts::LOCK;
 use crate::model::backend::Backend;
 use crate::model::text;
 use crate::netfilter::Probed;
@@ -40,7 +40,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
         return Ok(grant(Finding::fail("no CAP_NET_RAW, which iptables-legacy needs")));
     }
 
-    let lock = lock::path(node);
+    let lock = node.locator.lock_path();
     let (shown, directory) = (text::path(&lock), lock.with_file_name("."));
     // iptables opens an existing lock file for reading only.
     let opened = lock.is_file().then(|| File::open(&lock).map_err(|error| error.kind()));
