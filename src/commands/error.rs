@@ -21,6 +21,9 @@ pub enum Error {
     #[error(transparent)]
     Install(#[from] install::Error),
 
+    #[error(transparent)]
+    Mounts(#[from] install::mounts::Error),
+
     /// `IPTABLES_MODE` is no remedy here.
     #[error("cannot watch the rules: {0}")]
     CouldNotWatch(ProbeError),

@@ -7,6 +7,7 @@ mod explain;
 mod forget;
 mod install;
 mod k3s;
+mod mounts;
 mod seconds;
 mod signals;
 mod watch;
@@ -73,6 +74,11 @@ enum Command {
     Uninstall(install::Uninstall),
     /// Point the iptables names straight at one backend's real binary
     Pin(install::Pin),
+    /// Print the mounts that make an unchanged image use this host's iptables
+    ///
+    /// They put the shim over the image's real binaries, and this host's binaries and libraries under
+    /// /.iptables-shim/host. All are read-only. Run it on the host.
+    Mounts(mounts::Mounts),
 }
 
 /// Runs a command and returns its exit status.
@@ -111,6 +117,7 @@ fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
         Command::Doctor(command) => return command.run(&settings, &locator),
         Command::Watch(command) => command.run(&settings, &locator)?,
         Command::Exec(command) => match command.run(&settings, &locator)? {},
+        Command::Mounts(command) => command.run(&locator)?,
         Command::Forget => forget::run(&settings)?,
         Command::Install(command) => command.run(&settings)?,
         Command::Uninstall(command) => command.run(&settings)?,

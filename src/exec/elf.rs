@@ -9,6 +9,7 @@ use nix::errno::Errno;
 use nix::sys::stat::{SFlag, stat};
 use nix::sys::uio::pread;
 
+use super::error::Unusable;
 use crate::model::bytes::{bytes_at, until_nul};
 use crate::os::files;
 
@@ -86,6 +87,10 @@ struct Segment {
 }
 
 impl Elf {
+    pub fn read(path: &Path) -> Result<Self, Unusable> {
+        open(path).and_then(|file| Self::parse(&file)).map_err(Unusable::reading(path))
+    }
+
     /// ENOEXEC if the file is not ELF, is cut short, or has damaged headers.
     pub fn parse(file: &impl Source) -> nix::Result<Self> {
         let header = file.read_at(0, 64)?;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::stat::stat;
 
-use super::elf::{self, Elf};
+use super::elf::Elf;
 use super::error::Unusable;
 use super::root::{Entry, Root};
 use crate::os::files;
@@ -29,14 +29,14 @@ pub struct Loading {
 
 impl Loading {
     pub fn plan(root: &Root, binary: &Path) -> Result<Self, Unusable> {
-        let program = read(binary)?;
+        let program = Elf::read(binary)?;
         let mut plan = Self::default();
         let Some(name) = program.loader.as_ref().map(Path::new) else {
             plan.add_directories(root, ["usr/lib64", "usr/lib", "lib"].map(PathBuf::from))?;
             return Ok(plan);
         };
         let loader = root.lookup(name)?.ok_or_else(|| Unusable::Missing(name.into()))?;
-        read(&loader.path)?;
+        Elf::read(&loader.path)?;
         plan.is_musl = name.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-musl"));
         plan.add_directories(root, run_paths(root, binary, &program))?;
         plan.add_directories(root, usual_directories(root, binary, &loader.path))?;
@@ -83,7 +83,7 @@ impl Loading {
     ) -> Result<Vec<OsString>, Unusable> {
         for directory in &self.directories {
             let Some(found) = root.lookup(directory.name.join(name))? else { continue };
-            let library = read(&found.path)?;
+            let library = Elf::read(&found.path)?;
             if library.architecture != program.architecture {
                 continue;
             }
@@ -115,10 +115,6 @@ impl Loading {
         }
         Ok(())
     }
-}
-
-fn read(path: &Path) -> Result<Elf, Unusable> {
-    elf::open(path).and_then(|file| Elf::parse(&file)).map_err(Unusable::reading(path))
 }
 
 /// The directories that `file` asks the loader to search first.

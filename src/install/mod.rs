@@ -4,6 +4,7 @@ pub mod alternatives;
 mod change;
 mod directory;
 mod error;
+pub mod mounts;
 mod record;
 mod removal;
 pub mod search_path;

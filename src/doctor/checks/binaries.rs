@@ -4,15 +4,21 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use nix::sys::stat::stat;
+
 use super::kernel::EXTENSIONS;
 use crate::doctor::commands::quote;
-use crate::doctor::finding::Finding;
+use crate::doctor::finding::{Finding, Status};
 use crate::doctor::node::Node;
-use crate::doctor::snapshot::kernel;
+use crate::doctor::snapshot::{container, kernel};
 use crate::doctor::version::Version;
 use crate::doctor::{real, words};
+use crate::exec::host_root::{self, Mount};
+use crate::exec::hosts::LOCK;
+use crate::exec::root::Root;
 use crate::exec::{Error, Program, locate};
 use crate::install;
+use crate::install::mounts::installed;
 use crate::install::search_path;
 use crate::model::backend::Backend;
 use crate::model::tables::Family;
@@ -23,8 +29,16 @@ use crate::os::files::SYSTEM_DIRECTORIES;
 
 const MOUNT: &str =
     "Mount the host's root read-only and not noexec, and name it in IPTABLES_SHIM_HOST_ROOT.";
+const REMOUNT: &str = "On the host, check that iptables works, and run `iptables-shim mounts` again. Then recreate this container.";
 
 pub fn check(node: &Node) -> Probed<Finding> {
+    match real_binary(node) {
+        Ok(finding) if finding.status == Status::Fail => Ok(finding),
+        outcome => stale_cdi_spec(node).map_or(outcome, Ok),
+    }
+}
+
+fn real_binary(node: &Node) -> Probed<Finding> {
     let backend = node.backend()?;
     let hosts_root = node.locator.preferred_root().ok().flatten();
     let program = match Program::find(node.locator, Tool::IPTABLES, backend) {
@@ -34,6 +48,9 @@ pub fn check(node: &Node) -> Probed<Finding> {
         }
         Err(error @ (Error::NoBinary { .. } | Error::NotExecutable { .. })) => {
             return Ok(install(Finding::fail(error.to_string()), backend));
+        }
+        Err(error) if host_root::mount() != Mount::Absent => {
+            return Ok(Finding::fail(error.to_string()).note(REMOUNT));
         }
         Err(error) => return Ok(Finding::fail(error.to_string()).note(MOUNT)),
     };
@@ -64,6 +81,9 @@ pub fn check(node: &Node) -> Probed<Finding> {
         return Ok(install(finding, backend));
     }
 
+    if let Some(finding) = uncovered_by_mount(node) {
+        return Ok(finding);
+    }
     let strays = bypassing_links(node, backend);
     if let Some(directory) = strays.first().and_then(|link| link.parent()) {
         let names = words::list(strays.iter().map(|link| link.as_os_str().as_bytes()));
@@ -134,22 +154,67 @@ fn unreached_links(node: &Node) -> Option<Finding> {
     Some(Finding::warn(miss.to_string()).run([install_into(node, ahead)]))
 }
 
+/// On the host: a CDI spec that an engine would refuse.
+fn stale_cdi_spec(node: &Node) -> Option<Finding> {
+    let root = node.host.root().ok()?;
+    if root.is_none() && container::is_run_by_an_engine() {
+        return None;
+    }
+    let spec = installed::stale_spec(&Root::new(root.unwrap_or(Path::new("/"))))?;
+    let finding = Finding::warn(format!(
+        "no container with the device of {} can start, because these are gone: {}",
+        text::path(&spec.path),
+        words::list(spec.gone.iter().map(|path| path.as_os_str().as_bytes()))
+    ));
+    if root.is_some() && container::is_containerized(root) {
+        return Some(finding.note("Run doctor on the host, for the commands that fix it."));
+    }
+    let mut commands = Vec::new();
+    if spec.gone.iter().any(|path| path == Path::new(LOCK)) {
+        commands.push(installed::CREATE_LOCK.into());
+    }
+    if spec.gone != [Path::new(LOCK)] {
+        let [shim, path] =
+            [node.locator.own_path()?, &spec.path].map(|path| quote(path.as_os_str().as_bytes()));
+        // The old spec stays if there is no new one.
+        commands.push(format!("{shim} mounts --format cdi >{path}.new && mv {path}.new {path}"));
+    }
+    Some(finding.run(commands))
+}
+
+/// In a container with the mounts: a real binary in a place that they do not cover.
+fn uncovered_by_mount(node: &Node) -> Option<Finding> {
+    let command = commands_in_path(node).next().filter(|_| host_root::mount() == Mount::Trusted)?;
+    let binary = command.canonicalize().ok().filter(|file| Backend::of_binary(file).is_some())?;
+    let [command, binary] = [command, binary].map(|path| text::path(&path));
+    let summary = format!("{command} bypasses the shim, which is not mounted over {binary}");
+    Some(Finding::warn(summary).note(format!("Mount the shim over {binary} too, read-only.")))
+}
+
 /// The links that a caller would reach, and that lead straight to the other backend or nowhere.
 fn bypassing_links(node: &Node, backend: Backend) -> Vec<PathBuf> {
+    let bypasses =
+        |link: &PathBuf| !link.exists() || locate::leads_to(link) == Some(backend.other());
+    commands_in_path(node).filter(bypasses).collect()
+}
+
+/// What a caller would reach under each of the six names, unless it is the shim. The shim can be
+/// mounted over a file with a real binary's name.
+fn commands_in_path(node: &Node) -> impl Iterator<Item = PathBuf> {
     let mut directories: Vec<PathBuf> =
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
     // The fix installs into the directory of the link that is found, and may be run from anywhere.
     directories.retain(|directory| directory.is_absolute());
     directories.extend(node.locator.own_path().and_then(Path::parent).map(PathBuf::from));
     directories.extend(SYSTEM_DIRECTORIES.map(PathBuf::from));
-    let reached = |tool: Tool| {
+    let reached = move |tool: Tool| {
         directories
             .iter()
             .map(|directory| directory.join(tool.to_string()))
             .find(|link| link.symlink_metadata().is_ok())
     };
     let links = Tool::all().filter(|tool| !tool.is_optional()).filter_map(reached);
-    links.filter(|link| !link.exists() || locate::leads_to(link) == Some(backend.other())).collect()
+    links.filter(|link| !stat(link).is_ok_and(|file| node.locator.is_the_shim(&file)))
 }
 
 /// Adds the command that installs or upgrades iptables, with the package manager that is here.

@@ -49,9 +49,12 @@ pub fn check(node: &Node) -> Probed<Finding> {
     }
     let writable = eaccess(if lock.exists() { &lock } else { &directory }, AccessFlags::W_OK);
     let problem = match (opened, writable) {
-        (Some(Ok(_)), Err(Errno::EROFS)) => Some(Finding::warn(format!(
-            "the lock file {shown} is read-only; iptables-legacy works only while it exists"
-        ))),
+        // `mounts` shows the lock read-only, and has the host create it at boot.
+        (Some(Ok(_)), Err(Errno::EROFS)) if !lock.starts_with(host_root::MOUNT) => {
+            Some(Finding::warn(format!(
+                "the lock file {shown} is read-only; iptables-legacy works only while it exists"
+            )))
+        }
         (Some(Ok(_)), _) | (None, Ok(())) => None,
         _ => Some(Finding::fail(format!(
             "iptables-legacy cannot open or create its lock file {shown}"

@@ -12,8 +12,16 @@ pub fn is_containerized(host_root: Option<&Path>) -> bool {
     if let (Some(Ok(host)), Ok(own)) = (host_root.map(stat), stat("/")) {
         return !files::is_same(&host, &own);
     }
+    Path::new("/.dockerenv").exists() || is_run_by_an_engine()
+}
+
+/// As `is_containerized`, but without trusting `/.dockerenv`, which stays in a VM's disk that was
+/// exported from Docker. Docker also shows by its mount on `/etc/hostname`.
+pub fn is_run_by_an_engine() -> bool {
+    let mounts = files::read("/proc/self/mountinfo").ok().flatten().unwrap_or_default();
     is_pod()
-        || ["/.dockerenv", "/run/.containerenv"].iter().any(|path| Path::new(path).exists())
+        || files::lines(&mounts).any(|line| files::words(line).nth(4) == Some(b"/etc/hostname"))
+        || Path::new("/run/.containerenv").exists()
         || std::env::var_os("container").is_some()
         || statfs("/").is_ok_and(|root| root.filesystem_type() == OVERLAYFS_SUPER_MAGIC)
 }

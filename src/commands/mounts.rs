@@ -1,0 +1,79 @@
+//! `mounts`: its arguments and output.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+
+use super::Error;
+use crate::doctor::snapshot::container;
+use crate::exec::host_root::HostRoot;
+use crate::exec::locate::Locator;
+use crate::exec::root::Root;
+use crate::install::mounts::{self, Kind, Plan, formats, installed};
+use crate::{exec, os, proxy};
+
+#[derive(Args)]
+pub struct Mounts {
+    #[arg(long, value_enum)]
+    format: Format,
+    /// The Compose service or the Kubernetes container that gets the mounts
+    #[arg(long, default_value = "iptables-shim", value_parser = name)]
+    name: String,
+    /// The shim's absolute path on the host [default: this program's]
+    #[arg(long, value_name = "PATH")]
+    shim: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// A spec for /etc/cdi/iptables-shim.json, which defines the device iptables-shim.io/host=all
+    Cdi,
+    /// A Compose file, to merge with yours or to extend
+    Compose,
+    /// A patch for a workload, for kubectl patch --patch-file
+    Kubernetes,
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let name = Some(text.trim()).filter(|name| !name.is_empty() && name.chars().all(is_allowed));
+    name.map(String::from).ok_or("a name has only letters, digits, dots, hyphens and underscores")
+}
+
+impl Mounts {
+    pub fn run(&self, locator: &Locator) -> Result<(), Error> {
+        let stop = |error: exec::Error| Error::from(proxy::Error::from(error));
+        let (root, is_on_host) = match locator.host_root().map_err(|error| stop(error.into()))? {
+            HostRoot::Visible(root) => (root.as_path(), !container::is_containerized(Some(root))),
+            HostRoot::Mistyped(root) => return Err(stop(exec::Error::BadHostRoot(root.clone()))),
+            HostRoot::Unseen if container::is_run_by_an_engine() => {
+                return Err(mounts::Error::InContainer.into());
+            }
+            HostRoot::Unseen => (Path::new("/"), true),
+        };
+        let root = Root::new(root);
+        let shim = self.shim.as_deref().or(locator.own_path().filter(|_| is_on_host));
+        let plan = Plan::new(&root, shim.ok_or(mounts::Error::ShimUnnamed)?)?;
+        super::print(&match self.format {
+            Format::Cdi => formats::cdi(&plan.mounts),
+            Format::Compose => formats::compose(&plan.mounts, &self.name),
+            Format::Kubernetes => formats::kubernetes(&plan.mounts, &self.name),
+        }?)?;
+
+        if !plan.shim_is_static {
+            os::say(
+                &"this shim is linked dynamically, so most images cannot run it; use a release",
+            );
+        }
+        // kubelet creates the lock itself.
+        let needs_lock = self.format != Format::Kubernetes
+            && plan.mounts.iter().any(|mount| mount.kind == Kind::Lock);
+        if needs_lock && !installed::lock_persists(&root) {
+            os::say(&format_args!(
+                "containers with these mounts start only while /run/xtables.lock exists; to create it now and at every boot, run: {}",
+                installed::CREATE_LOCK
+            ));
+        }
+        Ok(())
+    }
+}

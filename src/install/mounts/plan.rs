@@ -1,0 +1,180 @@
+//! What to mount into a container so that its iptables becomes the shim, running the host's.
+//!
+//! The host's files are mounted by directory. A package upgrade replaces files, and a mounted file
+//! would stay the old one beside new libraries.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use super::error::Error;
+use crate::exec::elf::{self, Elf, Source};
+use crate::exec::hosts::{self, LOCK};
+use crate::exec::libraries::Loading;
+use crate::exec::root::{Entry, MOST_LINKS, Root};
+use crate::exec::{Unusable, host_root};
+use crate::model::backend::Backend;
+use crate::model::tool::Tool;
+
+/// Every iptables package has its names lead to one of these programs, in one of these directories.
+const IMAGE_PROGRAMS: [&str; 3] = ["xtables-legacy-multi", "xtables-nft-multi", "xtables-multi"];
+const IMAGE_DIRECTORIES: [&str; 3] = ["/usr/sbin", "/sbin", "/usr/bin"];
+/// Where the shim's own commands, such as `doctor`, can be run in the container.
+const SHIM: &str = "/.iptables-shim/iptables-shim";
+/// These hold secrets or sockets, and are never mounted whole.
+const TOO_BROAD: [&str; 8] = ["/", "/etc", "/run", "/var", "/var/lib", "/root", "/home", "/tmp"];
+
+/// One read-only bind mount.
+pub struct Mount {
+    /// On the host.
+    pub source: PathBuf,
+    /// In the container.
+    pub target: PathBuf,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Directory,
+    /// The xtables lock, which may not exist yet.
+    Lock,
+}
+
+pub struct Plan {
+    pub mounts: Vec<Mount>,
+    /// A dynamic shim needs the image to have a C library like the host's.
+    pub shim_is_static: bool,
+}
+
+impl Plan {
+    /// The mounts for the host whose files are in `root`. `shim` is the shim's path on that host.
+    pub fn new(root: &Root, shim: &Path) -> Result<Self, Error> {
+        let found = root.lookup(shim)?.filter(|_| shim.is_absolute());
+        let read = |file: Entry| Some((Elf::read(&file.path).ok()?, root.on_host(&file.path)));
+        let (program, shim) = found.and_then(read).ok_or_else(|| Error::NoShim(shim.into()))?;
+        let targets = IMAGE_DIRECTORIES
+            .iter()
+            .flat_map(|directory| IMAGE_PROGRAMS.map(|name| Path::new(directory).join(name)))
+            .chain([SHIM.into()]);
+        let mut mounts: Vec<_> = targets
+            .map(|target| Mount { source: shim.clone(), target, kind: Kind::File })
+            .collect();
+
+        for (name, source) in directories(root)?.without_nested() {
+            if TOO_BROAD.iter().any(|broad| source == Path::new(broad)) {
+                return Err(Error::TooBroad(source));
+            }
+            mounts.push(Mount { source, target: below_mount(&name), kind: Kind::Directory });
+        }
+        for target in lock_targets(root)? {
+            mounts.push(Mount { source: LOCK.into(), target, kind: Kind::Lock });
+        }
+        Ok(Self { mounts, shim_is_static: program.loader.is_none() })
+    }
+}
+
+/// Where the container needs the host's xtables lock. Only iptables-legacy takes it.
+fn lock_targets(root: &Root) -> Result<Vec<PathBuf>, Error> {
+    let Some(legacy) = hosts::find(root, Tool::IPTABLES, Backend::Legacy)? else {
+        return Ok(Vec::new());
+    };
+    if root.lookup(LOCK)?.is_some_and(|lock| lock.path.is_dir()) {
+        return Err(Error::LockIsDirectory);
+    }
+    let mut targets = vec![below_mount(LOCK.as_ref())];
+    // Before 1.8.6, iptables cannot be told where the lock is.
+    let can_be_told = elf::open(&legacy.path).and_then(|file| file.holds(b"XTABLES_LOCKFILE"));
+    if !can_be_told.map_err(Unusable::reading(&legacy.path))? {
+        targets.push(LOCK.into());
+    }
+    Ok(targets)
+}
+
+fn below_mount(name: &Path) -> PathBuf {
+    Path::new(host_root::MOUNT).join(name.strip_prefix("/").unwrap_or(name))
+}
+
+/// The directories that calls read, found by making the lookups that calls make.
+fn directories<'a>(root: &'a Root) -> Result<Directories<'a>, Error> {
+    let mut directories = Directories { root, sources: BTreeMap::new() };
+    let mut binaries = Vec::new();
+    for (tool, backend) in Tool::all().flat_map(|tool| Backend::BOTH.map(|backend| (tool, backend)))
+    {
+        // Where the host's link leads to this backend, `find` goes through that link.
+        let Some(binary) = hosts::find(root, tool, backend)? else { continue };
+        directories.add_file(&binary)?;
+        if !binaries.contains(&binary.path) {
+            binaries.push(binary.path);
+        }
+    }
+    if binaries.is_empty() {
+        return Err(Error::NoIptables);
+    }
+    for binary in binaries {
+        let loading = Loading::plan(root, &binary)?;
+        for file in loading.loader.iter().chain(&loading.libraries) {
+            directories.add_file(file)?;
+        }
+        if let Some(extensions) = hosts::extensions(root, &loading.directories)? {
+            directories.sources.insert(normalize(&extensions.name), root.on_host(&extensions.path));
+        }
+    }
+    Ok(directories)
+}
+
+struct Directories<'a> {
+    root: &'a Root<'a>,
+    /// For each name that a lookup uses, the host's directory, with every link resolved.
+    sources: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Directories<'_> {
+    /// Adds the directory of a file, and of each link on the way to it.
+    ///
+    /// A mount cannot reproduce a link such as `/lib`, so in the container that is a directory. A
+    /// relative link inside it then leads to another path than on the host, and both are followed.
+    fn add_file(&mut self, file: &Entry) -> Result<(), Unusable> {
+        let (mut in_container, mut on_host) = (normalize(&file.name), file.name.clone());
+        for _ in 0..=MOST_LINKS {
+            let name = on_host.file_name().unwrap_or_default().to_owned();
+            on_host.pop();
+            in_container.pop();
+            let directory = self.root.lookup(&on_host)?.ok_or(Unusable::Missing(on_host))?.path;
+            let source = self.root.on_host(&directory);
+            self.sources.insert(in_container.clone(), source.clone());
+            let Ok(target) = directory.join(name).read_link() else { break };
+            (in_container, on_host) = (normalize(&in_container.join(&target)), source.join(target));
+        }
+        Ok(())
+    }
+
+    /// Each name and its source, but for names that the mount of a directory above them shows.
+    fn without_nested(self) -> BTreeMap<PathBuf, PathBuf> {
+        let mut kept = BTreeMap::<PathBuf, PathBuf>::new();
+        // A directory sorts before those inside it.
+        for (name, source) in self.sources {
+            let shown = kept.iter().find_map(|(above, its_source)| {
+                Some(its_source.join(name.strip_prefix(above).ok()?))
+            });
+            match shown {
+                None => kept.insert(name, source),
+                Some(shown) if shown == source => None,
+                // The directory above shows it as a link, so it is needed where that link leads.
+                Some(_) => kept.insert(source.clone(), source),
+            };
+        }
+        kept
+    }
+}
+
+/// Removes each `..` with the name before it.
+fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for step in path.components() {
+        match step {
+            Component::ParentDir => _ = normal.pop(),
+            step => normal.push(step),
+        }
+    }
+    normal
+}
