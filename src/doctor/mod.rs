@@ -2,6 +2,8 @@
 
 pub(crate) mod checks;
 mod commands;
+pub(crate) mod diagnosis;
+mod error;
 pub(crate) mod finding;
 mod networks;
 pub(crate) mod node;
@@ -14,12 +16,3 @@ mod strays;
 mod version;
 pub(crate) mod watch;
 mod words;
-
-use clap::ValueEnum;
-
-/// What the operator says that a machine is going to run.
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Role {
-    Kubernetes,
-    Docker,
-}

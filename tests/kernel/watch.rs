@@ -268,3 +268,35 @@ fn bad_input_is_refused_at_once() {
         refuses(&format!("{WITHOUT_NET_ADMIN} iptables-shim watch"), 4, "lacks CAP_NET_ADMIN\n");
     });
 }
+
+#[test]
+fn a_vpns_masquerade_does_not_end_a_flush() {
+    on_each_backend(|backend| {
+        let docker = ":DOCKER -\n-A PREROUTING -j DOCKER";
+        backend.restore("ip", "filter", ":DOCKER -");
+        backend.restore("ip", "nat", docker);
+        let watcher = Watcher::start("--json");
+        backend.real("iptables -t nat -F");
+        wait_for_events(&["flushed"]);
+        backend.restore("ip", "nat", "-A POSTROUTING -s 10.8.0.0/24 -j MASQUERADE\n-A PREROUTING -p udp -j DNAT --to 10.8.0.2");
+        // This event shows that a poll has seen the VPN's rules.
+        backend.other().rules(1);
+        wait_for_events(&["flushed", "split"]);
+        backend.restore("ip", "nat", docker);
+        wait_for_events(&["flushed", "split", "restored"]);
+        watcher.stop();
+    });
+}
+
+#[test]
+fn it_sees_a_nodes_filter_table_flushed() {
+    on_each_backend(|backend| {
+        backend.kubelet();
+        backend.restore("ip", "filter", ":KUBE-FIREWALL -\n-A INPUT -j KUBE-FIREWALL");
+        let watcher = Watcher::start("--json");
+        backend.real("iptables -F");
+        wait_for_events(&["flushed"]);
+        watcher.stop();
+        assert!(text_of("events").contains("the filter rules are gone"));
+    });
+}

@@ -11,7 +11,7 @@ GUEST_EXTENSIONS=(standard tcp comment DNAT)
 GUEST_MODULES=(
     ip{,6}table_{filter,mangle,nat,raw,security} nf_tables nft_compat nft_chain_nat nft_counter
     xt_comment xt_nat xt_tcpudp br_netfilter veth crc32c_generic
-    xt_{addrtype,conntrack,mark,MASQUERADE,multiport,recent,statistic} ipt_REJECT
+    xt_{addrtype,conntrack,mark,MASQUERADE,multiport,owner,recent,set,statistic} ip{,6}t_REJECT
 )
 
 # pack DIRECTORY: writes an archive of the directory to stdout.

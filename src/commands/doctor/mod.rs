@@ -4,15 +4,16 @@ mod report;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
-use serde::Serialize;
 
 use super::Error;
 use super::explain::Outcome;
-use crate::doctor::finding::{Finding, Status};
-use crate::doctor::node::Node;
-use crate::doctor::{Role, checks};
+use crate::doctor::checks;
+use crate::doctor::diagnosis::Diagnosis;
+use crate::doctor::finding::Status;
+use crate::doctor::node::Role;
 use crate::exec::locate::Locator;
 use crate::proxy::Settings;
+use report::Report;
 
 #[derive(Args)]
 pub struct Doctor {
@@ -44,43 +45,22 @@ enum Format {
     Prometheus,
 }
 
-#[derive(Serialize)]
-struct Report {
-    #[serde(flatten)]
-    outcome: Outcome,
-    checks: Vec<Check>,
-}
-
-#[derive(Serialize)]
-struct Check {
-    id: &'static str,
-    #[serde(flatten)]
-    finding: Finding,
-}
-
 impl Doctor {
     /// The exit status follows node-problem-detector's plugin protocol.
     pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<u8, Error> {
-        let node = Node::new(settings, locator, self.role);
-        let mut report =
-            Report { outcome: Outcome::new(&node.decision, locator), checks: Vec::new() };
-        for (id, check) in checks::ALL {
-            let is_among = |ids: &[String]| ids.iter().any(|named| named == id);
-            if (self.only.is_empty() || is_among(&self.only)) && !is_among(&self.skip) {
-                report
-                    .checks
-                    .push(Check { id, finding: check(&node).unwrap_or_else(Finding::unknown) });
-            }
-        }
-        if report.checks.is_empty() {
+        let is_among = |ids: &[String], id: &str| ids.iter().any(|named| named == id);
+        let mut ids = checks::ALL.map(|(id, _)| id).to_vec();
+        ids.retain(|id| {
+            (self.only.is_empty() || is_among(&self.only, id)) && !is_among(&self.skip, id)
+        });
+        if ids.is_empty() {
             return Err(Error::NoCheck);
         }
-        let fails = |check: &Check| match check.finding.status {
-            Status::Warn => self.strict,
-            status => status == Status::Fail,
-        };
-        let status = if node.could_probe() { report.checks.iter().any(fails).into() } else { 2 };
-        drop(node);
+        let diagnosis = Diagnosis::run(settings, locator, self.role, &ids);
+        let fails = diagnosis.has(Status::Fail) || self.strict && diagnosis.has(Status::Warn);
+        let status = if diagnosis.could_probe { fails.into() } else { 2 };
+        let outcome = Outcome::new(&diagnosis.decision, locator);
+        let report = Report { outcome, checks: diagnosis.checks };
         match self.format {
             Format::Text => super::print(&report::text(&report))?,
             Format::Json => super::print_json(&report)?,

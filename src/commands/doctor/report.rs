@@ -2,8 +2,18 @@
 
 use std::io::IsTerminal;
 
-use super::{Check, Report};
+use serde::Serialize;
+
+use crate::commands::explain::Outcome;
+use crate::doctor::diagnosis::Check;
 use crate::doctor::finding::Status;
+
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub checks: Vec<Check>,
+}
 
 pub fn text(report: &Report) -> String {
     let coloured = std::io::stdout().is_terminal()

@@ -8,6 +8,7 @@ use nix::sys::stat::stat;
 
 use super::kernel::EXTENSIONS;
 use crate::doctor::commands::quote;
+use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::node::Node;
 use crate::doctor::snapshot::{container, kernel};
@@ -24,21 +25,20 @@ use crate::model::backend::Backend;
 use crate::model::tables::Family;
 use crate::model::text;
 use crate::model::tool::Tool;
-use crate::netfilter::Probed;
 use crate::os::files::SYSTEM_DIRECTORIES;
 
 const MOUNT: &str =
     "Mount the host's root read-only and not noexec, and name it in IPTABLES_SHIM_HOST_ROOT.";
 const REMOUNT: &str = "On the host, check that iptables works, and run `iptables-shim mounts` again. Then recreate this container.";
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     match real_binary(node) {
         Ok(finding) if finding.status == Status::Fail => Ok(finding),
         outcome => stale_cdi_spec(node).map_or(outcome, Ok),
     }
 }
 
-fn real_binary(node: &Node) -> Probed<Finding> {
+fn real_binary(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;
     let hosts_root = node.locator.preferred_root().ok().flatten();
     let program = match Program::find(node.locator, Tool::IPTABLES, backend) {
@@ -109,6 +109,9 @@ fn real_binary(node: &Node) -> Probed<Finding> {
         (Backend::Nft, Version(1, 8, 0..=3)) => "can hang, and its -C fails to find rules",
         (Backend::Nft, Version(1, 8, 10)) => {
             "has a -C that fails to find some rules, so callers add them again"
+        }
+        (_, Version(1, 8, 12)) => {
+            "refuses to run with file capabilities, as a non-root image needs"
         }
         _ => return Ok(Finding::ok(format!("{binary} is iptables {version}"))),
     };

@@ -3,6 +3,7 @@
 
 use super::NOT_KUBERNETES;
 use crate::doctor::commands::{quote, set_sysctl};
+use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::networks::Kind;
 use crate::doctor::node::{Node, bridge_sysctl};
@@ -10,9 +11,8 @@ use crate::doctor::snapshot::interfaces::Interface;
 use crate::doctor::snapshot::ruleset::TableRules;
 use crate::doctor::{owners, words};
 use crate::model::tables::Family;
-use crate::netfilter::Probed;
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     if !node.is_kubernetes()? {
         return Ok(Finding::skip(NOT_KUBERNETES));
     }
@@ -110,7 +110,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
 }
 
 /// A table in which something other than Kubernetes or its network plugin drops packets.
-fn firewall<'a>(node: &'a Node, families: &[Family]) -> Probed<Option<&'a TableRules>> {
+fn firewall<'a>(node: &'a Node, families: &[Family]) -> Result<Option<&'a TableRules>> {
     Ok(node.all_tables()?.into_iter().find(|table| {
         families.iter().any(|&family| table.sees(family))
             && !owners::is_kubernetes_table(table)

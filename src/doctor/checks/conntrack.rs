@@ -1,14 +1,14 @@
 //! `conntrack`: a connection tracking table that is nearly full. A full one drops new connections.
 
 use crate::doctor::commands::set_sysctl;
+use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::node::Node;
-use crate::netfilter::Probed;
 
 const COUNT: &str = "net.netfilter.nf_conntrack_count";
 const MAX: &str = "net.netfilter.nf_conntrack_max";
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     let Some((count, max)) = node.sysctl(COUNT)?.zip(node.sysctl(MAX)?) else {
         return Ok(Finding::skip("connections are not tracked"));
     };

@@ -1,16 +1,16 @@
 //! `duplicates`: one rule many times over, as a client leaves it whose `iptables -C` never finds it.
 
 use crate::doctor::commands::{in_table, quote};
+use crate::doctor::error::Result;
 use crate::doctor::finding::Finding;
 use crate::doctor::node::Node;
 use crate::doctor::words;
 use crate::model::backend::Backend;
 use crate::model::text;
-use crate::netfilter::Probed;
 
 const TOO_MANY: usize = 100;
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     let (mut places, mut commands) = (Vec::new(), Vec::new());
     for table in node.all_tables()?.into_iter().filter(|table| table.iptables().is_some()) {
         for chain in table.chains.iter().filter(|chain| chain.most_copies >= TOO_MANY) {

@@ -1,18 +1,14 @@
 //! `firewalld`: whether a reload of it would delete Kubernetes' rules. What its zones reject is
 //! `forward-path`'s to report.
 
-use std::path::Path;
-
 use super::NO_CONTAINERS;
+use crate::doctor::error::Result;
 use crate::doctor::finding::Finding;
 use crate::doctor::node::Node;
 use crate::exec::host_root;
-use crate::model::backend::Backend;
 use crate::model::markers::Owner;
-use crate::netfilter::Probed;
-use crate::os::files;
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     let is_kubernetes = node.is_kubernetes()?;
     if !is_kubernetes && !node.is_docker()? {
         return Ok(Finding::skip(NO_CONTAINERS));
@@ -25,25 +21,41 @@ pub fn check(node: &Node) -> Probed<Finding> {
     if !is_kubernetes || !reload_flushes(node)? {
         return Ok(Finding::ok("a reload of firewalld does the containers no lasting harm"));
     }
-    Ok(Finding::warn("firewalld shares this node: each reload deletes Kubernetes' chains")
-        .note("To restore rules after each reload: iptables-shim watch -- COMMAND.")
-        .note("Or move to firewalld 2 on its nftables backend, without direct rules."))
+    let is_release_unknown =
+        node.host_root()?.is_none() && node.native_table("firewalld")?.is_some();
+    let doubt =
+        if is_release_unknown { " (on RHEL 9.3 and later, only with direct rules)" } else { "" };
+    Ok(Finding::warn(format!(
+        "firewalld shares this node: each reload deletes Kubernetes' chains{doubt}"
+    ))
+    .note("To restore rules after each reload: iptables-shim watch -- COMMAND.")
+    .note("Or move to firewalld 2 on its nftables backend, without direct rules."))
 }
 
 /// Since 2.0, firewalld on its nftables backend leaves iptables alone unless it has direct rules. That
-/// release is also the first to have a chain `filter_FORWARD_POLICIES`.
-fn reload_flushes(node: &Node) -> Probed<bool> {
+/// release is also the first to have a chain `filter_FORWARD_POLICIES`. RHEL has patched its 1.x likewise.
+fn reload_flushes(node: &Node) -> Result<bool> {
+    let read = |root, path| {
+        String::from_utf8_lossy(&host_root::read(root, path).unwrap_or_default()).into_owned()
+    };
+    // A container's own os-release says nothing of the host's firewalld.
+    let is_patched =
+        node.host_root()?.is_some_and(|root| is_rhel_9_3_or_later(&read(root, "/etc/os-release")));
     let table = node.native_table("firewalld")?;
-    if table.and_then(|table| table.chain("filter_FORWARD_POLICIES")).is_none() {
-        // kube-proxy's nftables mode keeps its rules in a table of its own.
-        let has_chains = !node.iptables_tables(Backend::Legacy)?.is_empty()
-            || !node.iptables_tables(Backend::Nft)?.is_empty();
-        return Ok(
-            has_chains || node.native_table(crate::doctor::snapshot::nft::KUBE_PROXY)?.is_none()
-        );
+    if table.is_some_and(|table| is_patched || table.chain("filter_FORWARD_POLICIES").is_some()) {
+        let rules = read(node.files_root()?, "/etc/firewalld/direct.xml");
+        return Ok(["<rule", "<chain", "<passthrough"].iter().any(|tag| rules.contains(tag)));
     }
-    let direct = host_root::resolve(node.files_root()?, Path::new("/etc/firewalld/direct.xml"))?;
-    let rules = direct.and_then(|path| files::read(path).ok().flatten()).unwrap_or_default();
-    let rules = String::from_utf8_lossy(&rules);
-    Ok(["<rule", "<chain", "<passthrough"].iter().any(|tag| rules.contains(tag)))
+    // kube-proxy's nftables mode keeps its rules in a table of its own, which no reload touches.
+    Ok(!node.is_nftables_only()?)
+}
+
+/// This covers RHEL's rebuilds, and CentOS Stream, which has no minor version. RHEL 10 has firewalld 2.
+fn is_rhel_9_3_or_later(os_release: &str) -> bool {
+    let field = |name| {
+        let value = os_release.lines().find_map(|line| line.strip_prefix(name));
+        value.unwrap_or_default().trim_matches(['"', '\''])
+    };
+    field("PLATFORM_ID=") == "platform:el9"
+        && !["9.0", "9.1", "9.2"].contains(&field("VERSION_ID="))
 }

@@ -1,23 +1,20 @@
 //! `flushed`: rules that a firewall reload has deleted, and that have not come back.
 
-use std::path::Path;
-
 use crate::doctor::commands::{iptables, quote};
-use crate::doctor::finding::{Finding, Status};
-use crate::doctor::networks::Kind;
+use crate::doctor::error::Result;
+use crate::doctor::finding::Finding;
+use crate::doctor::networks::{Kind, Network};
 use crate::doctor::node::Node;
 use crate::doctor::remedy::restart_docker;
 use crate::doctor::snapshot::cni;
 use crate::doctor::snapshot::cni::Attachment;
-use crate::doctor::snapshot::ruleset::{ChainKind, Effect};
-use crate::doctor::{networks, words};
-use crate::exec::host_root;
+use crate::doctor::snapshot::condition::{Field, Span};
+use crate::doctor::snapshot::ruleset::{Chain, ChainKind, Effect, Rule};
+use crate::doctor::{networks, strays, words};
 use crate::model::backend::Backend;
-use crate::model::tables::Family;
-use crate::netfilter::Probed;
-use crate::os::files;
+use crate::model::tables::{Family, Table};
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     let has_kubelet = node.has_kubelet_chains()?;
     if !has_kubelet && node.cached_kubelet()?.is_some() {
         return Ok(Finding::fail(
@@ -52,9 +49,9 @@ pub fn check(node: &Node) -> Probed<Finding> {
 }
 
 /// The CNI plugins write a pod's rules once, when it starts. Nothing ever puts them back.
-fn pods(node: &Node, attachments: &[Attachment]) -> Probed<Option<Finding>> {
+fn pods(node: &Node, attachments: &[Attachment]) -> Result<Option<Finding>> {
     // The comments of the rules in effect, in the plugins' iptables chain or their nftables table.
-    let comments = |iptables_chain: &str, native_table: &str| -> Probed<Vec<&[u8]>> {
+    let comments = |iptables_chain: &str, native_table: &str| -> Result<Vec<&[u8]>> {
         let mut all = Vec::new();
         for table in node
             .all_tables()?
@@ -125,8 +122,8 @@ fn restart(pod: &Attachment, backend: Backend) -> Vec<String> {
 }
 
 /// kube-proxy watches only its canary in mangle, so it is slow to notice that nat alone was flushed.
-fn kube_proxy(node: &Node) -> Probed<Option<Finding>> {
-    let has_jump = |table, chain| -> Probed<bool> {
+fn kube_proxy(node: &Node) -> Result<Option<Finding>> {
+    let has_jump = |table, chain| -> Result<bool> {
         Ok(node.table(Family::Ip, table)?.is_some_and(|table| table.has_jump_to(chain)))
     };
     // Only its iptables mode has both of these in filter.
@@ -140,49 +137,55 @@ fn kube_proxy(node: &Node) -> Probed<Option<Finding>> {
 }
 
 /// Docker writes its rules when it starts, and after a reload of firewalld's but of no other firewall.
-fn docker(node: &Node) -> Probed<Option<Finding>> {
+fn docker(node: &Node) -> Result<Option<Finding>> {
     let in_use =
         node.networks()?.iter().filter(|network| network.kind == Kind::Docker && network.size > 0);
     let in_use: Vec<_> = in_use.filter(|network| !network.routed(Family::Ip).is_empty()).collect();
-    let tables = node.all_tables()?;
-    let has_chain = |name: &str| {
-        tables.iter().any(|table| table.name == name.as_bytes() && table.chain("DOCKER").is_some())
-    };
-    let has_nat = tables.iter().any(|table| {
-        table.name == b"docker-bridges"
-            || table.name == b"nat" && table.has_jump_to("DOCKER")
-            // With no chain of Docker's at all, the operator may be doing its work.
-            || !has_chain("nat") && table.rules().any(|rule| rule.effect == Effect::Snat)
-    });
+    let daemons = node.daemons()?;
     if in_use.is_empty()
-        || node.uplinks(Family::Ip)?.is_empty()
-        || is_switched_off(node, "iptables")?
+        || daemons.docker_disables("iptables")
+        || node.native_table("docker-bridges")?.is_some()
     {
         return Ok(None);
     }
-    if has_nat {
-        let has_snat =
-            tables.iter().flat_map(|table| table.rules()).any(|rule| rule.effect == Effect::Snat);
-        if has_snat || is_switched_off(node, "ip-masq")? {
-            return Ok(None);
-        }
-        return Ok(Some(restart_docker(Finding::warn(format!(
-            "no rule masquerades, so containers on {} get replies only from hosts that have a route to them",
-            networks::names(&in_use)
-        )))));
+    let tables = node.all_tables()?;
+    let is_dockers = |chain: &Chain| chain.name.starts_with(b"DOCKER");
+    let is_in_effect = |name: &'static str| {
+        let mut own =
+            tables.iter().filter(|table| table.iptables() == Some(Table::new(Family::Ip, name)));
+        own.any(|table| strays::reached(table).any(is_dockers))
+    };
+    let (lost, outcome) = match (is_in_effect("filter"), is_in_effect("nat")) {
+        (true, true) => return Ok(None),
+        (false, true) => ("filter rules", "are cut off, or no longer kept apart"),
+        // Without a way out, there is nothing to masquerade or to publish to.
+        _ if node.uplinks(Family::Ip)?.is_empty() => return Ok(None),
+        (true, false) => ("nat rules", "have no masquerade and no published ports"),
+        (false, false) => ("rules", "have no isolation and no published ports"),
+    };
+    let names = networks::names(&in_use);
+    let finding =
+        Finding::fail(format!("Docker's {lost} are gone, so containers on {names} {outcome}"));
+    if daemons.sees_dockerd() || tables.iter().any(|table| table.chains.iter().any(is_dockers)) {
+        return Ok(Some(restart_docker(finding)));
     }
-    // With its chains in filter alone, nat may be missing from the kernel instead.
-    let status = if has_chain("nat") || !has_chain("filter") { Status::Fail } else { Status::Warn };
-    let summary = format!(
-        "Docker's nat rules are gone, so containers on {} have no masquerade and no published ports",
-        networks::names(&in_use)
-    );
-    Ok(Some(restart_docker(Finding::new(status, summary))))
+    // Nothing shows that Docker ever wrote a rule, and its command line is out of sight.
+    Ok((!operator_masquerades(node, &in_use)?).then(|| {
+        restart_docker(finding.note("If dockerd runs with --iptables=false, this is no fault. doctor sees that on the host, or with the host's root."))
+    }))
 }
 
-fn is_switched_off(node: &Node, setting: &str) -> Probed<bool> {
-    let path = host_root::resolve(node.files_root()?, Path::new("/etc/docker/daemon.json"))?;
-    let text = path.and_then(|path| files::read(path).ok().flatten()).unwrap_or_default();
-    Ok(serde_json::from_slice::<serde_json::Value>(&text)
-        .is_ok_and(|settings| settings[setting] == false))
+/// Whether a rule masquerades these networks, by their addresses or by the uplink. A VPN's names others.
+fn operator_masquerades(node: &Node, networks: &[&Network]) -> Result<bool> {
+    let members = networks.iter().flat_map(|network| &network.members);
+    let routes = members.flat_map(|member| member.routes(Family::Ip));
+    let is_theirs = |span: &Span| routes.clone().any(|route| route.destination.overlaps(*span));
+    let uplinks = node.uplinks(Family::Ip)?;
+    let is_uplink = |span: &Span| uplinks.iter().any(|uplink| uplink.name == span.to_pattern());
+    let covers = |rule: &Rule| match rule.asks(Field::Source) {
+        [] => rule.asks(Field::Output).iter().any(is_uplink),
+        sources => sources.iter().any(is_theirs),
+    };
+    let mut rules = node.all_tables()?.into_iter().flat_map(|table| table.rules());
+    Ok(rules.any(|rule| rule.effect == Effect::Snat && covers(rule)))
 }

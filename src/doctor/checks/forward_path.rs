@@ -2,16 +2,17 @@
 //! connections of pods or containers.
 
 use crate::doctor::commands::BLANKET_VERDICT;
+use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::networks::{Kind, Network};
-use crate::doctor::node::Node;
+use crate::doctor::node::{Node, Role};
 use crate::doctor::path::flows;
 use crate::doctor::path::flows::Flow;
 use crate::doctor::path::packet::Side;
 use crate::doctor::path::walk::{Stop, Walker};
 use crate::doctor::remedy::Dropped;
 use crate::doctor::snapshot::ruleset::{Rule, Verdict};
-use crate::doctor::{Role, commands, networks};
+use crate::doctor::{commands, networks};
 use crate::model::backend::Backend;
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
@@ -19,7 +20,7 @@ use crate::netfilter::Probed;
 /// A network's flows in one family, each with what drops it.
 struct Fate<'a>(Vec<(Flow<'a>, Option<Stop<'a>>)>);
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     if let Some(finding) = bare_drop(node)? {
         return Ok(finding);
     }
@@ -125,7 +126,7 @@ fn names(mut networks: Vec<&Network>) -> String {
 }
 
 /// Before anything runs, only what drops everybody's connections can be told.
-fn without_networks(node: &Node, walker: &Walker) -> Probed<Finding> {
+fn without_networks(node: &Node, walker: &Walker) -> Result<Finding> {
     if node.role.is_none() {
         return Ok(Finding::skip("no pod or container has a connection to follow"));
     }

@@ -2,21 +2,21 @@
 
 use super::NO_CONTAINERS;
 use crate::doctor::commands::{quote, set_sysctl};
+use crate::doctor::error::Result;
 use crate::doctor::finding::Finding;
 use crate::doctor::networks::Kind;
-use crate::doctor::node::{Node, forwarding_sysctl};
+use crate::doctor::node::{Node, Role, forwarding_sysctl};
 use crate::doctor::snapshot::interfaces::Interface;
-use crate::doctor::{Role, owners, remedy, words};
+use crate::doctor::{owners, remedy, words};
 use crate::model::tables::Family;
-use crate::netfilter::Probed;
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     let is_kubernetes = node.is_kubernetes()?;
     if !is_kubernetes && !node.runs_docker()? {
-        return Ok(match node.role {
-            Some(Role::Docker) => Finding::skip("Docker turns forwarding on when it starts"),
-            _ => Finding::skip(NO_CONTAINERS),
-        });
+        return match node.role {
+            Some(Role::Docker) => before_docker_starts(node),
+            _ => Ok(Finding::skip(NO_CONTAINERS)),
+        };
     }
     let whose = if is_kubernetes { "pods'" } else { "containers'" };
     let (needed, shut) = interfaces(node)?;
@@ -76,22 +76,46 @@ pub fn check(node: &Node) -> Probed<Finding> {
     Ok(finding)
 }
 
+fn before_docker_starts(node: &Node) -> Result<Finding> {
+    let sysctl = forwarding_sysctl(Family::Ip);
+    if node.sysctl(sysctl)? != Some(0) {
+        return Ok(Finding::ok("IPv4 is forwarded"));
+    }
+    if docker_turns_it_on(node)? {
+        return Ok(Finding::skip(format!(
+            "{sysctl} is 0; Docker turns it on when it starts, unless it is given --firewall-backend=nftables"
+        )));
+    }
+    let summary = format!(
+        "{sysctl} is 0, and Docker, as it is configured, needs it on and will not turn it on"
+    );
+    docker_remedy(node, Finding::fail(summary))
+}
+
+/// Docker's nftables backend does not, and refuses to start without it.
+fn docker_turns_it_on(node: &Node) -> Result<bool> {
+    let daemons = node.daemons()?;
+    Ok(node.native_table("docker-bridges")?.is_none()
+        && !daemons.docker_uses_nftables()
+        && !daemons.docker_disables("ip-forward"))
+}
+
 /// When Docker turns forwarding on, it also sets FORWARD's policy to DROP. The sysctl alone would make
 /// the host a router between all of its networks.
-fn docker_remedy(node: &Node, finding: Finding) -> Probed<Finding> {
-    if node.native_table("docker-bridges")?.is_none() {
+fn docker_remedy(node: &Node, finding: Finding) -> Result<Finding> {
+    if docker_turns_it_on(node)? && !node.daemons()?.docker_disables("iptables") {
         return Ok(remedy::restart_docker(
             finding.note("Docker turns forwarding on when it starts."),
         ));
     }
     Ok(finding
-        .note("Docker's nftables backend leaves forwarding to the operator. First have the host's firewall drop")
+        .note("With these settings, Docker leaves that to the operator. First have the host's firewall drop")
         .note("what it should not route between its other networks. Then:")
         .suggest(set_sysctl(forwarding_sysctl(Family::Ip), 1)))
 }
 
 /// The names of the routed interfaces that are not the pods' own.
-fn host_networks<'a>(node: &'a Node) -> Probed<Vec<&'a [u8]>> {
+fn host_networks<'a>(node: &'a Node) -> Result<Vec<&'a [u8]>> {
     let pods = node.networks()?.iter().filter(|network| network.kind == Kind::Pods);
     let members: Vec<_> = pods.flat_map(|network| &network.members).map(|one| one.index).collect();
     let is_hosts = |one: &&Interface| {
@@ -108,9 +132,9 @@ fn switch_of(interface: &Interface) -> Vec<u8> {
 }
 
 /// How many interfaces containers' IPv4 packets arrive on, and those of them that do not forward.
-fn interfaces<'a>(node: &'a Node) -> Probed<(usize, Vec<&'a Interface>)> {
+fn interfaces<'a>(node: &'a Node) -> Result<(usize, Vec<&'a Interface>)> {
     let is_shut =
-        |one: &Interface| -> Probed<_> { Ok(node.number_in(&switch_of(one))? == Some(0)) };
+        |one: &Interface| -> Result<_> { Ok(node.number_in(&switch_of(one))? == Some(0)) };
     let mut needed = Vec::new();
     for network in node.networks()?.iter().filter(|network| network.size > 0 && !network.may_bypass)
     {

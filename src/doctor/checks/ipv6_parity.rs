@@ -3,6 +3,7 @@
 //! `forward-path` follows the IPv6 that containers have. This also covers what they have yet to get.
 
 use super::NO_CONTAINERS;
+use crate::doctor::error::Result;
 use crate::doctor::finding::Finding;
 use crate::doctor::networks::Kind;
 use crate::doctor::node::{Node, forwarding_sysctl};
@@ -24,7 +25,7 @@ struct Candidate {
     has_ipv6: bool,
 }
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     if node.sysctl(forwarding_sysctl(Family::Ip6))?.unwrap_or(0) == 0 {
         return Ok(Finding::skip("IPv6 is not forwarded"));
     }

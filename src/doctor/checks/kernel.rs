@@ -3,16 +3,17 @@
 //! Only asking tells whether a module will load, so this loads those of the backend in use. The other
 //! backend is judged by the kernel's files.
 
-use crate::doctor::Role;
+use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
-use crate::doctor::node::Node;
+use crate::doctor::node::{Node, Role};
 use crate::doctor::snapshot::kernel;
 use crate::doctor::snapshot::kernel::Inventory;
 use crate::doctor::snapshot::nft::KUBE_PROXY;
 use crate::model::backend::Backend;
 use crate::model::tables::{Family, Table};
 use crate::netfilter::legacy::{Legacy, Listing};
-use crate::netfilter::{Probed, Rules, require_net_admin};
+use crate::netfilter::{Rules, require_net_admin};
+use crate::os::files;
 
 /// Who needs a part: a set of these bits.
 type Users = u8;
@@ -23,6 +24,8 @@ const NEW_DOCKER: Users = 4;
 /// Some network plugins, or session affinity.
 const SOME_CLUSTERS: Users = 8;
 const EVERYONE: Users = 16;
+/// Service meshes and VPNs.
+const MESHES: Users = 32;
 
 /// Each extension, its module and its option after `CONFIG_NETFILTER_`. REJECT has one for each family.
 pub const EXTENSIONS: [(&str, &str, &str, Users); 12] = [
@@ -40,12 +43,14 @@ pub const EXTENSIONS: [(&str, &str, &str, Users); 12] = [
     ("recent", "xt_recent", "XT_MATCH_RECENT", SOME_CLUSTERS),
 ];
 
-const TABLES: [(&str, Users); 4] = [
-    ("filter", EVERYONE),
-    ("nat", EVERYONE),
-    ("mangle", KUBERNETES),
-    ("raw", NEW_DOCKER | SOME_CLUSTERS),
-];
+/// Extensions that Kubernetes and Docker do not use, so that an image may lack them.
+const MESH_EXTENSIONS: [(&str, &str, &str, Users); 2] =
+    [("owner", "xt_owner", "XT_MATCH_OWNER", MESHES), ("set", "xt_set", "XT_SET", MESHES)];
+
+const TABLES: [(&str, Users); 4] =
+    [("filter", EVERYONE), ("nat", EVERYONE), ("mangle", KUBERNETES), ("raw", NEW_DOCKER | MESHES)];
+
+const NO_LEGACY: &str = "Since Linux 6.17, the legacy tables need CONFIG_NETFILTER_XTABLES_LEGACY.";
 
 /// One module that a backend needs.
 struct Part {
@@ -67,16 +72,20 @@ enum Probe {
     Extension(Family, &'static str),
 }
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     require_net_admin()?;
     let (backend, families) = (node.backend()?, node.families()?);
     let inventory = Inventory::new(node.host.modules(), node.files_root()?)?;
     let (vital, wanted) = users(node)?;
 
-    let (mut present, mut missing) = (Vec::new(), Vec::<Part>::new());
+    let (mut present, mut missing) = (Vec::<Part>::new(), Vec::<Part>::new());
     for part in parts(backend, families, wanted) {
-        if has(node, backend, &part, &inventory)? {
-            present.push(part.module);
+        // Asking for a legacy table would leave it registered, which a mere warning is not worth.
+        let is_on_disk = matches!(part.probe, Probe::LegacyTable(_))
+            && part.users & vital == 0
+            && inventory.is_installed(&part.module) == Some(true);
+        if is_on_disk || has(node, backend, &part, &inventory)? {
+            present.push(part);
         } else if missing.iter().all(|known| known.module != part.module) {
             let is_core =
                 matches!(part.probe, Probe::LegacyCore(_) | Probe::NfTables | Probe::NftCompat);
@@ -84,6 +93,18 @@ pub fn check(node: &Node) -> Probed<Finding> {
             // Nothing that depends on it can be asked about.
             if is_core {
                 break;
+            }
+        }
+    }
+    let is_vital = missing.iter().any(|part| part.users & vital != 0);
+    // kube-proxy and VPNs write IPv6 rules even where no container has IPv6.
+    if !families.contains(&Family::Ip6) && files::exists("/proc/self/net/if_inet6")? {
+        for part in parts(backend, &[Family::Ip6], wanted) {
+            let Probe::Extension(family, name) = part.probe else { continue };
+            if present.iter().any(|known| known.probe == Probe::Extension(Family::Ip, name))
+                && kernel::has_extension(backend, family, name)? == Some(false)
+            {
+                missing.push(part);
             }
         }
     }
@@ -98,11 +119,12 @@ pub fn check(node: &Node) -> Probed<Finding> {
 
     // The backends share their extensions, so what is known of those holds for the other one too.
     let other = backend.other();
+    let is_present = |part: &Part| present.iter().any(|known| known.module == part.module);
     let mut answers = Vec::new();
     for part in parts(other, families, wanted) {
         if missing.iter().any(|own| own.module == part.module) {
             answers.push(Some(false));
-        } else if part.users & (vital | EVERYONE) != 0 && !present.contains(&part.module) {
+        } else if part.users & (vital | EVERYONE) != 0 && !is_present(&part) {
             answers.push(inventory.has(&part.module, &part.option)?);
         }
     }
@@ -115,11 +137,19 @@ pub fn check(node: &Node) -> Probed<Finding> {
         }
     };
     let names: Vec<_> = missing.iter().map(Part::describe).collect();
-    let is_vital = missing.iter().any(|part| part.users & vital != 0);
     let mut finding = Finding::new(
         if is_vital { Status::Fail } else { Status::Warn },
         format!("the kernel lacks {} for {backend}; {outlook}", names.join(", ")),
     );
+    if missing.iter().any(|part| part.users & MESHES != 0) {
+        finding = finding.note("Service meshes and VPNs need owner, set and the raw table.");
+    }
+    // Such a module is loaded, and was built without its IPv6 half.
+    if missing.iter().any(is_present) {
+        finding =
+            finding.note("An extension that works for IPv4 and not for IPv6 takes another kernel.");
+        missing.retain(|part| !is_present(part));
+    }
     if would_work {
         finding = finding.note(format!("Either move the host to {other}, with every program that writes rules, or get the module."));
     }
@@ -127,14 +157,16 @@ pub fn check(node: &Node) -> Probed<Finding> {
 }
 
 /// Those whose needs this node must meet, and those whose needs are worth a warning too.
-fn users(node: &Node) -> Probed<(Users, Users)> {
-    let (mut vital, mut wanted) = (0, EVERYONE);
+fn users(node: &Node) -> Result<(Users, Users)> {
+    let (mut vital, mut wanted) = (0, EVERYONE | MESHES);
     // In their nftables modes, kube-proxy and Docker need nothing of iptables'.
-    let unless_native = |table, users| -> Probed<Users> {
+    let unless_native = |table, users| -> Result<Users> {
         Ok(if node.native_table(table)?.is_some() { 0 } else { users | EVERYONE })
     };
-    if node.is_kubernetes()? {
+    if node.kubernetes_uses_iptables()? {
         vital |= unless_native(KUBE_PROXY, KUBERNETES)?;
+    }
+    if node.is_kubernetes()? {
         wanted |= KUBERNETES | SOME_CLUSTERS;
     }
     if node.is_docker()? {
@@ -144,8 +176,8 @@ fn users(node: &Node) -> Probed<(Users, Users)> {
         vital |= unless_native("docker-bridges", docker)?;
         wanted |= docker;
     }
-    Ok(if wanted == EVERYONE {
-        (EVERYONE, EVERYONE | KUBERNETES | DOCKER)
+    Ok(if wanted == EVERYONE | MESHES {
+        (EVERYONE, wanted | KUBERNETES | DOCKER)
     } else {
         (vital, wanted)
     })
@@ -179,7 +211,7 @@ fn parts(backend: Backend, families: &[Family], wanted: Users) -> Vec<Part> {
                 );
             }
         }
-        for (name, module, own_option, users) in EXTENSIONS {
+        for (name, module, own_option, users) in EXTENSIONS.into_iter().chain(MESH_EXTENSIONS) {
             let (module, option) = match module {
                 "" => (format!("{ip}t_{name}"), option("TARGET_REJECT")),
                 _ => (module.into(), format!("NETFILTER_{own_option}")),
@@ -190,11 +222,11 @@ fn parts(backend: Backend, families: &[Family], wanted: Users) -> Vec<Part> {
     all
 }
 
-fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Probed<bool> {
+fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Result<bool> {
     // The kernel never loads ip_tables on demand, and answers nothing without it. iptables runs modprobe.
     let can_load = || node.host.modules().can_load(&part.module);
     let is_answering =
-        |family| -> Probed<bool> { Ok(kernel::has_extension(backend, family, "tcp")?.is_some()) };
+        |family| -> Result<bool> { Ok(kernel::has_extension(backend, family, "tcp")?.is_some()) };
     // gVisor has its tables built in, and lists neither them nor its extensions.
     let is_unlisted =
         backend == Backend::Legacy && matches!(node.host.listing()?, Listing::Unlisted);
@@ -222,13 +254,29 @@ impl Part {
             Probe::NftCompat => "every match and target".into(),
             Probe::NatChains(_) => "the nat table".into(),
             Probe::LegacyTable(table) => format!("the {} table", table.name),
-            Probe::Extension(_, name) => format!("the {name} extension"),
+            Probe::Extension(Family::Ip, name) => format!("the {name} extension"),
+            Probe::Extension(Family::Ip6, name) => format!("the {name} extension, for IPv6"),
         };
         format!("{} ({purpose})", self.module)
     }
 }
 
 fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Finding {
+    let lacks_legacy = missing.iter().any(|part| part.probe == Probe::LegacyCore(Family::Ip));
+    // CONFIG_IP_NF_IPTABLES can be set all the same, since iptables-nft's extensions depend on it.
+    match inventory.is_configured("CONFIG_IP_NF_FILTER").filter(|_| lacks_legacy) {
+        Some(false) => {
+            return finding
+                .note(NO_LEGACY)
+                .note("This kernel was built without them. Only nft or another kernel helps.");
+        }
+        None if lacks_legacy => {
+            finding = finding
+                .note(NO_LEGACY)
+                .note("Without it, only nft or another kernel helps. Otherwise:")
+        }
+        _ => {}
+    }
     let (unbuilt, built): (Vec<&Part>, Vec<_>) =
         missing.iter().partition(|part| inventory.is_configured(&part.option) == Some(false));
     if !unbuilt.is_empty() {

@@ -1,6 +1,7 @@
 //! `lock`: a process that keeps the xtables lock, so that every iptables-legacy call waits or fails.
 
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -8,24 +9,33 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use procfs::LockType;
+use procfs::process::{Process, Stat, all_processes};
 
+use crate::doctor::commands::quote;
+use crate::doctor::error::{Error, Result};
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::node::Node;
 use crate::model::backend::Backend;
 use crate::model::text;
-use crate::netfilter::Probed;
 use crate::os::files;
 
 /// Longer than a large iptables-restore takes, and most of the five seconds that kube-proxy waits.
 const TOO_LONG: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(20);
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     if node.backend()? == Backend::Nft {
         return Ok(Finding::skip("iptables-nft takes no lock"));
     }
     let (path, start) = (node.locator.lock_path(), Instant::now());
     let shown = text::path(&path);
+    if path.is_dir() {
+        let path = quote(path.as_os_str().as_bytes());
+        return Ok(Finding::fail(format!("{shown} is a directory, so iptables-legacy cannot lock it"))
+            .note("A bind mount whose source is absent makes one: `docker -v`, or a hostPath without type: FileOrCreate.")
+            .note("Run this on the host, and then restart the containers that mount it:")
+            .run([format!("rmdir {path} && install -m 600 /dev/null {path}")]));
+    }
     if !path.is_file() {
         return Ok(Finding::ok(format!("there is no {shown} to hold")));
     }
@@ -34,7 +44,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
             Ok(true) if start.elapsed() < TOO_LONG => std::thread::sleep(POLL),
             Ok(true) => break,
             Ok(false) => return Ok(Finding::ok(format!("nobody keeps {shown}"))),
-            Err(errno) => return Ok(Finding::unknown(format!("{shown}: {}", errno.desc()))),
+            Err(errno) => return Err(Error::Lock(path, errno)),
         }
     }
 
@@ -42,12 +52,13 @@ pub fn check(node: &Node) -> Probed<Finding> {
         "has held {shown} for {} seconds or more, so iptables calls wait or fail",
         TOO_LONG.as_secs()
     );
-    let Some((pid, name)) = holder(&path) else {
+    let Some(holder) = holder(&path) else {
         return Ok(Finding::fail(format!("a process outside this PID namespace {outcome}"))
             .note("Run doctor on the host, or with the host's PID namespace, to have it named."));
     };
+    let (pid, name) = (holder.pid, text::printable(holder.comm.as_bytes()));
     // A restore of a very large table is slow, but it ends.
-    let is_working = name.contains("tables") && is_running(pid);
+    let is_working = name.contains("tables") && holder.state == 'R';
     Ok(Finding::new(
         if is_working { Status::Warn } else { Status::Fail },
         format!("process {pid} ({name}) {outcome}"),
@@ -67,13 +78,13 @@ fn is_held(path: &Path) -> nix::Result<bool> {
     }
 }
 
-/// The holder's id and name.
-fn holder(path: &Path) -> Option<(i32, String)> {
+fn holder(path: &Path) -> Option<Stat> {
     let file = path.metadata().ok()?;
-    let has_it_open = |pid: &i32| {
-        let descriptors =
-            std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        let mut opened = descriptors.filter_map(|entry| std::fs::metadata(entry.path()).ok());
+    let has_it_open = |process: &Process| {
+        let descriptors = process.fd().into_iter().flatten().flatten();
+        let mut opened = descriptors.filter_map(|open| {
+            std::fs::metadata(format!("/proc/{}/fd/{}", process.pid, open.fd)).ok()
+        });
         opened.any(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))
     };
     // The holder is listed before those who wait. The device there can differ from stat's, as on
@@ -81,14 +92,11 @@ fn holder(path: &Path) -> Option<(i32, String)> {
     let locks = procfs::locks().unwrap_or_default().into_iter();
     let listed = locks.filter(|lock| lock.inode == file.ino() && lock.lock_type == LockType::FLock);
     // A lock outlives the process that took it if another shares the descriptor, as after `flock 9`.
-    let everyone =
-        procfs::process::all_processes().into_iter().flatten().flatten().map(|process| process.pid);
-    let pid = listed.filter_map(|lock| lock.pid).chain(everyone).find(has_it_open)?;
-    Some((pid, text::printable(files::read(format!("/proc/{pid}/comm")).ok()??.trim_ascii())))
-}
-
-fn is_running(pid: i32) -> bool {
-    // The state follows the name, which is in brackets.
-    let status = files::read(format!("/proc/{pid}/stat")).ok().flatten().unwrap_or_default();
-    status.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" R"))
+    let everyone = all_processes().into_iter().flatten().flatten();
+    listed
+        .filter_map(|lock| Process::new(lock.pid?).ok())
+        .chain(everyone)
+        .find(has_it_open)?
+        .stat()
+        .ok()
 }

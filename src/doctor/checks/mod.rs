@@ -19,9 +19,9 @@ mod version_skew;
 
 use super::finding::Finding;
 use super::node::Node;
-use crate::netfilter::Probed;
+use crate::doctor::error::Result;
 
-pub type Check = fn(&Node) -> Probed<Finding>;
+pub type Check = fn(&Node) -> Result<Finding>;
 
 /// The ids are stable: users' alerts name them.
 pub const ALL: [(&str, Check); 16] = [

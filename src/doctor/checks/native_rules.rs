@@ -3,13 +3,13 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::node::Node;
 use crate::doctor::snapshot::ruleset::{Chain, ChainKind, Origin, Rule, TableRules};
 use crate::doctor::{owners, real, words};
 use crate::model::backend::Backend;
 use crate::model::text;
-use crate::netfilter::Probed;
 
 /// The real iptables takes kilobytes for each rule that it lists, so a table with more rules than
 /// this is not listed whole. Only its chains with an unusual rule are.
@@ -24,7 +24,7 @@ struct Hidden<'a> {
     rules: Vec<&'a Rule>,
 }
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     if node.backend()? == Backend::Legacy {
         return Ok(Finding::skip("the host uses legacy"));
     }

@@ -1,4 +1,5 @@
-//! `privileges`: whether this process could write the host's rules safely.
+//! `privileges`: whether this process could write the host's rules safely, and can see the host's root
+//! where it was told to.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -13,25 +14,33 @@ use procfs::process::MountInfos;
 
 use crate::decide::Evidence;
 use crate::doctor::commands::quote;
+use crate::doctor::error::Result;
 use crate::doctor::finding::Finding;
 use crate::doctor::node::Node;
 use crate::doctor::snapshot::container;
-use crate::exec::host_root;
+use crate::exec::host_root::{self, HostRoot};
 use crate::exec::hosts::LOCK;
 use crate::model::backend::Backend;
 use crate::model::text;
-use crate::netfilter::Probed;
 use crate::os::{files, privilege};
 
 /// What a host's /run holds and a container's own does not.
 const SIGNS_OF_HOSTS_RUN: [&str; 4] =
     ["systemd/system", "udev/control", "openrc/softlevel", "containerd"];
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     if !privilege::may_see_rules() {
         return Ok(grant(Finding::fail(
             "no CAP_NET_ADMIN, so rules can be neither read nor written",
         )));
+    }
+    if let HostRoot::Mistyped(root) = node.locator.host_root()? {
+        let summary = format!(
+            "IPTABLES_SHIM_HOST_ROOT names {}, which is not a directory, so the host's root is not visible",
+            text::path(root)
+        );
+        return Ok(Finding::fail(summary)
+            .note("Correct the variable, or mount the host's root there, read-only."));
     }
     if node.backend()? == Backend::Nft {
         return Ok(Finding::ok("has CAP_NET_ADMIN"));
@@ -41,6 +50,10 @@ pub fn check(node: &Node) -> Probed<Finding> {
     }
 
     let lock = node.locator.lock_path();
+    if lock.is_dir() {
+        // `lock` reports that.
+        return Ok(Finding::ok("has CAP_NET_ADMIN and CAP_NET_RAW"));
+    }
     let (shown, directory) = (text::path(&lock), lock.with_file_name("."));
     // iptables opens an existing lock file for reading only.
     let opened = lock.is_file().then(|| File::open(&lock).map_err(|error| error.kind()));
@@ -68,7 +81,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
             nix::unistd::geteuid()
         )]));
     }
-    if is_guest_on_hosts_rules(node)? && !is_shared(&lock, node.host.root()?)? {
+    if is_guest_on_hosts_rules(node)? && !is_shared(&lock, node.host_root()?)? {
         return Ok(share(Finding::warn(format!(
             "{shown} is not the host's lock file, so this container and the host can overwrite each other's rules"
         ))));
@@ -103,8 +116,8 @@ fn share(finding: Finding) -> Finding {
 }
 
 /// A container that is itself a node, as in kind or k3d, has no other host to share a lock with.
-fn is_guest_on_hosts_rules(node: &Node) -> Probed<bool> {
-    let root = node.host.root()?;
+fn is_guest_on_hosts_rules(node: &Node) -> Result<bool> {
+    let root = node.host_root()?;
     if !container::is_containerized(root) {
         return Ok(false);
     }
@@ -114,7 +127,7 @@ fn is_guest_on_hosts_rules(node: &Node) -> Probed<bool> {
         || has_markers && (root.is_some() || container::is_pod()))
 }
 
-fn is_shared(lock: &Path, host_root: Option<&Path>) -> Probed<bool> {
+fn is_shared(lock: &Path, host_root: Option<&Path>) -> Result<bool> {
     let own = stat(lock).ok();
     if let Some(hosts) =
         host_root.map(|root| host_root::resolve(root, Path::new(LOCK))).transpose()?.flatten()

@@ -2,14 +2,14 @@
 
 use super::NOT_KUBERNETES;
 use crate::doctor::commands::{backup, iptables};
+use crate::doctor::error::Result;
 use crate::doctor::finding::Finding;
 use crate::doctor::node::Node;
 use crate::model::backend::Backend;
 use crate::model::markers;
 use crate::model::tables::Family;
-use crate::netfilter::Probed;
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;
     let stale = backend.other();
     let holder = match (node.kubelet_chains(backend)?, node.kubelet_chains(stale)?) {
@@ -29,7 +29,7 @@ pub fn check(node: &Node) -> Probed<Finding> {
     let finding = Finding::warn(format!(
         "kubelet's chains are in both backends, so wrappers on this node may disagree; the shim uses {backend}"
     ));
-    let remove = |finding: Finding, stale: Backend| -> Probed<Finding> {
+    let remove = |finding: Finding, stale: Backend| -> Result<Finding> {
         let sightings = node.host.sightings(stale, markers::KUBELET)?;
         Ok(Family::BOTH.into_iter().fold(finding, |finding, family| {
             let own = sightings.iter().filter(|seen| seen.family == family);

@@ -4,24 +4,23 @@
 //! rewrites a rule, which has turned kubelet's "DROP if marked" into a bare DROP. It makes no
 //! difference which of the two is the host's.
 
+use crate::doctor::error::{Error, Result};
 use crate::doctor::finding::Finding;
 use crate::doctor::node::Node;
 use crate::doctor::version::Version;
 use crate::exec::{Program, host_root};
 use crate::model::backend::Backend;
-use crate::model::text;
 use crate::model::tool::Tool;
-use crate::netfilter::Probed;
 
 const NEW_ENCODING: Version = Version(1, 8, 8);
 
-pub fn check(node: &Node) -> Probed<Finding> {
+pub fn check(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;
     if Program::find(node.locator, Tool::IPTABLES, backend).is_ok_and(|program| program.is_hosts) {
         return Ok(Finding::ok("calls run the host's own iptables"));
     }
     let ours = node.version().and_then(|version| version.as_ref().ok().copied());
-    let Some(root) = node.host.root()? else {
+    let Some(root) = node.host_root()? else {
         return Ok(match ours.filter(|&ours| backend == Backend::Nft && ours < NEW_ENCODING) {
             Some(ours) => use_the_hosts(Finding::warn(format!(
                 "iptables is {ours} here; if the host's is {NEW_ENCODING} or later, rewriting its rules can lose a match and leave a bare DROP"
@@ -42,12 +41,8 @@ pub fn check(node: &Node) -> Probed<Finding> {
     } else {
         binary
     };
-    let Some(hosts) = Version::by_reading(&real) else {
-        return Ok(Finding::unknown(format!("{} shows no version", text::path(&real))));
-    };
-    let Some(ours) = ours else {
-        return Ok(Finding::unknown("this image has no working iptables"));
-    };
+    let hosts = Version::by_reading(&real).ok_or(Error::NoVersion(real))?;
+    let ours = ours.ok_or(Error::NoIptables)?;
     let pair = format!("iptables is {ours} here and {hosts} on the host");
     Ok(match (ours < NEW_ENCODING, hosts < NEW_ENCODING) {
         (true, false) => use_the_hosts(Finding::fail(format!(

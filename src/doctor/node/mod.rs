@@ -4,18 +4,21 @@ mod network;
 
 use std::path::Path;
 
+use clap::ValueEnum;
 use once_cell::unsync::{Lazy, OnceCell};
 
-use super::Role;
 use super::networks::{Kind, Network};
+use super::owners;
 use super::path::walk::Walker;
 use super::version::Version;
 use crate::decide::{Decision, Evidence, report};
 use crate::doctor::snapshot;
+use crate::doctor::snapshot::daemons::Daemons;
 use crate::doctor::snapshot::interfaces;
 use crate::doctor::snapshot::interfaces::Interface;
 use crate::doctor::snapshot::ruleset::TableRules;
 use crate::exec::Program;
+use crate::exec::host_root::HostRoot;
 use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
 use crate::model::claim::{Confidence, Source};
@@ -25,6 +28,16 @@ use crate::model::tool::Tool;
 use crate::netfilter::{ProbeError, Probed, require_net_admin};
 use crate::proxy::{Host, Settings};
 pub use network::{bridge_sysctl, forwarding_sysctl};
+
+/// Interfaces that only a network plugin of Kubernetes makes.
+const PLUGIN_INTERFACES: &str = "cilium_host vxlan.calico antrea-gw0 ovn-k8s-mp0";
+
+/// What the operator says that a machine is going to run.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Role {
+    Kubernetes,
+    Docker,
+}
 
 pub struct Node<'a> {
     pub host: Host<'a>,
@@ -44,6 +57,7 @@ pub struct Node<'a> {
     interfaces: Lazy<Probed<Vec<Interface>>>,
     with_global_ipv6: Lazy<Probed<Vec<Vec<u8>>>>,
     networks: OnceCell<Vec<Network>>,
+    daemons: OnceCell<Daemons>,
 }
 
 impl<'a> Node<'a> {
@@ -82,6 +96,7 @@ impl<'a> Node<'a> {
             interfaces: Lazy::new(interfaces::list),
             with_global_ipv6: Lazy::new(interfaces::with_global_ipv6),
             networks: OnceCell::new(),
+            daemons: OnceCell::new(),
         }
     }
 
@@ -134,9 +149,21 @@ impl<'a> Node<'a> {
         self.version.get_or_init(ask).as_ref()
     }
 
+    /// The host's root, if it is visible. A mistyped one is not, and `privileges` reports it.
+    pub fn host_root(&self) -> Probed<Option<&Path>> {
+        Ok(match self.locator.host_root()? {
+            HostRoot::Visible(root) => Some(root),
+            HostRoot::Unseen | HostRoot::Mistyped(_) => None,
+        })
+    }
+
     /// Where to read the host's own files: under its root if that is visible, and else here.
     pub fn files_root(&self) -> Probed<&Path> {
-        Ok(self.host.root()?.unwrap_or(Path::new("/")))
+        Ok(self.host_root()?.unwrap_or(Path::new("/")))
+    }
+
+    pub fn daemons(&self) -> Probed<&Daemons> {
+        self.daemons.get_or_try_init(|| self.files_root().map(Daemons::find))
     }
 
     fn ruleset(&self, backend: Backend) -> Probed<&[TableRules]> {
@@ -186,18 +213,27 @@ impl<'a> Node<'a> {
         Ok(self.kubelet_chains(Backend::Legacy)? + self.kubelet_chains(Backend::Nft)? > 0)
     }
 
+    /// A plugin such as Cilium replaces kube-proxy, and kubelet makes no chains on a host without iptables.
     pub fn is_kubernetes(&self) -> Probed<bool> {
+        Ok(self.kubernetes_uses_iptables()?
+            || self.native_table(snapshot::nft::KUBE_PROXY)?.is_some()
+            || self.interfaces()?.iter().any(|one| owners::begins(&one.name, PLUGIN_INTERFACES))
+            || self.daemons()?.has_kubelet)
+    }
+
+    /// Whether kubelet or kube-proxy has written to iptables here, or is going to.
+    pub fn kubernetes_uses_iptables(&self) -> Probed<bool> {
         Ok(self.role == Some(Role::Kubernetes)
             || self.cached_kubelet()?.is_some()
             || self.has_kubelet_chains()?
-            || self.has_chain("nat", "KUBE-SERVICES")?
-            || self.native_table(snapshot::nft::KUBE_PROXY)?.is_some())
+            || self.has_chain("nat", "KUBE-SERVICES")?)
     }
 
-    /// Whether kube-proxy runs in its nftables mode, and nothing on the node has used iptables.
+    /// Whether this is a Kubernetes node on which nothing has used iptables.
     pub fn is_nftables_only(&self) -> Probed<bool> {
         let is_unused = |table: &&TableRules| table.iptables().is_none() || table.chains.is_empty();
-        Ok(self.native_table(snapshot::nft::KUBE_PROXY)?.is_some()
+        let has_native = self.native_table(snapshot::nft::KUBE_PROXY)?.is_some();
+        Ok((has_native || self.is_kubernetes()? && !self.kubernetes_uses_iptables()?)
             && self.all_tables()?.iter().all(is_unused))
     }
 

@@ -4,6 +4,7 @@
 
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::exec::host_root;
@@ -44,7 +45,8 @@ pub(crate) fn attachments(root: &Path) -> Probed<Option<Vec<Attachment>>> {
 
 fn parse(record: &[u8]) -> Option<Attachment> {
     let record: Value = serde_json::from_slice(record).ok()?;
-    let config: Value = serde_json::from_slice(&base64(record["config"].as_str()?)?).ok()?;
+    let config = BASE64_STANDARD.decode(record["config"].as_str()?).ok()?;
+    let config: Value = serde_json::from_slice(&config).ok()?;
     let plugins = config["plugins"].as_array().map_or(std::slice::from_ref(&config), |all| all);
     let argument = |name: &str| {
         items(&record["cniArgs"])
@@ -74,30 +76,4 @@ fn parse(record: &[u8]) -> Option<Attachment> {
 
 fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], |items| items)
-}
-
-fn base64(text: &str) -> Option<Vec<u8>> {
-    const DIGITS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    let mut bytes = Vec::new();
-    for group in text.trim_end_matches('=').as_bytes().chunks(4) {
-        let mut bits = 0;
-        for (&digit, shift) in group.iter().zip([18, 12, 6, 0]) {
-            bits |= (DIGITS.bytes().position(|known| known == digit)? as u32) << shift;
-        }
-        bytes.extend(&bits.to_be_bytes()[1..group.len()]);
-    }
-    Some(bytes)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn base64_is_decoded_whatever_its_padding() {
-        for (text, bytes) in [("", ""), ("YQ==", "a"), ("YWI=", "ab"), ("YWJjPz8/", "abc???")] {
-            assert_eq!(base64(text).unwrap(), bytes.as_bytes());
-        }
-        assert_eq!(base64("Y!=="), None);
-    }
 }

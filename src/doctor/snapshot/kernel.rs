@@ -136,7 +136,7 @@ impl<'a> Inventory<'a> {
     }
 
     fn read(&self, path: &str) -> Option<Vec<u8>> {
-        files::read(host_root::resolve(self.root, Path::new(path)).ok()??).ok()?
+        host_root::read(self.root, path)
     }
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod cni;
 pub mod condition;
 pub(crate) mod container;
+pub(crate) mod daemons;
 pub mod interfaces;
 pub(crate) mod kernel;
 pub mod legacy;

@@ -2,34 +2,53 @@
 
 use crate::decide::Evidence;
 use crate::model::backend::Backend;
+use crate::model::bytes::bytes_at;
 use crate::model::markers;
 use crate::model::markers::Owner;
 use crate::model::tables::{BUILT_IN_CHAINS, Family, Table};
 use crate::netfilter::Probed;
+use crate::netfilter::legacy::blob;
 use crate::proxy::Host;
+
+/// For a table, its built-in chains that matter, each with the chains that it jumps to under
+/// Kubernetes, a network plugin or Docker. Other programs' rules, such as a VPN's masquerade, neither
+/// hide a flush nor end one.
+type Entries = [(&'static str, &'static str); 2];
+
+const NAT: Entries = [
+    ("PREROUTING", "KUBE-SERVICES DOCKER CNI-HOSTPORT-DNAT"),
+    ("POSTROUTING", "KUBE-POSTROUTING FLANNEL-POSTRTG cali-POSTROUTING CILIUM_POST_nat"),
+];
+const FILTER: Entries = [
+    ("INPUT", "KUBE-FIREWALL"),
+    ("FORWARD", "KUBE-FORWARD DOCKER-USER DOCKER FLANNEL-FWD cali-FORWARD CILIUM_FORWARD"),
+];
+
+/// A legacy table with more bytes than this has not been flushed, and is not copied.
+const LARGEST_COPIED: u32 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vital {
     KubeletChains,
     DockerChains,
-    /// The rules in nat's built-in chains, without which no other nat rule is reached.
+    /// The jumps in `NAT`.
     Nat,
-    /// The rules in FORWARD, on a Docker host.
-    Forward,
+    /// The jumps in `FILTER`.
+    Filter,
     /// The tables of kube-proxy and Docker in their nftables modes.
     NativeTables,
 }
 
 impl Vital {
     pub const ALL: [Self; 5] =
-        [Self::KubeletChains, Self::DockerChains, Self::Nat, Self::Forward, Self::NativeTables];
+        [Self::KubeletChains, Self::DockerChains, Self::Nat, Self::Filter, Self::NativeTables];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::KubeletChains => "kubelet's chains",
             Self::DockerChains => "Docker's chains",
             Self::Nat => "the nat rules",
-            Self::Forward => "the FORWARD rules",
+            Self::Filter => "the filter rules",
             Self::NativeTables => "kube-proxy's or Docker's nftables tables",
         }
     }
@@ -54,47 +73,67 @@ impl Vitals {
             let table = Table::new(Family::Ip, marker.table);
             docker += usize::from(table.name == "filter" && rules.has_marker(table, marker.chain)?);
         }
-        let mut nat = false;
-        for chain in BUILT_IN_CHAINS {
-            nat |= has_rules(host, backend, "nat", chain)?;
-        }
+        let count = |table, entries: Entries| -> Probed<usize> {
+            let table = Table::new(Family::Ip, table);
+            if !host.tables(backend)?.contains(&table) {
+                return Ok(0);
+            }
+            let jumps = if backend == Backend::Legacy { jumps_in_legacy } else { jumps_in_nft };
+            entries.iter().map(|(from, to)| jumps(host, table, from, to).map(usize::from)).sum()
+        };
         let native = host.nft()?.native_tables().iter().filter(|table| {
             backend == Backend::Nft && matches!(&table.name[..], b"kube-proxy" | b"docker-bridges")
         });
-        let forward = has_rules(host, backend, "filter", "FORWARD")?;
-        Ok(Self([kubelet, docker, nat.into(), forward.into(), native.count()]))
+        Ok(Self([kubelet, docker, count("nat", NAT)?, count("filter", FILTER)?, native.count()]))
     }
 
     pub fn of(self, vital: Vital) -> usize {
         self.0[vital as usize]
     }
 
-    /// Whether losing `vital` would be a flush. Elsewhere, rules in nat and FORWARD come and go.
+    /// Whether losing `vital` would be a flush. Without kubelet or Docker, rules may come and go.
     pub fn needs(self, vital: Vital) -> bool {
-        match vital {
-            Vital::Nat => self.of(Vital::KubeletChains) + self.of(Vital::DockerChains) > 0,
-            Vital::Forward => self.of(Vital::DockerChains) > 0,
-            _ => true,
-        }
+        !matches!(vital, Vital::Nat | Vital::Filter)
+            || self.of(Vital::KubeletChains) + self.of(Vital::DockerChains) > 0
     }
 }
 
-/// Whether a built-in IPv4 chain has a rule.
-fn has_rules(host: &Host, backend: Backend, table: &'static str, chain: &str) -> Probed<bool> {
-    let table = Table::new(Family::Ip, table);
-    if !host.tables(backend)?.contains(&table) {
-        return Ok(false);
-    }
-    if backend == Backend::Legacy {
+/// Whether the built-in chain `from` jumps to one of the chains in `to`.
+fn jumps_in_legacy(host: &Host, table: Table, from: &str, to: &str) -> Probed<bool> {
+    let legacy = host.legacy()?;
+    let hook = BUILT_IN_CHAINS.iter().position(|&name| name == from).unwrap_or_default();
+    if let Some(shape) = legacy.shape(table).filter(|shape| shape.bytes > LARGEST_COPIED) {
         // A chain without rules starts with its policy.
-        let hook = BUILT_IN_CHAINS.iter().position(|&name| name == chain);
-        let shape = host.legacy()?.shape(table);
-        return Ok(shape
-            .zip(hook)
-            .is_some_and(|(shape, hook)| shape.hooks[hook] != shape.policies[hook]));
+        return Ok(shape.hooks[hook] != shape.policies[hook]);
     }
-    // While a table is being replaced, its chains show no uses.
+    let Some(copy) = legacy.snapshot(table)? else { return Ok(false) };
+    let own_rules = copy.shape.hooks[hook]..copy.shape.policies[hook];
+    // A jump's verdict is the offset just past the head of its chain. Built-in chains come first.
+    let (mut offset, mut targets) = (0, Vec::new());
+    for entry in blob::entries(table.family, copy.blob()) {
+        let entry = entry?;
+        if own_rules.contains(&Some(offset)) && entry.target_name.is_empty() {
+            targets.extend(bytes_at(entry.target_data, 0).map(u32::from_ne_bytes));
+        }
+        offset += entry.length as u32;
+        let is_wanted = |name| to.split(' ').any(|wanted| wanted.as_bytes() == name);
+        if entry.chain_name().is_some_and(is_wanted) && targets.contains(&offset) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The same without reading a rule: a chain's use count is its rules plus the jumps to it.
+fn jumps_in_nft(host: &Host, table: Table, from: &str, to: &str) -> Probed<bool> {
     let client = host.nft()?.client();
-    let is_used = || Ok(client.uses_of(table, chain)? > Some(0));
-    Ok(is_used()? || client.read_consistent(is_used)?)
+    let are_used = || {
+        let mut is_target_used = false;
+        for chain in to.split(' ') {
+            is_target_used = is_target_used || client.uses_of(table, chain)? > Some(0);
+        }
+        Ok(is_target_used && client.uses_of(table, from)? > Some(0))
+    };
+    // While a table is being replaced, its chains show no uses.
+    Ok(are_used()? || client.read_consistent(are_used)?)
 }

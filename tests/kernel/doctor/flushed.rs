@@ -96,23 +96,63 @@ fn kube_proxys_nat_rules_alone_can_go() {
     });
 }
 
+/// A container on docker0, the outside, and Docker's jumps.
+fn docker_host(backend: Backend) -> [Peer; 2] {
+    private_etc();
+    run("sysctl -w net.ipv4.ip_forward=1");
+    let peers = [Peer::bridged("docker0", 0, 1), Peer::outside()];
+    backend.restore("ip", "filter", ":DOCKER -\n-A FORWARD -o docker0 -j DOCKER");
+    backend.restore(
+        "ip",
+        "nat",
+        ":DOCKER -\n-A PREROUTING -j DOCKER\n-A POSTROUTING -s 10.2.0.0/24 -j MASQUERADE",
+    );
+    finds("flushed", "ok");
+    peers
+}
+
 #[test]
-fn dockers_rules_can_go_unless_it_was_told_to_make_none() {
+fn dockers_rules_can_go_from_either_table() {
     on_each_backend(|backend| {
-        private_etc();
-        let _peers = (Peer::bridged("docker0", 0, 1), Peer::outside());
-        backend.restore("ip", "filter", ":DOCKER -");
-        backend.restore(
-            "ip",
-            "nat",
-            ":DOCKER -\n-A PREROUTING -j DOCKER\n-A POSTROUTING -s 10.2.0.0/24 -j MASQUERADE",
-        );
-        finds("flushed", "ok");
+        docker_host(backend);
+        backend.real("iptables -F");
+        assert!(finds("flushed", "fail").summary.contains("filter rules are gone"));
+        backend.real("iptables -A FORWARD -j DOCKER");
         backend.real("iptables -t nat -F");
-        finds("flushed", "fail");
+        assert!(finds("flushed", "fail").summary.contains("nat rules are gone"));
+    });
+}
+
+#[test]
+fn a_vpns_masquerade_does_not_hide_a_flush() {
+    on_each_backend(|backend| {
+        docker_host(backend);
         backend.flush();
-        finds("flushed", "fail");
-        run("echo '{\"iptables\": false}' >/etc/docker/daemon.json");
+        for vpn in ["-s 10.8.0.0/24 -o eth0", "-o wg0", "-m mark --mark 0x40000"] {
+            backend.real(&format!("iptables -t nat -A POSTROUTING {vpn} -j MASQUERADE"));
+            finds("flushed", "fail");
+        }
+        // An operator who runs Docker without iptables writes this one.
+        backend.real("iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE");
         finds("flushed", "ok");
+        let _dockerd = Daemon::start("dockerd", &["--iptables", "--debug"]);
+        finds("flushed", "fail");
+    });
+}
+
+#[test]
+fn a_routed_host_that_tells_docker_to_write_no_rules_is_healthy() {
+    sandbox(|| {
+        let [container, outside] = docker_host(Nft);
+        Nft.flush();
+        container.reaches(&outside);
+        std::fs::write("own.json", r#"{"iptables": false}"#).unwrap();
+        for arguments in [&["--iptables=false"][..], &["--config-file", "/run/work/own.json"]] {
+            let _dockerd = Daemon::start("dockerd", arguments);
+            has_no_problem();
+        }
+        finds("flushed", "fail");
+        run("cp own.json /etc/docker/daemon.json");
+        has_no_problem();
     });
 }

@@ -1,6 +1,44 @@
 //! What was denied for other reasons is still denied after a fix, and what flowed still flows.
 
+use std::fs::File;
+use std::net::{SocketAddrV6, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+
+use nix::net::if_::if_nametoindex;
+use nix::sched::{CloneFlags, setns};
+use nix::sys::socket::{
+    self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, SockaddrIn6, sockopt,
+};
+
 use super::*;
+
+/// Moves the calling thread to the namespace behind this link.
+fn enter(link: &str) {
+    setns(File::open(format!("/run/netns/{link}")).unwrap(), CloneFlags::CLONE_NEWNET).unwrap();
+}
+
+/// Has the outside advertise itself as an IPv6 router, for half an hour.
+fn advertise_route() {
+    enter("eth0");
+    let raw = socket::socket(
+        AddressFamily::Inet6,
+        SockType::Raw,
+        SockFlag::empty(),
+        SockProtocol::IcmpV6,
+    )
+    .unwrap();
+    socket::setsockopt(&raw, sockopt::Ipv6MulticastHops, &255).unwrap();
+    let all_nodes =
+        SocketAddrV6::new("ff02::1".parse().unwrap(), 0, 0, if_nametoindex("peer").unwrap());
+    let advertisement = [134, 0, 0, 0, 64, 0, 7, 8, 0, 0, 0, 0, 0, 0, 0, 0];
+    // This fails until the link has its link-local address, and the caller tries again.
+    _ = socket::sendto(
+        raw.as_raw_fd(),
+        &advertisement,
+        &SockaddrIn6::from(all_nodes),
+        MsgFlags::empty(),
+    );
+}
 
 /// Two pods, the outside, and a management network that is none of the pods' business.
 fn peers(backend: Backend, pods: [&str; 2]) -> [Peer; 4] {
@@ -64,13 +102,12 @@ fn a_spare_default_route_does_not_hide_a_closed_uplink() {
 }
 
 #[test]
-fn docker_without_masquerade_warns_and_its_drop_policy_shows_in_a_preflight() {
+fn dockers_drop_policy_shows_in_a_preflight() {
     sandbox(|| {
         run("sysctl -w net.ipv4.ip_forward=1");
         let _peers = (Peer::outside(), Peer::bridged("docker0", 0, 1));
-        Nft.restore("ip", "filter", ":FORWARD DROP\n:DOCKER -\n-A FORWARD -i docker0 -j ACCEPT\n-A FORWARD -o docker0 -j ACCEPT");
+        Nft.restore("ip", "filter", ":FORWARD DROP\n:DOCKER -\n-A FORWARD -o docker0 -j DOCKER\n-A FORWARD -i docker0 -j ACCEPT\n-A FORWARD -o docker0 -j ACCEPT");
         Nft.restore("ip", "nat", ":DOCKER -\n-A PREROUTING -j DOCKER");
-        assert!(finds("flushed", "warn").summary.contains("no rule masquerades"));
         Nft.real("iptables -t nat -A POSTROUTING -j MASQUERADE");
         sh("iptables-shim doctor --strict --only flushed,forward-path").assert().success();
         sh("iptables-shim doctor --strict --only forward-path --for kubernetes").assert().code(1);
@@ -94,5 +131,187 @@ fn thousands_of_stray_chains_are_removed_without_a_deadlock() {
             .success();
         sh("timeout 60 sh -e").write_stdin(finds("split-rules", "fail").fix).assert().success();
         assert!(!Legacy.saved().contains("KUBE-"));
+    });
+}
+
+/// Runs the fix of every check, and returns its calls to the daemons' own tools.
+#[track_caller]
+fn run_all_fixes() -> String {
+    private_etc();
+    let report = json("iptables-shim doctor --format json");
+    let checks = report["checks"].as_array().unwrap();
+    assert!(
+        checks.iter().any(|check| check["status"] == "fail" || check["status"] == "warn"),
+        "{report:#}"
+    );
+    run_fix(&checks.iter().map(|check| check["fix"].as_str().unwrap()).collect::<String>())
+}
+
+/// A container on docker0, one on a second network, and the outside.
+fn docker_host(backend: Backend) -> [Peer; 3] {
+    run("sysctl -w net.ipv4.ip_forward=1");
+    let peers =
+        [Peer::bridged("docker0", 0, 1), Peer::bridged("br-0123456789ab", 1, 1), Peer::outside()];
+    backend.restore(
+        "ip",
+        "filter",
+        ":FORWARD DROP\n:DOCKER -\n:DOCKER-USER -\n-A FORWARD -j DOCKER-USER
+-A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT\n-A FORWARD -o docker0 -j DOCKER
+-A FORWARD -i docker0 -o eth0 -j ACCEPT\n-A FORWARD -i br-0123456789ab -o eth0 -j ACCEPT",
+    );
+    backend.restore(
+        "ip",
+        "nat",
+        ":DOCKER -\n-A PREROUTING -j DOCKER\n-A POSTROUTING -s 10.2.0.0/16 -o eth0 -j MASQUERADE",
+    );
+    peers[0].reaches(&peers[2]);
+    peers
+}
+
+#[test]
+fn after_a_flush_docker_is_restarted_and_an_internal_network_stays_closed() {
+    on_each_backend(|backend| {
+        let [_, internal, outside] = docker_host(backend);
+        backend.real("iptables -F");
+        assert!(run_all_fixes().contains("systemctl restart docker"));
+        internal.is_cut_off_from(&outside);
+    });
+}
+
+#[test]
+fn an_operators_ban_on_egress_stays() {
+    on_each_backend(|backend| {
+        let [container, _, outside] = docker_host(backend);
+        backend.restore("ip", "filter", "-A DOCKER-USER -m conntrack --ctstate NEW -j REJECT");
+        // Whether or not doctor takes the ban for a fault, this gives it something to fix.
+        backend.other().rules(1);
+        run_all_fixes();
+        container.is_cut_off_from(&outside);
+    });
+}
+
+#[test]
+fn pods_are_not_admitted_to_the_management_network() {
+    on_each_backend(|backend| {
+        let [a, b, _, management] = peers(backend, ["calia", "calib"]);
+        backend.restore("ip", "filter", ":FORWARD DROP\n-A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT\n-A FORWARD -i cali+ -o cali+ -j ACCEPT");
+        run_all_fixes();
+        a.reaches(&b);
+        a.is_cut_off_from(&management);
+    });
+}
+
+#[test]
+fn ipv6_does_not_join_networks_that_ipv4_keeps_apart() {
+    on_each_backend(|backend| {
+        let [first, mut second, outside] = docker_host(backend);
+        outside.with_ipv6("2001:db8");
+        run("ip route add default via 2001:db8::2");
+        first.is_cut_off_from(&second);
+        for (bridge, port, prefix) in
+            [("docker0", "port0-1", "fd00:a"), ("br-0123456789ab", "port1-1", "fd00:b")]
+        {
+            run(&format!(
+                "ip address add {prefix}::1/64 dev {bridge} nodad && ip -n {port} address add {prefix}::2/64 dev peer nodad
+                 ip -n {port} route add default via {prefix}::1 && sysctl -w net.ipv6.conf.all.forwarding=1"
+            ));
+        }
+        second.address = "fd00:b::2".parse().unwrap();
+        first.reaches(&second);
+        backend.real("ip6tables -P FORWARD DROP");
+        run_all_fixes();
+        first.is_cut_off_from(&second);
+    });
+}
+
+#[test]
+fn no_host_becomes_a_router_between_its_networks() {
+    sandbox(|| {
+        let ([_, _, outside], management) = (docker_host(Nft), Peer::routed("eth1", 7));
+        Nft.real("iptables -P FORWARD ACCEPT");
+        run("sysctl -w net.ipv4.ip_forward=0");
+        assert_eq!(run_fix(&finds("forwarding", "fail").fix), "systemctl restart docker\n");
+        Nft.kubelet();
+        run_all_fixes();
+        outside.is_cut_off_from(&management);
+    });
+}
+
+#[test]
+fn an_advertised_default_route_stays() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let _peers = (Peer::routed("calia", 0).with_ipv6("fd00:a"), Peer::outside());
+        run("sysctl -w net.ipv6.conf.all.forwarding=0 net.ipv6.conf.eth0.accept_ra=1");
+        let has_route = || run("ip -6 route show default").contains("proto ra");
+        eventually("the advertised route", || {
+            std::thread::spawn(advertise_route).join().unwrap();
+            has_route()
+        });
+        assert!(finds("forwarding", "fail").fix.contains("accept_ra=2"));
+        run_all_fixes();
+        assert!(has_route());
+        // The advice is right.
+        run("sysctl -w net.ipv6.conf.eth0.accept_ra=2 net.ipv6.conf.all.forwarding=1");
+        assert!(has_route());
+    });
+}
+
+#[test]
+fn with_br_netfilter_working_pods_are_not_sent_into_a_firewall() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        run("sysctl -w net.bridge.bridge-nf-call-iptables=0");
+        let pods = [1, 2].map(|number| Peer::bridged("cni0", 1, number));
+        backend.restore(
+            "ip",
+            "filter",
+            ":FORWARD DROP\n:ufw-before-forward -\n-A FORWARD -j ufw-before-forward",
+        );
+        finds("bridge-netfilter", "fail");
+        run_all_fixes();
+        pods[0].reaches(&pods[1]);
+    });
+}
+
+#[test]
+fn a_running_plugins_only_masquerade_and_kube_proxys_only_rules_stay() {
+    on_each_backend(|backend| {
+        let [a, _, outside, _] = peers(backend, ["calia", "calib"]);
+        run("ip -n eth0 route delete default");
+        backend.other().restore("ip", "nat", ":FLANNEL-POSTRTG -\n:KUBE-SERVICES -\n-A POSTROUTING -j FLANNEL-POSTRTG
+-A FLANNEL-POSTRTG -o eth0 -j MASQUERADE\n-A PREROUTING -j KUBE-SERVICES\n-A KUBE-SERVICES -d 10.96.0.1 -j DNAT --to 10.1.1.2");
+        // A flush has left an empty copy in the host's backend.
+        backend.restore(
+            "ip",
+            "nat",
+            ":FLANNEL-POSTRTG -\n-A POSTROUTING -j FLANNEL-POSTRTG\n:KUBE-SERVICES -",
+        );
+        run_all_fixes();
+        a.reaches(&outside);
+        let service = std::thread::spawn(|| {
+            enter("calib");
+            let _endpoint = TcpListener::bind("10.1.1.2:80").unwrap();
+            enter("calia");
+            TcpStream::connect_timeout(&"10.96.0.1:80".parse().unwrap(), PATIENT)
+        });
+        service.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_network_policy_that_only_the_strays_hold_stays_in_force() {
+    on_each_backend(|backend| {
+        let [a, b, outside, _] = peers(backend, ["calia", "calib"]);
+        let plugins = ":KUBE-FORWARD -\n:KUBE-ROUTER-FORWARD -\n-A FORWARD -j KUBE-FORWARD
+-A FORWARD -j KUBE-ROUTER-FORWARD\n-A KUBE-ROUTER-FORWARD -m mark --mark 1 -j ACCEPT";
+        backend.restore("ip", "filter", plugins);
+        backend.other().restore("ip", "filter", &format!(
+            "{plugins}\n:KUBE-POD-FW-B -\n-A KUBE-ROUTER-FORWARD -o calib -j KUBE-POD-FW-B\n-A KUBE-POD-FW-B -j REJECT"
+        ));
+        run_all_fixes();
+        assert!(!backend.other().saved().contains("KUBE-FORWARD"));
+        a.reaches(&outside);
+        a.is_cut_off_from(&b);
     });
 }

@@ -57,6 +57,8 @@ fn troubled_versions_warn() {
             ("1.8.4", "ok"),
             ("1.8.10", "warn"),
             ("1.8.11", "ok"),
+            ("1.8.12", "warn"),
+            ("1.8.13", "ok"),
         ] {
             pretend_version(version);
             finds("binaries", status);
@@ -176,5 +178,17 @@ fn a_node_that_has_only_nftables_needs_no_binary() {
         run("nft add table ip kube-proxy && sysctl -w net.ipv4.ip_forward=1");
         Backend::BOTH.into_iter().for_each(remove_binary);
         has_no_problem();
+    });
+}
+
+#[test]
+fn a_mistyped_host_root_fails_and_the_other_checks_go_on() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        let setting = "IPTABLES_SHIM_HOST_ROOT=/hots";
+        assert!(finds_with(setting, "privileges", "fail").summary.contains("/hots"));
+        sh(&format!("{setting} iptables-shim doctor")).assert().code(1);
+        let others = run(&format!("{setting} iptables-shim doctor --skip privileges --strict"));
+        assert!(!others.contains("unknown"), "{others}");
     });
 }

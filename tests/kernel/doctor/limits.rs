@@ -100,3 +100,17 @@ fn a_whole_kernel_passes_for_every_role() {
         finds_with(WITHOUT_NET_ADMIN, "kernel", "unknown");
     });
 }
+
+#[test]
+fn a_lock_that_is_a_directory_is_made_a_file_again() {
+    sandbox(|| {
+        healthy_node(Legacy);
+        run("rm /run/xtables.lock && mkdir /run/xtables.lock");
+        sh("iptables -N MINE").assert().failure();
+        let report = json("iptables-shim doctor --format json --only lock");
+        assert_eq!(report["checks"][0]["status"], "fail");
+        run(report["checks"][0]["fix"].as_str().unwrap());
+        run("iptables -N MINE");
+        has_no_problem();
+    });
+}

@@ -91,3 +91,22 @@ fn run_fix(fix: &str) -> String {
     run(&format!(": >/run/calls\n{}{fix}", recorders.concat()));
     run("cat /run/calls")
 }
+
+/// A process of this name and with these arguments, which does nothing until it is dropped.
+struct Daemon(std::process::Child);
+
+impl Daemon {
+    fn start(name: &str, arguments: &[&str]) -> Self {
+        let path = format!("./bin/{name}");
+        script(&path, "read -r _");
+        let mut command = std::process::Command::new(path);
+        Self(command.args(arguments).stdin(std::process::Stdio::piped()).spawn().unwrap())
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        // Waiting closes its stdin.
+        _ = self.0.wait();
+    }
+}

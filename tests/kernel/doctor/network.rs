@@ -233,3 +233,63 @@ fn docker_hosts_and_nftables_only_nodes_need_forwarding() {
         }
     });
 }
+
+#[test]
+fn rhels_patched_firewalld_1_does_not_flush() {
+    sandbox(|| {
+        healthy_node(Nft);
+        run(FIREWALLD);
+        assert!(finds("firewalld", "warn").summary.contains("RHEL 9.3"));
+        let setting = host_root(Nft);
+        for (platform, version, status) in [
+            ("el8", "8.10", "warn"),
+            ("el9", "9.2", "warn"),
+            ("el9", "9.3", "ok"),
+            ("el9", "9.10", "ok"),
+            ("el9", "9", "ok"),
+        ] {
+            let release =
+                format!("VERSION_ID=\"{version}\"\nPLATFORM_ID=\"platform:{platform}\"\n");
+            std::fs::write("host/etc/os-release", release).unwrap();
+            finds_with(setting, "firewalld", status);
+        }
+        run(
+            "mkdir host/etc/firewalld && echo '<direct><chain/></direct>' >host/etc/firewalld/direct.xml",
+        );
+        finds_with(setting, "firewalld", "warn");
+    });
+}
+
+#[test]
+fn docker_does_not_always_turn_forwarding_on() {
+    sandbox(|| {
+        private_etc();
+        let preflight = || sh("iptables-shim doctor --for docker --only forwarding").assert();
+        for config in [r#"{"firewall-backend": "nftables"}"#, r#"{"ip-forward": false}"#] {
+            run("sysctl -w net.ipv4.ip_forward=0 && echo {} >/etc/docker/daemon.json");
+            preflight().success();
+            std::fs::write("/etc/docker/daemon.json", config).unwrap();
+            preflight().code(1);
+            run("sysctl -w net.ipv4.ip_forward=1");
+            preflight().success();
+        }
+    });
+}
+
+#[test]
+fn a_node_without_any_chain_is_known_by_its_plugin_or_its_kubelet() {
+    sandbox(|| {
+        run(
+            "sysctl -w net.ipv4.ip_forward=0 && ip link add cilium_host type veth peer name cilium_net",
+        );
+        finds("forwarding", "fail");
+        run("ip link delete cilium_host");
+        finds("forwarding", "skip");
+        let _kubelet = Daemon::start("kubelet", &[]);
+        finds("forwarding", "fail");
+        // Another network namespace is no node for that.
+        run("unshare --net sh -c 'sysctl -w net.ipv4.ip_forward=0 && iptables-shim doctor'");
+        run("sysctl -w net.ipv4.ip_forward=1");
+        has_no_problem();
+    });
+}

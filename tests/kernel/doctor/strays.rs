@@ -171,3 +171,16 @@ fn the_cni_plugins_rules_stay_while_their_pod_runs() {
         assert_eq!(backend.other().saved(), own);
     });
 }
+
+#[test]
+fn leftovers_that_no_packet_reaches_only_warn() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        backend.other().restore(
+            "ip",
+            "nat",
+            ":KUBE-MARK-DROP -\n-A KUBE-MARK-DROP -j MARK --or-mark 0x8000",
+        );
+        fixes("split-rules", "warn");
+    });
+}

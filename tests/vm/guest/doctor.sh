@@ -26,11 +26,18 @@ put_back() {
 }
 
 scenario_doctor_names_what_legacy_lacks() {
-    put_aside iptable_nat iptable_raw xt_statistic
+    put_aside ip_tables iptable_nat iptable_raw xt_statistic
+    mkdir /boot
+    # As Linux 6.17 is configured without NETFILTER_XTABLES_LEGACY.
+    echo CONFIG_IP_NF_IPTABLES=m >"/boot/config-$(uname -r)"
+    IPTABLES_MODE=legacy diagnoses kernel fail "Only nft or another kernel helps"
+    not grep modprobe /tmp/report
+    rm /boot/config-*
+
+    put_back ip_tables
     node legacy
     not add_dnat iptables 127.0.0.1
     diagnoses kernel fail "lacks iptable_nat (the nat table), iptable_raw (the raw table), xt_statistic (the statistic extension) for legacy; nft would not work either"
-    mkdir /boot
     echo '# CONFIG_IP_NF_NAT is not set' >"/boot/config-$(uname -r)"
     diagnoses kernel fail "built without CONFIG_IP_NF_NAT"
     rm /boot/config-*
@@ -48,7 +55,8 @@ scenario_doctor_names_what_legacy_lacks() {
 }
 
 scenario_doctor_names_what_nft_lacks() {
-    put_aside nft_compat nft_chain_nat xt_comment
+    local module
+    put_aside nft_compat nft_chain_nat xt_comment xt_owner xt_set ip6t_REJECT
     kubelet_chains nft
     diagnoses kernel fail "lacks nft_compat (every match and target) for nft; legacy would not work either"
     nft add table ip kube-proxy
@@ -62,6 +70,8 @@ scenario_doctor_names_what_nft_lacks() {
     diagnoses kernel fail "nft_chain_nat (the nat table) for nft; legacy would work"
     in_container with_empty /lib/modules diagnoses kernel fail "cannot be seen without the host's /lib/modules"
     put_back nft_chain_nat
+    diagnoses kernel warn "lacks xt_owner (the owner extension), xt_set (the set extension), ip6t_REJECT (the REJECT extension, for IPv6) for nft"
+    for module in xt_owner xt_set ip6t_REJECT; do put_back $module; done
     diagnoses kernel ok "that Kubernetes needs"
     nat_works nft iptables 127.0.0.1
     not_loaded 'ip6?table_.*|ip6?_tables'

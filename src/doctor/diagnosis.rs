@@ -1,0 +1,42 @@
+//! One run of doctor: the chosen checks, on one snapshot of the host.
+
+use serde::Serialize;
+
+use super::checks;
+use super::finding::{Finding, Status};
+use super::node::{Node, Role};
+use crate::decide::Decision;
+use crate::exec::locate::Locator;
+use crate::netfilter::Probed;
+use crate::proxy::Settings;
+
+pub struct Diagnosis {
+    /// Where iptables calls go.
+    pub decision: Probed<Decision>,
+    pub checks: Vec<Check>,
+    /// The rules of both backends could be read.
+    pub could_probe: bool,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    pub id: &'static str,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+impl Diagnosis {
+    /// Runs the checks that have these ids.
+    pub fn run(settings: &Settings, locator: &Locator, role: Option<Role>, ids: &[&str]) -> Self {
+        let node = Node::new(settings, locator, role);
+        let chosen = checks::ALL.into_iter().filter(|(id, _)| ids.contains(id));
+        let checks = chosen
+            .map(|(id, check)| Check { id, finding: check(&node).unwrap_or_else(Finding::unknown) })
+            .collect();
+        Self { checks, could_probe: node.could_probe(), decision: node.decision.clone() }
+    }
+
+    pub fn has(&self, status: Status) -> bool {
+        self.checks.iter().any(|check| check.finding.status == status)
+    }
+}
