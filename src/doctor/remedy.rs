@@ -34,7 +34,7 @@ impl Dropped<'_> {
         let input = self.input.map_or("INTERFACE".into(), quote);
         if chain.name == b"DOCKER-USER" {
             finding.note("DOCKER-USER holds the operator's own rules. Narrow this one, or put a RETURN for this traffic ahead of it.")
-        } else if table.name == b"firewalld" || is_in("FORWARD_direct") {
+        } else if table.name == b"firewalld" || has_chain("FORWARD_direct") && is_in("FWD_ IN_") {
             firewalld(finding, kind, &input)
         } else if kind == Kind::Docker && is_in("DOCKER") {
             restart_docker(finding)
@@ -57,18 +57,19 @@ impl Dropped<'_> {
 }
 
 fn firewalld(finding: Finding, kind: Kind, input: &str) -> Finding {
-    // Docker puts its bridges in the zone `docker`, and refuses to start if one is in another.
+    let bind = |zone| {
+        ["", " --permanent"]
+            .map(|when| format!("firewall-cmd{when} --zone={zone} --change-interface={input}"))
+    };
     if kind == Kind::Docker {
-        return restart_docker(
-            finding.note("Docker puts its bridges in firewalld's zone `docker`."),
-        );
+        return finding
+            .note("Docker keeps its bridges in the zone `docker`, and does not start if one is in another.")
+            .run(bind("docker"));
     }
-    let trust = ["", " --permanent"]
-        .map(|when| format!("firewall-cmd{when} --zone=trusted --change-interface={input}"));
     finding
         .note("No zone or policy of firewalld's admits this traffic. The trusted zone would, and would also")
         .note("admit it to this host and to all of its networks. If that is acceptable:")
-        .suggest(trust)
+        .suggest(bind("trusted"))
 }
 
 pub fn restart_docker(finding: Finding) -> Finding {

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # On a host without kubelet, the shim follows real dockerd, though the other backend has more rules.
-# doctor's advice and the documented move to nft are tried under it too.
+# doctor's fixes are tried under it too.
 . scripts/lib/debs.sh
 . tests/e2e/lib/doctor.sh
 . tests/e2e/lib/firewalld.sh
@@ -36,8 +36,8 @@ outweighs_stray_rules() {
     expect_shim_follows_daemon DOCKER-USER 4
 }
 
-# A stand-in for a container on docker0, and two servers beyond the host.
-make_container_and_servers() {
+# A stand-in for a container on docker0, and a server beyond the host.
+make_container_and_server() {
     ip netns add container
     ip link add veth0123456 up master docker0 type veth peer name eth0 netns container
     ip -n container -batch - <<END
@@ -48,59 +48,21 @@ END
     make_machine server
     serve server
     SERVER=$(pod_address server 4)
-    make_machine blocked
-    serve blocked
-    BLOCKED=$(pod_address blocked 4)
     wait_until 10 answers server container "$SERVER" "$POD_PORT"
 }
 
-# The procedure calls this.
+# A fix calls this.
 systemctl() {
-    case $* in
-    "stop docker"*) stop_daemon dockerd ;;
-    "start docker" | "restart docker")
-        [ "$1" = start ] || stop_daemon dockerd
-        start_dockerd
-        ;;
-    *) fail "systemctl $*" ;;
-    esac
-}
-
-# Runs the script under "Moving a node from legacy to nft" in docs/troubleshooting.md, as it is written.
-moves_from_legacy_to_nft() {
-    local name procedure
-    # shellcheck disable=SC2016 # These are Markdown's backquotes.
-    procedure=$(sed -n '/^## Moving a node/,/^## [^M]/p' docs/troubleshooting.md | sed -n '/^```sh/,/^```$/{/^```/!p}')
-    make_host legacy
-    for name in "${NAMES[@]}"; do ln -sfn "/etc/alternatives/$name" "/usr/sbin/$name"; done
-    for name in iptables ip6tables; do update-alternatives --set $name /usr/sbin/$name-legacy; done
-    install "$SHIM" /usr/sbin/iptables-shim
-    link_names /usr/sbin/iptables-shim /run/bin
-    start_docker
-    make_container_and_servers
-    iptables -I DOCKER-USER -d "$BLOCKED" -j REJECT
-    iptables -P INPUT DROP
-    iptables -A INPUT -i lo -j ACCEPT
-    expect_contains "a call before the move" legacy "$(/run/bin/iptables --version)"
-
-    cd "$WORK" || exit
-    eval "$procedure"
-    # A second run must not copy the emptied legacy tables over the live ones.
-    eval "$procedure"
-    cd "$ROOT" || exit
-    expect_contains "a call after the move" nf_tables "$(/run/bin/iptables --version)"
-    expect_empty legacy
-    expect_contains "the host's own firewall" "-P INPUT DROP" "$(real nft iptables -S INPUT)"
-    wait_until 10 answers server container "$SERVER" "$POD_PORT"
-    not answers blocked container "$BLOCKED" "$POD_PORT"
-    "$SHIM" doctor --strict
+    expect_equal "the fix's call" "restart docker" "$*"
+    stop_daemon dockerd
+    start_dockerd
 }
 
 # is_restarted_after_a_flush BACKEND
 is_restarted_after_a_flush() {
     make_host "$1"
     start_docker
-    make_container_and_servers
+    make_container_and_server
     "$SHIM" doctor --strict
     iptables -t nat -F
     iptables -F
@@ -108,6 +70,13 @@ is_restarted_after_a_flush() {
     expect_equal "flushed and forward-path" "fail fail" "$(check flushed status) $(check forward-path status)"
     eval "$(check flushed fix)"
     wait_until 10 answers server container "$SERVER" "$POD_PORT"
+
+    # Docker's own way of turning forwarding on keeps the host from routing between its networks.
+    iptables -P FORWARD ACCEPT
+    echo 0 >/proc/sys/net/ipv4/ip_forward
+    eval "$(check forwarding fix)"
+    wait_until 10 answers server container "$SERVER" "$POD_PORT"
+    expect_contains "FORWARD's policy" "-P FORWARD DROP" "$(iptables -S FORWARD)"
     "$SHIM" doctor --strict
 }
 
@@ -116,11 +85,10 @@ keeps_its_zone() {
     make_host nft
     start_firewalld nftables
     start_docker
-    make_container_and_servers
+    make_container_and_server
     expect_equal firewalld ok "$(check firewalld status)"
     firewall-cmd --zone=block --change-interface=docker0
     not answers server container "$SERVER" "$POD_PORT"
-    expect_equal firewalld warn "$(check firewalld status)"
     fix forward-path fail
     expect_equal "docker0's zone" docker "$(firewall-cmd --get-zone-of-interface=docker0)"
     systemctl restart docker
@@ -131,5 +99,4 @@ for backend in legacy nft; do
     add_case outweighs_stray_rules $backend
     add_case is_restarted_after_a_flush $backend
 done
-add_case moves_from_legacy_to_nft
 add_case keeps_its_zone

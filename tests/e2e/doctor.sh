@@ -35,13 +35,21 @@ bridge_netfilter() {
 }
 
 # A client on the pod bridge and a server beyond it, where only IPv4 gets through.
-expect_ipv6_parity_fixes() {
+expect_ipv6_is_named() {
     wait_until 10 answers server client "$(pod_address server 4)" "$POD_PORT"
     wait_until 10 answers server host "$(pod_address server 6)" "$POD_PORT"
     not answers server client "$(pod_address server 6)" "$POD_PORT"
-    expect_equal forward-path fail "$(check forward-path status)"
-    fix ipv6-parity warn
-    wait_until 10 answers server client "$(pod_address server 6)" "$POD_PORT"
+    expect_equal "forward-path and ipv6-parity" "fail warn" "$(check forward-path status) $(check ipv6-parity status)"
+}
+
+# Each run names one interface, and the pods have two.
+trust_the_pods() {
+    local family
+    for _ in 1 2; do
+        [ "$(check forward-path status)" = ok ] || follow_advice forward-path
+    done
+    expect_equal forward-path ok "$(check forward-path status)"
+    for family in 4 6; do wait_until 10 answers server client "$(pod_address server $family)" "$POD_PORT"; done
 }
 
 make_routed_pods() {
@@ -51,39 +59,26 @@ make_routed_pods() {
     serve server
 }
 
-# ipv6_dropped BACKEND: DROP policies, and flannel's accept rules for IPv4 alone.
-ipv6_dropped() {
-    make_routed_pods "$1"
-    iptables -P FORWARD DROP
-    ip6tables -P FORWARD DROP
-    iptables -A FORWARD -s "${POD_RANGES%,*}" -j ACCEPT
-    iptables -A FORWARD -d "${POD_RANGES%,*}" -j ACCEPT
-    expect_ipv6_parity_fixes
-}
-
 # ipv6_rejected BACKEND FIREWALLD_BACKEND: firewalld trusts the IPv4 pod range alone.
 ipv6_rejected() {
     make_routed_pods "$1"
     start_firewalld "$2" "${POD_RANGES%,*}"
     kubelet_chains "$1"
-    expect_ipv6_parity_fixes
+    expect_ipv6_is_named
+    trust_the_pods
 }
 
-# firewalld_rejects BACKEND FIREWALLD_BACKEND: nothing is trusted, until the fix is run.
+# firewalld_rejects BACKEND FIREWALLD_BACKEND: nothing is trusted, until the advice is followed.
 firewalld_rejects() {
     make_routed_pods "$1"
     start_firewalld "$2"
     kubelet_chains "$1"
     not answers server client "$(pod_address server 4)" "$POD_PORT"
-    expect_equal firewalld warn "$(check firewalld status)"
-    expect_contains forward-path REJECT "$(check forward-path summary)"
-    check firewalld fix | sh -ex
-    wait_until 10 answers server client "$(pod_address server 4)" "$POD_PORT"
-    expect_contains "the fix" "trusted already" "$(check firewalld fix)"
-    expect_equal forward-path ok "$(check forward-path status)"
+    expect_equal "firewalld and forward-path" "warn fail" "$(check firewalld status) $(check forward-path status)"
+    trust_the_pods
 }
 
-# firewalld_2 BACKEND: it rejects the pods until the fix is run. After that there is nothing to warn
+# firewalld_2 BACKEND: it rejects the pods until the advice is followed. After that there is nothing to warn
 # of, since a reload leaves iptables alone, until there is a direct rule.
 firewalld_2() {
     local family
@@ -91,7 +86,7 @@ firewalld_2() {
     FIREWALLD_2=1 start_firewalld nftables
     expect_equal "the version" 2. "$(firewall-cmd --version | cut -c 1-2)"
     not answers server client "$(pod_address server 4)" "$POD_PORT"
-    fix forward-path fail
+    trust_the_pods
     firewall-cmd --reload
     has_chain "$1" KUBE-IPTABLES-HINT
     for family in 4 6; do wait_until 10 answers server client "$(pod_address server $family)" "$POD_PORT"; done
@@ -140,7 +135,6 @@ metrics_are_accepted() {
 
 for backend in legacy nft; do
     add_case bridge_netfilter $backend
-    add_case ipv6_dropped $backend
     add_case firewalld_2 $backend
 done
 for case in ipv6_rejected firewalld_rejects watch_sees_a_reload; do

@@ -41,14 +41,16 @@ drops_pods() {
     start_ufw
     not answers server client "$(pod_address server 4)" "$POD_PORT"
     expect_contains forward-path "DROP policy of FORWARD" "$(check forward-path summary)"
-    fix forward-path fail
+    # Each run admits one pair of interfaces.
+    for _ in 1 2 3 4 5 6; do run_fix forward-path; done
+    expect_equal forward-path ok "$(check forward-path status)"
     for family in 4 6; do wait_until 10 answers server client "$(pod_address server $family)" "$POD_PORT"; done
     not answers client guest "$(pod_address client 4)" "$POD_PORT"
 }
 
 # survives_the_fix_for_strays BACKEND: kubelet uses the other backend, and a pod has written to ufw's.
 survives_the_fix_for_strays() {
-    local before
+    local before backend
     make_host "$1"
     kubelet_chains "$OTHER"
     make_machine guest
@@ -56,8 +58,10 @@ survives_the_fix_for_strays() {
     wait_until 10 answers host guest $HOST_IPV4 "$POD_PORT"
     start_ufw
     before=$(rules_in "$1")
-    iptables -t nat -N KUBE-SERVICES
-    iptables -t nat -A PREROUTING -j KUBE-SERVICES
+    for backend in "$1" "$OTHER"; do
+        real "$backend" iptables -t nat -N KUBE-SERVICES
+        real "$backend" iptables -t nat -A PREROUTING -j KUBE-SERVICES
+    done
     expect_equal split-rules fail "$(check split-rules status)"
     run_fix split-rules
     expect_equal "ufw's rules" "$before" "$(rules_in "$1")"

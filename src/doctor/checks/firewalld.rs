@@ -22,7 +22,7 @@ pub fn check(node: &Node) -> Result<Finding> {
         return Ok(Finding::ok("a reload of firewalld does the containers no lasting harm"));
     }
     let is_release_unknown =
-        node.host_root()?.is_none() && node.native_table("firewalld")?.is_some();
+        os_release(node)?.is_none() && node.native_table("firewalld")?.is_some();
     let doubt =
         if is_release_unknown { " (on RHEL 9.3 and later, only with direct rules)" } else { "" };
     Ok(Finding::warn(format!(
@@ -35,19 +35,22 @@ pub fn check(node: &Node) -> Result<Finding> {
 /// Since 2.0, firewalld on its nftables backend leaves iptables alone unless it has direct rules. That
 /// release is also the first to have a chain `filter_FORWARD_POLICIES`. RHEL has patched its 1.x likewise.
 fn reload_flushes(node: &Node) -> Result<bool> {
-    let read = |root, path| {
-        String::from_utf8_lossy(&host_root::read(root, path).unwrap_or_default()).into_owned()
-    };
-    // A container's own os-release says nothing of the host's firewalld.
-    let is_patched =
-        node.host_root()?.is_some_and(|root| is_rhel_9_3_or_later(&read(root, "/etc/os-release")));
+    let is_patched = os_release(node)?.is_some_and(|text| is_rhel_9_3_or_later(&text));
     let table = node.native_table("firewalld")?;
     if table.is_some_and(|table| is_patched || table.chain("filter_FORWARD_POLICIES").is_some()) {
-        let rules = read(node.files_root()?, "/etc/firewalld/direct.xml");
+        let rules =
+            host_root::read(node.files_root()?, "/etc/firewalld/direct.xml").unwrap_or_default();
+        let rules = String::from_utf8_lossy(&rules);
         return Ok(["<rule", "<chain", "<passthrough"].iter().any(|tag| rules.contains(tag)));
     }
     // kube-proxy's nftables mode keeps its rules in a table of its own, which no reload touches.
     Ok(!node.is_nftables_only()?)
+}
+
+/// The host's. A container's own says nothing of the host's firewalld.
+fn os_release(node: &Node) -> Result<Option<String>> {
+    let bytes = node.host_root()?.and_then(|root| host_root::read(root, "/etc/os-release"));
+    Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()))
 }
 
 /// This covers RHEL's rebuilds, and CentOS Stream, which has no minor version. RHEL 10 has firewalld 2.

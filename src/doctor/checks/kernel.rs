@@ -121,7 +121,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     let other = backend.other();
     let is_present = |part: &Part| present.iter().any(|known| known.module == part.module);
     let mut answers = Vec::new();
-    for part in parts(other, families, wanted) {
+    for part in parts(other, families, if is_vital { vital | EVERYONE } else { wanted }) {
         if missing.iter().any(|own| own.module == part.module) {
             answers.push(Some(false));
         } else if part.users & (vital | EVERYONE) != 0 && !is_present(&part) {

@@ -8,6 +8,9 @@ check() { { "$SHIM" doctor --format json --only "$1" || true; } | jq -r ".checks
 # run_fix ID: backups go to $WORK.
 run_fix() { check "$1" fix | (cd "$WORK" && sh -ex); }
 
+# follow_advice ID: runs the commands that the fix only suggests, as an operator who agrees would.
+follow_advice() { check "$1" fix | sed -n 's/^#   //p' | grep . | sh -ex; }
+
 # fix ID STATUS: the check has that status until its fix is run.
 fix() {
     expect_equal "$1" "$2" "$(check "$1" status)"

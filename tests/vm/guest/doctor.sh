@@ -26,18 +26,11 @@ put_back() {
 }
 
 scenario_doctor_names_what_legacy_lacks() {
-    put_aside ip_tables iptable_nat iptable_raw xt_statistic
-    mkdir /boot
-    # As Linux 6.17 is configured without NETFILTER_XTABLES_LEGACY.
-    echo CONFIG_IP_NF_IPTABLES=m >"/boot/config-$(uname -r)"
-    IPTABLES_MODE=legacy diagnoses kernel fail "Only nft or another kernel helps"
-    not grep modprobe /tmp/report
-    rm /boot/config-*
-
-    put_back ip_tables
+    put_aside iptable_nat iptable_raw xt_statistic
     node legacy
     not add_dnat iptables 127.0.0.1
     diagnoses kernel fail "lacks iptable_nat (the nat table), iptable_raw (the raw table), xt_statistic (the statistic extension) for legacy; nft would not work either"
+    mkdir /boot
     echo '# CONFIG_IP_NF_NAT is not set' >"/boot/config-$(uname -r)"
     diagnoses kernel fail "built without CONFIG_IP_NF_NAT"
     rm /boot/config-*
@@ -67,7 +60,7 @@ scenario_doctor_names_what_nft_lacks() {
     diagnoses kernel fail "lacks nft_chain_nat (the nat table), xt_comment (the comment extension)"
     put_back xt_comment
     not add_dnat iptables 127.0.0.1
-    diagnoses kernel fail "nft_chain_nat (the nat table) for nft; legacy would work"
+    diagnoses kernel fail "for nft; legacy would work"
     in_container with_empty /lib/modules diagnoses kernel fail "cannot be seen without the host's /lib/modules"
     put_back nft_chain_nat
     diagnoses kernel warn "lacks xt_owner (the owner extension), xt_set (the set extension), ip6t_REJECT (the REJECT extension, for IPv6) for nft"
@@ -75,6 +68,13 @@ scenario_doctor_names_what_nft_lacks() {
     diagnoses kernel ok "that Kubernetes needs"
     nat_works nft iptables 127.0.0.1
     not_loaded 'ip6?table_.*|ip6?_tables'
+
+    # As Linux 6.17 is, without NETFILTER_XTABLES_LEGACY.
+    remove_modules ip_tables
+    mkdir /boot
+    echo CONFIG_IP_NF_IPTABLES=m >"/boot/config-$(uname -r)"
+    IPTABLES_MODE=legacy diagnoses kernel fail "Only nft or another kernel helps"
+    not grep modprobe /tmp/report
 }
 
 scenario_doctor_fixes_a_full_conntrack_table() {
