@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::stat::stat;
 
-use super::kernel::EXTENSIONS;
+use super::kernel::parts::EXTENSIONS;
 use crate::doctor::commands::quote;
 use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};

@@ -3,6 +3,8 @@
 //! Only asking tells whether a module will load, so this loads those of the backend in use. The other
 //! backend is judged by the kernel's files.
 
+pub mod parts;
+
 use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::node::{Node, Role};
@@ -10,67 +12,15 @@ use crate::doctor::snapshot::kernel;
 use crate::doctor::snapshot::kernel::Inventory;
 use crate::doctor::snapshot::nft::KUBE_PROXY;
 use crate::model::backend::Backend;
-use crate::model::tables::{Family, Table};
+use crate::model::tables::Family;
 use crate::netfilter::legacy::{Legacy, Listing};
 use crate::netfilter::{Rules, require_net_admin};
 use crate::os::files;
-
-/// Who needs a part: a set of these bits.
-type Users = u8;
-const KUBERNETES: Users = 1;
-const DOCKER: Users = 2;
-/// Docker since release 28.
-const NEW_DOCKER: Users = 4;
-/// Some network plugins, or session affinity.
-const SOME_CLUSTERS: Users = 8;
-const EVERYONE: Users = 16;
-/// Service meshes and VPNs.
-const MESHES: Users = 32;
-
-/// Each extension, its module and its option after `CONFIG_NETFILTER_`. REJECT has one for each family.
-pub const EXTENSIONS: [(&str, &str, &str, Users); 12] = [
-    ("tcp", "xt_tcpudp", "XTABLES", KUBERNETES | DOCKER),
-    ("conntrack", "xt_conntrack", "XT_MATCH_CONNTRACK", KUBERNETES | DOCKER),
-    ("addrtype", "xt_addrtype", "XT_MATCH_ADDRTYPE", KUBERNETES | DOCKER),
-    ("MASQUERADE", "xt_MASQUERADE", "XT_TARGET_MASQUERADE", KUBERNETES | DOCKER),
-    ("DNAT", "xt_nat", "XT_NAT", KUBERNETES | DOCKER),
-    ("comment", "xt_comment", "XT_MATCH_COMMENT", KUBERNETES),
-    ("mark", "xt_mark", "XT_MARK", KUBERNETES),
-    ("MARK", "xt_mark", "XT_MARK", KUBERNETES),
-    ("statistic", "xt_statistic", "XT_MATCH_STATISTIC", KUBERNETES),
-    ("REJECT", "", "", KUBERNETES),
-    ("multiport", "xt_multiport", "XT_MATCH_MULTIPORT", SOME_CLUSTERS),
-    ("recent", "xt_recent", "XT_MATCH_RECENT", SOME_CLUSTERS),
-];
-
-/// Extensions that Kubernetes and Docker do not use, so that an image may lack them.
-const MESH_EXTENSIONS: [(&str, &str, &str, Users); 2] =
-    [("owner", "xt_owner", "XT_MATCH_OWNER", MESHES), ("set", "xt_set", "XT_SET", MESHES)];
-
-const TABLES: [(&str, Users); 4] =
-    [("filter", EVERYONE), ("nat", EVERYONE), ("mangle", KUBERNETES), ("raw", NEW_DOCKER | MESHES)];
+use parts::{
+    DOCKER, EVERYONE, KUBERNETES, MESHES, NEW_DOCKER, Part, Probe, SOME_CLUSTERS, Users, parts,
+};
 
 const NO_LEGACY: &str = "Since Linux 6.17, the legacy tables need CONFIG_NETFILTER_XTABLES_LEGACY.";
-
-/// One module that a backend needs.
-struct Part {
-    module: String,
-    /// The kernel's option for it.
-    option: String,
-    users: Users,
-    probe: Probe,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Probe {
-    /// ip_tables or ip6_tables.
-    LegacyCore(Family),
-    LegacyTable(Table),
-    NfTables,
-    NftCompat,
-    NatChains(Family),
-    Extension(Family, &'static str),
-}
 
 pub fn check(node: &Node) -> Result<Finding> {
     require_net_admin()?;
@@ -183,45 +133,6 @@ fn users(node: &Node) -> Result<(Users, Users)> {
     })
 }
 
-/// What `wanted` need of a backend, with each part after those that it depends on.
-fn parts(backend: Backend, families: &[Family], wanted: Users) -> Vec<Part> {
-    let mut all = Vec::new();
-    let mut add = |module: String, option: String, users: Users, probe| {
-        let option = format!("CONFIG_{option}");
-        all.extend((users & wanted != 0).then_some(Part { module, option, users, probe }));
-    };
-    if backend == Backend::Nft {
-        add("nf_tables".into(), "NF_TABLES".into(), EVERYONE, Probe::NfTables);
-        add("nft_compat".into(), "NFT_COMPAT".into(), EVERYONE, Probe::NftCompat);
-    }
-    for &family in families {
-        let (ip, option) = (family.name(), |name: &str| {
-            format!("{}_NF_{name}", family.name()).to_ascii_uppercase()
-        });
-        if backend == Backend::Nft {
-            add("nft_chain_nat".into(), "NFT_NAT".into(), EVERYONE, Probe::NatChains(family));
-        } else {
-            add(format!("{ip}_tables"), option("IPTABLES"), EVERYONE, Probe::LegacyCore(family));
-            for (name, users) in TABLES {
-                add(
-                    format!("{ip}table_{name}"),
-                    option(name),
-                    users,
-                    Probe::LegacyTable(Table::new(family, name)),
-                );
-            }
-        }
-        for (name, module, own_option, users) in EXTENSIONS.into_iter().chain(MESH_EXTENSIONS) {
-            let (module, option) = match module {
-                "" => (format!("{ip}t_{name}"), option("TARGET_REJECT")),
-                _ => (module.into(), format!("NETFILTER_{own_option}")),
-            };
-            add(module, option, users, Probe::Extension(family, name));
-        }
-    }
-    all
-}
-
 fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Result<bool> {
     // The kernel never loads ip_tables on demand, and answers nothing without it. iptables runs modprobe.
     let can_load = || node.host.modules().can_load(&part.module);
@@ -245,20 +156,6 @@ fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Res
             None => is_unlisted || inventory.is_installed(&part.module) != Some(false),
         },
     })
-}
-
-impl Part {
-    fn describe(&self) -> String {
-        let purpose = match self.probe {
-            Probe::LegacyCore(_) | Probe::NfTables => "the backend itself".into(),
-            Probe::NftCompat => "every match and target".into(),
-            Probe::NatChains(_) => "the nat table".into(),
-            Probe::LegacyTable(table) => format!("the {} table", table.name),
-            Probe::Extension(Family::Ip, name) => format!("the {name} extension"),
-            Probe::Extension(Family::Ip6, name) => format!("the {name} extension, for IPv6"),
-        };
-        format!("{} ({purpose})", self.module)
-    }
 }
 
 fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Finding {
