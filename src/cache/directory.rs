@@ -9,14 +9,13 @@ use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{self, FileStat, Mode, SFlag};
-use nix::sys::statfs::statfs;
-use nix::unistd::{self, AccessFlags, UnlinkatFlags};
+use nix::sys::time::TimeSpec;
+use nix::unistd::{self, UnlinkatFlags};
 
-use crate::os;
 use crate::os::files;
 
 const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
-const LONGEST_FILE: usize = 256;
+const LONGEST_FILE: usize = 512;
 const NO_LINKS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
 
 /// How the name of a file that is still being written begins.
@@ -29,24 +28,6 @@ pub enum Access {
     /// Anyone may read it, so that `iptables --version` is right without privileges.
     Shared = 0o755,
     Private = 0o700,
-}
-
-/// Whether the caller could write files at `path`, where `opened` is the trusted directory there.
-pub fn may_write(path: &Path, opened: Option<&Directory>) -> os::Result<bool> {
-    let place = match opened {
-        Some(_) => path,
-        // Something that cannot be trusted is in the way.
-        None if files::visible(path, stat::lstat(path))?.is_some() => return Ok(false),
-        None => path.parent().unwrap_or(path),
-    };
-    match unistd::access(place, AccessFlags::W_OK) {
-        // A bare image may have no /run yet.
-        Err(Errno::ENOENT) if place != path => may_write(place, None),
-        Err(Errno::EROFS | Errno::EACCES | Errno::EPERM) => Ok(false),
-        // A file system without a size limit has no blocks at all.
-        Ok(()) => Ok(!statfs(place).is_ok_and(|room| room.blocks() > 0 && room.blocks_free() == 0)),
-        result => Ok(files::optional(place, result)?.is_some()),
-    }
 }
 
 /// Only the caller or root can have written it.
@@ -83,8 +64,10 @@ impl Directory {
         Ok(directory)
     }
 
-    pub fn holds(&self, name: &str) -> bool {
-        stat::fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW).is_ok()
+    /// When a file was first written. Replacing it keeps that time.
+    pub fn modified(&self, name: &str) -> Option<TimeSpec> {
+        let status = stat::fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
+        Some(TimeSpec::new(status.st_mtime, status.st_mtime_nsec))
     }
 
     /// The start of a file, if it is a regular one that can be trusted.
@@ -105,8 +88,29 @@ impl Directory {
         Ok(Some(bytes[..length].into()))
     }
 
+    /// Adds a file, whole and in one step. EEXIST if the name is taken.
+    pub fn write_new(&self, name: &str, text: &str) -> nix::Result<()> {
+        self.through_draft(text, |draft, _| {
+            unistd::linkat(&self.0, draft, &self.0, name, AtFlags::empty())
+        })
+    }
+
     /// Replaces a file in one step, so that a reader sees the old text or the new.
-    pub fn write(&self, name: &str, text: &str) -> nix::Result<()> {
+    pub fn replace(&self, name: &str, text: &str) -> nix::Result<()> {
+        self.through_draft(text, |draft, file| {
+            if let Some(time) = self.modified(name) {
+                _ = stat::futimens(file, &time, &time);
+            }
+            fcntl::renameat(&self.0, draft, &self.0, name)
+        })
+    }
+
+    /// Writes `text` to a file with a temporary name, which `publish` gives its real one.
+    fn through_draft(
+        &self,
+        text: &str,
+        publish: impl Fn(&str, &OwnedFd) -> nix::Result<()>,
+    ) -> nix::Result<()> {
         files::check_size_limit(text.len())?;
         // Containers that share the directory can have the same process ID.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
@@ -118,9 +122,11 @@ impl Directory {
             if unistd::write(&file, text.as_bytes())? < text.len() {
                 return Err(Errno::ENOSPC);
             }
-            fcntl::renameat(&self.0, draft.as_str(), &self.0, name)
+            publish(&draft, &file)
         };
-        finish().inspect_err(|_| _ = self.remove(&draft))
+        let outcome = finish();
+        _ = self.remove(&draft);
+        outcome
     }
 
     pub fn remove(&self, name: &str) -> nix::Result<()> {

@@ -5,7 +5,7 @@
 
 use crate::model::backend::Backend;
 use crate::model::claim::Confidence::{Guess, Inferred, Observed};
-use crate::model::claim::{Claim, Source};
+use crate::model::claim::{Basis, Claim, Confidence, Signs};
 
 pub fn frame(boot: &str, name: &str, words: &str) -> String {
     [boot, " ", name, " ", words, "\n"].concat()
@@ -17,42 +17,49 @@ pub fn unframe<'a>(bytes: &'a [u8], name: &str) -> Option<(&'a str, &'a str)> {
     Some((boot, rest.strip_prefix(name)?.strip_prefix(' ')?))
 }
 
-pub fn encode(Claim { backend, source, confidence }: Claim) -> String {
-    let source = match source {
-        Source::Kubelet => "kubelet".into(),
-        Source::Rules { seen } => format!("rules {seen}"),
-        Source::Unsearched => "unsearched".into(),
-        Source::Guess => "guess".into(),
-    };
-    [backend.name(), confidence.name(), &source].join(" ")
+/// For example, `legacy observed kubelet agreed=true kubelet=1 daemon=false`.
+pub fn encode(Claim { backend, basis, agreed, leftovers, confidence }: Claim) -> String {
+    let (confidence, basis, Signs { kubelet, daemon }) =
+        (confidence.name(), basis.name(), leftovers);
+    format!("{backend} {confidence} {basis} agreed={agreed} kubelet={kubelet} daemon={daemon}")
 }
 
 pub fn decode(words: &str) -> Option<Claim> {
-    let (backend, rest) = words.split_once(' ')?;
-    let (confidence, source) = rest.split_once(' ')?;
-    let source = match source {
-        "kubelet" => Source::Kubelet,
-        "unsearched" => Source::Unsearched,
-        "guess" => Source::Guess,
-        _ => Source::Rules { seen: source.strip_prefix("rules ")?.parse().ok()? },
+    let mut words = words.split(' ');
+    let (backend, confidence) = decode_start(&mut words)?;
+    let basis = words.next()?;
+    let bases = [Basis::Guess, Basis::Link, Basis::Rules, Basis::Kubelet];
+    let basis = bases.into_iter().find(|known| known.name() == basis)?;
+    let mut field = |name: &str| words.next()?.strip_prefix(name);
+    let agreed = field("agreed=")?.parse().ok()?;
+    let leftovers = Signs {
+        kubelet: field("kubelet=")?.parse().ok()?,
+        daemon: field("daemon=")?.parse().ok()?,
     };
-    let confidence =
-        [Guess, Inferred, Observed].into_iter().find(|known| known.name() == confidence)?;
-    Some(Claim { backend: backend_named(backend)?, source, confidence })
+    Some(Claim { backend, basis, agreed, leftovers, confidence })
 }
 
-/// Reads the `netns-*` files of releases that kept neither a confidence nor a time.
-pub fn decode_old(words: &str) -> Option<Claim> {
-    let (source, backend) = match words.split_once(' ')? {
-        ("kubelet", backend) => (Source::Kubelet, backend),
-        ("rules", backend) => (Source::Rules { seen: 0 }, backend),
+/// Reads the `claim-*` files of older releases, such as `nft inferred rules 42`. The number is a
+/// time, which claims no longer have.
+pub fn decode_older(words: &str) -> Option<Claim> {
+    let mut words = words.split(' ');
+    let (backend, confidence) = decode_start(&mut words)?;
+    let basis = match words.next()? {
+        "kubelet" => Basis::Kubelet,
+        "rules" | "unsearched" => Basis::Rules,
+        "guess" => Basis::Guess,
         _ => return None,
     };
-    Some(Claim { backend: backend_named(backend)?, source, confidence: Inferred })
+    Some(Claim { backend, basis, agreed: false, leftovers: Signs::default(), confidence })
 }
 
-fn backend_named(name: &str) -> Option<Backend> {
-    Backend::BOTH.into_iter().find(|backend| backend.name() == name)
+fn decode_start<'a>(words: &mut impl Iterator<Item = &'a str>) -> Option<(Backend, Confidence)> {
+    let (backend, confidence) = (words.next()?, words.next()?);
+    let backend = Backend::BOTH.into_iter().find(|known| known.name() == backend)?;
+    Some((
+        backend,
+        [Guess, Inferred, Observed].into_iter().find(|known| known.name() == confidence)?,
+    ))
 }
 
 #[cfg(test)]
@@ -60,19 +67,20 @@ mod tests {
     use super::*;
 
     fn read(bytes: &[u8]) -> Option<Claim> {
-        decode(unframe(bytes, "claim-7")?.1)
+        decode(unframe(bytes, "backend-7")?.1)
     }
 
     #[test]
     fn a_whole_line_reads_back_and_no_part_of_one_does() {
-        for (backend, source, confidence) in [
-            (Backend::Legacy, Source::Kubelet, Observed),
-            (Backend::Nft, Source::Rules { seen: 42 }, Inferred),
-            (Backend::Legacy, Source::Unsearched, Inferred),
-            (Backend::Nft, Source::Guess, Guess),
+        for (backend, basis, confidence, agreed, kubelet, daemon) in [
+            (Backend::Legacy, Basis::Kubelet, Observed, true, 4, false),
+            (Backend::Nft, Basis::Rules, Inferred, false, 0, true),
+            (Backend::Legacy, Basis::Link, Guess, true, 1, true),
+            (Backend::Nft, Basis::Guess, Guess, false, 0, false),
         ] {
-            let claim = Claim { backend, source, confidence };
-            let line = frame("boot", "claim-7", &encode(claim)).into_bytes();
+            let claim =
+                Claim { backend, basis, agreed, leftovers: Signs { kubelet, daemon }, confidence };
+            let line = frame("boot", "backend-7", &encode(claim)).into_bytes();
             assert_eq!(read(&line), Some(claim));
             assert!((0..line.len()).all(|length| read(&line[..length]).is_none()));
         }
@@ -80,6 +88,8 @@ mod tests {
 
     #[test]
     fn another_namespaces_line_is_ignored() {
-        assert_eq!(read(frame("boot", "claim-77", "nft guess guess").as_bytes()), None);
+        let words = "nft guess guess agreed=false kubelet=0 daemon=false";
+        assert!(read(frame("boot", "backend-7", words).as_bytes()).is_some());
+        assert_eq!(read(frame("boot", "backend-77", words).as_bytes()), None);
     }
 }

@@ -27,6 +27,11 @@ impl Boot {
         Ok(Self(std::str::from_utf8(&id).ok().filter(|_| whole).map(String::from)))
     }
 
+    /// Enough of the ID to tell boots apart in a file's name.
+    pub fn short_id(&self) -> &str {
+        self.0.as_deref().and_then(|id| id.get(..8)).unwrap_or("unknown")
+    }
+
     /// `<ID>@<time>`, so that a reader that lacks the ID can still go by the time.
     pub fn stamp(&self) -> os::Result<String> {
         Ok(format!("{}@{}", self.0.as_deref().unwrap_or_default(), time_of_boot()?))
@@ -42,7 +47,7 @@ impl Boot {
     }
 }
 
-fn time_of_boot() -> os::Result<u64> {
+pub fn time_of_boot() -> os::Result<u64> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     Ok(now.saturating_sub(os::uptime()?))
 }
@@ -66,8 +71,10 @@ pub fn user() -> os::Result<u64> {
 pub fn namespace() -> os::Result<Option<u64>> {
     let open = |domain| socket::socket(domain, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None);
     let mut cookie = [0; 8];
+    // A socket of any family will do, and seccomp may forbid some.
     let asked = open(AddressFamily::Unix)
         .or_else(|_| open(AddressFamily::Inet))
+        .or_else(|_| open(AddressFamily::Netlink))
         .and_then(|socket| sys::get_option(&socket, SocketOption::NamespaceCookie, &mut cookie));
     match asked {
         Ok(()) => Ok(Some(u64::from_ne_bytes(cookie))),

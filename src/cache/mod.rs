@@ -1,164 +1,149 @@
 //! The cache: one small file for each network namespace, with the claim of earlier calls.
 //!
-//! A file that is missing, damaged or untrusted is done without, and a write that fails is dropped,
-//! both in silence. One that cannot be read just now is an error, since it may hold the answer.
+//! A file that is missing, damaged or untrusted is ignored, and so is a write that fails. A file that
+//! cannot be read just now is an error, since it may hold the claim.
 
-pub mod directory;
+mod cleaning;
+mod directory;
 pub mod format;
+mod homes;
 mod key;
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use once_cell::unsync::OnceCell;
+use thiserror::Error;
 
-use crate::model::claim::Claim;
-use crate::os;
-use crate::os::files;
-use directory::{Access, Directory, UNFINISHED};
+use crate::model::claim::{Cached, Claim};
+use crate::model::text;
+use crate::os::{self, files};
+#[cfg(feature = "cli")]
+pub use cleaning::clear;
+use directory::Directory;
+use homes::Home;
 use key::Boot;
 
-pub const SHARED_HOME: &str = "/run/iptables-shim";
-/// With a user ID after it, the home of a caller that cannot write the shared one. Docker and
-/// Kubernetes leave /dev/shm writable under a read-only root.
-pub const PRIVATE_HOME: &str = "/dev/shm/iptables-shim-";
+/// A claim's file is named `backend-<namespace>-<boot>`. An LXC guest and a container inside it can
+/// share a namespace and a cache, yet see different boot IDs, and each needs a file of its own.
+const CLAIM_PREFIX: &str = "backend-";
+/// Older releases write `claim-<namespace>`. Those files are read, and never written.
+const OLDER_PREFIX: &str = "claim-";
+const BUILT_IN_FILE: &str = "built-in-netfilter";
 
-pub const CLAIM_PREFIX: &str = "claim-";
-/// Releases without claims use this prefix. Their files are read, and never written.
-pub const OLD_PREFIX: &str = "netns-";
-pub const BUILT_IN_FILE: &str = "built-in-netfilter";
-
-/// Past `MOST_FILES`, only the oldest namespaces, where the host's own is, and the newest are kept.
-const MOST_FILES: usize = 256;
-const KEEP_OLDEST: usize = 32;
-const KEEP_NEWEST: usize = 160;
+#[derive(Debug, Error)]
+pub enum Error {
+    #[error("cannot clear {}: {}", text::path(.0), .1.desc())]
+    Clear(PathBuf, Errno),
+}
 
 pub struct Cache<'a> {
-    /// `IPTABLES_SHIM_STATE_DIR`, which replaces both homes.
-    setting: Option<&'a Path>,
-    homes: OnceCell<Vec<Home>>,
+    homes: Vec<Home<'a>>,
     boot: OnceCell<Boot>,
-    namespace: OnceCell<Option<String>>,
-}
-
-struct Home {
-    path: PathBuf,
-    access: Access,
-    /// `None` if it is missing or cannot be trusted.
-    directory: Option<Directory>,
-}
-
-impl Home {
-    fn open(path: PathBuf, access: Access) -> os::Result<Self> {
-        let directory = files::visible(&path, Directory::open_trusted(&path))?.flatten();
-        Ok(Self { path, access, directory })
-    }
+    namespace: OnceCell<Option<u64>>,
+    /// The index of the home that `recall` found a current claim in, and that claim.
+    recalled: Cell<Option<(usize, Claim)>>,
 }
 
 impl<'a> Cache<'a> {
+    /// `setting` is `IPTABLES_SHIM_STATE_DIR`.
     pub fn new(setting: Option<&'a Path>) -> Self {
-        Self { setting, homes: OnceCell::new(), boot: OnceCell::new(), namespace: OnceCell::new() }
+        let (boot, namespace, recalled) = Default::default();
+        Self { homes: Home::all(setting), boot, namespace, recalled }
     }
 
-    pub fn recall(&self) -> os::Result<Option<Claim>> {
-        if self.homes()?.iter().all(|home| home.directory.is_none()) {
+    pub fn recall(&self) -> os::Result<Option<Cached>> {
+        let mut has_home = false;
+        for home in &self.homes {
+            has_home |= home.open()?.is_some();
+        }
+        let Some(namespace) = (if has_home { self.namespace()? } else { None }) else {
             return Ok(None);
+        };
+        self.recalled.set(self.find(&self.claim_name(namespace)?, format::decode)?);
+        if let Some((_, claim)) = self.recalled.get() {
+            return Ok(Some(Cached::Current(claim)));
         }
-        let Some(namespace) = self.namespace()? else { return Ok(None) };
-        match self.read(&[CLAIM_PREFIX, namespace].concat(), format::decode)? {
-            None => self.read(&[OLD_PREFIX, namespace].concat(), format::decode_old),
-            claim => Ok(claim),
-        }
+        let older = self.find(&format!("{OLDER_PREFIX}{namespace}"), format::decode_older)?;
+        Ok(older.map(|(_, claim)| Cached::Older(claim)))
     }
 
-    pub fn keep(&self, claim: Claim) {
-        if let Ok(Some(namespace)) = self.namespace() {
-            self.write(&[CLAIM_PREFIX, namespace].concat(), &format::encode(claim));
+    /// Stores a claim. If another call has stored one since `recall`, that one stays and is returned.
+    pub fn store(&self, claim: Claim) -> Option<Claim> {
+        let name = self.claim_name(self.namespace().ok()??).ok()?;
+        let line = self.frame(&name, &format::encode(claim))?;
+        let (found_in, recalled) = self.recalled.get().unzip();
+        // A claim is updated where it was found, or else in a home that is read before that one.
+        let homes = &self.homes[..found_in.map_or(self.homes.len(), |index| index + 1)];
+        for directory in homes.iter().rev().filter_map(Home::create) {
+            match directory.write_new(&name, &line) {
+                Ok(()) => {
+                    _ = cleaning::prune(&directory, self.boot().ok()?);
+                    return None;
+                }
+                Err(Errno::EEXIST) => {}
+                Err(_) => continue,
+            }
+            let present = self.read(&directory, &name, format::decode).ok()?;
+            if present.is_some() && present != recalled {
+                return present;
+            }
+            if directory.replace(&name, &line).is_ok() {
+                return None;
+            }
         }
+        None
     }
 
     /// The netfilter modules that are built into this boot's kernel.
     pub fn recall_built_in(&self) -> Option<Vec<String>> {
-        self.read(BUILT_IN_FILE, |words| Some(words.split_whitespace().map(String::from).collect()))
-            .ok()?
+        let decode = |words: &str| Some(words.split_whitespace().map(String::from).collect());
+        Some(self.find(BUILT_IN_FILE, decode).ok()??.1)
     }
 
-    pub fn keep_built_in(&self, modules: &[String]) {
-        self.write(BUILT_IN_FILE, &modules.join(" "));
-    }
-
-    /// The directories to read, in order. The first is the one to write.
-    fn homes(&self) -> os::Result<&Vec<Home>> {
-        self.homes.get_or_try_init(|| {
-            let shared =
-                Home::open(self.setting.unwrap_or(SHARED_HOME.as_ref()).into(), Access::Shared)?;
-            if self.setting.is_some()
-                || directory::may_write(&shared.path, shared.directory.as_ref())?
-            {
-                return Ok(vec![shared]);
-            }
-            let private = format!("{PRIVATE_HOME}{}", key::user()?);
-            Ok(vec![Home::open(private.into(), Access::Private)?, shared])
-        })
+    pub fn store_built_in(&self, modules: &[String]) {
+        let Some(line) = self.frame(BUILT_IN_FILE, &modules.join(" ")) else { return };
+        let mut directories = self.homes.iter().rev().filter_map(Home::create);
+        directories.find(|directory| directory.replace(BUILT_IN_FILE, &line).is_ok());
     }
 
     fn boot(&self) -> os::Result<&Boot> {
         self.boot.get_or_try_init(Boot::read)
     }
 
-    fn namespace(&self) -> os::Result<Option<&str>> {
-        let read = || key::namespace().map(|id| id.map(|id| id.to_string()));
-        Ok(self.namespace.get_or_try_init(read)?.as_deref())
+    fn namespace(&self) -> os::Result<Option<u64>> {
+        self.namespace.get_or_try_init(key::namespace).copied()
     }
 
-    fn read<T>(&self, name: &str, decode: fn(&str) -> Option<T>) -> os::Result<Option<T>> {
-        for Home { path, directory, .. } in self.homes()? {
-            let Some(directory) = directory else { continue };
-            let bytes = files::visible(path, directory.read(name))?.flatten().unwrap_or_default();
-            let Some((stamp, words)) = format::unframe(&bytes, name) else { continue };
-            if self.boot()?.has_stamp(stamp)? {
-                return Ok(decode(words));
+    fn claim_name(&self, namespace: u64) -> os::Result<String> {
+        Ok(format!("{CLAIM_PREFIX}{namespace}-{}", self.boot()?.short_id()))
+    }
+
+    fn frame(&self, name: &str, words: &str) -> Option<String> {
+        Some(format::frame(&self.boot().ok()?.stamp().ok()?, name, words))
+    }
+
+    /// The first valid file of this name, with the index of its home.
+    fn find<T>(&self, name: &str, decode: fn(&str) -> Option<T>) -> os::Result<Option<(usize, T)>> {
+        for (index, home) in self.homes.iter().enumerate() {
+            let Some(directory) = home.open()? else { continue };
+            if let Some(value) = self.read(directory, name, decode)? {
+                return Ok(Some((index, value)));
             }
         }
         Ok(None)
     }
 
-    /// Gives up at the first failure.
-    fn write(&self, name: &str, words: &str) -> Option<()> {
-        let Home { path, access, directory } = self.homes().ok()?.first()?;
-        let line = format::frame(&self.boot().ok()?.stamp().ok()?, name, words);
-        let Some(directory) = directory else {
-            return Directory::create(path, *access).ok()??.write(name, &line).ok();
-        };
-        if !directory.holds(name) {
-            prune(directory).ok()?;
-        }
-        directory.write(name, &line).ok()
+    fn read<T>(
+        &self,
+        directory: &Directory,
+        name: &str,
+        decode: fn(&str) -> Option<T>,
+    ) -> os::Result<Option<T>> {
+        let bytes =
+            files::visible(Path::new(name), directory.read(name))?.flatten().unwrap_or_default();
+        let Some((stamp, words)) = format::unframe(&bytes, name) else { return Ok(None) };
+        Ok(if self.boot()?.has_stamp(stamp)? { decode(words) } else { None })
     }
-}
-
-/// The number in a name like `claim-42`.
-pub fn number(name: &str, prefix: &str) -> Option<u64> {
-    name.strip_prefix(prefix)?.parse().ok()
-}
-
-/// Keeps the directory bounded. Nothing tells the shim when a namespace ends, but cookies grow with age.
-fn prune(directory: &Directory) -> nix::Result<()> {
-    let names = directory.names()?;
-    if names.len() < MOST_FILES {
-        return Ok(());
-    }
-    let mut cookies: Vec<_> = names.iter().filter_map(|name| number(name, CLAIM_PREFIX)).collect();
-    cookies.sort_unstable();
-    let middle =
-        cookies.get(KEEP_OLDEST..cookies.len().saturating_sub(KEEP_NEWEST)).unwrap_or_default();
-    for name in &names {
-        // Unfinished files were left by writers that were killed. A live one loses only its update.
-        if number(name, CLAIM_PREFIX).is_some_and(|cookie| middle.contains(&cookie))
-            || number(name, UNFINISHED).is_some()
-        {
-            // One that cannot be removed must not keep the others.
-            _ = directory.remove(name);
-        }
-    }
-    Ok(())
 }

@@ -10,7 +10,7 @@ use thiserror::Error;
 use crate::decide::{Decision, Doubt};
 use crate::model::text;
 use crate::netfilter::ProbeError;
-use crate::{install, proxy};
+use crate::{cache, install, proxy};
 
 #[derive(Debug, Error)]
 pub enum Error {
@@ -51,8 +51,8 @@ pub enum Error {
     #[error("this command does not run set-uid or set-gid; run it as root")]
     SetUid,
 
-    #[error("cannot clear {}: {}", text::path(.0), .1.desc())]
-    Forget(PathBuf, Errno),
+    #[error(transparent)]
+    Cache(#[from] cache::Error),
 
     #[error("cannot wait for signals: {}", .0.desc())]
     Signals(Errno),
@@ -85,7 +85,13 @@ impl From<ProbeError> for Error {
 fn weakness(decision: &Decision) -> &'static str {
     match decision.doubt {
         Some(Doubt::Tie { .. }) => "kubelet's chains are in both backends",
-        Some(Doubt::PartialView) => "this caller cannot list the legacy tables",
+        Some(Doubt::PartialView) => {
+            "this caller cannot list the legacy tables, or open their sockets or nft's"
+        }
+        Some(Doubt::OnlyTheClaim) => "only the cache names it",
+        Some(Doubt::OnlyPlainRules) => {
+            "calls have gone to the other backend so far, and only plain rules speak for this one"
+        }
         Some(Doubt::CachedDoubt) => {
             "kubelet's chains are gone, and the cached answer was not observed"
         }

@@ -10,13 +10,10 @@ use nix::unistd::execvpe;
 
 use super::signals::Signals;
 use super::{Error, seconds};
-use crate::decide::{Decision, Evidence, Reason};
 use crate::exec::locate::Locator;
-use crate::model::claim::{Claim, Confidence, Source};
-use crate::netfilter::{ProbeError, Probed};
+use crate::os;
 use crate::os::sys;
 use crate::proxy::{Host, Settings};
-use crate::{decide, os};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -33,12 +30,12 @@ pub struct Exec {
 impl Exec {
     pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<Infallible, Error> {
         let mut host = Host::new(settings, locator);
-        let decision = match self.wait {
-            Some(limit) => wait(&mut host, limit)?,
-            None => decide::decide(&host)?,
+        let waited_in_vain = match self.wait {
+            Some(limit) if !wait(&mut host, limit)? => Some(limit),
+            _ => None,
         };
-        let waited_in_vain = self.wait.filter(|_| !is_final(&host, &Ok(decision)));
-        host.commit(&decision);
+        let decision = host.decide()?;
+        let decision = host.commit(decision);
         if let Some(limit) = waited_in_vain {
             os::say(&format_args!(
                 "waited {} s for the host's rules to show its backend; going on with a guess of {}",
@@ -60,32 +57,23 @@ impl Exec {
     }
 }
 
-/// Polls until the answer is no guess, or the time is up. A probe that fails is tried again too.
-fn wait(host: &mut Host, limit: Duration) -> Result<Decision, Error> {
+/// Polls until the answer is no guess. False if the time is up first. A probe that fails is tried again too.
+fn wait(host: &mut Host, limit: Duration) -> Result<bool, Error> {
     let deadline = Instant::now() + limit;
     // PID 1 of a container would otherwise ignore the signal that asks it to stop.
     let signals = Signals::catch()?;
     loop {
-        let outcome = decide::decide(host);
-        if is_final(host, &outcome) || Instant::now() >= deadline {
-            return Ok(outcome?);
+        host.refresh(false);
+        if host.has_answer()? {
+            return Ok(true);
+        }
+        if Instant::now() >= deadline {
+            // The guess that is about to be made may try its backend.
+            host.refresh(true);
+            return Ok(false);
         }
         if let Some(signal) = signals.wait_for_stop(deadline.min(Instant::now() + POLL_INTERVAL))? {
             return Err(Error::Stopped(signal));
         }
-        host.refresh();
-    }
-}
-
-fn is_final(host: &Host, outcome: &Probed<Decision>) -> bool {
-    // Such a claim only bridges some other client's flush, and ends within a minute.
-    let is_lapsing = |decision: &Decision| {
-        decision.reason == Reason::Remembered
-            && matches!(host.cached(), Ok(Some(Claim { source: Source::Rules { .. }, .. })))
-            && host.is_empty(decision.backend) == Ok(true)
-    };
-    match outcome {
-        Ok(decision) => decision.confidence > Confidence::Guess && !is_lapsing(decision),
-        Err(error) => matches!(error, ProbeError::NoHostRoot(_)),
     }
 }

@@ -6,7 +6,6 @@ use clap::Args;
 use nix::fcntl::FlockArg;
 
 use super::Error;
-use crate::decide::report;
 use crate::exec::locate::Locator;
 use crate::install::alternatives::Alternatives;
 use crate::install::{Change, Directory, Removal, alternatives, search_path};
@@ -14,7 +13,7 @@ use crate::model::backend::Backend;
 use crate::model::text;
 use crate::model::tool::Tool;
 use crate::proxy::{Host, Settings};
-use crate::{decide, install, os};
+use crate::{install, os};
 
 #[derive(Args)]
 pub struct Install {
@@ -159,13 +158,13 @@ impl Pin {
 }
 
 fn certain_backend(settings: &Settings, locator: &Locator) -> Result<Backend, Error> {
-    let host = Host::new(settings, locator);
-    let live = report::live(&host)?;
+    let host = Host::thorough(settings, locator);
+    let live = host.live()?;
     if !live.may_be_pinned() {
         return Err(Error::TooUnsureToPin(live));
     }
     let (to, from) = (live.backend, live.backend.other());
-    if decide::decide(&host)?.backend == from {
+    if host.decide()?.backend == from {
         os::say(&format_args!(
             "warning: calls have gone to {from} so far, and a pin to {to} leaves their rules behind"
         ));

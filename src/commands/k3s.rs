@@ -6,7 +6,6 @@ use clap::Parser;
 
 use super::Error;
 use super::install::{Pin, parse_backend};
-use crate::decide::report;
 use crate::doctor::snapshot::container;
 use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
@@ -16,8 +15,8 @@ use crate::proxy::{Host, Settings};
 pub fn detect(arguments: &[&CStr]) -> Result<u8, Error> {
     let settings = Settings::from_environment(arguments)?;
     let locator = Locator::new(&settings.search);
-    let host = Host::new(&settings, &locator);
-    let decision = report::next_call(&host)?;
+    let host = Host::thorough(&settings, &locator);
+    let decision = host.explained()?;
     let containerized = container::is_containerized(host.root().ok().flatten());
     drop(host);
     let (backend, reason) = (decision.backend, decision.reason);

@@ -4,7 +4,6 @@ mod doctor;
 mod error;
 mod exec;
 mod explain;
-mod forget;
 mod install;
 mod k3s;
 mod mounts;
@@ -22,7 +21,7 @@ use nix::unistd::{getegid, geteuid, getgid, getuid};
 use crate::exec::locate::Locator;
 use crate::proxy::invocation::Invocation;
 use crate::proxy::{Host, Settings};
-use crate::{decide, os};
+use crate::{cache, os};
 use error::Error;
 
 const AFTER_HELP: &str = "\
@@ -110,7 +109,7 @@ fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
     let locator = Locator::new(&settings.search);
     match cli.command {
         Command::Detect => {
-            let decision = decide::decide(&Host::new(&settings, &locator))?;
+            let decision = Host::new(&settings, &locator).decide()?;
             print(&format!("{}\n", decision.backend))?;
         }
         Command::Explain { json } => explain::run(&settings, &locator, json)?,
@@ -118,7 +117,7 @@ fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
         Command::Watch(command) => command.run(&settings, &locator)?,
         Command::Exec(command) => match command.run(&settings, &locator)? {},
         Command::Mounts(command) => command.run(&locator)?,
-        Command::Forget => forget::run(&settings)?,
+        Command::Forget => cache::clear(settings.state_dir.as_deref())?,
         Command::Install(command) => command.run(&settings)?,
         Command::Uninstall(command) => command.run(&settings)?,
         Command::Pin(command) => command.run(&settings)?,

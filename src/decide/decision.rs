@@ -1,9 +1,9 @@
-//! The outcome of the detection order.
+//! Where a call goes, and why.
 
 use std::fmt;
 
 use crate::model::backend::Backend;
-use crate::model::claim::{Claim, Confidence};
+use crate::model::claim::{Basis, Claim, Confidence};
 use crate::model::tables::Lack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,9 +12,9 @@ pub struct Decision {
     pub reason: Reason,
     pub confidence: Confidence,
     pub doubt: Option<Doubt>,
-    /// What the other backend lacks, if a guess would otherwise have preferred it.
+    /// What the other backend lacks, if the link or a guess would otherwise have chosen it.
     pub passed_over: Option<Lack>,
-    /// Kubelet's chains have moved calls here from the other backend, which is not empty.
+    /// This call moves the claim here from the other backend, which is not empty.
     pub leaves_rules_behind: bool,
     /// What the cache should hold from now on. `None` leaves it as it is.
     pub claim: Option<Claim>,
@@ -25,10 +25,11 @@ pub struct Decision {
 pub enum Reason {
     Forced,
     Kubelet,
-    Remembered,
     HostDaemon,
     HostLink,
     RuleCount,
+    /// The claim.
+    Remembered,
     Firewalld,
     Kernel,
     Default,
@@ -39,16 +40,32 @@ pub enum Reason {
 pub enum Doubt {
     /// Both backends hold equally many of kubelet's chains.
     Tie { follows_link: bool },
-    /// The caller cannot list the legacy tables.
+    /// The caller cannot see all of both backends.
     PartialView,
-    /// Kubelet's cached answer came from one of the above, or from a release that did not say.
+    /// The claim rests on kubelet's chains, which were last seen in a tie or in a partial view.
     CachedDoubt,
+    /// Nothing in the rules or the host's link supports the claim any longer.
+    OnlyTheClaim,
+    /// It contradicts the claim on plain rules alone, which any container may have written.
+    OnlyPlainRules,
 }
 
 impl Decision {
     pub(super) fn new(backend: Backend, reason: Reason, confidence: Confidence) -> Self {
         let (doubt, passed_over, claim) = (None, None, None);
         Self { backend, reason, confidence, doubt, passed_over, leaves_rules_behind: false, claim }
+    }
+
+    /// `IPTABLES_MODE` overrules everything: the kernel is not asked, and nothing is cached.
+    pub fn forced(backend: Backend) -> Self {
+        Self::new(backend, Reason::Forced, Confidence::Observed)
+    }
+
+    /// Following a claim. Being cached never makes a decision observed.
+    pub fn recall(Claim { backend, basis, confidence, .. }: Claim) -> Self {
+        let is_in_doubt = basis == Basis::Kubelet && confidence < Confidence::Observed;
+        let recalled = Self::new(backend, Reason::Remembered, confidence.min(Confidence::Inferred));
+        Self { doubt: is_in_doubt.then_some(Doubt::CachedDoubt), ..recalled }
     }
 
     /// Whether the rules left the choice open. This is the `guess` field of the JSON reports.
@@ -61,7 +78,7 @@ impl Decision {
                 self.backend == Backend::Nft
                     && matches!(self.reason, Reason::HostDaemon | Reason::RuleCount)
             }
-            doubt => doubt.is_some(),
+            doubt => doubt == Some(Doubt::CachedDoubt),
         }
     }
 

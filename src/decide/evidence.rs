@@ -1,52 +1,69 @@
-//! The questions that the decision may ask.
+//! The facts that the decision may ask for.
 
 use crate::model::backend::Backend;
-use crate::model::claim::Claim;
-use crate::model::tables::{Bounds, Lack, Table};
-use crate::netfilter::Probed;
+use crate::model::markers::Marker;
+use crate::model::tables::{Lack, Table};
 
-/// Facts about the caller, the kernel and the host. An implementation probes only when asked.
+/// A fact, or the reason that it could not be probed.
+pub type Fact<T, H> = Result<T, <H as Evidence>::Error>;
+
+/// How much of a backend the caller can see. What it cannot see counts as empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    Whole,
+    /// Some tables are hidden: the caller is not root, or may not open IPv6 sockets.
+    Partial,
+    /// The caller may not open the kind of socket that the backend takes.
+    Nothing,
+}
+
+/// Facts about the kernel, the host and the caller. An implementation probes only when asked, and
+/// gives the same answer when asked again.
 pub trait Evidence {
-    /// The backend that `IPTABLES_MODE` names.
-    fn forced(&self) -> Option<Backend>;
-    /// Whether the caller has CAP_NET_ADMIN over this network namespace.
-    fn may_write_rules(&self) -> bool;
-    /// Whether it has CAP_NET_RAW, which iptables-legacy needs too.
-    fn has_net_raw(&self) -> bool;
-    fn has_binary(&self, backend: Backend) -> Probed<bool>;
+    /// Why a probe failed. The policy only passes it on, so this directory needs no error of its own.
+    type Error;
 
-    fn cached(&self) -> Probed<Option<Claim>>;
-    /// Seconds since boot.
-    fn now(&self) -> Probed<u64>;
+    // The signs of the host.
 
-    /// Whether the caller cannot list the legacy tables. The questions about legacy then cover
-    /// only filter, nat and mangle, and only if `may_read_hidden_tables`.
-    fn legacy_is_hidden(&self) -> Probed<bool>;
+    /// How many of kubelet's four chains the backend holds.
+    fn kubelet_chains(&self, backend: Backend) -> Fact<usize, Self>;
+    /// Whether the backend holds a marker chain of a daemon that runs on the host.
+    fn has_daemon(&self, backend: Backend) -> Fact<bool, Self>;
+    /// Where the host's own `iptables` leads, if that is visible.
+    fn host_link(&self) -> Fact<Option<Backend>, Self>;
+
+    // The plain rules.
+
+    /// Whether the backend has no rule, no user chain and no DROP policy.
+    fn is_empty(&self, backend: Backend) -> Fact<bool, Self>;
+    fn has_drop_policy(&self, backend: Backend) -> Fact<bool, Self>;
+    /// Legacy's and nft's number of rules and DROP policies. Unless the two are equal, only their
+    /// order is exact.
+    fn rule_counts(&self) -> Fact<[u64; 2], Self>;
+    fn user_chains(&self, backend: Backend) -> Fact<u64, Self>;
+
+    // What the caller can see, and at what cost. In nft, finding a chain by name is always cheap.
+
+    fn view(&self, backend: Backend) -> Fact<View, Self>;
+    /// Whether searching legacy for these chains takes time that grows with its rules.
+    fn legacy_is_long(&self, markers: &'static [Marker]) -> Fact<bool, Self>;
+    /// Whether it takes a copy of a whole large table, which may not fit a container's memory.
+    fn legacy_is_deep(&self, markers: &'static [Marker]) -> Fact<bool, Self>;
+
+    // What a guess goes by.
+
     /// The iptables tables that exist, empty ones included.
-    fn tables(&self, backend: Backend) -> Probed<Vec<Table>>;
-    /// How many of kubelet's chains the backend holds.
-    fn kubelet_chains(&self, backend: Backend) -> Probed<usize>;
-    /// Whether counting those in legacy would mean copying a large table whole.
-    fn kubelet_is_costly_in_legacy(&self) -> Probed<bool>;
-    /// Whether the backend holds a chain of a daemon that runs on the host.
-    fn has_daemon(&self, backend: Backend) -> Probed<bool>;
-    /// Whether the backend has no rule, no user chain and no DROP policy. Cheap at any size.
-    fn is_empty(&self, backend: Backend) -> Probed<bool>;
-    /// A range that holds `count_rules`, known without reading a rule.
-    fn rule_bounds(&self, backend: Backend) -> Probed<Bounds>;
-    /// The number of rules and DROP policies, or any number above `enough` if there are more.
-    fn count_rules(&self, backend: Backend, enough: u64) -> Probed<u64>;
-    fn user_chains(&self, backend: Backend) -> Probed<u64>;
+    fn tables(&self, backend: Backend) -> Fact<Vec<Table>, Self>;
     /// Whether firewalld has a native nftables table.
-    fn has_firewalld(&self) -> Probed<bool>;
-
-    /// Where the host's own `iptables` leads.
-    fn host_link(&self) -> Probed<Option<Backend>>;
+    fn has_firewalld(&self) -> Fact<bool, Self>;
     /// Whether the module of any legacy table is loaded.
-    fn has_legacy_module(&self) -> Probed<bool>;
+    fn has_legacy_module(&self) -> Fact<bool, Self>;
     /// Whether `nft_compat` is loaded or built in. `None` if the kernel does not show that.
-    fn has_nft_compat(&self) -> Probed<Option<bool>>;
-    /// What keeps this caller from adding filter and nat rules to the backend. Finding out may
-    /// load its modules and register its tables.
-    fn trial(&self, backend: Backend) -> Probed<Option<Lack>>;
+    fn has_nft_compat(&self) -> Fact<Option<bool>, Self>;
+    fn has_binary(&self, backend: Backend) -> Fact<bool, Self>;
+    /// The capability, lock file or socket that this caller lacks for the backend. This is cheap.
+    fn caller_lacks(&self, backend: Backend) -> Fact<Option<Lack>, Self>;
+    /// The trial: what the kernel lacks for filter and nat rules in the backend. It may load the
+    /// backend's modules and register its tables.
+    fn kernel_lacks(&self, backend: Backend) -> Fact<Option<Lack>, Self>;
 }

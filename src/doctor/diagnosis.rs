@@ -7,12 +7,11 @@ use super::finding::{Finding, Status};
 use super::node::{Node, Role};
 use crate::decide::Decision;
 use crate::exec::locate::Locator;
-use crate::netfilter::Probed;
-use crate::proxy::Settings;
+use crate::proxy::{self, Settings};
 
 pub struct Diagnosis {
     /// Where iptables calls go.
-    pub decision: Probed<Decision>,
+    pub decision: Result<Decision, proxy::Error>,
     pub checks: Vec<Check>,
     /// The rules of both backends could be read.
     pub could_probe: bool,
@@ -33,7 +32,7 @@ impl Diagnosis {
         let checks = chosen
             .map(|(id, check)| Check { id, finding: check(&node).unwrap_or_else(Finding::unknown) })
             .collect();
-        Self { checks, could_probe: node.could_probe(), decision: node.decision.clone() }
+        Self { checks, could_probe: node.could_probe(), decision: node.decision }
     }
 
     pub fn has(&self, status: Status) -> bool {

@@ -1,6 +1,6 @@
 //! The record of what was in a directory before the shim, from which `uninstall` works.
 //!
-//! Users keep these files, so every later release must read version 1. `docs/install.md` has the
+//! Users keep these files, so every later release must read version 1. `docs/reference.md` has the
 //! format.
 
 use std::collections::BTreeMap;

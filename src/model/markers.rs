@@ -45,8 +45,9 @@ pub const KUBELET: &[Marker] = &[
 pub const DAEMONS: &[Marker] = &[
     marker(Owner::Docker, "filter", "DOCKER"),
     marker(Owner::Docker, "filter", "DOCKER-USER"),
-    marker(Owner::Ufw, "filter", "ufw-before-input"),
-    marker(Owner::Ufw, "filter", "ufw6-before-input"),
+    // `ufw disable` deletes these two, and leaves its other chains behind.
+    marker(Owner::Ufw, "filter", "ufw-user-input"),
+    marker(Owner::Ufw, "filter", "ufw6-user-input"),
     marker(Owner::Libvirt, "filter", "LIBVIRT_INP"),
     marker(Owner::Firewalld, "filter", "INPUT_direct"),
     marker(Owner::Firewalld, "filter", "INPUT_ZONES"),
@@ -83,4 +84,19 @@ pub fn find<E>(
         }
     }
     Ok(found)
+}
+
+/// Whether `holds` is true of any marker chain, in either family. It stops at the first.
+pub fn any<E>(
+    markers: &[Marker],
+    holds: impl Fn(Table, &str) -> Result<bool, E>,
+) -> Result<bool, E> {
+    for family in Family::BOTH {
+        for marker in markers {
+            if holds(Table::new(family, marker.table), marker.chain)? {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }

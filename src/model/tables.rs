@@ -104,15 +104,36 @@ pub struct Bounds {
 pub enum Lack {
     Binary,
     NetRaw,
+    /// The path of the xtables lock is a directory, as `docker -v` makes of a file that is missing.
+    Lock,
+    /// Seccomp forbids the kind of socket that the backend takes.
+    Socket,
     /// The kernel lacks the backend's main module, and so all of it.
     Core(&'static str),
     /// The kernel lacks another of its modules.
     Part(&'static str),
+    /// The backend works for IPv4, and the kernel lacks this module for IPv6.
+    Ipv6(&'static str),
 }
 
 impl Lack {
-    /// Whether the caller can add no rule at all.
-    pub fn is_total(self) -> bool {
-        !matches!(self, Self::Part(_))
+    /// The stable name that scripts see.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Binary => "binary",
+            Self::NetRaw => "CAP_NET_RAW",
+            Self::Lock => "lock",
+            Self::Socket => "socket",
+            Self::Core(module) | Self::Part(module) | Self::Ipv6(module) => module,
+        }
+    }
+
+    /// How much is lost: IPv6 alone, some kinds of rule, or every rule.
+    pub fn severity(self) -> u8 {
+        match self {
+            Self::Ipv6(_) => 1,
+            Self::Part(_) => 2,
+            _ => 3,
+        }
     }
 }

@@ -17,8 +17,8 @@ pub enum ProbeError {
     #[error("only root can list the legacy tables, and not every root of a user namespace")]
     NotRoot,
 
-    #[error("IPTABLES_SHIM_HOST_ROOT names {}, which is not a directory", crate::model::text::path(.0))]
-    NoHostRoot(std::path::PathBuf),
+    #[error("this process may not open {0} sockets")]
+    SocketForbidden(&'static str),
 
     #[error("the kernel sent a malformed {0}")]
     Malformed(&'static str),
@@ -32,11 +32,6 @@ pub type Probed<T> = Result<T, ProbeError>;
 impl ProbeError {
     pub fn failed(what: impl Into<String>, errno: Errno) -> Self {
         os::Error::failed(what, errno).into()
-    }
-
-    /// Whether a probe failed, as opposed to a setting being wrong.
-    pub fn is_failed_probe(&self) -> bool {
-        !matches!(self, Self::NoHostRoot(_))
     }
 }
 

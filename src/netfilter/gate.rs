@@ -1,4 +1,4 @@
-//! Whether nf_tables can be asked without loading it.
+//! Whether nf_tables can be asked without side effects.
 //!
 //! Opening the socket loads nfnetlink and any request loads nf_tables. That would mislead the
 //! tools that choose a backend from the list of loaded modules.
@@ -26,14 +26,21 @@ pub fn check(modules: &Modules) -> Probed<Gate> {
         return Ok(Gate::Open);
     }
     // nf_tables needs nfnetlink, so it cannot be built in unless that is.
-    if modules.is_loaded("nfnetlink")? || !nfnetlink_is_active()? {
+    if modules.is_loaded("nfnetlink")? || nfnetlink_is_active()? == Some(false) {
         return Ok(Gate::Shut);
     }
     Ok(Gate::BuiltInOrUnloaded)
 }
 
-/// An active nfnetlink keeps a socket of protocol 12 in every namespace.
-fn nfnetlink_is_active() -> Probed<bool> {
-    let Some(sockets) = files::read("/proc/self/net/netlink")? else { return Ok(true) };
-    Ok(files::lines(&sockets).any(|row| files::words(row).nth(1) == Some(b"12")))
+/// An active nfnetlink keeps a socket of protocol 12 in every namespace. `None` if there is no list.
+pub fn nfnetlink_is_active() -> Probed<Option<bool>> {
+    let is_its = |row: &[u8]| files::words(row).nth(1) == Some(b"12");
+    Ok(files::read("/proc/self/net/netlink")?.map(|sockets| files::lines(&sockets).any(is_its)))
+}
+
+/// Whether a program may be reading packets from an NFQUEUE in this namespace. Only root can read
+/// the list, so anyone else must assume so wherever `nfnetlink_queue` is loaded.
+pub fn may_have_queue() -> bool {
+    let queues = files::read("/proc/self/net/netfilter/nfnetlink_queue");
+    !queues.is_ok_and(|queues| queues.unwrap_or_default().is_empty())
 }

@@ -59,24 +59,35 @@ impl Modules {
 
     /// Whether iptables-legacy could load `module`. It runs modprobe itself, from this image.
     pub fn can_load(&self, module: &str) -> Probed<bool> {
-        let line = |path: &str| -> Probed<String> {
-            Ok(String::from_utf8_lossy(files::read(path)?.unwrap_or_default().trim_ascii()).into())
-        };
         if !self.kernel_has_modules()?
             || !privilege::has(privilege::SYS_MODULE)
-            || !files::exists(line("/proc/sys/kernel/modprobe")?)?
+            || !files::exists(read_line("/proc/sys/kernel/modprobe")?)?
         {
             return Ok(false);
         }
-        let release = line("/proc/sys/kernel/osrelease")?;
-        let index = files::read(format!("/lib/modules/{release}/modules.dep"))?.unwrap_or_default();
-        let file = format!("/{module}.ko");
-        Ok(index.windows(file.len()).any(|window| window == file.as_bytes()))
+        let index = files::read(format!("/lib/modules/{}/modules.dep", kernel_release()?))?;
+        Ok(is_in_index(&index.unwrap_or_default(), module))
     }
 }
 
-/// Which of nf_tables, nft_compat and the legacy tables are built in. `None` if the kernel does not
-/// show its symbols.
+pub fn kernel_release() -> Probed<String> {
+    read_line("/proc/sys/kernel/osrelease")
+}
+
+fn read_line(path: &str) -> Probed<String> {
+    Ok(String::from_utf8_lossy(files::read(path)?.unwrap_or_default().trim_ascii()).into())
+}
+
+/// Whether the text of modules.dep or modules.builtin has a line for `module`.
+pub fn is_in_index(index: &[u8], module: &str) -> bool {
+    let file = format!("/{module}.ko");
+    // What follows a colon is the modules that this one needs.
+    let is_its = |line: &str| line.split(':').next().is_some_and(|path| path.contains(&file));
+    String::from_utf8_lossy(index).lines().any(is_its)
+}
+
+/// Which of the backends' own modules and the legacy tables' are built in. `None` if the kernel does
+/// not show its symbols. This takes some 60 ms.
 pub fn built_in() -> Probed<Option<Vec<String>>> {
     let path = Path::new("/proc/kallsyms");
     Ok(files::visible(path, files::open(path).and_then(|file| scan(&file)))?.flatten())
@@ -109,6 +120,8 @@ fn built_in_module(line: &[u8]) -> Option<&str> {
     match name {
         b"nf_tables_getchain" => Some("nf_tables"),
         b"nft_match_select_ops" => Some("nft_compat"),
+        b"nft_nat_do_chain" => Some("nft_chain_nat"),
+        b"do_ipt_get_ctl" => Some("ip_tables"),
         _ if name.starts_with(b"iptable_") || name.starts_with(b"ip6table_") => {
             std::str::from_utf8(name.strip_suffix(b"_table_init")?).ok()
         }

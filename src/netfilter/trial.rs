@@ -1,49 +1,92 @@
-//! Whether a caller could add filter and nat rules, with extensions, to a backend.
+//! Whether the kernel takes filter and nat rules, with extensions, in a backend.
 //!
 //! A module that is not loaded may be built in, loadable or missing, and only asking for it tells.
 //! So a trial loads what the real binary would load next.
 
-use super::Rules;
-use super::legacy::{Legacy, Listing};
+use nix::errno::Errno;
+
+use super::legacy::{Legacy, Listing, has_ipv6};
 use super::modules::Modules;
 use super::nft::Nft;
+use super::nft::client::answer;
+use super::{Probed, Rules};
 use crate::model::tables::{Family, Lack, Table};
-use crate::netfilter::Probed;
-use crate::os::privilege;
 
 pub fn legacy(listing: &Listing, modules: &Modules) -> Probed<Option<Lack>> {
-    // The kernel never loads ip_tables on demand. iptables-legacy runs modprobe for it.
-    let is_loaded = listing.is_supported();
-    if !is_loaded && !modules.can_load("ip_tables")? {
-        return Ok(Some(Lack::Core("ip_tables")));
+    let lack = legacy_family(
+        listing,
+        modules,
+        Family::Ip,
+        ["ip_tables", "iptable_nat", "iptable_filter"],
+    )?;
+    if lack.is_some() || !has_ipv6()? {
+        return Ok(lack);
     }
-    if !privilege::has(privilege::NET_RAW) {
-        return Ok(Some(Lack::NetRaw));
+    let lack = legacy_family(
+        listing,
+        modules,
+        Family::Ip6,
+        ["ip6_tables", "ip6table_nat", "ip6table_filter"],
+    )?;
+    // A caller that may not open IPv6 sockets has no use for IPv6 rules.
+    Ok(lack.filter(|&lack| lack != Lack::Socket).map(|lack| Lack::Ipv6(lack.name())))
+}
+
+fn legacy_family(
+    listing: &Listing,
+    modules: &Modules,
+    family: Family,
+    [core, nat, filter]: [&'static str; 3],
+) -> Probed<Option<Lack>> {
+    // The kernel never loads ip_tables on demand. iptables-legacy runs modprobe for it.
+    let is_loaded = listing.supports(family);
+    if !is_loaded && !modules.can_load(core)? {
+        return Ok(Some(Lack::Core(core)));
     }
     // nat goes first, so that a kernel without it is left with no empty filter table.
-    for (name, module) in [("nat", "iptable_nat"), ("filter", "iptable_filter")] {
-        let table = Table::new(Family::Ip, name);
-        let is_there = match listing {
-            Listing::Unlisted => Legacy::open_unlisted()?.tables().contains(&table),
-            _ if modules.is_loaded(module)? => true,
-            _ if is_loaded => Legacy::open(&[table])?.tables().contains(&table),
-            _ => modules.can_load(module)?,
+    for (name, module) in [("nat", nat), ("filter", filter)] {
+        let table = Table::new(family, name);
+        let asked = match listing {
+            Listing::Unlisted => Legacy::open_unlisted()?,
+            _ if modules.is_loaded(module)? => continue,
+            _ if is_loaded => Legacy::open(&[table])?,
+            _ if modules.can_load(module)? => continue,
+            _ => return Ok(Some(Lack::Part(module))),
         };
-        if !is_there {
-            return Ok(Some(Lack::Part(module)));
+        if !asked.tables().contains(&table) {
+            return Ok(Some(if asked.is_forbidden(family) {
+                Lack::Socket
+            } else {
+                Lack::Part(module)
+            }));
         }
     }
     Ok(None)
 }
 
 pub fn nft(nft: &Nft, modules: &Modules) -> Probed<Option<Lack>> {
-    Ok(if !nft.exists()? {
-        Some(Lack::Core("nf_tables"))
-    } else if !modules.is_loaded("nft_compat")? && !nft.client().has_compat()? {
-        Some(Lack::Part("nft_compat"))
-    } else if !modules.is_loaded("nft_chain_nat")? && !nft.client().has_nat_chains(Family::Ip)? {
-        Some(Lack::Part("nft_chain_nat"))
-    } else {
-        None
-    })
+    if !nft.exists()? {
+        return Ok(Some(Lack::Core("nf_tables")));
+    }
+    if !modules.is_loaded("nft_compat")? && !has_compat(nft)? {
+        return Ok(Some(Lack::Part("nft_compat")));
+    }
+    let families = if has_ipv6()? { &Family::BOTH[..] } else { &[Family::Ip] };
+    // Where a queue forbids the trial, nat chains are assumed: nearly every kernel has them.
+    if modules.is_loaded("nft_chain_nat")? || nft.has_nat_chains(families)? != Some(false) {
+        return Ok(None);
+    }
+    let works_for_ipv4 = families.len() > 1 && nft.has_nat_chains(&[Family::Ip])? == Some(true);
+    Ok(Some(if works_for_ipv4 { Lack::Ipv6("nft_chain_nat") } else { Lack::Part("nft_chain_nat") }))
+}
+
+/// Whether the kernel has `nft_compat`, through which iptables-nft uses extensions.
+fn has_compat(nft: &Nft) -> Probed<bool> {
+    // Nearly every ruleset uses this match.
+    match nft.client().extension(Family::Ip, "tcp", false)? {
+        Err(Errno::EINVAL) => Ok(false),
+        // nft_compat itself has answered that the match is missing.
+        Err(Errno::ENOENT) => Ok(true),
+        reply => answer(reply).map(|()| true),
+    }
 }

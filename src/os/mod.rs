@@ -7,7 +7,7 @@ mod stderr;
 pub mod sys;
 
 pub use error::{Error, Result, Transient, describe, with_retries};
-pub use stderr::say;
+pub use stderr::{say, say_as_comment};
 
 /// Seconds since boot.
 pub fn uptime() -> Result<u64> {

@@ -3,11 +3,23 @@
 use std::fmt::Display;
 use std::io::Write;
 
-/// Writes one line to stderr, in one call so that parallel callers' lines stay whole.
+use super::sys;
+
+/// Writes one line that starts with the program's name.
 pub fn say(message: &dyn Display) {
-    let line = format!("iptables-shim: {}\n", without_versions(&message.to_string()));
-    // With stderr gone there is nowhere to report that.
-    let _ = std::io::stderr().write(line.as_bytes());
+    write_line("", message);
+}
+
+/// As `say`, on a call that succeeds. The line is a comment, so `iptables-save 2>&1` still restores.
+pub fn say_as_comment(message: &dyn Display) {
+    write_line("# ", message);
+}
+
+/// One write keeps the lines of parallel callers whole.
+fn write_line(prefix: &str, message: &dyn Display) {
+    let line = format!("{prefix}iptables-shim: {}\n", without_versions(&message.to_string()));
+    // If stderr is closed or full, there is nowhere to report that, and the call must go on.
+    sys::without_write_signals(|| _ = std::io::stderr().write(line.as_bytes()));
 }
 
 /// Rewrites `v1.2` as `v1\.2`. kube-proxy takes the first such text, on stdout or stderr, for

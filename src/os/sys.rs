@@ -129,6 +129,17 @@ pub fn environment() -> impl Iterator<Item = &'static CStr> {
     })
 }
 
+/// Runs `write` while a closed pipe or a file at its size limit gives an error, and not a fatal signal.
+pub fn without_write_signals(write: impl FnOnce()) {
+    // SAFETY: the shim installs no handler, so each action is the default or to ignore the signal.
+    let set = |signal, action| (signal, unsafe { libc::signal(signal, action) });
+    let actions = [libc::SIGPIPE, libc::SIGXFSZ].map(|signal| set(signal, libc::SIG_IGN));
+    write();
+    for (signal, action) in actions {
+        set(signal, action);
+    }
+}
+
 /// Undoes a caller's ignoring of SIGCHLD, under which no child can be waited for.
 #[cfg(feature = "cli")]
 pub fn restore_sigchld() {

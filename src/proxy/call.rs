@@ -6,13 +6,15 @@ use std::fmt::Display;
 
 use nix::unistd;
 
+use super::error::Error;
+use super::host::Host;
+use super::settings::Settings;
 use crate::exec::Program;
 use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
 use crate::model::text;
 use crate::model::tool::Tool;
 use crate::proxy::invocation::Call;
-use crate::proxy::{Error, Host, Settings};
 use crate::{decide, os};
 
 /// `pin` points the links at one backend, for `IPTABLES_SHIM_PIN`.
@@ -56,11 +58,16 @@ fn choose(
     pin: fn(&Locator, Backend),
 ) -> Result<Program, Error> {
     let host = Host::new(settings, locator);
-    let decision = match settings.debug || settings.pin {
-        true => decide::report::next_call(&host)?,
-        false => decide::decide(&host)?,
+    let decision = if settings.pin { host.explained()? } else { host.decide()? };
+    // arptables and ebtables follow the claim, but never make or change one: their rules are no
+    // evidence, and they may run the other backend's variant.
+    let decision = match tool.is_optional() {
+        true => {
+            drop(host);
+            decision
+        }
+        false => host.commit(decision),
     };
-    host.commit(&decision);
 
     let program = Program::find(locator, tool, decision.backend)?;
     if settings.pin && decision.reason == decide::Reason::Kubelet && decision.may_be_pinned() {

@@ -15,7 +15,7 @@ pub enum Error {
     #[error(
         "cannot tell which iptables backend the host uses: {0}; fix that, or set IPTABLES_MODE to legacy or nft"
     )]
-    CouldNotProbe(ProbeError),
+    CouldNotProbe(#[from] ProbeError),
 
     #[error(
         "the first argument must name one of this binary's tools, such as iptables or ip6tables-save"
@@ -37,15 +37,6 @@ impl Error {
             Self::CouldNotProbe(_) => 4,
             Self::Exec(error) => error.status(),
             Self::StillPrivileged(_) => 126,
-        }
-    }
-}
-
-impl From<ProbeError> for Error {
-    fn from(error: ProbeError) -> Self {
-        match error {
-            ProbeError::NoHostRoot(root) => exec::Error::BadHostRoot(root).into(),
-            error => Self::CouldNotProbe(error),
         }
     }
 }

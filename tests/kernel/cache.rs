@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const FILE: &str = "/run/iptables-shim/claim-*";
+const FILE: &str = "/run/iptables-shim/backend-*";
 
 /// A legacy host just after a reload, where only the cache still says legacy.
 pub fn reloaded_legacy_host() {
@@ -26,9 +26,9 @@ fn a_guess_that_nothing_was_written_under_yields_to_rules() {
 fn kubelets_answer_outlasts_a_flush_until_kubelet_moves() {
     on_each_backend(|backend| {
         backend.hint();
+        backend.other().real("iptables -N DOCKER");
         decides(backend, "kubelet");
         backend.flush();
-        backend.other().real("iptables -N DOCKER");
         decides(backend, "remembered");
         backend.other().hint();
         decides(backend.other(), "kubelet");
@@ -36,15 +36,15 @@ fn kubelets_answer_outlasts_a_flush_until_kubelet_moves() {
 }
 
 #[test]
-fn a_counts_answer_outlasts_a_flush_by_a_minute() {
+fn a_counts_answer_outlasts_a_flush_until_a_daemon_starts_elsewhere() {
     on_each_backend(|backend| {
         backend.rules(12);
         backend.other().rules(3);
         run("iptables -F && iptables -X");
-        backend.other().real("iptables -N DOCKER");
         // A time namespace moves the clock.
-        decides_with("unshare --time --boottime 30", backend, "remembered");
-        decides_with("unshare --time --boottime 62", backend.other(), "host-daemon");
+        decides_with("unshare --time --boottime 90000", backend, "remembered");
+        backend.other().real("iptables -N DOCKER");
+        decides(backend.other(), "host-daemon");
     });
 }
 
@@ -86,24 +86,78 @@ fn a_read_only_root_keeps_its_cache_in_a_private_directory() {
 }
 
 #[test]
-fn a_full_run_does_not_lose_the_claim() {
+fn a_run_without_space_or_inodes_does_not_lose_the_claim() {
     sandbox(|| {
-        run("mkdir /run/iptables-shim && mount -t tmpfs -o size=4k,mode=755 tmpfs /run/iptables-shim
-             head -c 4096 /dev/zero >/run/iptables-shim/full && iptables -N MINE");
-        Legacy.real("iptables -N DOCKER");
-        run("iptables -X MINE");
+        run("mkdir /run/iptables-shim");
+        for limit in ["size=4k", "nr_inodes=2"] {
+            run(&format!(
+                "mount -t tmpfs -o {limit},mode=755 tmpfs /run/iptables-shim && rm -rf /dev/shm/*
+                 head -c 4096 /dev/zero >/run/iptables-shim/full && iptables -N MINE"
+            ));
+            Legacy.real("iptables -N DOCKER");
+            run("iptables -X MINE");
+            Legacy.flush();
+        }
     });
 }
 
 #[test]
-fn a_caller_that_can_write_the_shared_cache_is_not_steered_by_a_private_one() {
+fn a_claim_in_the_private_cache_is_kept_there_once_run_can_be_written() {
     sandbox(|| {
         let pod =
             "unshare --mount sh -ec 'mount -t tmpfs -o ro,mode=755 tmpfs /run; exec \"$@\"' -";
-        run("iptables -N MINE");
+        run(&format!("{pod} iptables -N MINE"));
         Legacy.real("iptables -N DOCKER");
-        decides_with(pod, Legacy, "host-daemon");
-        decides(Nft, "remembered");
+        run(
+            "iptables -X MINE && ! test -e /run/iptables-shim && grep -q ' nft inferred rules ' /dev/shm/*/*",
+        );
+    });
+}
+
+/// As an LXC guest and a container inside it do.
+#[test]
+fn callers_that_see_different_boot_ids_keep_each_others_claims() {
+    sandbox(|| {
+        run("cat /proc/sys/kernel/random/uuid >boot_id");
+        let guest = "unshare --mount sh -ec 'mount --bind boot_id /proc/sys/kernel/random/boot_id; exec \"$@\"' -";
+        Legacy.hint();
+        Nft.rules(5);
+        let both = || ["", guest].map(|prefix| reaches(&format!("{prefix} iptables"), Legacy));
+        both();
+        Legacy.flush();
+        both();
+    });
+}
+
+#[test]
+fn first_calls_that_race_end_in_one_backend() {
+    sandbox(|| {
+        // The first has seen two empty backends, and stops just before it stores its guess.
+        run("strace -D -qq -o trace -e trace=fchmod -e inject=fchmod:signal=STOP:when=1 iptables -A INPUT -s 192.0.2.1 &
+            until grep -qs 'stopped by' trace; do sleep 0.01; done
+            xtables-legacy-multi iptables -A INPUT
+            iptables -A INPUT -s 192.0.2.2
+            kill -CONT $!; wait $!");
+        assert_eq!([Legacy.rule_count(), Nft.rule_count()], [3, 0]);
+    });
+}
+
+#[test]
+fn arptables_and_ebtables_neither_make_nor_change_a_claim() {
+    sandbox(|| {
+        let call_both = || {
+            run(
+                "for name in arptables ebtables; do ln -sfn iptables-shim /usr/sbin/$name; $name --version; done 2>&1",
+            )
+        };
+        Legacy.rules(1);
+        call_both();
+        run("! test -e /run/iptables-shim");
+        reaches("iptables", Legacy);
+        let before = run(&format!("cat {FILE}"));
+        Nft.hint();
+        assert!(!call_both().contains("iptables-shim"));
+        assert_eq!(run(&format!("cat {FILE}")), before);
     });
 }
 
@@ -134,29 +188,35 @@ fn it_works_without_a_boot_id() {
     });
 }
 
-/// The lines that commit 7d1d981 writes, under the name that it gives this namespace.
+/// The lines that commit f2165a8 writes, under the name that it gives this namespace.
 #[test]
-#[cfg(feature = "cli")]
-fn an_older_releases_file_is_read_with_caution_and_left_alone() {
-    sandbox(|| {
+fn an_upgrade_in_place_finds_the_ban_that_the_older_release_wrote() {
+    on_each_backend(|backend| {
         reaches("iptables", Nft);
-        let name = run(&format!("basename {FILE}")).trim().replace("claim", "netns");
-        let plant = |words: &str| {
+        let name = format!("claim-{}", run(&format!("basename {FILE}")).split('-').nth(1).unwrap());
+        let setting = host_root(backend.other());
+        for words in ["guess guess", "inferred rules 42", "inferred unsearched", "observed kubelet"]
+        {
             run(&format!(
-                "iptables-shim forget && test -z \"$(ls /run/iptables-shim)\"
-                echo $(cat /proc/sys/kernel/random/boot_id) {name} {words} | tee planted >/run/iptables-shim/{name}"
-            ))
-        };
-        Nft.rules(5);
-        // That release kept a tie as it kept any other answer of kubelet's.
-        plant("kubelet legacy");
-        decides(Legacy, "remembered");
-        assert_eq!(json("iptables-shim explain --json")["guess"], true);
-        for words in ["rules legacy", "tie 42"] {
-            plant(words);
-            decides_with("unshare --time --boottime 62", Nft, "rule-count");
+                "rm -f /run/iptables-shim/*
+                echo $(cat /proc/sys/kernel/random/boot_id)@1 {name} {backend} {words} | tee planted >/run/iptables-shim/{name}"
+            ));
+            backend.real("iptables -A INPUT -s 192.0.2.9 -j DROP");
+            backend.other().flush();
+            backend.other().real("iptables -N DOCKER");
+            sh(&format!("{setting} iptables -D INPUT -s 192.0.2.9 -j DROP"))
+                .assert()
+                .success()
+                .stderr("");
+            // The daemon was there at the upgrade, so it is no reason to leave the empty backend.
+            reaches("iptables", backend);
             run(&format!("cmp planted /run/iptables-shim/{name}"));
         }
+        #[cfg(feature = "cli")]
+        assert_eq!(
+            run("touch /run/iptables-shim/netns-7; iptables-shim forget; ls /run/iptables-shim"),
+            ""
+        );
     });
 }
 
@@ -195,7 +255,7 @@ fn a_cache_that_cannot_be_trusted_is_ignored() {
             ": >$file",
             "head -c 100000 /dev/urandom >$file",
             "sed -i 's/^[0-9a-f]*/00000000/' $file",
-            "sed -i 's/ claim-/ claim-1/' $file",
+            "sed -i 's/ backend-/ backend-1/' $file",
             "chmod 666 $file",
             "chmod 775 /run/iptables-shim",
             "ln -sf $PWD/good $file",
@@ -256,16 +316,20 @@ fn the_directory_can_be_moved_and_shared_with_other_files() {
 }
 
 #[test]
-fn it_stays_bounded_and_keeps_the_oldest_namespace() {
+fn it_stays_bounded_and_keeps_the_oldest_and_the_newest_namespaces() {
     sandbox(|| {
         reloaded_legacy_host();
-        run("cd /run/iptables-shim && touch $(seq -f claim-9000000000%04g 600) unfinished-1");
-        reaches(
-            "unshare --net sh -ec 'xtables-legacy-multi iptables -N A; iptables \"$@\"' -",
-            Legacy,
+        // The newest pods have the smallest cookies, as when another CPU hands them out.
+        run("cd /run/iptables-shim && boot=$(cut -c -8 /proc/sys/kernel/random/boot_id) && sleep 0.05
+            touch $(seq -f backend-9000000000%04g-$boot 600) unfinished-1 && sleep 0.05
+            touch backend-0-$boot && touch -d 2001-01-01 backend-1-deadbeef");
+        let said = run(
+            "unshare --net sh -ec 'xtables-legacy-multi iptables -N A; iptables -X A; iptables --version'",
         );
+        assert!(said.ends_with(Legacy.label()), "{said}");
         let left = run("ls /run/iptables-shim");
-        assert!(left.lines().count() <= 256 && !left.contains("unfinished"), "{left}");
+        assert!(left.lines().count() <= 256 && left.contains("backend-0-"), "{left}");
+        assert!(!left.contains("unfinished") && !left.contains("deadbeef"), "{left}");
         decides(Legacy, "remembered");
     });
 }

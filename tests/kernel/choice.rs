@@ -95,8 +95,8 @@ fn each_daemon_beats_more_rules() {
         for (tool, chain) in [
             ("iptables", "DOCKER"),
             ("iptables", "DOCKER-USER"),
-            ("iptables", "ufw-before-input"),
-            ("ip6tables", "ufw6-before-input"),
+            ("iptables", "ufw-user-input"),
+            ("ip6tables", "ufw6-user-input"),
             ("iptables", "LIBVIRT_INP"),
             ("iptables", "INPUT_direct"),
             ("iptables", "INPUT_ZONES"),
@@ -107,6 +107,27 @@ fn each_daemon_beats_more_rules() {
             backend.real(&format!("{tool} -X {chain}"));
             forget();
         }
+    });
+}
+
+#[test]
+fn what_a_disabled_ufw_leaves_is_no_daemon() {
+    sandbox(|| {
+        Nft.restore("ip", "filter", ":ufw-before-input -\n-A INPUT -j ufw-before-input");
+        Legacy.rules(2);
+        decides_with(host_root(Legacy), Legacy, "host-link");
+    });
+}
+
+#[test]
+fn a_link_to_an_empty_backend_beats_strays_but_not_a_drop_policy() {
+    on_each_backend(|backend| {
+        let setting = host_root(backend);
+        backend.other().rules(20);
+        decides_with(setting, backend, "host-link");
+        forget();
+        backend.other().real("ip6tables -P INPUT DROP");
+        decides_with(setting, backend.other(), "rule-count");
     });
 }
 
@@ -191,8 +212,14 @@ fn a_host_root_that_is_not_there_is_an_error_where_it_matters() {
             2,
             "IPTABLES_SHIM_HOST_ROOT is \"/hots\"",
         );
-        Nft.kubelet();
-        reaches("IPTABLES_SHIM_HOST_ROOT=/hots iptables", Nft);
+        Legacy.rules(1);
+        reaches("IPTABLES_SHIM_HOST_ROOT=/hots iptables", Legacy);
+        Nft.rules(1);
+        Legacy.flush();
+        reaches("IPTABLES_SHIM_HOST_ROOT=/hots iptables", Legacy);
+        forget();
+        Backend::BOTH.into_iter().for_each(Backend::kubelet);
+        refuses("IPTABLES_SHIM_HOST_ROOT=/hots iptables -S", 2, "/hots");
     });
 }
 
@@ -235,7 +262,7 @@ fn a_native_firewalls_helper_chains_do_not_vote() {
         // iptables' own chains in that table still count, with all that they reach.
         run("nft 'add chain ip filter MINE; add rule ip filter MINE counter jump deeper'");
         forget();
-        decides_with(setting, Nft, "rule-count");
+        decides(Nft, "rule-count");
         #[cfg(feature = "cli")]
         assert_eq!(json("iptables-shim explain --json")["backends"]["nft"]["rules"], 2);
     });

@@ -61,12 +61,17 @@ fn it_waits_until_the_answer_is_no_guess() {
 }
 
 #[test]
-fn a_claim_on_a_backend_that_is_empty_again_does_not_end_the_wait() {
+fn a_stray_chain_against_the_hosts_link_does_not_end_the_wait_and_polls_try_nothing() {
     sandbox(|| {
-        run("iptables -N MINE && iptables -X MINE");
-        Legacy.real("iptables -N DOCKER");
-        // Its clock starts a few seconds before the claim ends.
-        reaches("unshare --time --boottime 58 iptables-shim exec --wait 100 -- iptables", Legacy);
+        Legacy.real("iptables -N STRAY");
+        let said = run(&format!(
+            "{} strace -qq -b execve -s 400 -o trace -e trace=sendto,ppoll iptables-shim exec --wait 100 -- iptables --version &
+            until [ \"$(grep -cs ppoll trace)\" -ge 2 ]; do sleep 0.05; done 2>/dev/null
+            xtables-nft-multi iptables -N DOCKER; wait",
+            host_root(Nft)
+        ));
+        assert_eq!(said, Nft.real("iptables --version"));
+        assert!(!run("cat trace").contains("NFT_MSG_NEWCHAIN"));
     });
 }
 

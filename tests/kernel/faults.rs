@@ -11,7 +11,7 @@ const ERRORS: [&str; 8] =
     ["ENOMEM", "EMFILE", "ENOBUFS", "EINTR", "EAGAIN", "ENOSPC", "EPERM", "ENOSYS"];
 
 /// The first system call that is the shim's own opens the cache.
-const START: &str = "/run/iptables-shim";
+const START: &str = "/dev/shm";
 
 /// Fails each system call of `command` in turn. The shim must get past one that fails once. It may
 /// stop at one that keeps failing, but only if the answer depends on it. `reset` puts the cache
@@ -22,7 +22,7 @@ fn survives_each_fault(command: &str, backend: Backend, reset: fn()) {
     };
     reset();
     let calls = strace::calls(command, START);
-    let has_cache = !calls.iter().any(|call| call.name.starts_with("rename"));
+    let has_cache = !calls.iter().any(|call| call.name == "linkat");
     let mut stops = 0;
     for (index, call) in calls.iter().enumerate() {
         // The calls share out the errors, unless each is to get all of them.
@@ -36,13 +36,13 @@ fn survives_each_fault(command: &str, backend: Backend, reset: fn()) {
         }
         reset();
         let output = call.tamper(command, &format!("error={}", shared(3)), true);
-        let only_writes_the_cache = ["mkdir", "fchmod", "write", "rename", "close"]
+        let only_writes_the_cache = ["mkdir", "fchmod", "write", "link", "unlink", "close"]
             .iter()
             .any(|name| call.name.starts_with(name));
         let only_asks_the_kernel = ["sendto", "recvfrom"].contains(&call.name.as_str());
         let may_stop = !(only_writes_the_cache || has_cache && only_asks_the_kernel);
-        let stopped = output.status.code() == Some(4)
-            && output.stderr.starts_with(b"iptables-shim: cannot tell");
+        let stopped =
+            output.status.code() == Some(4) && output.stderr.starts_with(b"iptables-shim: cannot ");
         assert!(
             is_right(&output) || may_stop && stopped,
             "{} from {call:?} on: {output:?}",
@@ -51,6 +51,13 @@ fn survives_each_fault(command: &str, backend: Backend, reset: fn()) {
         stops += usize::from(stopped);
     }
     assert!(stops > 0, "no fault reached the shim");
+}
+
+/// A prefix that runs a command under a seccomp filter which allows only these socket families.
+fn confined_to(families: &str) -> String {
+    std::fs::write("confine.c", include_str!("fixtures/socket-families.c")).unwrap();
+    run(&format!("cc -DFAMILIES={families} -o confine confine.c"));
+    "/run/work/confine".into()
 }
 
 #[test]
@@ -100,9 +107,54 @@ fn while_following_the_hosts_link() {
     });
 }
 
+/// As systemd's `RestrictAddressFamilies` does. The real iptables-legacy works under it.
+#[test]
+fn a_caller_that_may_open_neither_netlink_nor_ipv6_sockets_uses_legacy() {
+    sandbox(|| {
+        let confined = confined_to("AF_UNIX,AF_INET");
+        decides_with(&confined, Legacy, "kernel");
+        forget();
+        Legacy.kubelet();
+        decides_with(&confined, Legacy, "kubelet");
+        run(&format!("{confined} iptables -A INPUT -j ACCEPT"));
+        assert_eq!(Legacy.rule_count(), 1);
+        #[cfg(feature = "cli")]
+        {
+            let explained = json(&format!("{confined} iptables-shim explain --json"));
+            assert!(explained["backends"]["nft"]["rules"].is_null(), "{explained}");
+            refuses(&format!("{confined} iptables-shim pin"), 1, "not certain");
+        }
+    });
+}
+
+#[test]
+fn a_caller_that_may_open_only_netlink_sockets_uses_nft() {
+    sandbox(|| {
+        let setting = host_root(Legacy);
+        Legacy.real("iptables -S");
+        decides_with(&format!("{setting} {}", confined_to("AF_NETLINK")), Nft, "default");
+    });
+}
+
+/// qemu-user refuses the protocol, though the kernel has it.
+#[test]
+#[cfg(feature = "cli")]
+fn a_refused_netlink_protocol_is_not_shown_as_an_empty_nft() {
+    sandbox(|| {
+        Nft.kubelet();
+        let calls = strace::calls("iptables-shim explain --json", START);
+        let socket = calls.iter().find(|call| call.line.contains("NETLINK_NETFILTER")).unwrap();
+        let output = socket.tamper("iptables-shim explain --json", "error=EPROTONOSUPPORT", true);
+        let explained: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(output.status.code(), Some(4), "{explained}");
+        let nft = &explained["backends"]["nft"];
+        assert!(nft["rules"].is_null() && nft["error"].is_string(), "{explained}");
+    });
+}
+
 /// As a seccomp filter does. Such a caller may still be able to write rules, so it gets no guess.
 #[test]
-fn a_forbidden_socket_family_stops_the_call_unless_the_cache_knows() {
+fn a_socket_that_fails_in_another_way_stops_the_call_unless_the_cache_knows() {
     on_each_backend(|backend| {
         backend.hint();
         backend.other().rules(5);
@@ -113,7 +165,7 @@ fn a_forbidden_socket_family_stops_the_call_unless_the_cache_knows() {
                 .iter()
                 .find(|call| call.name == "socket" && call.line.contains(family))
                 .unwrap();
-            for errno in ["EPERM", "ENOSYS", "EAFNOSUPPORT"] {
+            for errno in ["EPERM", "ENOSYS"] {
                 forget();
                 let output = socket.tamper(CALL, &format!("error={errno}"), true);
                 assert_eq!(output.status.code(), Some(4), "{family} {errno}: {output:?}");

@@ -32,6 +32,7 @@ mod old_record;
 mod parsers;
 #[cfg(feature = "cli")]
 mod pin;
+mod replay;
 mod steady;
 mod strangers;
 mod support;

@@ -122,10 +122,13 @@ fn legacy() {
 
 #[test]
 fn cache() {
-    for (index, line) in
-        ["b@1 n legacy observed kubelet\n", "b@1 n nft inferred rules 42\n", "b n rules nft\n"]
-            .iter()
-            .enumerate()
+    for (index, line) in [
+        "b@1 n legacy observed kubelet\n",
+        "b@1 n nft inferred rules 42\n",
+        "b@1 n nft guess link agreed=true kubelet=1 daemon=false\n",
+    ]
+    .iter()
+    .enumerate()
     {
         survives_damage(&format!("cache-{index}"), parse::cache, line.as_bytes());
     }

@@ -1,6 +1,6 @@
 //! One client's calls stay in one backend, and nothing lasting rests on weak evidence.
 
-use predicates::str::is_match;
+use predicates::str::{contains, ends_with, is_match};
 
 use crate::support::*;
 
@@ -63,7 +63,6 @@ fn an_unban_follows_its_ban_though_docker_has_started_elsewhere() {
     sandbox(|| {
         run("iptables -I INPUT -s 192.0.2.9 -j REJECT");
         docker_in(Legacy);
-        // Long after any grace.
         run("unshare --time --boottime 9000 iptables -D INPUT -s 192.0.2.9 -j REJECT");
         assert_eq!(Nft.rule_count(), 0);
     });
@@ -82,21 +81,106 @@ fn a_read_only_pod_stays_with_kubelet_through_a_flush() {
 }
 
 #[test]
-fn a_stray_rule_that_came_and_went_neither_sticks_nor_is_pinned() {
+fn a_stray_rule_that_came_and_went_is_not_pinned_and_yields_to_the_hosts_link() {
     sandbox(|| {
         Legacy.rules(1);
         reaches("iptables", Legacy);
         Legacy.flush();
         Nft.rules(500);
         #[cfg(feature = "cli")]
-        sh("iptables-shim pin --dry-run")
+        refuses("iptables-shim pin --dry-run", 1, "only plain rules");
+        decides(Legacy, "remembered");
+        decides_with(host_root(Nft), Nft, "host-link");
+    });
+}
+
+#[test]
+fn a_reload_moves_nobody_to_strays_or_a_stale_hint() {
+    on_each_backend(|backend| {
+        docker_in(backend);
+        backend.other().rules(3);
+        reaches("iptables", backend);
+        backend.flush();
+        reaches("unshare --time --boottime 9000 iptables", backend);
+
+        forget();
+        backend.kubelet();
+        backend.other().hint();
+        reaches("iptables", backend);
+        backend.flush();
+        decides(backend, "remembered");
+    });
+}
+
+#[test]
+fn calls_follow_a_host_that_switches_and_leaves_a_drop_policy() {
+    on_each_backend(|backend| {
+        let old = backend.other();
+        docker_in(old);
+        old.real("iptables -P FORWARD DROP");
+        decides_with(host_root(old), old, "host-daemon");
+        docker_in(backend);
+        sh(&format!("{} iptables --version", host_root(backend)))
             .assert()
-            .stdout(predicates::str::contains("xtables-nft-multi"))
-            .stderr(predicates::str::contains("calls have gone to legacy so far"));
-        run("cp -a /run/iptables-shim kept");
-        decides_with("unshare --time --boottime 62", Nft, "rule-count");
-        run("cp -a kept/. /run/iptables-shim");
-        decides_with(host_root(Nft), Nft, "rule-count");
+            .stdout(ends_with(backend.label()))
+            .stderr(contains("where the host's own iptables leads"));
+    });
+}
+
+#[test]
+fn the_notice_is_a_comment_and_never_stops_the_call() {
+    sandbox(|| {
+        let about_to_move = || {
+            forget();
+            Legacy.flush();
+            run("iptables -A INPUT");
+            Legacy.kubelet();
+        };
+        about_to_move();
+        run(
+            "iptables-save >saved 2>&1; grep -q '^# iptables-shim: ' saved; xtables-legacy-multi iptables-restore --test saved",
+        );
+        // A pipe whose reader has gone, a file at its size limit, and no stderr at all.
+        run("mkfifo pipe; head -c 9000 /dev/zero >full");
+        for stderr in ["exec 3<>pipe 2>pipe 3<&-", "ulimit -f 8; exec 2>>full", "exec 2>&-"] {
+            about_to_move();
+            run(&format!("{stderr}; iptables -N MADE"));
+            assert!(Legacy.saved().contains(":MADE"), "{stderr}");
+        }
+        about_to_move();
+        let state = "grep -E '^Sig(Blk|Ign|Pnd)' /proc/self/status";
+        script("stand-in/xtables-legacy-multi", &format!("exec {state}"));
+        assert_eq!(run("IPTABLES_SHIM_BIN_DIR=stand-in iptables"), run(state));
+    });
+}
+
+#[test]
+fn a_later_call_on_a_legacy_node_opens_no_netfilter_socket() {
+    sandbox(|| {
+        Legacy.kubelet();
+        Nft.rules(3);
+        let opens_one = || {
+            run("strace -qq -b execve -o /dev/stdout -e trace=socket iptables --version || true")
+                .contains("NETLINK_NETFILTER")
+        };
+        assert_eq!([opens_one(), opens_one()], [true, false]);
+    });
+}
+
+#[test]
+fn a_later_call_lists_no_chains_and_copies_no_long_table() {
+    on_each_backend(|backend| {
+        run(
+            "nft 'add table ip filter; add chain ip filter input { type filter hook input priority 0; }'",
+        );
+        backend.rules_in("ip", "mangle", 600);
+        reaches("iptables", backend);
+        let trace = run(
+            "strace -qq -b execve -o /dev/stdout -e trace=getsockopt,sendto iptables --version || true",
+        );
+        let lists = |line: &str| line.contains("NLM_F_DUMP") && !line.contains("GETTABLE");
+        assert!(trace.contains("SO_NETNS_COOKIE"), "{trace}");
+        assert!(!trace.lines().any(lists) && !trace.contains("GET_ENTRIES"), "{trace}");
     });
 }
 
@@ -131,7 +215,7 @@ fn a_move_to_kubelet_is_announced_once_if_rules_stay_behind() {
         reaches("iptables", from);
         backend.kubelet();
         let notice = format!(
-            r"^iptables-shim: calls move from {from} to {backend}\b.*stay behind.*doctor.*\n$"
+            r"^# iptables-shim: calls move from {from} to {backend}\b.*stay behind.*doctor.*\n$"
         );
         sh("iptables --version").assert().success().stderr(is_match(notice).unwrap());
         reaches("ip6tables", backend);

@@ -7,16 +7,16 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::Error;
-use crate::decide::{Decision, Evidence, report};
+use crate::decide::Decision;
 use crate::exec::Program;
 use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
-use crate::model::claim::{Claim, Source};
+use crate::model::claim::{Basis, Claim};
 use crate::model::markers::Marker;
-use crate::model::tables::{Lack, Tally};
+use crate::model::tables::{Family, Tally};
 use crate::model::tool::Tool;
 use crate::model::{markers, text};
-use crate::netfilter::{ProbeError, Probed, require_net_admin};
+use crate::netfilter::{Probed, require_net_admin};
 use crate::proxy::{Host, Settings};
 use crate::{install, proxy};
 
@@ -33,18 +33,18 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn new(decision: &Probed<Decision>, locator: &Locator) -> Self {
-        let binary = decision
-            .clone()
-            .map_err(proxy::Error::from)
-            .and_then(|decision| Ok(Program::find(locator, Tool::IPTABLES, decision.backend)?));
+    pub fn new(decision: &Result<Decision, proxy::Error>, locator: &Locator) -> Self {
+        let binary = decision.as_ref().map_err(ToString::to_string).and_then(|decision| {
+            Program::find(locator, Tool::IPTABLES, decision.backend)
+                .map_err(|error| error.to_string())
+        });
         let decision = decision.as_ref().ok();
         Self {
             backend: decision.map(|decision| decision.backend),
             reason: decision.map(|decision| decision.reason.name()),
             guess: decision.map(Decision::is_guess),
             confidence: decision.map(|decision| decision.confidence.name()),
-            error: binary.as_ref().err().map(ToString::to_string),
+            error: binary.as_ref().err().cloned(),
             binary: binary.ok().map(|program| text::path(&program.binary)),
         }
     }
@@ -111,14 +111,14 @@ struct TableRow {
 }
 
 pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Error> {
-    let host = Host::new(settings, locator);
-    let decision = report::next_call(&host);
+    let host = Host::thorough(settings, locator);
+    let decision = host.explained();
     let explanation = Explanation {
         outcome: Outcome::new(&decision, locator),
-        remembered: host.cached().ok().flatten().map(recollection),
+        remembered: host.claim().ok().flatten().map(recollection),
         passed_over: decision.as_ref().ok().and_then(passed_over),
         pinned: install::recorded_directory(locator).ok().and_then(install::pinned_backend),
-        host_link: host.host_link().ok().flatten(),
+        host_link: host.link().ok().flatten(),
         backends: Backends {
             legacy: survey(&host, Backend::Legacy),
             nft: survey(&host, Backend::Nft),
@@ -133,22 +133,14 @@ pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Err
     decision.map(drop).map_err(Error::from)
 }
 
-fn recollection(Claim { backend, source, .. }: Claim) -> Recollection {
-    let from = match source {
-        Source::Kubelet => "kubelet",
-        Source::Rules { .. } | Source::Unsearched => "rules",
-        Source::Guess => "guess",
-    };
-    Recollection { backend, from }
+fn recollection(Claim { backend, basis, .. }: Claim) -> Recollection {
+    // Scripts know three values, so a claim that rests on the link alone shows as a guess.
+    let from = if basis == Basis::Link { Basis::Guess } else { basis };
+    Recollection { backend, from: from.name() }
 }
 
 fn passed_over(decision: &Decision) -> Option<PassedOver> {
-    let lacks = match decision.passed_over? {
-        Lack::Binary => "binary",
-        Lack::NetRaw => "CAP_NET_RAW",
-        Lack::Core(module) | Lack::Part(module) => module,
-    };
-    Some(PassedOver { backend: decision.backend.other(), lacks })
+    Some(PassedOver { backend: decision.backend.other(), lacks: decision.passed_over?.name() })
 }
 
 fn survey(host: &Host, backend: Backend) -> Survey {
@@ -162,17 +154,17 @@ fn survey(host: &Host, backend: Backend) -> Survey {
 fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
     let rules = host.rules(backend)?;
     let tables = BTreeSet::from_iter(rules.tables());
-    let is_partial = host.is_partly_hidden(backend)?;
-    survey.active = Some(match backend {
-        Backend::Legacy => host.listing()?.is_supported(),
-        Backend::Nft => host.nft()?.is_active(),
-    });
-    if !(is_partial && tables.is_empty()) {
+    let obstacle = host.obstacle(backend)?;
+    survey.active = match backend {
+        Backend::Legacy => Some(host.listing()?.supports(Family::Ip)),
+        Backend::Nft => Some(host.nft()?.is_active()).filter(|_| obstacle.is_none()),
+    };
+    if !(obstacle.is_some() && tables.is_empty()) {
         survey.kubelet_chains = Some(chain_rows(host, backend, markers::KUBELET)?);
         survey.daemon_chains = Some(chain_rows(host, backend, markers::DAEMONS)?);
     }
-    if is_partial {
-        return Err(ProbeError::NotRoot);
+    if let Some(obstacle) = obstacle {
+        return Err(obstacle);
     }
     let (mut rows, mut policies) = (Vec::new(), 0);
     for table in tables {

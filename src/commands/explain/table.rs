@@ -83,7 +83,10 @@ fn why(decision: &Decision, explanation: &Explanation) -> String {
             Some(Doubt::Tie { follows_link: true }) => {
                 format!("kubelet's chains are in both, and the host's iptables leads to {backend}")
             }
-            Some(Doubt::Tie { .. }) => "kubelet's chains are in both, and a tie goes to nft".into(),
+            Some(Doubt::Tie { .. }) => {
+                "kubelet's chains are in both, and a tie stays with earlier calls or goes to nft"
+                    .into()
+            }
             _ => format!("{backend} holds more of kubelet's chains"),
         },
         Reason::Remembered => {
@@ -111,7 +114,7 @@ fn confidence(decision: &Decision, explanation: &Explanation) -> String {
     let cause = match (decision.confidence, decision.doubt) {
         (Confidence::Guess | Confidence::Observed, _) => return decision.confidence.name().into(),
         (_, Some(Doubt::Tie { .. })) => "a tie",
-        (_, Some(Doubt::PartialView)) => "this caller cannot see all of legacy",
+        (_, Some(Doubt::PartialView)) => "this caller cannot see all of both backends",
         (_, Some(Doubt::CachedDoubt)) => "from the cache, which had not observed it either",
         _ if decision.reason == Reason::Remembered => "from the cache",
         _ if explanation.host_link == Some(decision.backend.other()) => {
@@ -126,6 +129,9 @@ fn lacking(lack: Lack) -> String {
     match lack {
         Lack::Binary => "its real binary is not installed".into(),
         Lack::NetRaw => "it needs CAP_NET_RAW, which this caller lacks".into(),
+        Lack::Lock => "the path of the xtables lock is a directory".into(),
+        Lack::Socket => "this caller may not open its kind of socket".into(),
+        Lack::Ipv6(module) => format!("it would not work for IPv6, for want of {module}"),
         Lack::Core(module) | Lack::Part(module) => {
             format!("the kernel has no {module}, and this caller cannot load it")
         }

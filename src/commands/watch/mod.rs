@@ -15,9 +15,9 @@ use crate::doctor::watch::events::{Event, Tracker};
 use crate::doctor::watch::poller::Poller;
 use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
-use crate::netfilter::{ProbeError, require_net_admin};
+use crate::netfilter::require_net_admin;
 use crate::os;
-use crate::proxy::{Host, Settings};
+use crate::proxy::{self, Host, Settings};
 use hook::Hook;
 
 /// How long a running command gets to end after SIGTERM. Container runtimes allow ten seconds.
@@ -52,10 +52,16 @@ fn parse_interval(typed: &str) -> Result<Duration, &'static str> {
 impl Watch {
     pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<(), Error> {
         let signals = Signals::catch()?;
-        require_net_admin().map_err(could_not_start)?;
-        let mut poller = Poller::new(Host::new(settings, locator));
+        require_net_admin().map_err(Error::CouldNotWatch)?;
+        let host = Host::new(settings, locator);
+        // A mistyped IPTABLES_SHIM_HOST_ROOT stops `watch` where it would stop a call.
+        if let Err(error @ proxy::Error::Exec(_)) = host.decide() {
+            return Err(error.into());
+        }
+        let mut poller = Poller::new(host);
         let kubelet_was_in = poller.kubelet_was_in();
-        let mut tracker = Tracker::new(poller.poll().map_err(could_not_start)?, kubelet_was_in);
+        let mut tracker =
+            Tracker::new(poller.poll().map_err(Error::CouldNotWatch)?, kubelet_was_in);
         let mut hook = Hook::new(&self.command);
         let (mut due, mut last_error) = (Instant::now(), None);
         loop {
@@ -94,13 +100,6 @@ impl Watch {
             true => serde_json::to_string(&line).unwrap_or_default() + "\n",
             false => format!("{} {}: {}\n", line.time, line.event, line.summary),
         }
-    }
-}
-
-fn could_not_start(error: ProbeError) -> Error {
-    match error {
-        ProbeError::NoHostRoot(_) => error.into(),
-        cause => Error::CouldNotWatch(cause),
     }
 }
 

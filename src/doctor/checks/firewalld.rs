@@ -49,7 +49,7 @@ fn reload_flushes(node: &Node) -> Result<bool> {
 
 /// The host's. A container's own says nothing of the host's firewalld.
 fn os_release(node: &Node) -> Result<Option<String>> {
-    let bytes = node.host_root()?.and_then(|root| host_root::read(root, "/etc/os-release"));
+    let bytes = node.host.root()?.and_then(|root| host_root::read(root, "/etc/os-release"));
     Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()))
 }
 

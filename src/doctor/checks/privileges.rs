@@ -12,7 +12,6 @@ use nix::unistd::{AccessFlags, eaccess};
 use procfs::FromRead;
 use procfs::process::MountInfos;
 
-use crate::decide::Evidence;
 use crate::doctor::commands::quote;
 use crate::doctor::error::Result;
 use crate::doctor::finding::Finding;
@@ -81,7 +80,7 @@ pub fn check(node: &Node) -> Result<Finding> {
             nix::unistd::geteuid()
         )]));
     }
-    if is_guest_on_hosts_rules(node)? && !is_shared(&lock, node.host_root()?)? {
+    if is_guest_on_hosts_rules(node)? && !is_shared(&lock, node.host.root()?)? {
         return Ok(share(Finding::warn(format!(
             "{shown} is not the host's lock file, so this container and the host can overwrite each other's rules"
         ))));
@@ -117,7 +116,7 @@ fn share(finding: Finding) -> Finding {
 
 /// A container that is itself a node, as in kind or k3d, has no other host to share a lock with.
 fn is_guest_on_hosts_rules(node: &Node) -> Result<bool> {
-    let root = node.host_root()?;
+    let root = node.host.root()?;
     if !container::is_containerized(root) {
         return Ok(false);
     }

@@ -20,7 +20,7 @@ pub fn check(node: &Node) -> Result<Finding> {
         return Ok(Finding::ok("calls run the host's own iptables"));
     }
     let ours = node.version().and_then(|version| version.as_ref().ok().copied());
-    let Some(root) = node.host_root()? else {
+    let Some(root) = node.host.root()? else {
         return Ok(match ours.filter(|&ours| backend == Backend::Nft && ours < NEW_ENCODING) {
             Some(ours) => use_the_hosts(Finding::warn(format!(
                 "iptables is {ours} here; if the host's is {NEW_ENCODING} or later, rewriting its rules can lose a match and leave a bare DROP"

@@ -11,22 +11,21 @@ use super::networks::{Kind, Network};
 use super::owners;
 use super::path::walk::Walker;
 use super::version::Version;
-use crate::decide::{Decision, Evidence, report};
+use crate::decide::Decision;
 use crate::doctor::snapshot;
 use crate::doctor::snapshot::daemons::Daemons;
 use crate::doctor::snapshot::interfaces;
 use crate::doctor::snapshot::interfaces::Interface;
 use crate::doctor::snapshot::ruleset::TableRules;
 use crate::exec::Program;
-use crate::exec::host_root::HostRoot;
 use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
-use crate::model::claim::{Confidence, Source};
+use crate::model::claim::Confidence;
 use crate::model::markers;
 use crate::model::tables::{Family, Table};
 use crate::model::tool::Tool;
-use crate::netfilter::{ProbeError, Probed, require_net_admin};
-use crate::proxy::{Host, Settings};
+use crate::netfilter::{Probed, require_net_admin};
+use crate::proxy::{self, Host, Settings};
 pub use network::{bridge_sysctl, forwarding_sysctl};
 
 /// Interfaces that only a network plugin of Kubernetes makes.
@@ -45,7 +44,7 @@ pub struct Node<'a> {
     /// What the operator says that the machine is going to run.
     pub role: Option<Role>,
     /// Where calls go, the cache included.
-    pub decision: Probed<Decision>,
+    pub decision: Result<Decision, proxy::Error>,
     /// Where the live rules point. The checks judge the host by this.
     live: Probed<Decision>,
     /// The rules point to one backend, and `IPTABLES_MODE` names the other.
@@ -62,11 +61,11 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub fn new(settings: &'a Settings, locator: &'a Locator<'a>, role: Option<Role>) -> Self {
-        let host = Host::new(settings, locator);
-        let (decision, live) = (report::next_call(&host), report::live(&host));
+        let host = Host::thorough(settings, locator);
+        let (decision, live) = (host.explained(), host.live());
         let unforced = match settings.forced {
             Some(_) => {
-                report::live(&Host::new(&Settings { forced: None, ..settings.clone() }, locator))
+                Host::thorough(&Settings { forced: None, ..settings.clone() }, locator).live()
             }
             None => live.clone(),
         };
@@ -132,11 +131,7 @@ impl<'a> Node<'a> {
 
     /// Where an earlier call found kubelet's chains.
     pub fn cached_kubelet(&self) -> Probed<Option<Backend>> {
-        Ok(self
-            .host
-            .cached()?
-            .filter(|claim| claim.source == Source::Kubelet)
-            .map(|claim| claim.backend))
+        self.host.kubelet_was_in()
     }
 
     /// The version of the real binary that would run, or what it said instead. `None` without one.
@@ -149,17 +144,9 @@ impl<'a> Node<'a> {
         self.version.get_or_init(ask).as_ref()
     }
 
-    /// The host's root, if it is visible. A mistyped one is not, and `privileges` reports it.
-    pub fn host_root(&self) -> Probed<Option<&Path>> {
-        Ok(match self.locator.host_root()? {
-            HostRoot::Visible(root) => Some(root),
-            HostRoot::Unseen | HostRoot::Mistyped(_) => None,
-        })
-    }
-
     /// Where to read the host's own files: under its root if that is visible, and else here.
     pub fn files_root(&self) -> Probed<&Path> {
-        Ok(self.host_root()?.unwrap_or(Path::new("/")))
+        Ok(self.host.root()?.unwrap_or(Path::new("/")))
     }
 
     pub fn daemons(&self) -> Probed<&Daemons> {
@@ -196,7 +183,7 @@ impl<'a> Node<'a> {
 
     /// For a check that is about to say that something is absent from `backend`.
     pub fn require_whole(&self, backend: Backend) -> Probed<()> {
-        if self.host.is_partly_hidden(backend)? { Err(ProbeError::NotRoot) } else { Ok(()) }
+        self.host.obstacle(backend)?.map_or(Ok(()), Err)
     }
 
     pub fn walker(&self) -> Probed<Walker<'_>> {

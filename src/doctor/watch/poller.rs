@@ -4,11 +4,9 @@ use std::time::Instant;
 
 use super::events::Poll;
 use super::vitals::Vitals;
-use crate::decide;
 use crate::decide::Evidence;
 use crate::model::backend::Backend;
 use crate::model::backend::Backend::{Legacy, Nft};
-use crate::model::claim::Source;
 use crate::netfilter::Probed;
 use crate::netfilter::legacy::blob::Shape;
 use crate::proxy::Host;
@@ -34,18 +32,17 @@ impl<'a> Poller<'a> {
     }
 
     pub fn kubelet_was_in(&self) -> Option<Backend> {
-        let claim = self.host.cached().ok()??;
-        (claim.source == Source::Kubelet).then_some(claim.backend)
+        self.host.kubelet_was_in().ok()?
     }
 
     pub fn poll(&mut self) -> Probed<Poll> {
-        self.host.refresh();
+        self.host.refresh(true);
         let (host, stamp, start) = (&self.host, self.stamp()?, Instant::now());
         match &self.last {
             Some((poll, last, due)) if *last == stamp && start < *due => return Ok(*poll),
             _ => {}
         }
-        let backend = decide::decide(host)?.backend;
+        let backend = host.next_call()?.backend;
         let read = |backend: Backend| {
             Vitals::read(
                 host,
@@ -56,7 +53,7 @@ impl<'a> Poller<'a> {
         let poll = Poll {
             backend,
             vitals: [read(Legacy)?, read(Nft)?],
-            is_split: host.count_rules(backend.other(), 0)? > 0,
+            is_split: host.rules(backend.other())?.count(0)? > 0,
         };
         self.last = Some((poll, stamp, start + start.elapsed() * REST));
         Ok(poll)
@@ -66,6 +63,6 @@ impl<'a> Poller<'a> {
         let (nft, legacy) = (self.host.nft()?, self.host.legacy()?);
         let generation = nft.is_active().then(|| nft.client().generation()).transpose()?;
         let shapes = self.host.tables(Legacy)?.into_iter().map(|table| legacy.shape(table));
-        Ok((generation, shapes.collect(), self.host.cached()?.map(|claim| claim.backend)))
+        Ok((generation, shapes.collect(), self.host.claim()?.map(|claim| claim.backend)))
     }
 }

@@ -62,7 +62,7 @@ impl Vitals {
     /// Where only a copy of a large table could show kubelet's chains, they are taken to be as in
     /// `last`, or to be there. A flush makes the table small, and then they are counted.
     pub fn read(host: &Host, backend: Backend, last: Option<Self>) -> Probed<Self> {
-        let kubelet = match backend == Backend::Legacy && host.kubelet_is_costly_in_legacy()? {
+        let kubelet = match backend == Backend::Legacy && host.legacy_is_deep(markers::KUBELET)? {
             true => last.map_or(1, |last| last.of(Vital::KubeletChains)),
             false => host.kubelet_chains(backend)?,
         };
@@ -127,12 +127,13 @@ fn jumps_in_legacy(host: &Host, table: Table, from: &str, to: &str) -> Probed<bo
 /// The same without reading a rule: a chain's use count is its rules plus the jumps to it.
 fn jumps_in_nft(host: &Host, table: Table, from: &str, to: &str) -> Probed<bool> {
     let client = host.nft()?.client();
+    let is_used = |name| client.chain_passes(table, name, |chain| chain.uses > 0);
     let are_used = || {
         let mut is_target_used = false;
         for chain in to.split(' ') {
-            is_target_used = is_target_used || client.uses_of(table, chain)? > Some(0);
+            is_target_used = is_target_used || is_used(chain)?;
         }
-        Ok(is_target_used && client.uses_of(table, from)? > Some(0))
+        Ok(is_target_used && is_used(from)?)
     };
     // While a table is being replaced, its chains show no uses.
     Ok(are_used()? || client.read_consistent(are_used)?)

@@ -1,8 +1,9 @@
-//! The two read-only requests that the shim makes of ip_tables and ip6_tables.
+//! The read-only requests that the shim makes of ip_tables and ip6_tables.
 //!
-//! Either one registers a table that is not registered yet, and loads its module. Neither takes
+//! Asking about a table that is not registered yet registers it, and loads its module. No request takes
 //! the xtables lock, and a UDP socket carries them without CAP_NET_RAW.
 
+use std::cell::Cell;
 use std::mem::offset_of;
 use std::os::fd::OwnedFd;
 
@@ -28,6 +29,8 @@ pub struct Client {
     /// gVisor answers only on a raw socket.
     pub is_for_gvisor: bool,
     sockets: [OnceCell<OwnedFd>; 2],
+    /// For each family, whether seccomp has refused its socket.
+    pub is_forbidden: [Cell<bool>; 2],
 }
 
 pub struct Snapshot {
@@ -45,6 +48,11 @@ fn failure(table: Table, errno: Errno) -> ProbeError {
     ProbeError::failed(format!("reading the legacy table {table}"), errno)
 }
 
+/// False for a kernel that was built without IPv6, or booted with `ipv6.disable=1`.
+pub fn has_ipv6() -> Probed<bool> {
+    Ok(files::exists("/proc/self/net/if_inet6")?)
+}
+
 impl Client {
     fn socket(&self, family: Family) -> nix::Result<&OwnedFd> {
         self.sockets[family as usize].get_or_try_init(|| {
@@ -60,13 +68,18 @@ impl Client {
         })
     }
 
-    /// `None` if the kernel has no such table.
+    /// Whether seccomp forbids the family's sockets.
+    pub fn is_refused(&self, family: Family) -> bool {
+        self.socket(family).err() == Some(Errno::EAFNOSUPPORT)
+    }
+
+    /// `None` if the kernel has no such table, or the family's socket is forbidden.
     pub fn shape(&self, table: Table) -> Probed<Option<Shape>> {
-        // After a boot with ipv6.disable=1 its tables can be listed, but nothing can use them, and
+        // Without IPv6 its tables can still be listed, but nothing can use them, and
         // opening the socket would run modprobe.
         if table.family == Family::Ip6
             && self.sockets[Family::Ip6 as usize].get().is_none()
-            && !files::exists("/proc/self/net/if_inet6")?
+            && !has_ipv6()?
         {
             return Ok(None);
         }
@@ -79,9 +92,26 @@ impl Client {
         {
             Ok(()) => Shape::parse(&info).map(Some),
             Err(Errno::ENOENT) => Ok(None),
+            Err(Errno::EAFNOSUPPORT) => {
+                self.is_forbidden[table.family as usize].set(true);
+                Ok(None)
+            }
             Err(Errno::EINVAL | Errno::ENOPROTOOPT) if self.is_for_gvisor => Ok(None),
             Err(errno) => Err(failure(table, errno)),
         }
+    }
+
+    /// Asks for a match or a target, which loads it. ENOPROTOOPT if there is no ip_tables.
+    #[cfg(feature = "cli")]
+    pub fn extension(&self, family: Family, name: &str, is_target: bool) -> nix::Result<()> {
+        // `xt_get_revision`: a name, and then the revision.
+        let mut request = [0; 30];
+        request[..name.len()].copy_from_slice(name.as_bytes());
+        sys::get_option(
+            self.socket(family)?,
+            SocketOption::Extension(family, is_target),
+            &mut request,
+        )
     }
 
     /// Copies a table that last had `shape`, or the first `limit` bytes of one that is larger.

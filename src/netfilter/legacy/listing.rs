@@ -4,15 +4,15 @@ use nix::errno::Errno;
 
 use crate::model::tables::{Family, Table};
 use crate::netfilter::Probed;
-use crate::os;
-use crate::os::files;
+use crate::os::{self, files};
 
+/// `families` are those whose module, ip_tables or ip6_tables, is loaded or built in.
 pub enum Listing {
     Tables {
         tables: Vec<Table>,
-        is_supported: bool,
+        families: Vec<Family>,
     },
-    /// Only root may read the lists, whatever the capabilities. These families have one.
+    /// Only root may read the lists, whatever the capabilities.
     Forbidden {
         families: Vec<Family>,
     },
@@ -22,41 +22,42 @@ pub enum Listing {
 
 impl Listing {
     pub fn read() -> Probed<Self> {
-        let (mut tables, mut families, mut is_supported) = (Vec::new(), Vec::new(), false);
+        let (mut tables, mut families, mut is_forbidden) = (Vec::new(), Vec::new(), false);
         for (family, path) in [
             (Family::Ip, "/proc/self/net/ip_tables_names"),
             (Family::Ip6, "/proc/self/net/ip6_tables_names"),
         ] {
             match files::read(path) {
                 Ok(Some(names)) => {
-                    is_supported |= family == Family::Ip;
                     tables
                         .extend(files::lines(&names).filter_map(|name| Table::named(family, name)));
                 }
                 // Under `subset=pid`, Linux 5.10 shows the file and refuses to open it.
-                Ok(None) if files::exists(path)? => families.push(family),
+                Ok(None) if files::exists(path)? => is_forbidden = true,
                 // Linux has this directory whenever it has netfilter.
                 Ok(None) if family == Family::Ip && !files::exists("/proc/self/net/netfilter")? => {
                     files::require_proc()?;
                     return Ok(Self::Unlisted);
                 }
-                Ok(None) => {}
-                Err(os::Error::Failed { errno: Errno::EACCES, .. }) => families.push(family),
+                Ok(None) => continue,
+                Err(os::Error::Failed { errno: Errno::EACCES, .. }) => is_forbidden = true,
                 Err(error) => return Err(error.into()),
             }
+            families.push(family);
         }
-        Ok(if families.is_empty() {
-            Self::Tables { tables, is_supported }
-        } else {
+        Ok(if is_forbidden {
             Self::Forbidden { families }
+        } else {
+            Self::Tables { tables, families }
         })
     }
 
-    /// Whether ip_tables is loaded or built in.
-    pub fn is_supported(&self) -> bool {
+    /// Whether the family's module, ip_tables or ip6_tables, is loaded or built in.
+    pub fn supports(&self, family: Family) -> bool {
         match self {
-            Self::Tables { is_supported, .. } => *is_supported,
-            Self::Forbidden { families } => families.contains(&Family::Ip),
+            Self::Tables { families, .. } | Self::Forbidden { families } => {
+                families.contains(&family)
+            }
             Self::Unlisted => true,
         }
     }

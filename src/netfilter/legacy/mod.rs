@@ -12,17 +12,17 @@ use crate::model::tables::{Bounds, Family, TABLE_NAMES, Table, Tally};
 use crate::netfilter::Probed;
 use crate::os::privilege;
 use blob::{Shape, Summary};
-use client::Client;
-pub use client::Snapshot;
+pub use client::{Client, Snapshot, has_ipv6};
 pub use listing::Listing;
 
 /// A `nat` table with more entries than this is not searched for a marker chain. The only one there
 /// is Docker's, in a container's own namespace, where that table is small.
 const SMALL_NAT_TABLE: u64 = 512;
 
-/// How many bytes of a table to copy, in turn, until they answer the question. 100,000 rules take
+/// How many bytes of a table to copy, in turn, until the part that was copied is enough. 100,000 rules take
 /// some 70 MB, which is more than many containers may use.
-const PARTS: [u32; 3] = [64 << 10, LARGEST_PART, u32::MAX];
+const PARTS: [u32; 3] = [SMALLEST_PART, LARGEST_PART, u32::MAX];
+const SMALLEST_PART: u32 = 64 << 10;
 const LARGEST_PART: u32 = 1 << 20;
 
 pub struct Legacy {
@@ -39,12 +39,12 @@ struct Registered {
 }
 
 impl Legacy {
-    /// Sizes up those of these tables that the kernel has. Any that is not registered yet becomes so.
+    /// Reads the sizes of those of these tables that the kernel has. Any that is not registered yet becomes so.
     pub fn open(names: &[Table]) -> Probed<Self> {
         Self::open_with(Client::default(), names)
     }
 
-    /// Sizes up gVisor's tables. Without CAP_NET_RAW, not even the real binary can reach them.
+    /// Reads the sizes of gVisor's tables. Without CAP_NET_RAW, not even the real binary can reach them.
     pub fn open_unlisted() -> Probed<Self> {
         let all = Family::BOTH.map(|family| TABLE_NAMES.map(|name| Table::new(family, name)));
         let mut client = Client::default();
@@ -76,11 +76,22 @@ impl Legacy {
         self.find(table).map(|found| self.client.copy(table, found.shape, u32::MAX)).transpose()
     }
 
+    /// Whether this caller was refused the socket that it takes to read a family's tables.
+    pub fn is_forbidden(&self, family: Family) -> bool {
+        self.client.is_forbidden[family as usize].get()
+    }
+
+    /// Whether searching a table for a marker chain takes time that grows with its rules. The kernel
+    /// adds up every rule's counters, even for a copy of the first part.
+    pub fn is_long(&self, table: Table) -> bool {
+        self.searchable(table).is_some_and(|found| found.shape.bytes > SMALLEST_PART)
+    }
+
     /// Whether so many rules come before the place of `chain` that only a copy of the whole table
     /// can show if it is there.
     pub fn is_deep(&self, table: Table, chain: &str) -> Probed<bool> {
         let is_large = |found: &&Registered| found.shape.bytes > LARGEST_PART;
-        let Some(found) = self.find(table).filter(is_large) else { return Ok(false) };
+        let Some(found) = self.searchable(table).filter(is_large) else { return Ok(false) };
         // The built-in chains come first.
         Ok(found.shape.policies.iter().any(|&offset| offset > Some(LARGEST_PART))
             || self.read(found, LARGEST_PART, |summary| summary.reaches(chain))?.is_none())
@@ -88,6 +99,12 @@ impl Legacy {
 
     fn find(&self, table: Table) -> Option<&Registered> {
         self.tables.iter().find(|registered| registered.table == table)
+    }
+
+    /// A table, if it may hold a marker chain.
+    fn searchable(&self, table: Table) -> Option<&Registered> {
+        let most = if table.name == "nat" { SMALL_NAT_TABLE } else { u64::MAX };
+        self.find(table).filter(|found| (1..=most).contains(&found.shape.content()))
     }
 
     /// The summary of the shortest part of a table that is enough, or is all of it. `None` if that
@@ -124,9 +141,7 @@ impl Rules for Legacy {
     }
 
     fn has_marker(&self, table: Table, chain: &str) -> Probed<bool> {
-        let most = if table.name == "nat" { SMALL_NAT_TABLE } else { u64::MAX };
-        let may_hold = |found: &&Registered| (1..=most).contains(&found.shape.content());
-        let Some(found) = self.find(table).filter(may_hold) else { return Ok(false) };
+        let Some(found) = self.searchable(table) else { return Ok(false) };
         let summary = self.read(found, u32::MAX, |summary| summary.reaches(chain))?;
         Ok(summary.is_some_and(|summary| summary.markers.contains(&chain)))
     }
@@ -134,6 +149,21 @@ impl Rules for Legacy {
     fn is_empty(&self) -> Probed<bool> {
         // The sizes show rules and chains. Only a copy shows a policy.
         Ok(self.tables.iter().all(|found| found.shape.content() == 0) && self.count(0)? == 0)
+    }
+
+    fn has_drop_policy(&self) -> Probed<bool> {
+        // The policies come before the first user chain.
+        let is_enough =
+            |summary: &Summary| summary.tally.drop_policies + summary.tally.user_chains > 0;
+        for registered in &self.tables {
+            if self
+                .read(registered, u32::MAX, is_enough)?
+                .is_some_and(|summary| summary.tally.drop_policies > 0)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn bounds(&self) -> Probed<Bounds> {

@@ -1,4 +1,4 @@
-//! Questions and answers over a netlink socket.
+//! Requests and replies over a netlink socket.
 
 pub mod wire;
 
@@ -20,10 +20,10 @@ const INTERRUPTED: u16 = libc::NLM_F_DUMP_INTR as u16;
 const ERROR: u16 = libc::NLMSG_ERROR as u16;
 const DONE: u16 = libc::NLMSG_DONE as u16;
 
-/// The kernel fills as much of a dump as the reader's buffer holds, and starts each part by walking
-/// past the earlier ones. So the smallest safe buffer suits a glance and the largest a full read.
-const GLANCE_BUFFER: usize = 8 << 10;
-const FULL_BUFFER: usize = 32 << 10;
+/// The kernel sizes each part of a dump to the reader's buffer, and starts each part by walking past
+/// the earlier ones. So a small buffer suits a dump that stops early, and a large one a whole dump.
+const SMALL_BUFFER: usize = 8 << 10;
+const LARGE_BUFFER: usize = 32 << 10;
 
 /// The kernel's answer, or the error number that it sent as one.
 pub type Reply<T> = Result<T, Errno>;
@@ -42,6 +42,24 @@ enum End {
     Abandoned,
 }
 
+/// A whole dump, on a socket of its own. `parse` gives the objects in one message, and `what` names
+/// the dump in an error.
+pub fn list<T: IntoIterator>(
+    protocol: SockProtocol,
+    kind: u16,
+    request: &[u8],
+    what: &str,
+    parse: impl Fn(&[u8]) -> Probed<T>,
+) -> Probed<Vec<T::Item>> {
+    let mut netlink = Netlink::new(protocol);
+    netlink.widen();
+    let reply = netlink.dump(kind, request, |all: &mut Vec<_>, body| {
+        all.extend(parse(body)?);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    reply.map_err(|errno| ProbeError::failed(what, errno))
+}
+
 impl Netlink {
     pub fn new(protocol: SockProtocol) -> Self {
         Self { protocol, socket: None, sequence: 0, buffer: Vec::new(), was_interrupted: false }
@@ -49,7 +67,7 @@ impl Netlink {
 
     /// Prepares for long dumps.
     pub fn widen(&mut self) {
-        self.buffer.resize(FULL_BUFFER, 0);
+        self.buffer.resize(LARGE_BUFFER, 0);
     }
 
     /// Whether a change came in the middle of the last dump. The kernel resumes by position, so
@@ -99,8 +117,8 @@ impl Netlink {
     ) -> Probed<Reply<End>> {
         let socket = match self.socket.take().map_or_else(|| self.open(), Ok) {
             Ok(socket) => socket,
-            // The kernel lacks this protocol. That is an answer.
-            Err(Errno::EPROTONOSUPPORT) => return Ok(Err(Errno::EPROTONOSUPPORT)),
+            // The kernel lacks this protocol, or seccomp forbids netlink. The caller can act on either.
+            Err(errno @ (Errno::EPROTONOSUPPORT | Errno::EAFNOSUPPORT)) => return Ok(Err(errno)),
             Err(errno) => return Err(ProbeError::failed("opening a netlink socket", errno)),
         };
         self.sequence = self.sequence.wrapping_add(1);
@@ -139,7 +157,7 @@ impl Netlink {
         each: &mut dyn FnMut(&[u8]) -> Probed<ControlFlow<()>>,
     ) -> Probed<Reply<End>> {
         if self.buffer.is_empty() {
-            self.buffer = vec![0; GLANCE_BUFFER];
+            self.buffer = vec![0; SMALL_BUFFER];
         }
         loop {
             // With MSG_TRUNC, a datagram that did not fit reports its full length. The kernel

@@ -16,7 +16,7 @@ use crate::netfilter::{ProbeError, Probed};
 /// The kernel takes time in the square of a chain's length to list its rules.
 const LONGEST_READABLE_CHAIN: u64 = 200_000;
 
-/// How often to read rules that keep changing. The last reading stands: there is no truer one.
+/// How often to read rules that keep changing. The last reading is then used as it is.
 const CONSISTENT_READ_TRIES: usize = 5;
 
 pub struct Client(RefCell<Netlink>);
@@ -24,6 +24,8 @@ pub struct Client(RefCell<Netlink>);
 pub struct TableHead {
     pub family: u8,
     pub name: Vec<u8>,
+    /// No packet passes through a dormant table.
+    pub is_dormant: bool,
 }
 
 pub struct ChainHead {
@@ -37,7 +39,8 @@ pub struct ChainHead {
     pub uses: u64,
 }
 
-fn answer<T>(reply: Reply<T>) -> Probed<T> {
+/// Takes any error number from the kernel for a failed probe.
+pub fn answer<T>(reply: Reply<T>) -> Probed<T> {
     reply.map_err(|errno| ProbeError::failed("asking nf_tables", errno))
 }
 
@@ -46,9 +49,11 @@ impl Client {
         Self(RefCell::new(Netlink::new(SockProtocol::NetlinkNetFilter)))
     }
 
-    /// Every table, or `None` if the kernel has no nf_tables. Ask once: each time that it is
-    /// missing, the kernel runs modprobe. While the rules keep changing, a table may come twice.
-    pub fn tables(&self) -> Probed<Option<Vec<TableHead>>> {
+    /// Every table. While the rules keep changing, a table may come twice.
+    ///
+    /// The reply is EINVAL if the kernel has no nf_tables, and EPROTONOSUPPORT if it has no nfnetlink.
+    /// Ask once: for each such reply, the kernel runs modprobe.
+    pub fn tables(&self) -> Probed<Reply<Vec<TableHead>>> {
         // Not `read_consistent`, whose extra requests every call would pay for.
         for _ in 1..CONSISTENT_READ_TRIES {
             let tables = self.list_tables()?;
@@ -59,19 +64,13 @@ impl Client {
         self.list_tables()
     }
 
-    fn list_tables(&self) -> Probed<Option<Vec<TableHead>>> {
+    fn list_tables(&self) -> Probed<Reply<Vec<TableHead>>> {
         let request = wire::about_family(wire::ANY_FAMILY);
-        let reply =
-            self.0.borrow_mut().dump(wire::GET_TABLE, &request, |all: &mut Vec<_>, body| {
-                let TableMessage { family, name } = TableMessage::parse(body)?;
-                all.push(TableHead { family, name: name.into() });
-                Ok(ControlFlow::Continue(()))
-            })?;
-        match reply {
-            // No nf_tables, and no nfnetlink either.
-            Err(Errno::EINVAL | Errno::EPROTONOSUPPORT) => Ok(None),
-            reply => answer(reply).map(Some),
-        }
+        self.0.borrow_mut().dump(wire::GET_TABLE, &request, |all: &mut Vec<_>, body| {
+            let TableMessage { family, name, is_dormant } = TableMessage::parse(body)?;
+            all.push(TableHead { family, name: name.into(), is_dormant });
+            Ok(ControlFlow::Continue(()))
+        })
     }
 
     /// The number of the last commit.
@@ -106,33 +105,33 @@ impl Client {
         _ = self.0.borrow_mut().get(wire::BEGIN_BATCH, &wire::batch_for(generation ^ (1 << 31)));
     }
 
-    /// A chain's uses, or `None` if there is no such chain. It is a hash look-up in the kernel, so
-    /// its cost does not depend on the rules.
-    pub fn uses_of(&self, table: Table, chain: &str) -> Probed<Option<u32>> {
+    /// Whether a chain exists and passes `test`. The kernel finds it in a hash table, so the cost does
+    /// not depend on the rules.
+    pub fn chain_passes(
+        &self,
+        table: Table,
+        chain: &str,
+        test: impl Fn(&ChainMessage) -> bool,
+    ) -> Probed<bool> {
         let request =
             wire::about_chain(table.family.number(), table.name.as_bytes(), chain.as_bytes());
         match self.0.borrow_mut().get(wire::GET_CHAIN, &request)? {
-            Err(Errno::ENOENT) => Ok(None),
-            reply => Ok(Some(ChainMessage::parse(&answer(reply)?)?.uses)),
+            Err(Errno::ENOENT) => Ok(false),
+            reply => Ok(test(&ChainMessage::parse(&answer(reply)?)?)),
         }
     }
 
-    /// Whether the kernel has `nft_compat`, through which iptables-nft uses extensions. This loads it.
-    pub fn has_compat(&self) -> Probed<bool> {
-        // Nearly every ruleset uses this match.
-        let request = wire::about_extension(Family::Ip, "tcp", false);
-        match self.0.borrow_mut().get(wire::GET_EXTENSION, &request)? {
-            Err(Errno::EINVAL) => Ok(false),
-            // nft_compat has answered that this match is missing.
-            Err(Errno::ENOENT) => Ok(true),
-            reply => answer(reply).map(|_| true),
-        }
+    /// Asks `nft_compat` for a match or a target, which loads both. EINVAL if there is no `nft_compat`.
+    pub fn extension(&self, family: Family, name: &str, is_target: bool) -> Probed<Reply<()>> {
+        let request = wire::about_extension(family, name, is_target);
+        Ok(self.0.borrow_mut().get(wire::GET_EXTENSION, &request)?.map(drop))
     }
 
-    /// Whether the kernel has nat chains, which this loads. It adds one in a batch that has no end,
-    /// so the kernel answers and then undoes it. That takes some 10 ms.
-    pub fn has_nat_chains(&self, family: Family) -> Probed<bool> {
-        match self.0.borrow_mut().try_batch(&wire::unfinished_nat_batch(family))? {
+    /// Whether the kernel accepts a nat chain in each family, which loads `nft_chain_nat`. The batch
+    /// has no end, so the kernel answers and then undoes it. That takes some 10 ms, and drops the
+    /// packets that wait in an NFQUEUE.
+    pub(super) fn try_nat_chains(&self, families: &[Family]) -> Probed<bool> {
+        match self.0.borrow_mut().try_batch(&wire::unfinished_nat_batch(families))? {
             Err(Errno::ENOENT | Errno::EOPNOTSUPP) => Ok(false),
             reply => answer(reply).map(|()| true),
         }

@@ -9,12 +9,12 @@ pub mod wire;
 
 use std::cell::Cell;
 
-use once_cell::unsync::OnceCell;
+use nix::errno::Errno;
 
-use super::Rules;
-use crate::model::tables::{Bounds, ChainKind, Family, Table, Tally};
+use super::{Rules, gate};
+use crate::model::tables::{BUILT_IN_CHAINS, Bounds, ChainKind, Family, Table, Tally};
 use crate::netfilter::Probed;
-use client::{ChainHead, Client, TableHead};
+use client::{ChainHead, Client, TableHead, answer};
 use count::Counter;
 use wire::ChainMessage;
 
@@ -22,12 +22,22 @@ pub const FIREWALLD: &[u8] = b"firewalld";
 
 pub struct Nft {
     client: Client,
-    /// Whether the kernel has nf_tables. Empty while that is left unloaded.
-    exists: OnceCell<bool>,
-    is_active: bool,
+    state: State,
     tables: Vec<Table>,
     /// All other tables.
     native: Vec<TableHead>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    /// nf_tables is loaded or built in.
+    Active,
+    /// It is not loaded, and was not asked for.
+    Unloaded,
+    /// The kernel does not have it.
+    Missing,
+    /// This caller may not open a netlink socket.
+    Forbidden,
 }
 
 impl Nft {
@@ -35,8 +45,7 @@ impl Nft {
     pub fn unloaded() -> Self {
         Self {
             client: Client::new(),
-            exists: OnceCell::new(),
-            is_active: false,
+            state: State::Unloaded,
             tables: Vec::new(),
             native: Vec::new(),
         }
@@ -45,10 +54,17 @@ impl Nft {
     /// Lists the tables, which loads nf_tables if it is not loaded.
     pub fn open() -> Probed<Self> {
         let mut nft = Self::unloaded();
-        let tables = nft.client.tables()?;
-        nft.is_active = tables.is_some();
-        nft.exists = tables.is_some().into();
-        for head in tables.unwrap_or_default() {
+        let (state, heads) = match nft.client.tables()? {
+            Err(Errno::EAFNOSUPPORT) => (State::Forbidden, Vec::new()),
+            // qemu-user refuses this protocol too, on a kernel that has it. That is a failed probe.
+            Err(Errno::EPROTONOSUPPORT) if gate::nfnetlink_is_active()? != Some(true) => {
+                (State::Missing, Vec::new())
+            }
+            Err(Errno::EINVAL) => (State::Missing, Vec::new()),
+            reply => (State::Active, answer(reply)?),
+        };
+        nft.state = state;
+        for head in heads {
             let family = Family::from_number(head.family);
             match family.and_then(|family| Table::named(family, &head.name)) {
                 Some(table) if nft.tables.contains(&table) => {}
@@ -59,13 +75,59 @@ impl Nft {
         Ok(nft)
     }
 
-    /// Whether the kernel has nf_tables. This loads it, if it was left unloaded.
-    pub fn exists(&self) -> Probed<bool> {
-        self.exists.get_or_try_init(|| Ok(self.client.tables()?.is_some())).copied()
+    pub fn state(&self) -> State {
+        self.state
     }
 
     pub fn is_active(&self) -> bool {
-        self.is_active
+        self.state == State::Active
+    }
+
+    /// Whether this caller can reach nf_tables. This loads it, if it was left unloaded.
+    pub fn exists(&self) -> Probed<bool> {
+        Ok(self.is_active() || self.state == State::Unloaded && Self::open()?.is_active())
+    }
+
+    /// Whether the kernel has nat chains in all of these families. `None` if finding out would cost
+    /// packets that wait in an NFQUEUE.
+    pub fn has_nat_chains(&self, families: &[Family]) -> Probed<Option<bool>> {
+        let mut unproven = Vec::new();
+        for &family in families {
+            let is_proof = |chain: &ChainMessage| chain.hook.is_some();
+            if !self.chain_passes(Table::new(family, "nat"), "POSTROUTING", is_proof)? {
+                unproven.push(family);
+            }
+        }
+        if unproven.is_empty() {
+            return Ok(Some(true));
+        }
+        if gate::may_have_queue() {
+            return Ok(None);
+        }
+        self.client.try_nat_chains(&unproven).map(Some)
+    }
+
+    /// Whether a chain exists and passes `test`, at a cost that does not depend on the rules.
+    pub fn chain_passes(
+        &self,
+        table: Table,
+        chain: &str,
+        test: impl Fn(&ChainMessage) -> bool,
+    ) -> Probed<bool> {
+        Ok(self.tables.contains(&table) && self.client.chain_passes(table, chain, test)?)
+    }
+
+    /// Whether any built-in chain passes `test`. Asking by name is quick beside any number of native chains.
+    fn any_built_in(&self, test: impl Fn(&ChainMessage) -> bool) -> Probed<bool> {
+        let passes = |chain: &ChainMessage| chain.kind == ChainKind::BuiltIn && test(chain);
+        for &table in &self.tables {
+            for chain in BUILT_IN_CHAINS {
+                if self.client.chain_passes(table, chain, passes)? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     pub fn has_firewalld(&self) -> bool {
@@ -84,7 +146,7 @@ impl Nft {
         &self.client
     }
 
-    /// As `Client::read_consistent`, for a question whose answer is the default where there is no table.
+    /// As `Client::read_consistent`, but with no iptables table it asks nothing and gives the default.
     fn read_consistent<T: Default>(&self, read: impl Fn() -> Probed<T>) -> Probed<T> {
         if self.tables.is_empty() { Ok(T::default()) } else { self.client.read_consistent(read) }
     }
@@ -120,15 +182,15 @@ impl Nft {
 
     fn holds_anything(&self) -> Probed<bool> {
         let (has_user_chain, has_foreign_chain) = (Cell::new(false), Cell::new(false));
-        let is_in_use = |chain: &ChainMessage| {
+        let is_used_built_in = |chain: &ChainMessage| {
             match chain.kind {
-                ChainKind::BuiltIn => return chain.uses > 0 || chain.policy_is_drop,
+                ChainKind::BuiltIn => return is_in_use(chain),
                 ChainKind::User => has_user_chain.set(true),
                 ChainKind::Foreign => has_foreign_chain.set(true),
             }
             false
         };
-        if self.any_chain(is_in_use)? {
+        if self.any_chain(is_used_built_in)? {
             return Ok(true);
         }
         if !has_user_chain.get() || !has_foreign_chain.get() {
@@ -145,18 +207,29 @@ impl Nft {
     }
 }
 
+/// Whether a built-in chain has a rule or a DROP policy.
+fn is_in_use(chain: &ChainMessage) -> bool {
+    chain.uses > 0 || chain.policy_is_drop
+}
+
 impl Rules for Nft {
     fn tables(&self) -> Vec<Table> {
         self.tables.clone()
     }
 
     fn has_marker(&self, table: Table, chain: &str) -> Probed<bool> {
-        Ok(self.tables.contains(&table) && self.client.uses_of(table, chain)?.is_some())
+        self.chain_passes(table, chain, |_| true)
     }
 
     fn is_empty(&self) -> Probed<bool> {
-        // A chain that is seen is there, so only "none" needs to be made sure of.
-        Ok(!(self.holds_anything()? || self.read_consistent(|| self.holds_anything())?))
+        // A table that is being replaced can look empty, so only "empty" needs a consistent read.
+        Ok(!(self.any_built_in(is_in_use)?
+            || self.holds_anything()?
+            || self.read_consistent(|| self.holds_anything())?))
+    }
+
+    fn has_drop_policy(&self) -> Probed<bool> {
+        self.any_built_in(|chain| chain.policy_is_drop)
     }
 
     fn bounds(&self) -> Probed<Bounds> {

@@ -21,6 +21,8 @@ pub const ANY_FAMILY: u8 = 0;
 pub const INET_FAMILY: u8 = 1;
 
 const NFTA_TABLE_NAME: u16 = 1;
+const NFTA_TABLE_FLAGS: u16 = 2;
+const NFT_TABLE_F_DORMANT: u32 = 1;
 const NFTA_CHAIN_TABLE: u16 = 1;
 const NFTA_CHAIN_NAME: u16 = 3;
 const NFTA_CHAIN_HOOK: u16 = 4;
@@ -92,17 +94,22 @@ pub fn batch_for(generation: u32) -> Vec<u8> {
     body
 }
 
-/// The messages that would add a table with a nat chain, if `NFNL_MSG_BATCH_END` followed them.
-pub fn unfinished_nat_batch(family: Family) -> [(u16, Vec<u8>); 3] {
+/// The messages that would add a table with a nat chain to each family, if `NFNL_MSG_BATCH_END`
+/// followed them.
+pub fn unfinished_nat_batch(families: &[Family]) -> Vec<(u16, Vec<u8>)> {
     const NAME: &[u8] = b"iptables-shim-trial";
-    let (mut table, mut hook) = (about_family(family.number()), Vec::new());
-    push_string(&mut table, NFTA_TABLE_NAME, NAME);
-    push(&mut hook, NFTA_HOOK_HOOKNUM, &libc::NF_INET_POST_ROUTING.to_be_bytes());
-    push(&mut hook, NFTA_HOOK_PRIORITY, &libc::NF_IP_PRI_NAT_SRC.to_be_bytes());
-    let mut chain = about_chain(family.number(), NAME, NAME);
-    push(&mut chain, NFTA_CHAIN_HOOK | libc::NLA_F_NESTED as u16, &hook);
-    push_string(&mut chain, NFTA_CHAIN_TYPE, b"nat");
-    [(BEGIN_BATCH, batch()), (NEW_TABLE, table), (NEW_CHAIN, chain)]
+    let mut messages = vec![(BEGIN_BATCH, batch())];
+    for family in families {
+        let (mut table, mut hook) = (about_family(family.number()), Vec::new());
+        push_string(&mut table, NFTA_TABLE_NAME, NAME);
+        push(&mut hook, NFTA_HOOK_HOOKNUM, &libc::NF_INET_POST_ROUTING.to_be_bytes());
+        push(&mut hook, NFTA_HOOK_PRIORITY, &libc::NF_IP_PRI_NAT_SRC.to_be_bytes());
+        let mut chain = about_chain(family.number(), NAME, NAME);
+        push(&mut chain, NFTA_CHAIN_HOOK | libc::NLA_F_NESTED as u16, &hook);
+        push_string(&mut chain, NFTA_CHAIN_TYPE, b"nat");
+        messages.extend([(NEW_TABLE, table), (NEW_CHAIN, chain)]);
+    }
+    messages
 }
 
 /// A reply's family and attributes.
@@ -118,12 +125,17 @@ pub fn generation(body: &[u8]) -> Probed<u32> {
 pub struct TableMessage<'a> {
     pub family: u8,
     pub name: &'a [u8],
+    pub is_dormant: bool,
 }
 
 impl<'a> TableMessage<'a> {
     pub fn parse(body: &'a [u8]) -> Probed<Self> {
         let (family, attributes) = split(body)?;
-        Ok(Self { family, name: attributes.string(NFTA_TABLE_NAME)?.ok_or(MALFORMED)? })
+        Ok(Self {
+            family,
+            name: attributes.string(NFTA_TABLE_NAME)?.ok_or(MALFORMED)?,
+            is_dormant: attributes.be32(NFTA_TABLE_FLAGS)?.unwrap_or(0) & NFT_TABLE_F_DORMANT != 0,
+        })
     }
 }
 

@@ -144,7 +144,10 @@ fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Res
     Ok(match part.probe {
         Probe::NfTables => node.host.nft()?.exists()?,
         Probe::NftCompat => is_answering(Family::Ip)?,
-        Probe::NatChains(family) => node.host.nft()?.client().has_nat_chains(family)?,
+        Probe::NatChains(family) => match node.host.nft()?.has_nat_chains(&[family])? {
+            Some(answer) => answer,
+            None => inventory.has(&part.module, &part.option)? != Some(false),
+        },
         Probe::LegacyCore(family) => is_unlisted || is_answering(family)? || can_load()?,
         Probe::LegacyTable(table) if node.host.legacy()?.tables().contains(&table) => true,
         // Asking for a table leaves it registered, so that is the last resort.

@@ -1,0 +1,125 @@
+//! Deciding afresh: the detection order. The first step that separates the backends decides.
+
+use std::cmp::Ordering;
+
+use super::decision::{Decision, Doubt, Reason};
+use super::evidence::{Evidence, Fact, View};
+use super::guess;
+use crate::model::backend::Backend::{self, Legacy, Nft};
+use crate::model::claim::Confidence::{Guess, Inferred, Observed};
+use crate::model::claim::{Basis, Claim};
+use crate::model::markers::{DAEMONS, KUBELET};
+
+/// `claim` is the one that has been reopened, if any. It only breaks ties.
+pub fn decide_afresh<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decision, H> {
+    // Searching a very large legacy table takes a copy of it. Here and for the daemons, skip that when
+    // nft has no such chain and legacy wins on the later steps anyway.
+    if host.legacy_is_deep(KUBELET)? && host.kubelet_chains(Nft)? == 0 {
+        let decision = by_daemon(host, claim)?;
+        if decision.backend == Legacy {
+            return Ok(decision);
+        }
+    }
+    by_kubelet(host, claim)?.map_or_else(|| by_daemon(host, claim), Ok)
+}
+
+/// The backend that holds more of kubelet's chains. `None` if neither holds any.
+pub fn by_kubelet<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Option<Decision>, H> {
+    let (in_legacy, in_nft) = (host.kubelet_chains(Legacy)?, host.kubelet_chains(Nft)?);
+    let (backend, doubt) = match more(in_legacy, in_nft) {
+        Some(backend) => (backend, doubt_of_view(host)?),
+        None if in_nft == 0 => return Ok(None),
+        // Last comes nft, which the other wrappers on a node choose too.
+        None => {
+            let link = host.host_link()?;
+            let backend = link.or(claim.map(|claim| claim.backend)).unwrap_or(Nft);
+            (backend, Some(Doubt::Tie { follows_link: link.is_some() }))
+        }
+    };
+    let confidence = if doubt.is_some() { Inferred } else { Observed };
+    Ok(Some(Decision { doubt, ..Decision::new(backend, Reason::Kubelet, confidence) }))
+}
+
+/// The backend that alone holds a host daemon's marker chain, or else the later steps.
+fn by_daemon<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decision, H> {
+    if host.legacy_is_deep(DAEMONS)? && !host.has_daemon(Nft)? {
+        let decision = by_link_or_count(host, claim)?;
+        if decision.backend == Legacy {
+            return Ok(decision);
+        }
+    }
+    match more(host.has_daemon(Legacy)?, host.has_daemon(Nft)?) {
+        Some(backend) => from_rules(host, backend, Reason::HostDaemon),
+        None => by_link_or_count(host, claim),
+    }
+}
+
+/// The host's link, then the rule count, then the reopened claim, and last a guess.
+fn by_link_or_count<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decision, H> {
+    let mut unusable = None;
+    if let Some(linked) = host.host_link()? {
+        if !host.is_empty(linked)? {
+            return from_rules(host, linked, Reason::HostLink);
+        }
+        // A DROP policy is the host's own firewall: ferm calls legacy by name, whatever the link says.
+        if !host.has_drop_policy(linked.other())? {
+            match guess::cause_to_pass_over(host, linked)? {
+                None => return Ok(Decision::new(linked, Reason::HostLink, Guess)),
+                Some(lack) => unusable = Some(guess::passing_over(linked, lack)),
+            }
+        }
+    }
+    if let Some(backend) = by_count(host)? {
+        let passed_over = unusable.and_then(|decision| decision.passed_over);
+        return Ok(Decision { passed_over, ..from_rules(host, backend, Reason::RuleCount)? });
+    }
+    match (unusable, claim) {
+        (Some(decision), _) => Ok(decision),
+        (_, Some(claim))
+            if claim.basis >= Basis::Rules || guess::caller_can_use(host, claim.backend)? =>
+        {
+            Ok(Decision::recall(claim))
+        }
+        _ => guess::guess(host),
+    }
+}
+
+/// The backend with more rules or, if neither has any, more user chains.
+fn by_count<H: Evidence>(host: &H) -> Fact<Option<Backend>, H> {
+    let (uses_legacy, uses_nft) = (!host.is_empty(Legacy)?, !host.is_empty(Nft)?);
+    if !(uses_legacy && uses_nft) {
+        return Ok(more(uses_legacy, uses_nft));
+    }
+    Ok(match host.rule_counts()? {
+        [0, 0] => more(host.user_chains(Legacy)?, host.user_chains(Nft)?),
+        [in_legacy, in_nft] => more(in_legacy, in_nft),
+    })
+}
+
+/// The decision for a backend that is not empty. It is observed if a daemon or an empty rival leaves
+/// no choice, both backends are in view, and the host's link does not contradict it.
+fn from_rules<H: Evidence>(host: &H, backend: Backend, reason: Reason) -> Fact<Decision, H> {
+    let doubt = doubt_of_view(host)?;
+    let is_observed = doubt.is_none()
+        && host.host_link()? != Some(backend.other())
+        && (reason == Reason::HostDaemon || host.is_empty(backend.other())?);
+    let confidence = if is_observed { Observed } else { Inferred };
+    Ok(Decision { doubt, ..Decision::new(backend, reason, confidence) })
+}
+
+pub fn sees_both<H: Evidence>(host: &H) -> Fact<bool, H> {
+    Ok(host.view(Legacy)? == View::Whole && host.view(Nft)? == View::Whole)
+}
+
+fn doubt_of_view<H: Evidence>(host: &H) -> Fact<Option<Doubt>, H> {
+    Ok((!sees_both(host)?).then_some(Doubt::PartialView))
+}
+
+/// The backend that has more of something.
+fn more<T: Ord>(legacy: T, nft: T) -> Option<Backend> {
+    match legacy.cmp(&nft) {
+        Ordering::Greater => Some(Legacy),
+        Ordering::Less => Some(Nft),
+        Ordering::Equal => None,
+    }
+}

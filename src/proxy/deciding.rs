@@ -1,0 +1,106 @@
+//! Running the pure decision on the live host: reading the claim, trying failed probes again, and
+//! storing the outcome.
+
+use super::error::Error;
+use super::host::Host;
+use crate::decide::{self, Decision, Reason};
+use crate::exec;
+use crate::exec::host_root::HostRoot;
+use crate::model::claim::Cached;
+use crate::model::claim::Confidence::Guess;
+use crate::netfilter::{ProbeError, Probed};
+use crate::os::{self, with_retries};
+
+impl Host<'_> {
+    /// Where the next call goes, with a mistyped `IPTABLES_SHIM_HOST_ROOT` taken for an unseen link.
+    pub fn next_call(&self) -> Probed<Decision> {
+        self.run(decide::decide)
+    }
+
+    /// Where the next call goes, or why it fails.
+    pub fn decide(&self) -> Result<Decision, Error> {
+        self.check_host_root(self.next_call()?)
+    }
+
+    /// The same, with kubelet's chains as the reason wherever they support it.
+    pub fn explained(&self) -> Result<Decision, Error> {
+        self.check_host_root(self.run(decide::explained)?)
+    }
+
+    /// The backend that the host uses, even if the claim keeps calls in the other one.
+    pub fn live(&self) -> Probed<Decision> {
+        self.run(decide::live)
+    }
+
+    /// Whether the next call's backend is more than a guess. A failed probe is no answer yet.
+    pub fn has_answer(&self) -> Result<bool, Error> {
+        let next = match self.decide() {
+            Err(Error::CouldNotProbe(_)) => return Ok(false),
+            next => next?,
+        };
+        // A claim that broke a tied count stays a guess, though the rules may since have come to support it.
+        let supports = |live: Decision| live.backend == next.backend && live.confidence > Guess;
+        Ok(next.confidence > Guess || self.live().is_ok_and(supports))
+    }
+
+    fn run(&self, policy: fn(&Self, Option<Cached>) -> Probed<Decision>) -> Probed<Decision> {
+        if let Some(backend) = self.settings.forced {
+            return Ok(Decision::forced(backend));
+        }
+        let claim = || self.claim().ok().flatten();
+        let attempt = || match self.cached().and_then(|cached| policy(self, cached)) {
+            Err(_) if !self.may_write_rules() => Err(ProbeError::NoNetAdmin),
+            outcome => outcome,
+        };
+        match with_retries(attempt) {
+            Err(ProbeError::NoNetAdmin) => Ok(decide::without_privilege(self, claim())),
+            Err(error) => decide::after_failure(self, claim()).ok_or(error),
+            decision => decision,
+        }
+    }
+
+    fn check_host_root(&self, decision: Decision) -> Result<Decision, Error> {
+        if decide::needs_the_link(decision, self.claim().ok().flatten()) {
+            if let Ok(HostRoot::Mistyped(root)) = self.locator.host_root() {
+                return Err(exec::Error::BadHostRoot(root.clone()).into());
+            }
+        }
+        Ok(decision)
+    }
+
+    /// Stores the claim of a decision that calls are about to follow, and gives the notice of a move.
+    /// Returns the decision to follow, which is another call's if that stored its claim first.
+    pub fn commit(self, decision: Decision) -> Decision {
+        let changed =
+            decision.claim.filter(|&claim| self.cached() != Ok(Some(Cached::Current(claim))));
+        // A caller that cannot write rules must not steer those that can.
+        if changed.is_none() && self.new_built_in().is_none() || !self.may_write_rules() {
+            return decision;
+        }
+        if let Some(modules) = self.new_built_in() {
+            self.cache.store_built_in(modules);
+        }
+        if let Some(winner) = changed.and_then(|claim| self.cache.store(claim)) {
+            return Decision::recall(winner);
+        }
+        // This closes the sockets. If the caller closed stderr, one of them has its number.
+        drop(self);
+        if decision.leaves_rules_behind {
+            announce_move(decision);
+        }
+        decision
+    }
+}
+
+fn announce_move(Decision { backend: to, reason, .. }: Decision) {
+    let why = match reason {
+        Reason::Kubelet => "where kubelet's chains are",
+        Reason::HostDaemon => "where a host daemon's chains are",
+        Reason::HostLink => "where the host's own iptables leads",
+        _ => "which the evidence now favours",
+    };
+    let from = to.other();
+    os::say_as_comment(&format_args!(
+        "calls move from {from} to {to}, {why}; the rules in {from} stay behind, and `iptables-shim doctor` lists them"
+    ));
+}

@@ -1,0 +1,136 @@
+//! The running host as evidence for the decision. No policy is here.
+
+use super::host::Host;
+use crate::decide::{Evidence, View};
+use crate::model::backend::Backend::{self, Legacy, Nft};
+use crate::model::markers::{self, Marker};
+use crate::model::tables::{Family, Lack, Table};
+use crate::netfilter::gate::{self, Gate};
+use crate::netfilter::legacy::{self, Listing};
+use crate::netfilter::nft::State;
+use crate::netfilter::{self, ProbeError, Probed, trial};
+use crate::os::privilege;
+
+impl Evidence for Host<'_> {
+    type Error = ProbeError;
+
+    fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
+        Host::kubelet_chains(self, backend)
+    }
+
+    fn has_daemon(&self, backend: Backend) -> Probed<bool> {
+        Host::has_daemon(self, backend)
+    }
+
+    fn host_link(&self) -> Probed<Option<Backend>> {
+        self.link()
+    }
+
+    fn is_empty(&self, backend: Backend) -> Probed<bool> {
+        // Finding kubelet's chains in nft by name spares a dump that would include every native chain.
+        let probe = || {
+            Ok((backend == Legacy || self.kubelet_chains(Nft)? == 0)
+                && self.rules(backend)?.is_empty()?)
+        };
+        self.known.is_empty[backend as usize].get_or_try_init(probe).copied()
+    }
+
+    fn has_drop_policy(&self, backend: Backend) -> Probed<bool> {
+        self.rules(backend)?.has_drop_policy()
+    }
+
+    fn rule_counts(&self) -> Probed<[u64; 2]> {
+        netfilter::compare_counts(self.legacy()?, self.nft()?)
+    }
+
+    fn user_chains(&self, backend: Backend) -> Probed<u64> {
+        let rules = self.rules(backend)?;
+        rules.tables().into_iter().map(|table| Ok(rules.tally(table)?.user_chains)).sum()
+    }
+
+    fn view(&self, backend: Backend) -> Probed<View> {
+        Ok(match (backend, self.obstacle(backend)?) {
+            (_, None) => View::Whole,
+            (Legacy, _) if !self.legacy()?.is_forbidden(Family::Ip) => View::Partial,
+            _ => View::Nothing,
+        })
+    }
+
+    fn legacy_is_long(&self, markers: &'static [Marker]) -> Probed<bool> {
+        Ok(!self.is_thorough
+            && markers::any(markers, |table, _| self.legacy().map(|legacy| legacy.is_long(table)))?)
+    }
+
+    fn legacy_is_deep(&self, markers: &'static [Marker]) -> Probed<bool> {
+        Ok(!self.is_thorough
+            && markers::any(markers, |table, chain| self.legacy()?.is_deep(table, chain))?)
+    }
+
+    fn tables(&self, backend: Backend) -> Probed<Vec<Table>> {
+        Ok(self.rules(backend)?.tables())
+    }
+
+    fn has_firewalld(&self) -> Probed<bool> {
+        Ok(self.nft()?.has_firewalld())
+    }
+
+    fn has_legacy_module(&self) -> Probed<bool> {
+        self.modules().has_loaded_table()
+    }
+
+    fn has_nft_compat(&self) -> Probed<Option<bool>> {
+        if gate::check(self.modules())? == Gate::Shut {
+            return Ok(Some(false));
+        }
+        self.has_module("nft_compat", "nf_tables")
+    }
+
+    fn has_binary(&self, backend: Backend) -> Probed<bool> {
+        Ok(self.locator.has(backend)?)
+    }
+
+    fn caller_lacks(&self, backend: Backend) -> Probed<Option<Lack>> {
+        Ok(match backend {
+            Nft if self.nft()?.state() == State::Forbidden => Some(Lack::Socket),
+            Legacy if !privilege::has(privilege::NET_RAW) && self.may_write_rules() => {
+                Some(Lack::NetRaw)
+            }
+            Legacy if self.locator.lock_path().is_dir() => Some(Lack::Lock),
+            Legacy if legacy::Client::default().is_refused(Family::Ip) => Some(Lack::Socket),
+            _ => None,
+        })
+    }
+
+    fn kernel_lacks(&self, backend: Backend) -> Probed<Option<Lack>> {
+        if !self.may_try {
+            return Ok(None);
+        }
+        let try_it = || match backend {
+            Legacy => trial::legacy(self.listing()?, self.modules()),
+            Nft => trial::nft(self.nft()?, self.modules()),
+        };
+        self.kernel_lacks[backend as usize].get_or_try_init(try_it).copied()
+    }
+}
+
+impl Host<'_> {
+    /// What keeps this caller from seeing all of a backend, if anything does.
+    pub fn obstacle(&self, backend: Backend) -> Probed<Option<ProbeError>> {
+        let forbidden = |kind| Some(ProbeError::SocketForbidden(kind));
+        Ok(match backend {
+            Nft if self.nft()?.state() == State::Forbidden => forbidden("netlink"),
+            Legacy if self.legacy()?.is_forbidden(Family::Ip) => forbidden("IPv4"),
+            Legacy if self.legacy()?.is_forbidden(Family::Ip6) => forbidden("IPv6"),
+            Legacy if matches!(self.listing()?, Listing::Forbidden { .. }) => {
+                Some(ProbeError::NotRoot)
+            }
+            _ => None,
+        })
+    }
+
+    /// Whether the caller has CAP_NET_ADMIN over this network namespace.
+    pub(super) fn may_write_rules(&self) -> bool {
+        // If nf_tables has listed its tables, the kernel has checked that already.
+        self.known.nft.get().is_some_and(|nft| nft.is_active()) || privilege::may_see_rules()
+    }
+}
