@@ -18,7 +18,8 @@ isolate() {
 need_sandbox() {
     local backend
     need_iptables
-    isolate true || die "cannot make namespaces; run as root, or allow unprivileged user namespaces"
+    isolate true || die "cannot make namespaces; run as root, or allow unprivileged user namespaces." \
+        "On Ubuntu 24.04 and later: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
     for backend in legacy nft; do
         # The match loads nft_compat too, where it is a module.
         isolate "xtables-$backend-multi" iptables -A INPUT -m comment --comment probe &&

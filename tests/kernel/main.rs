@@ -1,10 +1,16 @@
 //! The shim against the real kernel and the real iptables. Each test has a throwaway host of its own.
 //!
-//! Tests that need a second user are ignored by default; `scripts/test` runs them when it is root.
+//! A plain `cargo test` reports all of them as ignored. `scripts/test` runs them, as does
+//! `cargo test --test kernel -- --include-ignored FILTER`. One that needs a second user, and so root,
+//! carries `#[ignore = "needs root, for a second user"]`, which `scripts/test` goes by.
 //! `scripts/test-proxy` runs those that need no subcommand on the build without the CLI.
 
 // Some helpers serve only the tests of subcommands.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+// Replaces `#[test]` in every module.
+#[macro_use]
+extern crate ignored_by_default;
 
 #[cfg(feature = "cli")]
 mod alternatives;

@@ -10,6 +10,8 @@ use super::{Backend, NAMES, SHIM, relink, run};
 /// Set, to the backend under test, in the inner run.
 const INSIDE: &str = "SHIM_TEST_INSIDE";
 pub const WORK: &str = "/run/work";
+const NO_NAMESPACES: &str = "Run as root, or allow unprivileged user namespaces. \
+    Ubuntu 24.04 forbids them by the sysctl kernel.apparmor_restrict_unprivileged_userns.";
 
 pub fn sandbox<F: FnOnce()>(test: F) {
     enter::<F>(&[Backend::Nft], |_| test());
@@ -22,7 +24,7 @@ pub fn on_each_backend<F: FnOnce(Backend)>(test: F) {
 
 fn enter<F>(backends: &[Backend], test: impl FnOnce(Backend)) {
     if let Ok(name) = std::env::var(INSIDE) {
-        furnish();
+        set_up_host();
         return test(*backends.iter().find(|backend| backend.to_string() == name).unwrap());
     }
     // The type of a closure is named after the test that holds it.
@@ -48,12 +50,16 @@ fn enter<F>(backends: &[Backend], test: impl FnOnce(Backend)) {
             .output()
             .unwrap();
         let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(output.status.success() && said.contains(" 1 passed;"), "on {backend}:\n{said}");
+        let hint = if said.starts_with("unshare:") { NO_NAMESPACES } else { "" };
+        assert!(
+            output.status.success() && said.contains(" 1 passed;"),
+            "on {backend}:\n{said}{hint}"
+        );
     }
 }
 
 /// An empty /run and /dev/shm, and a private /usr/sbin in which the six names lead to the shim.
-fn furnish() {
+fn set_up_host() {
     assert_eq!(std::process::id(), 1, "{INSIDE} is for the sandbox's own use");
     let shim = fs::read(std::env::var_os("SHIM").unwrap()).unwrap();
     run("mount -t tmpfs -o mode=755 tmpfs /run && mount -t tmpfs -o mode=1777 tmpfs /dev/shm");
