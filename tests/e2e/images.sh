@@ -6,8 +6,8 @@
 prepare() {
     need_kubernetes
     need readelf:binutils
-    build_images binary shim-only minimal debian
-    build_targets tests/e2e/lib/adopter.Dockerfile plain adopted file-capabilities
+    build_images binary proxy shim-only minimal debian
+    build_targets tests/e2e/lib/adopter.Dockerfile plain adopted adopted-proxy file-capabilities
 }
 
 # restrict MODE: sets FLAGS to all that a container in that mode is given.
@@ -68,6 +68,16 @@ two_line_adoption() {
     # Without the two lines, the image uses nft on any host.
     run_in host "${TWO_CAPABILITIES[@]}" "$REPOSITORY:plain" iptables --version | grep -F '(nf_tables)'
     expect_rules_land run_in host "${TWO_CAPABILITIES[@]}" "$REPOSITORY:adopted"
+}
+
+# one_line_adoption BACKEND: the small binary brings its links, and can run the host's iptables too.
+one_line_adoption() {
+    make_image_node "$1"
+    check_binary "$(root_of "$REPOSITORY:proxy")/iptables-shim" "$(uname -m)-unknown-linux-musl" proxy
+    expect_rules_land run_in host "${TWO_CAPABILITIES[@]}" "$REPOSITORY:adopted-proxy"
+    restrict host-root
+    run_in host "${FLAGS[@]}" --env IPTABLES_SHIM_PREFER=host --env IPTABLES_SHIM_HOST_ROOT=/host \
+        "$REPOSITORY:proxy" /iptables -C INPUT -s 192.0.2.1 -p tcp --dport 22 -m conntrack --ctstate NEW -j DROP
 }
 
 binary_is_alone() {
@@ -185,6 +195,7 @@ for backend in legacy nft; do
     done
     add_case file_capabilities $backend
     add_case two_line_adoption $backend
+    add_case one_line_adoption $backend
     for mode in host-root host-programs; do add_case rules_land shim-only $backend $mode; done
     for image in minimal shim-only; do add_case kube_proxy_in $image $backend; done
     add_case load_balancer_pod $backend

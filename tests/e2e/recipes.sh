@@ -23,7 +23,7 @@ build_recipe() {
     [ $# -eq 4 ] || build "$1-base" --target "$1-base" "$STAND_INS"
     mkdir -p "$context"
     echo "${text//iptables-shim:binary/$REPOSITORY:binary}" >"$context/Dockerfile"
-    build_for_cases "$1" --build-arg "BASE=$base" "$context"
+    build "$1" --build-arg "BASE=$base" "$context"
 }
 
 prepare() {

@@ -8,6 +8,9 @@ FROM plain AS adopted
 COPY --from=localhost/iptables-shim-test:binary /iptables-shim /usr/sbin/
 RUN iptables-shim install
 
+FROM plain AS adopted-proxy
+COPY --from=localhost/iptables-shim-test:proxy / /usr/sbin/
+
 # Docker and Kubernetes give a non-root user an added capability only through a file that carries it.
 FROM adopted AS file-capabilities
 RUN for program in iptables-shim xtables-legacy-multi xtables-nft-multi; do \

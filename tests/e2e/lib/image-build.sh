@@ -1,15 +1,14 @@
 # shellcheck shell=bash
-# Builds the images into a store of their own under $CACHE. Settings:
-#   IMAGE_BUILDER              buildah (the default), podman or docker
-#   DEBIAN_IMAGE, RUST_IMAGE   base images to pull; by default they are made here, with no registry
+# Builds the images with podman, into a store of their own under $CACHE. DEBIAN_IMAGE and RUST_IMAGE
+# name base images to pull; by default they are made here, with no registry.
+. scripts/lib/compile.sh
 
-IMAGE_BUILDER=${IMAGE_BUILDER:-buildah}
 IMAGES=$CACHE/images
 REPOSITORY=localhost/iptables-shim-test
 # What the Dockerfile's build is given besides its context.
 MOUNTS=()
 
-# use_store DIRECTORY [READ_ONLY_STORE]: keeps buildah and podman in DIRECTORY, and away from the machine's
+# use_store DIRECTORY [READ_ONLY_STORE]: keeps podman in DIRECTORY, and away from the machine's
 # cgroups and networks.
 use_store() {
     mkdir -p "$1"
@@ -44,9 +43,7 @@ private() { unshare --mount "$@"; }
 
 # build NAME ARGUMENT...: builds $REPOSITORY:NAME from the layers that are still current.
 build() {
-    local layers=(--layers)
-    [ "$IMAGE_BUILDER" != docker ] || layers=()
-    private "$IMAGE_BUILDER" build "${layers[@]}" --network host --tag "$REPOSITORY:$1" "${@:2}" \
+    private podman build --layers --network host --tag "$REPOSITORY:$1" "${@:2}" \
         >"$IMAGES/build.log" 2>&1 || die "cannot build the image $1:"$'\n'"$(tail -n 30 "$IMAGES/build.log")"
 }
 
@@ -70,33 +67,26 @@ make_debian_base() {
 
 # Stands in for the official Rust image. The machine's own toolchain is mounted into the build.
 make_rust_base() {
-    local sysroot directory
+    local sysroot
     need_rust
     sysroot=$(rustc --print sysroot)
-    [[ $IMAGE_BUILDER != docker && $sysroot != /usr ]] || die "with Docker or with Debian's Rust, set RUST_IMAGE"
-    # Fetches musl and the standard library's source, which the stand-in has no rustup to do.
-    scripts/build
+    [ "$sysroot" != /usr ] || die "with Debian's Rust, set RUST_IMAGE"
+    # The stand-in has no rustup to add the target.
+    need_target "$(uname -m)-unknown-linux-musl"
+    need_auditable
     MOUNTS=(--volume "$sysroot:/rust:ro")
-    for directory in "$CACHE"/{rust-src,debs/musl}-*; do
-        [ ! -d "$directory" ] || MOUNTS+=(--volume "$directory:/cache${directory#"$CACHE"}:ro")
-    done
+    install -D -t "$IMAGES/rust" "$(command -v cargo-auditable)"
     need /etc/ssl/certs/ca-certificates.crt:ca-certificates
     install -D -m 644 -t "$IMAGES/rust" /etc/ssl/certs/ca-certificates.crt
     build rust-base --build-arg "DEBIAN_IMAGE=$DEBIAN_IMAGE" --file "$ROOT/tests/e2e/lib/rust.Dockerfile" "$IMAGES/rust"
     RUST_IMAGE=$REPOSITORY:rust-base
 }
 
-# build_for_cases NAME ARGUMENT...: like build, for an image that podman is to run.
-build_for_cases() {
-    build "$@"
-    [ "$IMAGE_BUILDER" != docker ] || docker save "$REPOSITORY:$1" | private podman load --quiet >/dev/null
-}
-
 # build_targets DOCKERFILE TARGET...
 build_targets() {
     local target
     for target in "${@:2}"; do
-        build_for_cases "$target" --file "$ROOT/$1" --target "$target" "${MOUNTS[@]}" \
+        build "$target" --file "$ROOT/$1" --target "$target" "${MOUNTS[@]}" \
             --build-arg "DEBIAN_IMAGE=$DEBIAN_IMAGE" --build-arg "RUST_IMAGE=$RUST_IMAGE" "$ROOT"
     done
 }
@@ -104,13 +94,8 @@ build_targets() {
 # build_images TARGET...: the bases, and these targets of the Dockerfile.
 build_images() {
     need podman:podman crun:crun
-    case $IMAGE_BUILDER in
-    buildah | podman) need "$IMAGE_BUILDER:$IMAGE_BUILDER" ;;
-    docker) docker info >/dev/null || die "IMAGE_BUILDER is docker, but no Docker engine answers" ;;
-    *) die "IMAGE_BUILDER must be buildah, podman or docker" ;;
-    esac
     use_store "$IMAGES"
-    say "Building the images with $IMAGE_BUILDER; the first time takes some minutes"
+    say "Building the images with podman; the first time takes some minutes"
     # Old layers would fill the disk, and recent ones spare this run a compilation.
     private podman image prune --force --filter until=24h >/dev/null
     [ -n "${DEBIAN_IMAGE:-}" ] || make_debian_base

@@ -5,6 +5,7 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc libc6-dev \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
-ENV PATH=/rust/bin:$PATH IPTABLES_SHIM_CACHE=/cache
+ENV PATH=/rust/bin:$PATH
+COPY cargo-auditable /usr/local/bin/
 # The machine's own trust, for a network that reaches the crates through a proxy.
 COPY ca-certificates.crt /etc/ssl/certs/
