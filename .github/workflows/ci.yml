@@ -1,4 +1,3 @@
-# NOT YET RUN on a hosted runner. It has only been checked with actionlint, by .ci/lint.
 name: CI
 
 on:
@@ -20,6 +19,10 @@ jobs:
 
       - name: Load the kernel modules that the tests need
         run: sudo modprobe -a ip_tables ip6_tables nf_tables nft_compat br_netfilter overlay tun
+
+      # Ubuntu 24.04 forbids them, and the tests of callers other than root make some.
+      - name: Allow unprivileged user namespaces
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
 
       - name: Install the programs that Debian lacks
         run: >

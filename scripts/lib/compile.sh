@@ -30,6 +30,8 @@ get_target() {
     RUST_BACKTRACE=0 locked rustup rustup --quiet target add "$1" >&2
 }
 
+need_target() { get_target "$1" || die "no Rust standard library for $1; run: rustup target add $1"; }
+
 # The target of scripts/build: this machine's with musl or, for a Rust without rustup, with glibc.
 native_target() {
     local host
@@ -52,7 +54,7 @@ need_auditable() {
 # compile TARGET full|proxy OUTPUT: a static release binary, with or without the subcommands.
 compile() {
     local target=$1 host setting environment=() options=()
-    get_target "$target" || die "no Rust standard library for $target; run: rustup target add $target"
+    need_target "$target"
     [ "$2" = full ] || options=(--no-default-features)
     host=$(host_target)
     setting=CARGO_TARGET_$(tr a-z.- A-Z__ <<<"$target")
