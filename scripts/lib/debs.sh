@@ -3,20 +3,21 @@
 
 # unpack_debs NAME PACKAGE...: fills $CACHE/debs/NAME, once, with the packages and with those of their
 # dependencies that this machine lacks. Its bin, lib and sbin are links into its usr.
-unpack_debs() {
+unpack_debs() { locked "debs-$1" unpack_debs_once "$@"; }
+
+unpack_debs_once() {
     local tree=$CACHE/debs/$1 work directory deb
     shift
     [ "$(cat "$tree/.packages" 2>/dev/null)" != "$*" ] || return 0
     command -v apt-get >/dev/null || die "this needs Debian's apt-get, to download $*"
-    say "Unpacking $* into $tree"
+    announce "download $* and unpack them into $tree"
     work=$tree.new
     rm -rf "$work"
     mkdir -p "$work"/debs/partial "$work"/tree/usr/{bin,lib,sbin}
     for directory in bin lib sbin; do ln -s usr/$directory "$work/tree/$directory"; done
 
-    # One unreachable source must not stop a download from the others.
-    apt-get update -qq >&2 || true
-    apt-get install -qq --download-only --reinstall --no-install-recommends \
+    locked apt update_package_lists
+    locked apt apt-get install -qq --download-only --reinstall --no-install-recommends \
         -o Dir::Cache::archives="$work/debs" -o Debug::NoLocking=true -o APT::Sandbox::User=root "$@" >&2 ||
         die "cannot download $*"
     for deb in "$work"/debs/*.deb; do

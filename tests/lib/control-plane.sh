@@ -8,13 +8,15 @@ PATH=$PATH:$KUBERNETES_PREFIX/bin
 # need_kubernetes_programs PROGRAM...: takes them from PATH, or else from conda-forge.
 need_kubernetes_programs() {
     need openssl:openssl curl:curl
-    hash "$@" 2>/dev/null && return
-    command -v micromamba >/dev/null || die "put $* on PATH, or install micromamba to have them fetched"
-    say "Installing Kubernetes $KUBERNETES_VERSION and etcd into $KUBERNETES_PREFIX"
-    rm -rf "$KUBERNETES_PREFIX"
-    micromamba create --yes --quiet --root-prefix "$CACHE/micromamba" --prefix "$KUBERNETES_PREFIX" \
-        --override-channels --channel conda-forge etcd kubernetes-{server,node,client}=$KUBERNETES_VERSION >&2
+    locked kubernetes install_kubernetes "$@"
     hash "$@" || die "$KUBERNETES_PREFIX lacks one of $*"
+}
+
+install_kubernetes() {
+    hash "$@" 2>/dev/null && return
+    rm -rf "$KUBERNETES_PREFIX"
+    conda_install "$KUBERNETES_PREFIX" etcd kubernetes-{server,node,client}=$KUBERNETES_VERSION ||
+        die "put $* on PATH, or install micromamba to have them fetched"
 }
 
 # start_api_server ADDRESS FLAG...: starts etcd and kube-apiserver, and sets KUBECONFIG. That file is

@@ -11,7 +11,7 @@ debian_mirrors() {
 # sources_for SUITE ARCHITECTURE
 sources_for() {
     local label uri options="[arch=$2 target=Packages signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]"
-    [ -n "$(debian_mirrors)" ] || apt-get update -qq >&2 || true
+    [ -n "$(debian_mirrors)" ] || locked apt update_package_lists
     debian_mirrors | while read -r label uri; do
         case $label in
         Debian) echo "deb $options $uri $1 main" ;;

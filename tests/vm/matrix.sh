@@ -25,9 +25,10 @@ build_shim() {
     case $1/$SHIM in
     amd64/) scripts/build && cp dist/iptables-shim "$output" ;;
     amd64/*) cp "$SHIM" "$output" ;;
-    arm64/) compile "${TARGETS[aarch64]}" full "$output" ;;
-    armhf/) compile "${TARGETS[armv7]}" full "$output" ;;
-    s390x/) compile "${TARGETS[s390x]}" full "$output" ;;
+    # As scripts/release builds them, so that the two share one build.
+    arm64/) need_auditable && compile "${TARGETS[aarch64]}" full "$output" ;;
+    armhf/) need_auditable && compile "${TARGETS[armv7]}" full "$output" ;;
+    s390x/) need_auditable && compile "${TARGETS[s390x]}" full "$output" ;;
     *) return 1 ;;
     esac
 }
@@ -71,7 +72,7 @@ test_kernel() {
 
     echo "Linux $(<"$cached/release")"
     for scenario in $scenarios; do
-        while [ "$(jobs -pr | wc -l)" -ge "${JOBS:-$(nproc)}" ]; do wait -n || true; done
+        wait_for_free_job "${JOBS:-$(nproc)}"
         echo "$kernel/$scenario" >>"$WORK/started"
         run_scenario "$kernel" "$architecture" "$scenario" &
     done
