@@ -1,13 +1,14 @@
 # shellcheck shell=bash
 # IPTABLES_SHIM_PREFER=host from an image that holds only the shim. The Debian hosts are real. The
-# Fedora one is Debian's files in Fedora's places, and the Alpine and static ones run a stand-in.
+# Fedora, Photon and NixOS ones are Debian's files in those systems' places, and the Alpine and static
+# ones run a stand-in.
 . tests/e2e/lib/versions.sh
 
 prepare() {
     need_confine
     need_version 1.8.9
     need_version 1.8.11
-    need strace:strace musl-gcc:musl-tools
+    need strace:strace musl-gcc:musl-tools patchelf:patchelf jq:jq
 }
 
 # lay_out LAYOUT: makes the host, and the image.
@@ -28,6 +29,35 @@ lay_out_fedora() {
     mv "$HOST"/usr/sbin/* "$HOST/usr/bin"
     rmdir "$HOST/usr/sbin"
     ln -s bin "$HOST/usr/sbin"
+}
+
+lay_out_photon() {
+    lay_out_merged
+    mv "$HOST"/usr/lib/*-linux-gnu/* "$HOST/usr/lib"
+    rmdir "$HOST"/usr/lib/*-linux-gnu
+    ln -s . "$HOST/usr/lib/$(cc -print-multiarch)"
+    mv "$HOST"/usr/lib/{xtables,iptables}
+}
+
+# Each package has a directory of its own, which only run paths lead to. libnftnl alone leads to libmnl.
+lay_out_nixos() {
+    local from store=$HOST/nix/store package file loader
+    from=$(echo "$(root_with 1.8.11)"/usr/lib/*-linux-gnu)
+    mkdir -p "$HOST/run" "$store"/{iptables/{bin,lib},{glibc,libmnl,libnftnl}/lib,system,path/bin}
+    cp -a "$from"/{ld-linux*,lib[cm].so*} "$store/glibc/lib"
+    cp -a "$from"/{xtables,libxtables*,libip[46]tc*} "$store/iptables/lib"
+    for package in libmnl libnftnl; do cp -a "$from/$package".* "$store/$package/lib"; done
+    cp -a "$(root_with 1.8.11)"/usr/sbin/xtables-*-multi "$store/iptables/bin"
+    loader=$(cd "$HOST" && echo nix/store/glibc/lib/ld-linux*)
+    patchelf --set-rpath /nix/store/libmnl/lib "$store"/libnftnl/lib/libnftnl.so.??
+    for file in "$store"/iptables/bin/*; do
+        patchelf --remove-needed libmnl.so.0 "$file"
+        patchelf --set-interpreter "/$loader" --set-rpath /nix/store/iptables/lib:/nix/store/libnftnl/lib:/nix/store/glibc/lib "$file"
+    done
+    ln -s xtables-nft-multi "$store/iptables/bin/iptables"
+    for file in "$store"/iptables/bin/*; do ln -s "${file#"$HOST"}" "$store/path/bin"; done
+    ln -s /nix/store/path "$store/system/sw"
+    ln -s /nix/store/system "$HOST/run/current-system"
 }
 
 # Its library is behind an absolute link, to a path at which the image has something else.
@@ -88,12 +118,45 @@ serves_every_name() {
         in_image $tool-restore <"$WORK/saved"
         expect_contains "the rules" "-j DROP" "$(real nft $tool-save)"
     done
-    expect_contains "the explanation" "/host/usr/" "$(in_image iptables-shim explain | grep "xtables-$2-multi")"
-    expect_contains "the diagnosis" "xtables-$2-multi is iptables 1.8" "$(in_image iptables-shim doctor | grep /host/usr/ || true)"
+    expect_contains "the explanation" "/host/" "$(in_image iptables-shim explain | grep "xtables-$2-multi")"
+    expect_contains "the diagnosis" "xtables-$2-multi is iptables 1.8" "$(in_image iptables-shim doctor | grep /host/ || true)"
+}
+
+# Makes /host show no more than `mounts` lists.
+show_only_the_mounts() {
+    local source target
+    install -D "$SHIM" "$HOST/shim"
+    install -D /dev/null "$HOST/run/xtables.lock"
+    IPTABLES_SHIM_HOST_ROOT=$HOST "$SHIM" mounts --format cdi --shim /shim >"$WORK/spec"
+    umount "$WORK/image/host"
+    jq -r '.devices[0].containerEdits.mounts[] | select(.hostPath != "/shim") | .hostPath + " " + .containerPath' "$WORK/spec" |
+        while read -r source target; do
+            target=$WORK/image${target#/.iptables-shim}
+            if [ -d "$HOST$source" ]; then mkdir -p "$target"; else install -D /dev/null "$target"; fi
+            mount --bind -o ro "$HOST$source" "$target"
+        done
+}
+
+# needs_only_the_mounts LAYOUT
+needs_only_the_mounts() {
+    local backend
+    lay_out "$1"
+    if [ "$1" != nixos ]; then
+        mkdir -p "$HOST/etc/alternatives"
+        ln -s /etc/alternatives/iptables "$HOST/usr/sbin/iptables"
+        ln -s /usr/sbin/iptables-nft "$HOST/etc/alternatives/iptables"
+    fi
+    show_only_the_mounts
+    expect_equal "the host's link" nft "$(in_image iptables-shim explain --json | jq -r .host_link)"
+    for backend in legacy nft; do
+        IPTABLES_MODE=$backend in_image ip6tables -A INPUT -m comment --comment shown -j REJECT
+        expect_contains "the rules" shown "$(real $backend ip6tables-save)"
+    done
 }
 
 runs_alpines_with_its_own_library() {
     lay_out alpine
+    show_only_the_mounts
     expect_equal "what ran" "host /host/sbin/xtables-nft-multi ip6tables-save -t nat" \
         "$(LD_LIBRARY_PATH=/usr/lib in_image ip6tables-save -t nat)"
     rm "$HOST/usr/lib/libwhose.so"
@@ -102,6 +165,7 @@ runs_alpines_with_its_own_library() {
 
 runs_a_static_binary() {
     lay_out static
+    show_only_the_mounts
     expect_equal "what ran" "host /opt/shim/iptables -S" "$(in_image iptables -S)"
 }
 
@@ -136,17 +200,18 @@ shares_the_hosts_lock() {
 
 # The image has a binary to fall back on, and it must not be used.
 refuses_a_binary_that_cannot_run() {
-    local binary=$WORK/host/usr/sbin/xtables-nft-multi
     copy_root 1.8.9 "$WORK/image"
     lay_out merged
     mount -o remount,bind,ro,noexec "$WORK/image/host"
     refused 126 "cannot run /host/" iptables -S
+    truncate -s 50000 "$HOST"/usr/lib/*/libnftnl.so.??
+    refused 126 "is damaged or cut short" iptables -S
     rm "$HOST"/usr/lib/*/libnftnl.so*
     refused 126 "lacks libnftnl" iptables -S
+    truncate -s 50000 "$HOST"/usr/lib/*/ld-linux*
+    refused 126 "is damaged or cut short" iptables -S
     rm "$HOST"/usr/lib/*/ld-linux*
     refused 126 "lacks /lib" iptables -S
-    truncate -s 40 "$binary"
-    refused 126 "is damaged or cut short" iptables -S
 }
 
 passes_over_wrappers_and_shims() {
@@ -193,8 +258,9 @@ names_the_mount_that_is_empty() {
 }
 
 for backend in legacy nft; do
-    for layout in unmerged merged fedora; do add_case serves_every_name $layout $backend; done
+    for layout in unmerged merged fedora photon nixos; do add_case serves_every_name $layout $backend; done
 done
+for layout in unmerged merged fedora photon nixos absolute_links; do add_case needs_only_the_mounts $layout; done
 add_case serves_every_name absolute_links nft
 add_case runs_alpines_with_its_own_library
 add_case runs_a_static_binary

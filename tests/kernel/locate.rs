@@ -79,7 +79,7 @@ fn it_never_runs_itself_or_the_other_backend() {
             run(&format!(
                 "cd /usr/sbin; for name in xtables-nft-multi iptables-nft; do rm -f $name; {disguise} $name; done"
             ));
-            refuses("iptables --version", 127, "xtables-nft-multi");
+            refuses("iptables --version", 127, "-nft");
         }
     });
 }

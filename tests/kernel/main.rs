@@ -32,6 +32,7 @@ mod guess;
 #[cfg(feature = "cli")]
 mod install;
 mod locate;
+mod mounted;
 #[cfg(feature = "cli")]
 mod old_record;
 #[cfg(feature = "cli")]

@@ -133,3 +133,20 @@ fn cache() {
         survives_damage(&format!("cache-{index}"), parse::cache, line.as_bytes());
     }
 }
+
+#[test]
+fn elf() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("sample");
+    // Small, so that most edits fall on something that is read.
+    run(&format!(
+        "echo 'void _start(void) {{}}' | cc -x c - -o {} -s -nostartfiles \
+         -Wl,--no-as-needed,-lm,-rpath,/a:/b,--build-id=none,-z,noseparate-code,-z,norelro",
+        path.display()
+    ));
+    let sample = std::fs::read(path).unwrap();
+    let whole = iptables_shim::exec::elf::Elf::parse(&&sample[..]).unwrap();
+    assert_eq!(whole.run_paths, ["/a", "/b"]);
+    assert!(whole.loader.is_some() && whole.libraries.contains(&"libm.so.6".into()));
+    survives_damage("elf-program", parse::elf, &sample);
+}

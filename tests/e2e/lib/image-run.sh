@@ -16,12 +16,9 @@
 
 # Lets the case start containers. They live in $WORK, and the images stay as they are.
 start_engine() {
-    local unified
     in_sandbox
     use_store "$WORK/engine" "$IMAGES/store"
-    # crun refuses a mix of cgroup versions, even with cgroups disabled.
-    unified=$(findmnt --first-only --noheadings --types cgroup2 --output TARGET) || return 0
-    [ "$unified" = /sys/fs/cgroup ] || mount --bind "$unified" /sys/fs/cgroup
+    show_one_cgroup_version
 }
 
 # run_in host|POD FLAG... IMAGE COMMAND...: a fresh container on the network of the host or of a pod.

@@ -34,3 +34,10 @@ protect_kernel() {
     mapfile -t mounts < <(findmnt --submounts --list --noheadings --output TARGET /sys)
     read_only /proc/sys "${mounts[@]}"
 }
+
+# crun refuses a mix of cgroup versions, even with cgroups disabled.
+show_one_cgroup_version() {
+    local unified
+    unified=$(findmnt --first-only --noheadings --types cgroup2 --output TARGET) || return 0
+    [ "$unified" = /sys/fs/cgroup ] || mount --bind "$unified" /sys/fs/cgroup
+}

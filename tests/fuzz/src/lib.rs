@@ -4,6 +4,7 @@
 use iptables_shim::cache::format;
 use iptables_shim::doctor::snapshot;
 use iptables_shim::doctor::snapshot::interfaces::Interface;
+use iptables_shim::exec::elf::Elf;
 use iptables_shim::model::tables::Family;
 use iptables_shim::netfilter::legacy::blob;
 use iptables_shim::netfilter::{netlink, nft};
@@ -51,4 +52,9 @@ pub fn cache(bytes: &[u8]) -> usize {
     };
     assert_eq!(format::decode(&format::encode(remembered)), Some(remembered));
     1
+}
+
+/// A program or library of the host's.
+pub fn elf(bytes: &[u8]) -> usize {
+    Elf::parse(&bytes).map_or(0, |elf| elf.libraries.len() + elf.run_paths.len())
 }
