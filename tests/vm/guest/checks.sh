@@ -45,7 +45,7 @@ only_nft_requests() {
     local before
     before=$(wc -l <$REQUESTS)
     "$@"
-    ! tail -n +$((before + 1)) $REQUESTS | grep -vE ' (net-pf-16-proto-12|nfnetlink-subsys-1[01]|ipt_tcp|nft-chain-2-nat|crypto-crc32c.*)$' ||
+    ! tail -n +$((before + 1)) $REQUESTS | grep -vE ' (net-pf-16-proto-12|nfnetlink-subsys-1[01]|ipt_tcp|nft-chain-(2|10)-nat|crypto-crc32c.*)$' ||
         fail "'$*' made those module requests"
 }
 

@@ -31,6 +31,13 @@ scenario_no_iptable_nat() {
     in_bare_pod passes_over legacy iptable_nat default
 }
 
+# A VPN container needs ip6tables too.
+scenario_legacy_for_ipv4_alone() {
+    remove_modules ip6_tables 'ip6table_*'
+    modprobe -a iptable_filter iptable_nat
+    in_bare_pod passes_over legacy ip6_tables default
+}
+
 scenario_no_nft_chain_nat() {
     remove_modules nft_chain_nat
     load_legacy

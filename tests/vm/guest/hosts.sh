@@ -5,10 +5,12 @@ is_root() { [ "$EUID" -eq 0 ]; }
 
 # node BACKEND: a host whose kubelet uses BACKEND.
 node() {
+    local table
     kubelet_chains "$1"
     real "$1" iptables -A INPUT -s 192.0.2.1 -m comment --comment node -j DROP
     # A node has used nat and ports by the time that a pod starts, if its kernel has them.
     real "$1" iptables -t nat -A OUTPUT -d 192.0.2.1 -j ACCEPT || true
+    for table in filter nat; do real "$1" ip6tables -t $table -S >/dev/null || true; done
     modprobe xt_tcpudp
 }
 

@@ -243,6 +243,6 @@ scenario_built_in_legacy_tables() {
     modprobe -a "${tables[@]}"
     node legacy
     IPTABLES_SHIM_STATE_DIR=/tmp/cache in_container as_built_in 'ip6?_tables|ip6?table_[a-z]+' \
-        as_user $NET_ADMIN remembers_built_in legacy kubelet "${tables[*]}"
+        as_user $NET_ADMIN remembers_built_in legacy kubelet "${tables[*]::3} ip_tables ${tables[*]:3}"
     nft_is_untouched
 }
