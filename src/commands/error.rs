@@ -7,7 +7,6 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use thiserror::Error;
 
-use crate::decide::{Decision, Doubt};
 use crate::model::text;
 use crate::netfilter::ProbeError;
 use crate::{cache, install, proxy};
@@ -28,22 +27,11 @@ pub enum Error {
     #[error("cannot watch the rules: {0}")]
     CouldNotWatch(ProbeError),
 
-    #[error(
-        "{} is {} ({}), so it is not pinned; see explain, or name the backend",
-        .0.backend, if .0.is_guess() { "only a guess" } else { "not certain" }, weakness(.0)
-    )]
-    TooUnsureToPin(Decision),
-
     #[error("cannot run {}: {}", text::path(.0), .1.desc())]
     CannotRun(PathBuf, Errno),
 
     #[error("stopped by {0} while waiting")]
     Stopped(Signal),
-
-    #[error(
-        "a pinned link would bypass IPTABLES_SHIM_PREFER=host; unset that, or set IPTABLES_MODE instead of pinning"
-    )]
-    PinPrefersHost,
 
     #[error("--only and --skip leave no check to run")]
     NoCheck,
@@ -66,6 +54,7 @@ impl Error {
         match self {
             Self::Call(error) => error.status(),
             Self::Install(install::Error::Binary(error)) => error.status(),
+            Self::Install(install::Error::Undecided(error)) => error.status(),
             Self::NoCheck => 2,
             Self::CouldNotWatch(_) => 4,
             Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
@@ -79,22 +68,5 @@ impl Error {
 impl From<ProbeError> for Error {
     fn from(error: ProbeError) -> Self {
         Self::Call(error.into())
-    }
-}
-
-fn weakness(decision: &Decision) -> &'static str {
-    match decision.doubt {
-        Some(Doubt::Tie { .. }) => "kubelet's chains are in both backends",
-        Some(Doubt::PartialView) => {
-            "this caller cannot list the legacy tables, or open their sockets or nft's"
-        }
-        Some(Doubt::OnlyTheClaim) => "only the cache names it",
-        Some(Doubt::OnlyPlainRules) => {
-            "calls have gone to the other backend so far, and only plain rules speak for this one"
-        }
-        Some(Doubt::CachedDoubt) => {
-            "kubelet's chains are gone, and the cached answer was not observed"
-        }
-        None => "the rules do not separate the backends",
     }
 }

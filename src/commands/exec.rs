@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use nix::unistd::execvpe;
 
-use super::signals::Signals;
 use super::{Error, seconds};
 use crate::exec::locate::Locator;
 use crate::os;
+use crate::os::signals::Signals;
 use crate::os::sys;
 use crate::proxy::{Host, Settings};
 
@@ -61,7 +61,7 @@ impl Exec {
 fn wait(host: &mut Host, limit: Duration) -> Result<bool, Error> {
     let deadline = Instant::now() + limit;
     // PID 1 of a container would otherwise ignore the signal that asks it to stop.
-    let signals = Signals::catch()?;
+    let signals = Signals::catch().map_err(Error::Signals)?;
     loop {
         host.refresh(false);
         if host.has_answer()? {
@@ -72,7 +72,10 @@ fn wait(host: &mut Host, limit: Duration) -> Result<bool, Error> {
             host.refresh(true);
             return Ok(false);
         }
-        if let Some(signal) = signals.wait_for_stop(deadline.min(Instant::now() + POLL_INTERVAL))? {
+        if let Some(signal) = signals
+            .wait_for_stop(deadline.min(Instant::now() + POLL_INTERVAL))
+            .map_err(Error::Signals)?
+        {
             return Err(Error::Stopped(signal));
         }
     }

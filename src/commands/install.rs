@@ -1,19 +1,13 @@
 //! `install`, `uninstall` and `pin`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
-use nix::fcntl::FlockArg;
 
 use super::Error;
-use crate::exec::locate::Locator;
-use crate::install::alternatives::Alternatives;
-use crate::install::{Change, Directory, Removal, alternatives, search_path};
+use crate::install::{self, Options};
 use crate::model::backend::Backend;
-use crate::model::text;
-use crate::model::tool::Tool;
-use crate::proxy::{Host, Settings};
-use crate::{install, os};
+use crate::proxy::Settings;
 
 #[derive(Args)]
 pub struct Install {
@@ -64,130 +58,28 @@ pub fn parse_backend(typed: &str) -> Result<Backend, &'static str> {
 
 impl Install {
     pub fn run(&self, settings: &Settings) -> Result<(), Error> {
-        let own = Locator::new(&settings.search);
-        let (shim, _) = install::own_place(&own)?;
-        let alternatives = self.alternatives.then(Alternatives::find).transpose()?;
-        let named = alternatives.as_ref().map(|found| &found.link_directory).or(self.dir.as_ref());
-        let path = named.map_or_else(|| install::recorded_directory(&own), |path| Ok(path))?;
-        let directory = Directory::lock(path, FlockArg::LockExclusive)?;
-        let locator = Locator::for_links_in(&settings.search, &directory.path);
-        // The host's binaries are not there to be found while an image is being built.
-        let mut lines =
-            if settings.search.prefers_host { Vec::new() } else { real_binaries(&locator)? };
-
-        let mut change = Change::new(&directory, shim)?;
-        for tool in Tool::all() {
-            if tool.is_optional() && !change.manages(tool)? {
-                if !self.all {
-                    continue;
-                }
-                if !settings.search.prefers_host && locator.find(tool, Backend::Nft).is_err() {
-                    lines.push(format!("{tool} is not installed, and is not linked"));
-                    continue;
-                }
-            }
-            let target = match self.alternatives || change.is_alternative(tool) {
-                true => alternatives::link_for(&tool.to_string()),
-                false => directory.relative_path(shim),
-            };
-            change.link(tool, target, self.force)?;
-        }
-        if let Some(alternatives) = &alternatives {
-            change.register_with(alternatives)?;
-        }
-        lines.extend(change.describe());
-        finish(self.dry_run, lines, || change.apply())?;
-        if let Some(miss) = search_path::miss(&directory.path, shim) {
-            os::say(&format_args!("warning: {miss}"));
-        }
-        Ok(())
+        let options =
+            Options { directory: self.dir.as_deref(), force: self.force, dry_run: self.dry_run };
+        print(install::install(&settings.search, options, self.alternatives, self.all)?)
     }
-}
-
-/// A line for each backend's real binary. One may be missing, but not both.
-fn real_binaries(locator: &Locator) -> Result<Vec<String>, Error> {
-    let found = Backend::BOTH.map(|backend| (backend, locator.find(Tool::IPTABLES, backend)));
-    if let [(_, Err(legacy)), (_, Err(nft))] = &found {
-        os::say(legacy);
-        os::say(nft);
-        return Err(install::Error::NoRealBinary.into());
-    }
-    let mut lines = Vec::new();
-    for (backend, binary) in found {
-        match binary {
-            Ok(path) => lines.push(format!("found {backend}: {}", text::path(&path))),
-            Err(error) => {
-                os::say(&format_args!("warning: calls will fail on {backend} hosts: {error}"))
-            }
-        }
-    }
-    Ok(lines)
 }
 
 impl Uninstall {
     pub fn run(&self, settings: &Settings) -> Result<(), Error> {
-        let directory = lock_installed(self.dir.as_deref(), settings)?;
-        let removal = Removal::plan(&directory)?;
-        for warning in &removal.warnings {
-            os::say(&format_args!("warning: {warning}"));
-        }
-        finish(self.dry_run, removal.lines.clone(), || removal.apply())
+        let options =
+            Options { directory: self.dir.as_deref(), force: false, dry_run: self.dry_run };
+        print(install::uninstall(&settings.search, options)?)
     }
 }
 
 impl Pin {
     pub fn run(&self, settings: &Settings) -> Result<(), Error> {
-        if settings.search.prefers_host {
-            return Err(Error::PinPrefersHost);
-        }
-        let directory = lock_installed(self.dir.as_deref(), settings)?;
-        let locator = Locator::for_links_in(&settings.search, &directory.path);
-        let backend = self.backend.map_or_else(|| certain_backend(settings, &locator), Ok)?;
-        let mut change = Change::new(&directory, install::own_place(&locator)?.0)?;
-        for tool in Tool::all() {
-            match install::pin_target(&directory, &locator, tool, backend) {
-                Ok(target) if !tool.is_optional() || change.manages(tool)? => {
-                    change.link(tool, target, self.force)?;
-                }
-                Err(error) if !tool.is_optional() => return Err(error.into()),
-                _ => {}
-            }
-        }
-        finish(self.dry_run, change.describe(), || change.apply())
+        let options =
+            Options { directory: self.dir.as_deref(), force: self.force, dry_run: self.dry_run };
+        print(install::pin(settings, options, self.backend)?)
     }
 }
 
-fn certain_backend(settings: &Settings, locator: &Locator) -> Result<Backend, Error> {
-    let host = Host::thorough(settings, locator);
-    let live = host.live()?;
-    if !live.may_be_pinned() {
-        return Err(Error::TooUnsureToPin(live));
-    }
-    let (to, from) = (live.backend, live.backend.other());
-    if host.decide()?.backend == from {
-        os::say(&format_args!(
-            "warning: calls have gone to {from} so far, and a pin to {to} leaves their rules behind"
-        ));
-    }
-    Ok(to)
-}
-
-fn lock_installed(named: Option<&Path>, settings: &Settings) -> Result<Directory, Error> {
-    let own = Locator::new(&settings.search);
-    let path = named.map_or_else(|| install::installed_directory(&own), Ok)?;
-    Ok(Directory::lock(path, FlockArg::LockExclusive)?)
-}
-
-/// Does the work and only then reports it, so that the report is true.
-fn finish(
-    dry_run: bool,
-    mut lines: Vec<String>,
-    apply: impl Fn() -> Result<(), install::Error>,
-) -> Result<(), Error> {
-    if dry_run {
-        lines.push("dry run: nothing was changed".into());
-    } else {
-        apply()?;
-    }
+fn print(lines: Vec<String>) -> Result<(), Error> {
     super::print(&(lines.join("\n") + "\n"))
 }

@@ -8,7 +8,6 @@ mod install;
 mod k3s;
 mod mounts;
 mod seconds;
-mod signals;
 mod watch;
 
 use std::ffi::{CStr, OsStr};

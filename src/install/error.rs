@@ -6,6 +6,7 @@ use std::process::ExitStatus;
 
 use thiserror::Error;
 
+use crate::decide::{Decision, Doubt};
 use crate::model::text;
 
 #[derive(Debug, Error)]
@@ -13,6 +14,21 @@ pub enum Error {
     /// A real binary is missing, or cannot be run.
     #[error(transparent)]
     Binary(#[from] crate::exec::Error),
+
+    /// `pin` could not find out which backend the host uses.
+    #[error(transparent)]
+    Undecided(#[from] crate::proxy::Error),
+
+    #[error(
+        "{} is {} ({}), so it is not pinned; see explain, or name the backend",
+        .0.backend, if .0.is_guess() { "only a guess" } else { "not certain" }, weakness(.0)
+    )]
+    TooUnsureToPin(Decision),
+
+    #[error(
+        "a pinned link would bypass IPTABLES_SHIM_PREFER=host; unset that, or set IPTABLES_MODE instead of pinning"
+    )]
+    PinPrefersHost,
 
     #[error("cannot {action} {}: {cause}", text::path(.path))]
     File { action: &'static str, path: PathBuf, cause: io::Error },
@@ -56,5 +72,22 @@ pub enum Error {
 impl Error {
     pub fn on_file(action: &'static str, path: &Path, cause: io::Error) -> Self {
         Self::File { action, path: path.into(), cause }
+    }
+}
+
+fn weakness(decision: &Decision) -> &'static str {
+    match decision.doubt {
+        Some(Doubt::Tie { .. }) => "kubelet's chains are in both backends",
+        Some(Doubt::PartialView) => {
+            "this caller cannot list the legacy tables, or open their sockets or nft's"
+        }
+        Some(Doubt::OnlyTheClaim) => "only the cache names it",
+        Some(Doubt::OnlyPlainRules) => {
+            "calls have gone to the other backend so far, and only plain rules speak for this one"
+        }
+        Some(Doubt::CachedDoubt) => {
+            "kubelet's chains are gone, and the cached answer was not observed"
+        }
+        None => "the rules do not separate the backends",
     }
 }

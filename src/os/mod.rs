@@ -3,6 +3,8 @@
 mod error;
 pub mod files;
 pub mod privilege;
+#[cfg(feature = "cli")]
+pub mod signals;
 mod stderr;
 pub mod sys;
 

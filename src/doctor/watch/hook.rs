@@ -8,7 +8,7 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use crate::doctor::watch::events::FLUSHED;
+use super::events::FLUSHED;
 use crate::model::backend::Backend;
 use crate::model::text;
 use crate::os;

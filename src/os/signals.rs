@@ -1,4 +1,4 @@
-//! Signals, taken from a descriptor. That reaches PID 1 too, which has no default actions.
+//! Signals, read from a descriptor. That works for PID 1 too, which ignores a signal that it does not catch.
 
 use std::os::fd::AsFd;
 use std::time::Instant;
@@ -7,8 +7,6 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use super::Error;
-
 pub struct Signals {
     descriptor: SignalFd,
     callers_mask: SigSet,
@@ -16,24 +14,24 @@ pub struct Signals {
 
 impl Signals {
     /// Catches SIGTERM, SIGINT and SIGCHLD until the result is dropped.
-    pub fn catch() -> Result<Self, Error> {
+    pub fn catch() -> nix::Result<Self> {
         let set: SigSet = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGCHLD].into_iter().collect();
         let open = |callers_mask| {
             let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
             Ok(Self { descriptor: SignalFd::with_flags(&set, flags)?, callers_mask })
         };
-        set.thread_swap_mask(SigmaskHow::SIG_BLOCK).and_then(open).map_err(Error::Signals)
+        set.thread_swap_mask(SigmaskHow::SIG_BLOCK).and_then(open)
     }
 
     /// Waits until `deadline` or any of the signals, and returns one that asks to stop.
-    pub fn wait_for_stop(&self, deadline: Instant) -> Result<Option<Signal>, Error> {
+    pub fn wait_for_stop(&self, deadline: Instant) -> nix::Result<Option<Signal>> {
         let timeout = deadline.saturating_duration_since(Instant::now());
         let mut descriptors = [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)];
         match ppoll(&mut descriptors, Some(timeout.into()), None) {
             Ok(_) | Err(nix::Error::EINTR) => {}
-            Err(errno) => return Err(Error::Signals(errno)),
+            Err(errno) => return Err(errno),
         }
-        let caught = self.descriptor.read_signal().map_err(Error::Signals)?;
+        let caught = self.descriptor.read_signal()?;
         let signal = caught.and_then(|info| Signal::try_from(info.ssi_signo as i32).ok());
         Ok(signal.filter(|&signal| signal != Signal::SIGCHLD))
     }

@@ -1,7 +1,5 @@
 //! `watch`: a line for each event, and a command after each flush.
 
-mod hook;
-
 use std::ffi::OsString;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,16 +7,16 @@ use clap::Args;
 use nix::sys::signal::Signal;
 use serde::Serialize;
 
-use super::signals::Signals;
 use super::{Error, seconds};
 use crate::doctor::watch::events::{Event, Tracker};
+use crate::doctor::watch::hook::Hook;
 use crate::doctor::watch::poller::Poller;
 use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
 use crate::netfilter::require_net_admin;
 use crate::os;
+use crate::os::signals::Signals;
 use crate::proxy::{self, Host, Settings};
-use hook::Hook;
 
 /// How long a running command gets to end after SIGTERM. Container runtimes allow ten seconds.
 const GRACE: Duration = Duration::from_secs(3);
@@ -51,7 +49,7 @@ fn parse_interval(typed: &str) -> Result<Duration, &'static str> {
 
 impl Watch {
     pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<(), Error> {
-        let signals = Signals::catch()?;
+        let signals = Signals::catch().map_err(Error::Signals)?;
         require_net_admin().map_err(Error::CouldNotWatch)?;
         let host = Host::new(settings, locator);
         // A mistyped IPTABLES_SHIM_HOST_ROOT stops `watch` where it would stop a call.
@@ -83,7 +81,7 @@ impl Watch {
                 (due, last_error) = (Instant::now() + self.interval, error);
             }
             hook.tend();
-            if signals.wait_for_stop(due)?.is_some() {
+            if signals.wait_for_stop(due).map_err(Error::Signals)?.is_some() {
                 return stop(&mut hook, &signals);
             }
         }
@@ -107,7 +105,7 @@ fn stop(hook: &mut Hook, signals: &Signals) -> Result<(), Error> {
     let deadline = Instant::now() + GRACE;
     hook.signal(Signal::SIGTERM);
     while hook.is_running() && Instant::now() < deadline {
-        signals.wait_for_stop(deadline)?;
+        signals.wait_for_stop(deadline).map_err(Error::Signals)?;
     }
     hook.signal(Signal::SIGKILL);
     Ok(())
