@@ -98,7 +98,9 @@ fn limit(world: &World, client: Client, fault: Fault) -> Option<Limit> {
         Sight::Always if world.link != world.host && !other.is_empty() => {
             Some(Limit::FalseLinkAndStrays)
         }
-        _ if client.was_misled && fault != Fault::Left => Some(Limit::OnlyLeftoversAtTheFirstCall),
+        _ if client.was_misled && (fault != Fault::Left || world.has_switched) => {
+            Some(Limit::OnlyLeftoversAtTheFirstCall)
+        }
         Sight::Sometimes if fault == Fault::Split => Some(Limit::OnlySomeCallersSeeTheLink),
         _ => None,
     }
