@@ -26,7 +26,7 @@ boot_node() {
         -netdev tap,id=link,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=link,romfile=
 
     start_api_server $OUTSIDE --advertise-address=$OUTSIDE --service-cluster-ip-range=$SERVICES \
-        --kubelet-preferred-address-types=InternalIP
+        --kubelet-preferred-address-types=InternalIP --endpoint-reconciler-type=lease
     # A case may pause kubelet, which must not cost the node its pods.
     start_daemon kube-controller-manager kube-controller-manager --kubeconfig="$KUBECONFIG" --leader-elect=false \
         --secure-port=0 --node-monitor-grace-period=1h --flex-volume-plugin-dir="$WORK/flex-volumes"
@@ -69,6 +69,9 @@ recreate_pods() {
     start_pods "$@"
 }
 
+# pod_address NAME
+pod_address() { kubectl get pod "$1" --output 'jsonpath={.status.podIP}'; }
+
 # in_pod NAME COMMAND...
 in_pod() { kubectl exec "$1" -- "${@:2}"; }
 
@@ -90,6 +93,7 @@ log_rules() {
     } &>"$LOGS/pods.log" || true
     on_node true &>/dev/null || return 0
     for backend in legacy nft; do on_node rules_in $backend >"$LOGS/rules-$backend.log" || true; done
+    on_node sh -c 'ip address; ip route show table all' >"$LOGS/network.log" || true
     on_node cat /var/log/kubelet.log >"$LOGS/kubelet.log" || true
     on_node cat /var/log/containerd.log >"$LOGS/containerd.log" || true
     on_node sh -c 'tail -v -n 100 /var/log/pods/*/*/*.log' >"$LOGS/containers.log" || true

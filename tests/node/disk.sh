@@ -7,10 +7,10 @@ NODE_PACKAGES=(
     libc-bin libcap2-bin mount netbase runc sed util-linux
 )
 
-# prepare_system DIRECTORY: unpacks Debian there, unless this version of this file already has.
+# prepare_system DIRECTORY: unpacks Debian there, unless this version of this function already has.
 prepare_system() {
     local recipe applet new=$1.new
-    recipe=$(sha256sum <tests/node/disk.sh)
+    recipe=$({ declare -p NODE_PACKAGES && declare -f prepare_system; } | sha256sum)
     [ "$(cat "$1/recipe" 2>/dev/null)" != "$recipe" ] || return 0
     say "Preparing the node's system in $1"
     rm -rf "$1" "$new"
@@ -40,7 +40,8 @@ make_disk() {
     install -D -t "$root/opt/kubernetes" "$(command -v kubelet)" "$(command -v kube-proxy)"
     install -D "$1" "$root/opt/shim/iptables-shim"
     cp -R tests/node/etc "$root"
-    cp -R --parents scripts/lib/sandbox.sh tests/lib tests/e2e/lib/checks.sh tests/node/guest "$root"
+    cp -R --parents scripts/lib/sandbox.sh tests/lib tests/e2e/{lib/checks.sh,stand-ins} tests/node/guest \
+        docs/adopt.md "$root"
     mke2fs -q -t ext4 -O ^has_journal -d "$root" "$2" 2G >/dev/null
     rm -rf "$root"
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The DaemonSets of docs/examples, which run as they are written.
+# The DaemonSets of docs/examples, and doctor's reports.
 
 export DOCTOR=iptables-doctor NON_ROOT=iptables-non-root
 

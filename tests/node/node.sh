@@ -23,12 +23,14 @@ pods() {
     step join_node
     wait_until $PATIENCE on_node has_kubelet_chains "$BACKEND"
     # Early, so that `watch` sees the pods start, and the wait for the first probe costs nothing.
-    kubectl create -f docs/examples/daemonset.yaml
+    # The probe runs more often than in the example, to shorten the later waits for it.
+    sed 's/periodSeconds: 60/periodSeconds: 20/' docs/examples/daemonset.yaml | kubectl create -f -
 
     step kube_proxy_serves
     step load_balancer_forwards
     step doctor_passes
     step non_root_pod_writes_rules
+    step unchanged_image_writes_rules
     on_node expect_never_loaded "$OTHER"
     step load_balancer_forwards_with_net_admin_alone
     step kube_proxy_recovers_from_a_flush
@@ -83,7 +85,7 @@ non_root_pod_writes_rules() {
     wait_until $PATIENCE non_root_pod_lists_rules
     expect_equal "the pod's user" 65532 "$(as_non_root "" id -u)"
 
-    rule+=" $(kubectl get pod web --output 'jsonpath={.status.podIP}'):8080"
+    rule+=" $(pod_address web):8080"
     not reaches_web $NODE:8084
     not in_example $NON_ROOT sh -c "iptables --wait -A $rule; exit"
     as_non_root "" sh -c "iptables --wait -A $rule; exit"
@@ -104,6 +106,18 @@ doctor_fixes_an_unreadable_lock() {
     expect_equal "privileges without the lock" fail "$(check privileges status)"
     on_node sh -exc "$(check privileges fix)"
     as_non_root "$without_dac_override" iptables --wait -S INPUT
+}
+
+unchanged_image_writes_rules() {
+    on_node /opt/shim/iptables-shim mounts --format kubernetes --name app >"$WORK/mounts.yaml"
+    not reaches_web $NODE:8085
+    kubectl set env --local -f tests/node/pods/unchanged.yaml --output yaml "WRONG=$OTHER" "TARGET=$(pod_address web):8080" |
+        kubectl patch --local -f - --patch-file "$WORK/mounts.yaml" --output yaml | kubectl create -f -
+    wait_until $PATIENCE reaches_web $NODE:8085
+    on_node real "$BACKEND" iptables --wait -t nat -C PREROUTING -p tcp --dport 8085 -j DNAT --to "$(pod_address web):8080"
+    wait_until $PATIENCE example_is Ready unchanged
+    expect_contains "explain in the pod" "/.iptables-shim/host/usr/sbin/xtables-$BACKEND-multi" \
+        "$(in_example unchanged /.iptables-shim/iptables-shim explain)"
 }
 
 # kubelet stays paused, so its chains cannot guide the shim, and the only rules on the node are strays
@@ -159,30 +173,32 @@ doctors_fix_repairs_the_last_pod() {
     wait_until $PATIENCE example_is Ready $DOCTOR
 }
 
-# bundle BACKEND: as under k3s, the host has no iptables, and kubelet and the CNI plugins call the shim.
+# k3s BACKEND: the k3s recipe of docs/adopt.md, on a host without iptables. kubelet and the CNI plugins
+# call the shim, and the bundle's own detect script would choose the other backend.
 # The nft host starts empty. The legacy host has a few rules, as from a firewall in a container.
-bundle() {
+k3s() {
     BACKEND=$1 OTHER=$(other_than "$1")
     step boot_node
-    on_node install_bundle
+    on_node make_k3s_host "$OTHER"
     [ "$BACKEND" = nft ] || on_node stray_rules legacy -A
     step join_node
-    step bundle_connects_a_pod
+    step k3s_connects_a_pod
     on_node expect_never_loaded "$OTHER"
-    step bundle_recovers_from_a_flush
+    step k3s_recovers_from_a_flush
+    on_node k3s check-config
 }
 
-bundle_connects_a_pod() {
+k3s_connects_a_pod() {
     wait_until $PATIENCE on_node has_kubelet_chains "$BACKEND"
     start_pods web
     web_is_connected
     on_node has_chain "$BACKEND" CNI-HOSTPORT-DNAT
-    diagnose on_node
+    diagnose on_node with_k3s_variables
     expect_equal "doctor's problems on a healthy node" "" "$(problems)"
 }
 
 # kubelet's own calls must go back to the emptied backend, though only the other one holds rules.
-bundle_recovers_from_a_flush() {
+k3s_recovers_from_a_flush() {
     on_node signal STOP kubelet
     on_node flush "$BACKEND"
     on_node stray_rules "$OTHER" -A
@@ -197,4 +213,4 @@ bundle_recovers_from_a_flush() {
 
 # The longer cases come first, so that the shorter ones fill the cores at the end.
 for backend in legacy nft; do add_case pods $backend; done
-for backend in legacy nft; do add_case bundle $backend; done
+for backend in legacy nft; do add_case k3s $backend; done

@@ -1,9 +1,11 @@
 # shellcheck shell=bash
 # What a case can do on the node, through `on_node`.
 
-# Where k3s keeps its own iptables. It is on the PATH of kubelet, containerd and so the CNI plugins.
-readonly BUNDLE=/var/lib/rancher/k3s/data/current/bin/aux
-PATH=$PATH:$BUNDLE
+. tests/lib/recipes.sh
+
+# On a k3s node the tests' own calls find the real binaries here.
+PATH=$PATH:/opt/k3s
+readonly K3S_DATA_DIR=/var/lib/elsewhere
 
 # install_iptables BACKEND: the host's own iptables, as Debian's alternatives make it.
 install_iptables() {
@@ -14,17 +16,27 @@ install_iptables() {
     done
 }
 
-# Leaves the host with no iptables but a bundle of the shim and both backends.
-install_bundle() {
-    mkdir -p $BUNDLE
-    mv /usr/sbin/xtables-{legacy,nft}-multi /opt/shim/iptables-shim $BUNDLE
-    rm /usr/sbin/*tables*
-    $BUNDLE/iptables-shim install
-    expect_equal "the iptables on PATH" $BUNDLE/iptables "$(type -ap iptables)"
+# make_k3s_host DETECTED: a host without iptables, on which k3s has the recipe and has never started.
+make_k3s_host() {
+    : >/run/throwaway-host
+    install_k3s "$1"
+    remove_hosts_iptables
+    apply_k3s_recipe /opt/shim/iptables-shim
+    echo "data-dir: $K3S_DATA_DIR" >/etc/rancher/k3s/config.yaml
+}
+
+# as_service COMMAND...: on a k3s host, with the environment that the recipe and k3s give it.
+as_service() { if [ -e "$K3S_DROP_IN" ]; then k3s_service -- "$@"; else "$@"; fi; }
+
+# with_k3s_variables COMMAND...: as from a shell in which the recipe's variables are set.
+with_k3s_variables() {
+    local variables
+    mapfile -t variables < <(sed -n 's/^Environment=//p' "$K3S_DROP_IN")
+    env "${variables[@]}" "$@"
 }
 
 start_containerd() {
-    setsid containerd &>/var/log/containerd.log &
+    as_service setsid --fork containerd &>/var/log/containerd.log
     wait_until 120 test -S /run/containerd/containerd.sock
     ctr --timeout 0 --connect-timeout 2m --namespace k8s.io images import /images.tar
 }
@@ -32,8 +44,8 @@ start_containerd() {
 # start_kubelet KUBECONFIG_TEXT
 start_kubelet() {
     echo "$1" >/etc/kubernetes/kubeconfig
-    setsid /opt/kubernetes/kubelet --config=/etc/kubernetes/kubelet.yaml --kubeconfig=/etc/kubernetes/kubeconfig \
-        --node-ip="${node_address:?}" &>/var/log/kubelet.log &
+    as_service setsid --fork /opt/kubernetes/kubelet --config=/etc/kubernetes/kubelet.yaml \
+        --kubeconfig=/etc/kubernetes/kubeconfig --node-ip="${node_address:?}" &>/var/log/kubelet.log
 }
 
 # signal SIGNAL PROGRAM...: each must be running.
