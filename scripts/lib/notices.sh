@@ -60,7 +60,8 @@ print_sbom() {
             components: [
                 (.[] | .license as $licence | {name, version, purl: "pkg:cargo/\(.name)@\(.version | @uri)"} | library($licence)),
                 ({name: "rust-std", version: $rust} | library("MIT OR Apache-2.0")),
-                if $target | contains("-musl") then {name: "musl"} | library("MIT")
+                if $target | contains("-musl") then
+                    ({name: "musl"} | library("MIT")), ({name: "libunwind"} | library("Apache-2.0 WITH LLVM-exception"))
                 else {name: "glibc"} | library("LGPL-2.1-or-later") end
             ]
         }' <<<"$2"
