@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::readlink;
 use nix::sys::stat::{self, SFlag};
 
 use super::root::{Entry, Root};
@@ -77,7 +76,8 @@ pub fn find(setting: Option<&Path>) -> os::Result<HostRoot> {
 
 fn of_first_process() -> os::Result<Option<PathBuf>> {
     let namespace = Path::new("/proc/self/ns/pid");
-    if files::visible(namespace, readlink(namespace))?.is_none_or(|id| id != INITIAL_PID_NAMESPACE)
+    if files::visible(namespace, files::read_link(namespace))?
+        .is_none_or(|id| id.as_os_str() != INITIAL_PID_NAMESPACE)
     {
         return Ok(None);
     }

@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::readlink;
 
 use super::error::Unusable;
 use crate::os::files;
@@ -58,7 +57,7 @@ impl<'a> Root<'a> {
                 continue;
             }
             let here = self.path.join(&inside);
-            match readlink(&here).map(PathBuf::from) {
+            match files::read_link(&here) {
                 Err(Errno::EINVAL) => not_links.push(inside.clone().into()),
                 Ok(target) if links < MOST_LINKS => {
                     links += 1;

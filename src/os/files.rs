@@ -3,7 +3,7 @@
 //! These use plain system calls because `std::fs` repeats one without limit on EINTR.
 
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{self, OFlag};
@@ -37,6 +37,11 @@ fn read_to_end(file: &OwnedFd) -> nix::Result<Vec<u8>> {
             length => bytes.extend_from_slice(&chunk[..length]),
         }
     }
+}
+
+/// Where a symlink points. nix's `readlink` allocates 4 kB, for which musl maps and unmaps memory.
+pub fn read_link(path: impl AsRef<Path>) -> nix::Result<PathBuf> {
+    std::fs::read_link(path).map_err(|error| Errno::try_from(error).unwrap_or(Errno::EINVAL))
 }
 
 pub fn exists(path: impl AsRef<Path>) -> os::Result<bool> {

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use nix::errno::Errno;
-use nix::fcntl::readlink;
 
 use crate::os::{files, sys};
 
@@ -24,7 +23,8 @@ pub fn has(capability: u32) -> bool {
 pub fn may_see_rules() -> bool {
     // Root in a user namespace has no say over a network namespace from outside it.
     let is_foreign = || {
-        readlink("/proc/self/ns/user").is_ok_and(|id| id != INITIAL_USER_NAMESPACE)
+        files::read_link("/proc/self/ns/user")
+            .is_ok_and(|id| id.as_os_str() != INITIAL_USER_NAMESPACE)
             && files::open(Path::new("/proc/self/ns/net"))
                 .is_ok_and(|namespace| matches!(sys::owner_of(&namespace), Err(Errno::EPERM)))
     };

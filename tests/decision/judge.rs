@@ -119,8 +119,8 @@ fn step(State(before, mut client): State, event: Event) -> (State, Option<Fault>
             if sent_to == before.host {
                 client.was_sent_on_evidence |= shows_the_host(&before, link);
             } else {
-                client.was_misled |= found.is_none()
-                    && (other.strays || other.kubelet > 0 || other.ban && !client.has_live_rule);
+                client.was_misled |=
+                    other.strays || other.kubelet > 0 || other.ban && !client.has_live_rule;
             }
             client.has_live_rule |= command == Command::Ban;
         }
@@ -169,8 +169,8 @@ fn every_fault_of_every_state_is_a_known_limit() {
                 let limit = limit(&state.0, state.1, fault)
                     .unwrap_or_else(|| panic!("{fault:?}: {}", history(&origins, state, event)));
                 *known.entry(limit).or_insert(0) += 1;
-            }
-            if next != state && !origins.contains_key(&next) {
+            // What follows a fault is its consequence, so a history ends there.
+            } else if next != state && !origins.contains_key(&next) {
                 origins.insert(next, Some((state, event)));
                 ahead.push_back(next);
             }
