@@ -26,7 +26,7 @@ pub enum Error {
     TooUnsureToPin(Decision),
 
     #[error(
-        "a pinned link would bypass IPTABLES_SHIM_PREFER=host; unset that, or set IPTABLES_MODE instead of pinning"
+        "a pinned link would bypass the host's iptables, which IPTABLES_SHIM_PREFER=host or the mount asks for; set IPTABLES_MODE instead of pinning"
     )]
     PinPrefersHost,
 
