@@ -30,8 +30,8 @@ pub fn check(node: &Node) -> Result<Finding> {
 
     let (mut present, mut missing) = (Vec::<Part>::new(), Vec::<Part>::new());
     for part in parts(backend, families, wanted) {
-        // Asking for a legacy table would leave it registered, which a mere warning is not worth.
-        let is_on_disk = matches!(part.probe, Probe::LegacyTable(_))
+        // Asking would register the raw table, or load ipset, on a host that may never use them.
+        let is_on_disk = part.users & MESHES != 0
             && part.users & vital == 0
             && inventory.is_installed(&part.module) == Some(true);
         if is_on_disk || has(node, backend, &part, &inventory)? {
@@ -49,7 +49,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     let is_vital = missing.iter().any(|part| part.users & vital != 0);
     // kube-proxy and VPNs write IPv6 rules even where no container has IPv6.
     if !families.contains(&Family::Ip6) && files::exists("/proc/self/net/if_inet6")? {
-        for part in parts(backend, &[Family::Ip6], wanted) {
+        for part in parts(backend, &[Family::Ip6], wanted & !MESHES) {
             let Probe::Extension(family, name) = part.probe else { continue };
             if present.iter().any(|known| known.probe == Probe::Extension(Family::Ip, name))
                 && kernel::has_extension(backend, family, name)? == Some(false)
