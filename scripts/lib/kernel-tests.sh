@@ -4,6 +4,7 @@
 
 need_kernel_tests() {
     need strace:strace setpriv:util-linux script:bsdutils sysctl:procps setcap:libcap2-bin readelf:binutils
+    need ipset:ipset
     need_sandbox
     need_rust
 }

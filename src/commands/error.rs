@@ -23,6 +23,12 @@ pub enum Error {
     #[error(transparent)]
     Mounts(#[from] install::mounts::Error),
 
+    #[error("cannot trace: {0}")]
+    Trace(#[from] crate::doctor::error::Error),
+
+    #[error("{} and {} are not both IPv4 or both IPv6", .0[0], .0[1])]
+    MixedFamilies([std::net::IpAddr; 2]),
+
     /// `IPTABLES_MODE` is no remedy here.
     #[error("cannot watch the rules: {0}")]
     CouldNotWatch(ProbeError),
@@ -56,7 +62,8 @@ impl Error {
             Self::Install(install::Error::Binary(error)) => error.status(),
             Self::Install(install::Error::Undecided(error)) => error.status(),
             Self::NoCheck => 2,
-            Self::CouldNotWatch(_) => 4,
+            Self::MixedFamilies(_) | Self::Trace(crate::doctor::error::Error::NoInterface(_)) => 2,
+            Self::CouldNotWatch(_) | Self::Trace(_) => 4,
             Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
             Self::CannotRun(..) => 126,
             Self::Stopped(signal) => 128 + *signal as u8,

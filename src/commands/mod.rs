@@ -8,6 +8,7 @@ mod install;
 mod k3s;
 mod mounts;
 mod seconds;
+mod trace;
 mod watch;
 
 use std::ffi::{CStr, OsStr};
@@ -62,6 +63,11 @@ enum Command {
     /// It changes no rule. The exit status is 0 with no failure, 1 with one, and 2 when it could not
     /// read the rules.
     Doctor(doctor::Doctor),
+    /// Follow one connection through every rule of this host, and show why it passes or dies
+    ///
+    /// It sends no packet and changes no rule. The exit status is 0 for accept, 1 for drop, 3 for
+    /// unknown, 2 for bad input, and 4 when it could not read the rules.
+    Trace(trace::Trace),
     /// Print a line when kubelet's or Docker's rules are flushed or restored, or the backend changes or splits
     Watch(watch::Watch),
     /// Clear the cache of earlier answers, for every network namespace
@@ -113,6 +119,7 @@ fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
         }
         Command::Explain { json } => explain::run(&settings, &locator, json)?,
         Command::Doctor(command) => return command.run(&settings, &locator),
+        Command::Trace(command) => return command.run(&Host::thorough(&settings, &locator)),
         Command::Watch(command) => command.run(&settings, &locator)?,
         Command::Exec(command) => match command.run(&settings, &locator)? {},
         Command::Mounts(command) => command.run(&locator)?,

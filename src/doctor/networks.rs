@@ -1,7 +1,9 @@
 //! The networks of pods and containers on this node, told from its interfaces.
 
+use std::net::IpAddr;
+
 use super::{owners, words};
-use crate::doctor::snapshot::interfaces::Interface;
+use crate::doctor::snapshot::interfaces::{Interface, Topology};
 use crate::model::tables::Family;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,6 +24,16 @@ pub struct Network {
     pub size: usize,
     /// Its plugin may forward with BPF, past netfilter.
     pub may_bypass: bool,
+}
+
+/// A pod or a container.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub address: IpAddr,
+    /// The interface by which its packets come in.
+    pub link: &'a Interface,
+    /// The address was read from its namespace, and is no guess.
+    pub is_real: bool,
 }
 
 /// `docker_bridges` are the names that Docker's own rules give, which a user may have chosen.
@@ -86,7 +98,7 @@ fn routed(
     links: &[&Interface],
     is_member: &dyn Fn(&Interface) -> bool,
 ) -> Option<Network> {
-    let may_bypass = links.iter().any(|link| owners::begins(&link.name, "cilium_host bpfin.cali"));
+    let may_bypass = links.iter().any(|link| owners::is_bpf_datapath(&link.name));
     // Cilium routes all of its pods through `cilium_host`.
     let is_routed =
         |link: &Interface| may_bypass || Family::BOTH.iter().any(|&family| link.is_routed(family));
@@ -119,6 +131,38 @@ fn routed(
 impl Network {
     pub fn bridge(&self) -> Option<&Interface> {
         self.members.first().filter(|member| member.is_bridge())
+    }
+
+    pub fn has(&self, interface: u32) -> bool {
+        self.members.iter().any(|member| member.index == interface)
+    }
+
+    /// Its pods or containers. If their namespaces cannot be read, addresses are taken from the routes.
+    pub fn hosts<'a>(&'a self, topology: &'a Topology, family: Family) -> Vec<Member<'a>> {
+        let (mut real, mut guessed, mut is_readable) = (Vec::new(), Vec::new(), false);
+        for link in self.routed(family) {
+            let addresses =
+                topology.ports(link).chain([link]).flat_map(|port| &port.peer_addresses);
+            is_readable |= addresses.clone().next().is_some();
+            let is_routed = |address: &&IpAddr| {
+                address.is_ipv4() == (family == Family::Ip)
+                    && (self.may_bypass
+                        || link.routes(family).any(|route| route.destination.has(**address)))
+            };
+            real.extend(addresses.filter(is_routed).map(|&address| Member {
+                address,
+                link,
+                is_real: true,
+            }));
+            let addresses = link.routes(family).flat_map(|route| topology.hosts_in(route));
+            let count = if link.is_bridge() { self.size.clamp(1, 2) } else { 1 };
+            guessed.extend(addresses.take(count).map(|address| Member {
+                address,
+                link,
+                is_real: false,
+            }));
+        }
+        if is_readable { real } else { guessed }
     }
 
     /// The members that carry this family.

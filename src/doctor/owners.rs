@@ -79,8 +79,7 @@ pub fn accepts(chain: &Chain) -> bool {
 }
 
 pub fn drops(chain: &Chain) -> bool {
-    chain.policy_is_drop
-        || chain.rules.iter().any(|rule| matches!(rule.verdict, Verdict::Drop | Verdict::Reject))
+    chain.policy_is_drop || chain.rules.iter().any(|rule| rule.drops())
 }
 
 /// Whether a chain drops packets, and belongs to neither Kubernetes nor a network plugin.
@@ -90,12 +89,22 @@ pub fn is_firewall(chain: &Chain) -> bool {
 
 /// Whether a chain drops what a user has asked to have dropped: by a network policy, or by making a
 /// Docker network internal. A plugin's chain counts only if it is live, and not left in the other backend.
-pub fn is_policy(table: &TableRules, chain: usize, is_live: bool) -> bool {
-    let name = &*table.chains[chain].name;
+pub fn is_policy(table: &TableRules, chain: &Chain, is_live: bool) -> bool {
+    let name = &*chain.name;
     begins(&table.name, "docker-bridges calico kube-network-policies")
         || name.starts_with(b"DOCKER") && name != b"DOCKER-USER"
         || name.starts_with(b"NETAVARK_ISOLATION")
         || is_live && begins(name, NETWORK_POLICIES)
+}
+
+pub fn is_firewalld(table: &TableRules) -> bool {
+    table.name == b"firewalld"
+        || table.iptables().is_some() && table.chain("FORWARD_direct").is_some()
+}
+
+/// Whether an interface shows that the network plugin may forward with BPF, past netfilter.
+pub fn is_bpf_datapath(interface: &[u8]) -> bool {
+    begins(interface, "cilium_host bpfin.cali")
 }
 
 pub fn is_pod_bridge(interface: &[u8]) -> bool {

@@ -3,73 +3,150 @@
 //! doctor cannot know an owner's policy, so it writes no rule in an owner's place. A remedy that
 //! would admit more than the dead connection is printed as a comment, with what else it admits.
 
+use super::admit;
 use super::commands::quote;
+use super::connections::judge::{Fault, Flaw, Judge, is_aimed};
+use super::connections::{Duty, Goal};
 use super::finding::Finding;
 use super::networks::Kind;
 use super::owners;
-use super::snapshot::ruleset::{Chain, ChainKind, TableRules};
+use super::snapshot::condition::to_address;
+use super::snapshot::ruleset::{ChainKind, FORWARD_HOOK};
+use super::walk::{Leg, Place, spell};
+use crate::netfilter::Probed;
 
-/// A forwarded connection, and where it is dropped.
-pub struct Dropped<'a> {
-    pub table: &'a TableRules,
-    pub chain: &'a Chain,
-    /// Whose connection it is.
-    pub kind: Kind,
-    /// The interface that it arrives on, if that exists yet. A final `+` is a wildcard.
-    pub input: Option<&'a [u8]>,
-    /// The interface that it would leave by, if that is known.
-    pub output: Option<&'a [u8]>,
+/// Whose a dropping rule is.
+#[derive(PartialEq)]
+enum Firewall {
+    DockerUser,
+    Firewalld,
+    Ufw,
+    Docker,
+    /// A program that writes its own chains again when it restarts.
+    Other(&'static str),
+    Unknown,
 }
 
-impl Dropped<'_> {
-    /// Adds the remedy to a finding's fix.
-    pub fn advise(&self, finding: Finding) -> Finding {
-        let Self { table, chain, kind, .. } = *self;
-        let has_chain = |prefix| table.chains.iter().any(|one| owners::begins(&one.name, prefix));
-        // A built-in chain's policy and last rules belong to the firewall that runs in the table.
-        let is_in = |prefix| {
-            owners::begins(&chain.name, prefix)
-                || chain.kind == ChainKind::BuiltIn && has_chain(prefix)
-        };
-        let input = self.input.map_or("INTERFACE".into(), quote);
-        if chain.name == b"DOCKER-USER" {
-            finding.note("DOCKER-USER holds the operator's own rules. Narrow this one, or put a RETURN for this traffic ahead of it.")
-        } else if table.name == b"firewalld" || has_chain("FORWARD_direct") && is_in("FWD_ IN_") {
-            firewalld(finding, kind, &input)
-        } else if kind == Kind::Docker && is_in("DOCKER") {
-            restart_docker(finding)
-        } else if kind != Kind::Docker && is_in("ufw") {
-            let output = self.output.map_or("INTERFACE".into(), quote);
-            let is_known = self.input.is_some() && self.output.is_some();
-            finding
-                .note("ufw decides what this host forwards. To admit this traffic:")
-                .run_if(is_known, [format!("ufw route allow in on {input} out on {output}")])
-        } else if is_in("DOCKER") {
-            finding.note(format!(
-                "Docker drops all forwarded traffic but its own. Accept the traffic from {input}, and its replies, in DOCKER-USER."
-            ))
-        } else {
-            finding.note(format!(
-                "Accept the traffic from {input}, and its replies, ahead of this drop, in the file or program that sets up {table}."
-            ))
-        }
+fn owner(Place { table, chain, rule }: Place, kind: Kind) -> Firewall {
+    let has_chain = |prefix| table.chains.iter().any(|one| owners::begins(&one.name, prefix));
+    // A built-in chain's policy belongs to the firewall that runs in the table.
+    let is_policy = chain.kind == ChainKind::BuiltIn && rule.is_none();
+    let is_in = |prefix| owners::begins(&chain.name, prefix) || is_policy && has_chain(prefix);
+    let is_dockers = is_in("DOCKER") && (chain.hook == Some(FORWARD_HOOK) || chain.hook.is_none());
+    match owners::of_chain(&chain.name) {
+        _ if chain.name == b"DOCKER-USER" => Firewall::DockerUser,
+        _ if is_dockers && kind == Kind::Docker => Firewall::Docker,
+        None if owners::is_firewalld(table) => Firewall::Firewalld,
+        _ if is_in("ufw") => Firewall::Ufw,
+        _ if is_dockers => Firewall::Docker,
+        Some(owner) => Firewall::Other(owner.name),
+        None => Firewall::Unknown,
     }
 }
 
-fn firewalld(finding: Finding, kind: Kind, input: &str) -> Finding {
-    let bind = |zone| {
-        ["", " --permanent"]
-            .map(|when| format!("firewall-cmd{when} --zone={zone} --change-interface={input}"))
+/// Adds the remedy to a finding's fix.
+pub fn for_fault(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Probed<Finding> {
+    let kind = duty.network.kind;
+    Ok(match (fault.flaw, fault.walk.place()) {
+        (Flaw::Dropped, Some(place)) => return for_drop(finding, judge, duty, fault, place),
+        (Flaw::Dropped, None) => finding.note("No rule is at fault. Look at `ip link`, `ip route` and `ip rule`."),
+        (Flaw::Order, _) => finding.note("Remove the chain that is left over, or give the two different priorities."),
+        (Flaw::StaleDnat(_), _) if duty.goal == Goal::Published => finding
+            .note("The rule has outlived its container. Delete it, and recreate the container that should have the port."),
+        (Flaw::NoDnat | Flaw::StaleDnat(_), _) => finding.note("Restart kube-proxy on this node, which makes it write all of its rules again."),
+        (Flaw::NoMasquerade, _) => match kind {
+            Kind::Docker => restart_docker(finding),
+            Kind::Podman => finding.run(["podman network reload --all".into()]),
+            Kind::Pods => finding.note("Restart the network plugin on this node. If it masquerades each pod by a rule of its own, recreate the pod."),
+        },
+    })
+}
+
+fn for_drop(
+    finding: Finding,
+    judge: &Judge,
+    duty: &Duty,
+    fault: &Fault,
+    place: Place,
+) -> Probed<Finding> {
+    let (kind, walk) = (duty.network.kind, &fault.walk);
+    let [input, output] = walk.links.map(|index| match &duty.network.patterns[..] {
+        [pattern] if duty.network.has(index) => Some(quote(pattern)),
+        _ => judge.walker.topology.interface(index).map(|link| quote(&link.name)),
+    });
+    let server = walk.translated[1].unwrap_or(fault.sample.destination);
+    let (port, protocol) = (server.port(), spell::protocol(fault.sample.protocol));
+    let is_new_input = walk.leg() == Leg::Request
+        && walk.hook() == Some(libc::NF_INET_LOCAL_IN as u32)
+        && port != 0;
+    let nodes = admit::nodes_subnet(judge, fault.sample.source.ip())
+        .map(|span| format!("{}/{}", to_address(duty.family, span.first), span.bits()));
+    // Without Docker's own rules, an ACCEPT would also open what Docker keeps closed.
+    let is_dockers = |table: &&super::snapshot::ruleset::TableRules| {
+        table.name == b"docker-bridges" || table.name == b"filter" && table.has_jump_to("DOCKER")
     };
-    if kind == Kind::Docker {
-        return finding
+    let lacks_dockers = kind == Kind::Docker && !judge.walker.tables.iter().any(is_dockers);
+    let is_ahead_of_dockers = kind == Kind::Docker && is_dockers(&place.table);
+
+    Ok(match (owner(place, kind), input, output) {
+        (Firewall::DockerUser, ..) => finding.note("DOCKER-USER holds the operator's own rules. Narrow this one, or put a RETURN ahead of it.")
+            .note("For replies, that is: -m conntrack --ctstate RELATED,ESTABLISHED -j RETURN"),
+        _ if is_aimed(walk) && place.chain.name != b"DOCKER" => finding.note(format!(
+            "Remove or narrow this rule, where it is set up: {}",
+            spell::line(place, duty.family, judge.walker.sets)
+        )),
+        _ if lacks_dockers && !judge.node.daemons()?.docker_disables("iptables") => restart_docker(finding),
+        (Firewall::Docker, ..) if kind == Kind::Docker => restart_docker(finding),
+        (Firewall::Firewalld, ..) if kind == Kind::Docker => finding
             .note("Docker keeps its bridges in the zone `docker`, and does not start if one is in another.")
-            .run(bind("docker"));
+            .run(bind("docker", &quote(&duty.network.patterns[0]))),
+        (Firewall::Firewalld, ..) if is_new_input => finding
+            .note("No zone of firewalld's admits this. The default zone would admit everybody in it, so consider a zone for the cluster:")
+            .suggest(["", " --permanent"].map(|when| format!("firewall-cmd{when} --add-port={port}/{protocol}"))),
+        (Firewall::Ufw, Some(input), _) if is_new_input => {
+            let from = if duty.goal == Goal::Tunnel { nodes } else { Some("any".into()) };
+            let command = format!("ufw allow in on {input} from {} to any port {port} proto {protocol}", from.as_deref().unwrap_or("NODES"));
+            finding.note("ufw decides what reaches this host. To admit this traffic:").run_if(from.is_some(), [command])
+        }
+        (Firewall::Ufw, Some(input), Some(output)) if walk.leg() == Leg::Request => finding
+            .note("ufw decides what this host forwards. To admit all that takes this way:")
+            .run_if(duty.is_vital || duty.goal == Goal::Outside, [format!("ufw route allow in on {input} out on {output}")]),
+        (Firewall::Unknown, ..) if !lacks_dockers && !is_ahead_of_dockers => match admit::command(judge, duty, fault) {
+            Some(command) => finding
+                .note(format!("This admits those connections and no others. To make it last, add it to whatever sets up {}.", place.table))
+                .run([command]),
+            None => advise(finding, place, Firewall::Unknown, &quote(&duty.network.patterns[0])),
+        },
+        (firewall, ..) => advise(finding, place, firewall, &quote(&duty.network.patterns[0])),
+    })
+}
+
+/// For a drop that pods will meet, once there are any.
+pub fn for_future_pods(finding: Finding, place: Place) -> Finding {
+    advise(finding, place, owner(place, Kind::Pods), "INTERFACE")
+}
+
+fn advise(finding: Finding, place: Place, firewall: Firewall, network: &str) -> Finding {
+    match firewall {
+        Firewall::Firewalld => finding
+            .note("No zone or policy of firewalld's admits this traffic. The trusted zone would, and would also")
+            .note("admit it to this host and to all of its networks. If that is acceptable:")
+            .suggest(bind("trusted", network)),
+        Firewall::Ufw => finding.note(format!("ufw drops this. Admit the traffic of {network} with `ufw allow` or `ufw route allow`.")),
+        Firewall::Docker | Firewall::DockerUser => finding.note(format!(
+            "Docker drops all forwarded traffic but its own. Accept the traffic of {network}, and its replies, in DOCKER-USER."
+        )),
+        Firewall::Other(name) => finding.note(format!("The chain belongs to {name}. Change its settings, or remove the chain if it is left over.")),
+        Firewall::Unknown => finding.note(format!(
+            "Accept the traffic of {network}, and its replies, ahead of this drop, or move the drop behind the rules that do, in whatever sets up {}.",
+            place.table
+        )),
     }
-    finding
-        .note("No zone or policy of firewalld's admits this traffic. The trusted zone would, and would also")
-        .note("admit it to this host and to all of its networks. If that is acceptable:")
-        .suggest(bind("trusted"))
+}
+
+fn bind(zone: &str, interface: &str) -> [String; 2] {
+    ["", " --permanent"]
+        .map(|when| format!("firewall-cmd{when} --zone={zone} --change-interface={interface}"))
 }
 
 pub fn restart_docker(finding: Finding) -> Finding {

@@ -55,6 +55,16 @@ pub fn get_option(socket: &OwnedFd, option: SocketOption, buffer: &mut [u8]) -> 
     unsafe { option.get(socket, buffer.as_mut_ptr().cast(), buffer.len()) }
 }
 
+/// Sets `NETLINK_GET_STRICT_CHK`, which Linux has had since 4.20.
+pub fn check_netlink_strictly(socket: &OwnedFd) -> nix::Result<()> {
+    let (on, name) = (1_i32, libc::NETLINK_GET_STRICT_CHK);
+    // SAFETY: the kernel reads the four bytes of `on`.
+    let result = unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_NETLINK, name, (&raw const on).cast(), 4)
+    };
+    Errno::result(result).map(drop)
+}
+
 /// As `get_option`, for an answer of `length` bytes of which `buffer` takes only the start.
 ///
 /// The kernel insists on room for all of it, but writes in order and stops at the first page that

@@ -187,5 +187,5 @@ fn operator_masquerades(node: &Node, networks: &[&Network]) -> Result<bool> {
         sources => sources.iter().any(is_theirs),
     };
     let mut rules = node.all_tables()?.into_iter().flat_map(|table| table.rules());
-    Ok(rules.any(|rule| rule.effect == Effect::Snat && covers(rule)))
+    Ok(rules.any(|rule| rule.effect() == Effect::Snat && covers(rule)))
 }

@@ -1,160 +1,179 @@
-//! `forward-path`: a rule or policy, in either backend or in native nftables, that drops the
-//! connections of pods or containers.
+//! `forward-path`: a connection that this host must carry for its pods or containers, and does not.
 
-use crate::doctor::commands::BLANKET_VERDICT;
+use std::net::Ipv4Addr;
+
+use crate::doctor::commands::{BLANKET_VERDICT, quote};
+use crate::doctor::connections::judge::{Fate, Fault, Flaw, Judge};
+use crate::doctor::connections::{self, Duty, Goal};
 use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
-use crate::doctor::networks::{Kind, Network};
+use crate::doctor::networks::Kind;
 use crate::doctor::node::{Node, Role};
-use crate::doctor::path::flows;
-use crate::doctor::path::flows::Flow;
-use crate::doctor::path::packet::Side;
-use crate::doctor::path::walk::{Stop, Walker};
-use crate::doctor::remedy::Dropped;
 use crate::doctor::snapshot::ruleset::{Rule, Verdict};
-use crate::doctor::{commands, networks};
+use crate::doctor::walk::{self, Cause, Connection, Leg, UDP, spell};
+use crate::doctor::{commands, networks, owners, remedy, words};
 use crate::model::backend::Backend;
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
 
-/// A network's flows in one family, each with what drops it.
-struct Fate<'a>(Vec<(Flow<'a>, Option<Stop<'a>>)>);
+/// How many rules may be tried in all, which takes about a second. Thousands of published ports
+/// would otherwise take time in the square of their number.
+const MOST_WORK: usize = 30_000_000;
 
 pub fn check(node: &Node) -> Result<Finding> {
     if let Some(finding) = bare_drop(node)? {
         return Ok(finding);
     }
-    let walker = node.walker()?;
+    let judge = Judge::new(node)?;
+    let duties = connections::all(node, &judge.walker)?;
     let mut fates = Vec::new();
-    for network in node.networks()? {
-        for family in Family::BOTH {
-            let flows = flows::of(node, network, family)?;
-            let fate: Vec<_> = flows
-                .into_iter()
-                .map(|flow| {
-                    let stop = flow.stop(&walker);
-                    (flow, stop)
-                })
-                .collect();
-            fates.extend((!fate.is_empty()).then_some(Fate(fate)));
-        }
+    for duty in duties.iter().take_while(|_| judge.work.get() < MOST_WORK) {
+        fates.push((duty, judge.fate(duty)?));
     }
-    // An empty network matters only while there is nothing else to go by.
-    if fates.iter().any(|fate| fate.network().size > 0) {
-        fates.retain(|fate| fate.network().size > 0);
-    }
-    if fates.is_empty() {
-        return without_networks(node, &walker);
-    }
-
-    // Rules that shut one of several container networks by name are taken to be meant.
-    let is_meant = |network: &Network| {
-        let is_open = |fate: &Fate| fate.network().kind == network.kind && !fate.is_shut();
-        network.kind != Kind::Pods && fates.iter().any(is_open)
+    let is_carried = |wanted: &dyn Fn(&Duty) -> bool| {
+        fates.iter().any(|(duty, fate)| wanted(duty) && matches!(fate, Fate::Carried))
     };
-    let mut faults = Vec::new();
-    for fate in &fates {
-        for (flow, stop) in &fate.0 {
-            let is_fault = |stop: &Stop| {
-                !stop.is_aimed
-                    || fate.is_shut() && !is_meant(flow.network) && !is_operators(flow, stop)
-            };
-            if let Some(stop) = stop.filter(is_fault) {
-                faults.push((flow, stop));
-            }
-        }
-    }
-    let is_certain = |flow: &Flow| flow.network.size > 0 && !flow.network.may_bypass;
-    let Some((flow, stop)) = faults.iter().find(|(flow, _)| is_certain(flow)).or(faults.first())
-    else {
-        // That Docker's containers pass says nothing of the pods that are to come.
-        if node.role == Some(Role::Kubernetes)
-            && fates.iter().all(|fate| fate.network().kind != Kind::Pods)
-        {
-            return without_networks(node, &walker);
-        }
-        node.require_whole(Backend::Legacy)?;
-        let names = names(fates.iter().map(Fate::network).collect());
-        return Ok(Finding::ok(
-            match fates.iter().flat_map(|fate| &fate.0).find_map(|(_, stop)| *stop) {
-                Some(stop) => format!(
-                    "connections from {names} may pass, but for those that {stop} singles out"
-                ),
-                None => format!("connections from {names} may pass"),
-            },
-        ));
+    // A firewall of the operator's that admits some published ports is taken to mean the others.
+    let admits_ports = is_carried(&|duty| duty.goal == Goal::Published);
+    let faults = fates.iter().filter_map(|(duty, fate)| match fate {
+        Fate::Dead(fault) => Some((*duty, fault)),
+        _ => None,
+    });
+    let is_chosen = |duty: &Duty, fault: &Fault| {
+        let is_operators =
+            fault.walk.place().is_some_and(|place| place.table.chain("DOCKER").is_none());
+        admits_ports
+            && duty.goal == Goal::Published
+            && matches!(fault.flaw, Flaw::Dropped)
+            && is_operators
     };
+    let faults: Vec<_> = faults.filter(|(duty, fault)| !is_chosen(duty, fault)).collect();
+    if let Some(&(duty, fault)) =
+        faults.iter().find(|(duty, fault)| doubt(duty, fault).is_none()).or(faults.first())
+    {
+        let others = faults.iter().filter(|(other, _)| !std::ptr::eq(*other, duty));
+        return Ok(report(
+            &judge,
+            duty,
+            fault,
+            others.map(|(other, _)| other.phrase.clone()).collect(),
+        )?);
+    }
 
-    let alike = faults.iter().filter(|(_, other)| other.is_at(stop)).map(|(flow, _)| flow.network);
-    let summary = format!(
-        "{stop} drops {}connections from {} {}{}",
-        if flow.family == Family::Ip6 { "IPv6 " } else { "" },
-        names(alike.collect()),
-        flow.describe_goal(),
-        match flow.network {
-            Network { may_bypass: true, .. } =>
-                ", unless the network plugin forwards them with BPF",
-            Network { size: 0, .. } => "; nothing is attached there yet",
-            _ => "",
+    // That Docker's containers pass says nothing of the pods that are to come.
+    let has_pods = duties.iter().any(|duty| duty.network.kind == Kind::Pods);
+    if duties.is_empty() || node.role == Some(Role::Kubernetes) && !has_pods {
+        return without_networks(&judge);
+    }
+    node.require_whole(Backend::Legacy)?;
+    let mut networks: Vec<_> = duties.iter().map(|duty| duty.network).collect();
+    networks.sort_by_key(|network| &network.patterns);
+    let mut summary = format!("the connections of {} pass", networks::names(&networks));
+    let exception = |(duty, fate): &(&Duty, Fate)| match fate {
+        Fate::Denied(walk) => {
+            Some(format!("; those {} meet {}, which looks meant", duty.phrase, walk.reason))
         }
-    );
-    let finding = Finding::new(if is_certain(flow) { Status::Fail } else { Status::Warn }, summary);
-    let (kind, input) = (flow.network.kind, flow.network.patterns.first().map(Vec::as_slice));
-    let output = flow.exits.first().map(|exit| &*exit.name).or(input);
-    let (table, chain) = (stop.table, &stop.table.chains[stop.chain]);
-    Ok(Dropped { table, chain, kind, input, output }.advise(finding))
-}
-
-/// DOCKER-USER is where an operator restricts Docker's containers on purpose.
-fn is_operators(flow: &Flow, stop: &Stop) -> bool {
-    flow.network.kind == Kind::Docker && stop.table.chains[stop.chain].name == b"DOCKER-USER"
-}
-
-impl<'a> Fate<'a> {
-    fn network(&self) -> &'a Network {
-        self.0[0].0.network
+        Fate::Unknown(walk) => Some(format!("; for those {}, {}", duty.phrase, walk.reason)),
+        _ => None,
+    };
+    summary.extend(fates.iter().find_map(exception));
+    if fates.len() < duties.len() {
+        summary += &format!("; {} of {} kinds were followed", fates.len(), duties.len());
     }
+    Ok(Finding::ok(summary))
+}
 
-    fn is_shut(&self) -> bool {
-        self.0.iter().all(|(_, stop)| stop.is_some())
+/// Why a fault is only worth a warning, as the end of its summary.
+fn doubt(duty: &Duty, fault: &Fault) -> Option<&'static str> {
+    match (duty.goal, fault.flaw) {
+        _ if duty.network.may_bypass => Some(", unless the network plugin forwards them with BPF"),
+        _ if duty.network.size == 0 => Some("; nothing is attached there yet"),
+        (Goal::Service, Flaw::StaleDnat(_)) => Some(", unless kube-proxy is about to catch up"),
+        (_, Flaw::Order) => Some(""),
+        _ => None,
     }
 }
 
-fn names(mut networks: Vec<&Network>) -> String {
-    networks.dedup_by(|one, other| std::ptr::eq(*one, *other));
-    networks::names(&networks)
+fn report(judge: &Judge, duty: &Duty, fault: &Fault, others: Vec<String>) -> Probed<Finding> {
+    let Fault { flaw, sample, walk } = fault;
+    let (ipv6, from) = (if duty.family == Family::Ip6 { "IPv6 " } else { "" }, sample.source.ip());
+    let connections =
+        format!("{ipv6}connections {} ({from} to {})", duty.phrase, sample.destination);
+    let mut summary = match (flaw, walk.cause, walk.leg()) {
+        (Flaw::NoMasquerade, ..) => {
+            format!("no rule masquerades {connections}, so no reply finds its way back")
+        }
+        (Flaw::NoDnat, ..) => format!("{connections} never meet kube-proxy's rules"),
+        (Flaw::StaleDnat(place), ..) => {
+            let server = walk.translated[1].unwrap_or(sample.destination).ip();
+            format!("{place} sends {connections} to {server}, which no container here has")
+        }
+        (Flaw::Order, ..) => format!("{connections} may die: {}", walk.reason),
+        (_, Cause::Rule, Leg::Reply) => {
+            format!("{} drops the replies to {connections}", walk.reason)
+        }
+        (_, Cause::Rule, _) => format!("{} drops {connections}", walk.reason),
+        _ => format!("{connections} die: {}", walk.reason),
+    };
+    let doubt = doubt(duty, fault);
+    summary.extend(doubt);
+    let mut finding =
+        Finding::new(if doubt.is_some() { Status::Warn } else { Status::Fail }, summary)
+            .note(format!("To see each step: {}", trace_command(judge, sample)));
+    if !others.is_empty() {
+        finding = finding.note(format!("Also dead: connections {}.", words::some_of(others)));
+    }
+    remedy::for_fault(finding, judge, duty, fault)
+}
+
+fn trace_command(judge: &Judge, sample: &Connection) -> String {
+    let routed = judge.walker.route_to(sample.source.ip()).map(|route| route.interface);
+    let input = sample.input.filter(|input| Some(input.index) != routed);
+    let input =
+        input.map(|input| format!(" --interface {}", quote(&input.name))).unwrap_or_default();
+    let (protocol, mut destination) = (sample.protocol, sample.destination);
+    let option = match protocol {
+        walk::TCP => "",
+        UDP => " --udp",
+        _ => " --ipip",
+    };
+    destination.set_port(destination.port().max(1));
+    // A shell would take brackets for a pattern.
+    let quote = if destination.is_ipv6() { "'" } else { "" };
+    format!("iptables-shim trace{option}{input} {} {quote}{destination}{quote}", sample.source.ip())
 }
 
 /// Before anything runs, only what drops everybody's connections can be told.
-fn without_networks(node: &Node, walker: &Walker) -> Result<Finding> {
+fn without_networks(judge: &Judge) -> Result<Finding> {
+    let node = judge.node;
     if node.role.is_none() {
         return Ok(Finding::skip("no pod or container has a connection to follow"));
     }
-    let anyone = Side::unnamed();
-    let Some(stop) = flows::connection(walker, Family::Ip, &anyone, &anyone, |_| true) else {
+    let ends = [Ipv4Addr::new(10, 244, 0, 2).into(), walk::outside(Family::Ip)];
+    let walk = judge.walker.forward(ends, if node.is_kubernetes()? { b"cni0" } else { b"docker0" });
+    let Some(place) = walk.place().filter(|_| walk.verdict == walk::Verdict::Drop) else {
         node.require_whole(Backend::Legacy)?;
         return Ok(Finding::ok("forwarded connections may pass"));
     };
     let finding = Finding::warn(format!(
-        "{stop} drops forwarded connections that nothing has accepted before it"
+        "{place} drops forwarded connections that nothing has accepted before it"
     ));
-    if !node.is_kubernetes()? {
-        // Docker puts its own rules first in its own backend, and firewalld gives it a zone.
-        let is_handled =
-            stop.is_firewalld() || stop.is_iptables() && stop.table.backend == node.backend()?;
-        return Ok(match is_handled {
-            true => Finding::ok("Docker will accept its own containers' connections"),
-            false => finding.note("Docker's rules will not overrule it. Run doctor again once Docker has made its bridge."),
-        });
+    if node.is_kubernetes()? {
+        return Ok(remedy::for_future_pods(finding, place));
     }
-    let (table, chain) = (stop.table, &stop.table.chains[stop.chain]);
-    Ok(Dropped { table, chain, kind: Kind::Pods, input: None, output: None }.advise(finding))
+    // Docker puts its own rules first in its own backend, and firewalld gives it a zone.
+    let is_handled = owners::is_firewalld(place.table)
+        || spell::is_iptables(place) && place.table.backend == node.backend()?;
+    Ok(match is_handled {
+        true => Finding::ok("Docker will accept its own containers' connections"),
+        false => finding.note("Docker's rules will not overrule it. Run doctor again once Docker has made its bridge."),
+    })
 }
 
 /// kubelet's "DROP if marked", after an old iptables-nft has saved and restored it without the mark.
 fn bare_drop(node: &Node) -> Probed<Option<Finding>> {
     const CHAIN: &str = "KUBE-FIREWALL";
-    let is_bare = |rule: &Rule| rule.verdict == Verdict::Drop && rule.conditions.is_empty();
+    let is_bare = |rule: &Rule| rule.verdict == Verdict::Drop && rule.statements.is_empty();
     let mut finding: Option<Finding> = None;
     for table in node.all_tables()? {
         let (Some(own), Some(chain)) = (table.iptables(), table.chain(CHAIN)) else { continue };

@@ -152,7 +152,7 @@ fn interfaces<'a>(node: &'a Node) -> Result<(usize, Vec<&'a Interface>)> {
         uplink
             .routes(Family::Ip)
             .filter(|route| route.is_default())
-            .map(|route| route.metric)
+            .map(|route| route.metric())
             .min()
             .flatten()
     };

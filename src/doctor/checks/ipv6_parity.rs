@@ -2,27 +2,31 @@
 //!
 //! `forward-path` follows the IPv6 that containers have. This also covers what they have yet to get.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
 use super::NO_CONTAINERS;
+use crate::doctor::connections::judge::is_aimed;
 use crate::doctor::error::Result;
 use crate::doctor::finding::Finding;
 use crate::doctor::networks::Kind;
 use crate::doctor::node::{Node, forwarding_sysctl};
-use crate::doctor::path::flows;
-use crate::doctor::path::packet::Side;
-use crate::doctor::path::walk::Stop;
 use crate::doctor::snapshot::condition::Field;
-use crate::doctor::snapshot::ruleset::Verdict;
+use crate::doctor::snapshot::ruleset::{self, Rule};
+use crate::doctor::walk::{self, Verdict};
 use crate::doctor::{owners, words};
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
 
+/// How many of the source ranges in the rules are tried.
+const MOST_RANGES: usize = 4;
+
 /// Containers whose two families are to be compared.
 struct Candidate {
     kind: Kind,
-    names: Vec<Vec<u8>>,
-    /// For IPv4, and for IPv6.
-    sides: [Side; 2],
-    has_ipv6: bool,
+    /// The interface that their packets come in by, which need not exist yet.
+    link: Vec<u8>,
+    /// One of them, in each family that they have.
+    addresses: [Option<IpAddr>; 2],
 }
 
 pub fn check(node: &Node) -> Result<Finding> {
@@ -34,25 +38,35 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
     let mut candidates = candidates(node)?;
     // Where some of Docker's networks have IPv6, those without it are that way by design.
-    if candidates.iter().any(|one| one.has_ipv6) {
-        candidates.retain(|one| one.has_ipv6 || one.kind != Kind::Docker);
+    if candidates.iter().any(|one| one.addresses[1].is_some()) {
+        candidates.retain(|one| one.addresses[1].is_some() || one.kind != Kind::Docker);
     }
 
-    let (walker, anywhere) = (node.walker()?, Side::unnamed());
+    let walker = node.walker()?;
     let (mut shut, mut first) = (Vec::new(), None);
-    for Candidate { names, sides, .. } in &candidates {
-        let stop = |family: Family| {
-            // A reply is left out for IPv4, whose rules may let it in by the uplink's name.
-            let counts: fn(&Stop) -> bool = if family == Family::Ip { |_| false } else { |_| true };
-            flows::connection(&walker, family, &sides[family as usize], &anywhere, counts)
+    for Candidate { link, addresses, .. } in &candidates {
+        let walks = |family: Family, usual: IpAddr| -> Probed<Vec<_>> {
+            // Without an address to go by, any range that a rule names may be theirs.
+            let mut sources = vec![addresses[family as usize].unwrap_or(usual)];
+            if addresses[family as usize].is_none() {
+                let ranges = accepting(node, family)?.flat_map(|rule| rule.asks(Field::Source));
+                sources.extend(ranges.take(MOST_RANGES).map(|range| range.middle(family)));
+            }
+            Ok(sources
+                .into_iter()
+                .map(|source| walker.forward([source, walk::outside(family)], link))
+                .collect())
         };
-        if let (None, Some(stop)) =
-            (stop(Family::Ip), stop(Family::Ip6).filter(|stop| !stop.is_aimed))
+        let ipv4 = walks(Family::Ip, Ipv4Addr::new(172, 17, 0, 2).into())?;
+        let walks = walks(Family::Ip6, Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 2).into())?;
+        if ipv4.iter().any(|walk| walk.verdict == Verdict::Accept)
+            && walks.iter().all(|walk| walk.verdict == Verdict::Drop && !is_aimed(walk))
         {
-            first = first.or(Some(stop));
-            shut.extend(names.iter().map(Vec::as_slice));
+            first = first.or(walks[0].place());
+            shut.push(link.as_slice());
         }
     }
+    shut.dedup();
     Ok(match first {
         None => Finding::ok("forwarded IPv6 is treated like IPv4"),
         Some(stop) => Finding::warn(format!(
@@ -64,50 +78,45 @@ pub fn check(node: &Node) -> Result<Finding> {
     })
 }
 
+/// The filter rules that accept, or that jump and so may.
+fn accepting<'a>(node: &'a Node, family: Family) -> Probed<impl Iterator<Item = &'a Rule>> {
+    let tables = node
+        .all_tables()?
+        .into_iter()
+        .filter(move |table| table.sees(family) && table.name != b"nat");
+    let rules = tables.flat_map(|table| table.rules());
+    Ok(rules.filter(|rule| rule.verdict == ruleset::Verdict::Accept || rule.target().is_some()))
+}
+
 fn candidates(node: &Node) -> Probed<Vec<Candidate>> {
+    let (networks, topology) = (node.networks()?, node.topology()?);
     let mut all = Vec::new();
-    let networks = node.networks()?;
     for network in networks {
-        let members = Vec::from_iter(&network.members);
-        let has_ipv6 = node.has_ipv6(network)?;
+        let hosts = Family::BOTH.map(|family| network.hosts(topology, family).first().copied());
+        let link = hosts[0].map_or(&network.members[0], |host| host.link).name.clone();
         all.push(Candidate {
             kind: network.kind,
-            names: network.patterns.clone(),
-            sides: Family::BOTH.map(|family| Side::new(&members, family)),
-            has_ipv6,
+            link,
+            addresses: hosts.map(|host| Some(host?.address)),
         });
     }
     // Then those that IPv4's rules provide for, though they have no interface yet.
     let lacks_pods =
         node.is_kubernetes()? && networks.iter().all(|network| network.kind != Kind::Pods);
-    for table in
-        node.all_tables()?.iter().filter(|table| table.sees(Family::Ip) && table.name != b"nat")
-    {
-        for rule in
-            table.rules().filter(|rule| rule.verdict == Verdict::Accept || rule.target().is_some())
-        {
-            let name = rule.asks(Field::Input).first().map(|span| span.to_pattern());
-            let (kind, side, name) = match name {
-                Some(name) if owners::is_docker_bridge(&name) => {
-                    (Kind::Docker, Side::named(&name), name)
-                }
-                Some(name) if owners::is_pod_bridge(&name) => {
-                    (Kind::Pods, Side::named(&name), name)
-                }
-                None if lacks_pods && !rule.asks(Field::Source).is_empty() => {
-                    (Kind::Pods, Side::unnamed(), b"pods".into())
-                }
-                _ => continue,
-            };
-            if all.iter().all(|known| !known.names.contains(&name)) {
-                all.push(Candidate {
-                    kind,
-                    names: vec![name],
-                    sides: [side.clone(), side],
-                    has_ipv6: false,
-                });
+    let mut ranges = 0;
+    for rule in accepting(node, Family::Ip)? {
+        let source = rule.asks(Field::Source).first().map(|range| range.middle(Family::Ip));
+        let (kind, link) = match rule.asks(Field::Input).first().map(|span| span.to_pattern()) {
+            Some(name) if all.iter().any(|known| known.link == name) => continue,
+            Some(name) if owners::is_docker_bridge(&name) => (Kind::Docker, name),
+            Some(name) if owners::is_pod_bridge(&name) => (Kind::Pods, name),
+            None if lacks_pods && source.is_some() && ranges < MOST_RANGES => {
+                ranges += 1;
+                (Kind::Pods, b"pods".into())
             }
-        }
+            _ => continue,
+        };
+        all.push(Candidate { kind, link, addresses: [source, None] });
     }
     Ok(all)
 }

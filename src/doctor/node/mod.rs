@@ -9,14 +9,14 @@ use once_cell::unsync::{Lazy, OnceCell};
 
 use super::networks::{Kind, Network};
 use super::owners;
-use super::path::walk::Walker;
 use super::version::Version;
+use super::walk::Walker;
 use crate::decide::Decision;
 use crate::doctor::snapshot;
 use crate::doctor::snapshot::daemons::Daemons;
-use crate::doctor::snapshot::interfaces;
-use crate::doctor::snapshot::interfaces::Interface;
+use crate::doctor::snapshot::interfaces::Topology;
 use crate::doctor::snapshot::ruleset::TableRules;
+use crate::doctor::snapshot::sets::Sets;
 use crate::exec::Program;
 use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
@@ -53,8 +53,8 @@ pub struct Node<'a> {
     is_observed_unforced: bool,
     rulesets: [Probed<Vec<TableRules>>; 2],
     version: OnceCell<Option<Result<Version, Vec<u8>>>>,
-    interfaces: Lazy<Probed<Vec<Interface>>>,
-    with_global_ipv6: Lazy<Probed<Vec<Vec<u8>>>>,
+    topology: Lazy<Probed<Topology>>,
+    sets: Sets,
     networks: OnceCell<Vec<Network>>,
     daemons: OnceCell<Daemons>,
 }
@@ -69,16 +69,8 @@ impl<'a> Node<'a> {
             }
             None => live.clone(),
         };
-        let read = |backend| {
-            require_net_admin()?;
-            match backend {
-                Backend::Legacy => snapshot::legacy::read(host.legacy()?),
-                Backend::Nft if host.nft()?.is_active() => {
-                    snapshot::nft::read(host.nft()?.client())
-                }
-                Backend::Nft => Ok(Vec::new()),
-            }
-        };
+        let is_deferred = |table: &[u8]| table == snapshot::nft::KUBE_PROXY.as_bytes();
+        let read = |backend| snapshot::read(&host, backend, is_deferred);
         let is_astray =
             |found: &Decision| !found.is_guess() && settings.forced == Some(found.backend.other());
         Self {
@@ -92,8 +84,8 @@ impl<'a> Node<'a> {
             is_observed_unforced: unforced
                 .is_ok_and(|found| found.confidence == Confidence::Observed),
             version: OnceCell::new(),
-            interfaces: Lazy::new(interfaces::list),
-            with_global_ipv6: Lazy::new(interfaces::with_global_ipv6),
+            topology: Lazy::new(Topology::read),
+            sets: Sets::default(),
             networks: OnceCell::new(),
             daemons: OnceCell::new(),
         }
@@ -187,8 +179,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn walker(&self) -> Probed<Walker<'_>> {
-        let has_bpf = self.networks()?.iter().any(|network| network.may_bypass);
-        Ok(Walker::new(&self.all_tables()?, self.backend()?, has_bpf))
+        Walker::new(self.all_tables()?, self.topology()?, &self.sets, &self.host)
     }
 
     pub fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {

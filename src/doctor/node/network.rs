@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::Node;
 use crate::doctor::networks::Network;
 use crate::doctor::snapshot::condition::Field;
-use crate::doctor::snapshot::interfaces::Interface;
+use crate::doctor::snapshot::interfaces::{Interface, Topology};
 use crate::doctor::snapshot::ruleset::TableRules;
 use crate::doctor::{networks, owners};
 use crate::model::tables::Family;
@@ -14,8 +14,12 @@ use crate::netfilter::{ProbeError, Probed};
 use crate::os::files;
 
 impl Node<'_> {
+    pub fn topology(&self) -> Probed<&Topology> {
+        self.topology.as_ref().map_err(Clone::clone)
+    }
+
     pub fn interfaces(&self) -> Probed<&[Interface]> {
-        self.interfaces.as_deref().map_err(Clone::clone)
+        Ok(&self.topology()?.interfaces)
     }
 
     pub fn networks(&self) -> Probed<&[Network]> {
@@ -52,32 +56,17 @@ impl Node<'_> {
         Ok(routed)
     }
 
-    /// Whether what a bridge carries between its own ports passes through the forward hook.
-    pub fn filters(&self, bridge: &Interface, family: Family) -> Probed<bool> {
-        Ok(self
-            .sysctl(&bridge_sysctl(family))?
-            .is_some_and(|value| value != 0 || bridge.calls_iptables(family)))
-    }
-
-    pub fn has_ipv6(&self, network: &Network) -> Probed<bool> {
-        let addressed = self.with_global_ipv6.as_ref().map_err(Clone::clone)?;
-        Ok(network
-            .members
-            .iter()
-            .any(|member| member.is_routed(Family::Ip6) || addressed.contains(&member.name)))
-    }
-
     /// The families that pods, services or containers use. An IPv6 address anywhere else does not
     /// count: many IPv4 nodes have one, and forwarding would cost them their router advertisements.
     pub fn families(&self) -> Probed<&'static [Family]> {
         let is_service = |table: &TableRules| {
             table.chains.iter().any(|chain| chain.name.starts_with(b"KUBE-SVC-"))
         };
+        let is_addressed = |one: &Interface| one.addresses(Family::Ip6).next().is_some();
         let mut uses_ipv6 = self.table(Family::Ip6, "nat")?.is_some_and(is_service)
-            || self.with_global_ipv6.iter().flatten().any(|name| name == b"kube-ipvs0");
-        for network in self.networks()? {
-            uses_ipv6 |= self.has_ipv6(network)?;
-        }
+            || self.interfaces()?.iter().any(|one| one.name == b"kube-ipvs0" && is_addressed(one));
+        let mut members = self.networks()?.iter().flat_map(|network| &network.members);
+        uses_ipv6 |= members.any(|member| member.is_routed(Family::Ip6) || is_addressed(member));
         Ok(if uses_ipv6 { &Family::BOTH } else { &[Family::Ip] })
     }
 

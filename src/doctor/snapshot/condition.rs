@@ -1,58 +1,136 @@
-//! What a rule asks of a packet.
+//! The fields of a packet that rules test, and ranges of their values.
+//!
+//! A value is the field's bytes, as the kernel holds them, at the top of a `u128`. So an address
+//! prefix and an interface pattern such as `cali+` are the same thing: all the values that begin
+//! with certain bits.
 
-/// A run of values of one field, both ends included.
-///
-/// A value is the field's bytes at the top of a `u128`. So an address range and an interface
-/// pattern such as `cali+` are the same thing: all the values that begin with certain bits.
+use std::net::IpAddr;
+
+use crate::model::bytes::until_nul;
+use crate::model::tables::Family;
+
+/// A range of values, both ends included. It is packed because most rules hold several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed(8))]
 pub struct Span {
     pub first: u128,
     pub last: u128,
 }
 
-fn number(bytes: &[u8]) -> u128 {
-    let mut padded = [0; 16];
-    padded.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+/// The value that begins with `bytes`.
+pub fn number(bytes: &[u8]) -> u128 {
+    let (mut padded, length) = ([0; 16], bytes.len().min(16));
+    padded[..length].copy_from_slice(&bytes[..length]);
     u128::from_be_bytes(padded)
+}
+
+/// The value of a field that is in host byte order, such as a mark.
+pub fn from_word(word: u32) -> u128 {
+    u128::from(word.to_be()) << 96
+}
+
+pub fn to_word(value: u128) -> u32 {
+    u32::from_be((value >> 96) as u32)
+}
+
+pub fn from_port(port: u16) -> u128 {
+    u128::from(port) << 112
+}
+
+pub fn to_port(value: u128) -> u16 {
+    (value >> 112) as u16
+}
+
+pub fn from_address(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => u128::from(address.to_bits()) << 96,
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+pub fn to_address(family: Family, value: u128) -> IpAddr {
+    match family {
+        Family::Ip => IpAddr::V4(((value >> 96) as u32).into()),
+        Family::Ip6 => IpAddr::V6(value.into()),
+    }
+}
+
+pub fn family_of(address: IpAddr) -> Family {
+    if address.is_ipv4() { Family::Ip } else { Family::Ip6 }
 }
 
 impl Span {
     pub const ALL: Self = Self { first: 0, last: u128::MAX };
 
-    /// The values that begin with the first `bits` of `bytes`.
-    pub fn prefix(bytes: &[u8], bits: u32) -> Self {
+    /// The values that begin with the first `bits` of `value`.
+    pub fn around(value: u128, bits: u32) -> Self {
         let free = u128::MAX.checked_shr(bits).unwrap_or(0);
-        Self { first: number(bytes) & !free, last: number(bytes) | free }
+        Self { first: value & !free, last: value | free }
     }
 
     /// The values that begin with `bytes`.
     pub fn of(bytes: &[u8]) -> Self {
-        Self::prefix(bytes, 8 * bytes.len() as u32)
+        Self::around(number(bytes), 8 * bytes.len() as u32)
     }
 
-    /// One interface's name.
-    pub fn name(name: &[u8]) -> Self {
-        Self::prefix(name, 128)
+    pub fn between(first: &[u8], last: &[u8]) -> Self {
+        Self { first: number(first), last: Self::of(last).last }
     }
 
-    /// The values that give `bytes` under `mask`. `None` if they do not form one run.
-    pub fn masked(bytes: &[u8], mask: &[u8]) -> Option<Self> {
-        let (bits, mask) = (number(mask).leading_ones(), number(mask));
-        (bits == mask.count_ones() && number(bytes) & !mask == 0).then(|| Self::prefix(bytes, bits))
+    pub fn ports(first: u16, last: u16) -> Self {
+        Self::between(&first.to_be_bytes(), &last.to_be_bytes())
+    }
+
+    /// The values that give `value` under `mask`. `None` if they do not form one range.
+    pub fn masked(value: u128, mask: u128) -> Option<Self> {
+        let bits = mask.leading_ones();
+        (bits == mask.count_ones() && value & !mask == 0).then(|| Self::around(value, bits))
+    }
+
+    pub fn contains(self, value: u128) -> bool {
+        self.first <= value && value <= self.last
+    }
+
+    pub fn has(self, address: IpAddr) -> bool {
+        self.contains(from_address(address))
     }
 
     pub fn overlaps(self, other: Self) -> bool {
         self.first <= other.last && other.first <= self.last
     }
 
+    /// An address that is neither a network's own nor its router's.
+    pub fn middle(self, family: Family) -> IpAddr {
+        to_address(family, self.first + self.last.saturating_sub(self.first) / 2)
+    }
+
+    /// How many leading bits all of its values share.
+    pub fn bits(self) -> u32 {
+        (self.first ^ self.last).leading_zeros()
+    }
+
     /// As an interface in iptables' notation, where a final `+` is a wildcard.
     pub fn to_pattern(self) -> Vec<u8> {
-        let mut name = crate::model::bytes::until_nul(&self.first.to_be_bytes()).to_vec();
+        let mut name = until_nul(&self.first.to_be_bytes()).to_vec();
         if self.last.to_be_bytes().get(name.len()).is_some_and(|&next| next != 0) {
             name.push(b'+');
         }
         name
     }
+}
+
+/// The source or the destination of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Source,
+    Destination,
+}
+
+/// The interface that a packet came in by, or the one that it leaves by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    In,
+    Out,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,56 +141,58 @@ pub enum Field {
     OutputIndex,
     Source,
     Destination,
+    SourcePort,
+    DestinationPort,
     /// The kernel's `NFPROTO_*` number.
     Family,
+    EtherType,
     Protocol,
+    TcpFlags,
+    /// A field that is zero in an ordinary unicast packet, such as the fragment offset.
+    Zero(Rarity),
+    Mark,
+    CtMark,
+    /// With the bits in `state`.
+    CtState,
+    /// As the `conntrack` match numbers the states, which include SNAT and DNAT.
+    XtState,
+    CtStatus,
+    CtDirection,
+    /// An address or a port in one of the connection's two tuples.
+    Tuple {
+        is_reply: bool,
+        end: End,
+        is_port: bool,
+    },
+    /// The `RTN_*` type of an address, on any interface or on one of the packet's.
+    AddressType(End, Option<Side>),
+    /// The index of the interface that leads back to the source, or with `is_flag` whether any
+    /// does. Unless `is_loose`, only the interface that the packet came in by counts.
+    ReversePath {
+        is_loose: bool,
+        uses_mark: bool,
+        is_flag: bool,
+    },
+    /// The name of the bridge port, which only br_netfilter shows to rules.
+    BridgePort(Side),
+    HasBridgePort(Side),
+    /// The number that a load balancer draws, counted from 0.
+    Draw,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rarity {
+    Fragment,
+    PacketType,
 }
 
 /// Connection states, with the bits that nftables gives them.
 pub mod state {
+    pub const INVALID: u32 = 1;
     pub const ESTABLISHED: u32 = 1 << 1;
+    pub const RELATED: u32 = 1 << 2;
     pub const NEW: u32 = 1 << 3;
     pub const UNTRACKED: u32 = 1 << 6;
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Test {
-    /// The field lies in one of the spans.
-    Within(Field, Box<[Span]>),
-    /// The connection is in one of these states.
-    State(u32),
-    Mark {
-        mask: u32,
-        value: u32,
-    },
-    /// The connection's destination has been translated.
-    Dnat,
-    /// Anything else, such as a port, an ipset or a rate.
-    Unknown,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Condition {
-    pub test: Test,
-    pub is_negated: bool,
-}
-
-impl Condition {
-    pub const UNKNOWN: Self = Self { test: Test::Unknown, is_negated: false };
-
-    pub fn within(field: Field, span: Option<Span>, is_negated: bool) -> Self {
-        span.map_or(Self::UNKNOWN, |span| Self {
-            test: Test::Within(field, [span].into()),
-            is_negated,
-        })
-    }
-
-    pub fn field(&self) -> Option<Field> {
-        match self.test {
-            Test::Within(field, _) => Some(field),
-            _ => None,
-        }
-    }
 }
 
 #[cfg(test)]
@@ -121,17 +201,17 @@ mod tests {
 
     #[test]
     fn only_a_prefix_mask_makes_a_span() {
-        let network = Span::masked(&[10, 1, 0, 0], &[255, 254, 0, 0]);
-        assert_eq!(network, None, "a bit outside the mask can never match");
-        assert_eq!(Span::masked(&[10, 0, 0, 1], &[255, 0, 0, 255]), None);
-        assert_eq!(Span::masked(&[10, 2], &[255, 254]), Some(Span::prefix(&[10, 3, 9, 9], 15)));
-        assert_eq!(Span::masked(&[0; 4], &[0; 4]), Some(Span::ALL));
+        let masked = |value: &[u8], mask: &[u8]| Span::masked(number(value), number(mask));
+        assert_eq!(masked(&[10, 1], &[255, 254]), None, "a bit outside the mask can never match");
+        assert_eq!(masked(&[10, 0, 0, 1], &[255, 0, 0, 255]), None);
+        assert_eq!(masked(&[10, 2], &[255, 254]), Some(Span::around(number(&[10, 3, 9]), 15)));
+        assert_eq!(masked(&[0; 4], &[0; 4]), Some(Span::ALL));
     }
 
     #[test]
     fn a_name_without_its_nul_is_a_wildcard() {
         assert_eq!(Span::of(b"cali").to_pattern(), b"cali+");
         assert_eq!(Span::of(b"cni0\0").to_pattern(), b"cni0");
-        assert_eq!(Span::name(b"fifteen-letters").to_pattern(), b"fifteen-letters");
+        assert_eq!(Span::of(b"fifteen-letters\0").to_pattern(), b"fifteen-letters");
     }
 }

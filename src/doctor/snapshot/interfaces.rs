@@ -1,24 +1,38 @@
-//! This namespace's network interfaces, over rtnetlink. /sys may show another namespace's.
+//! This namespace's interfaces, addresses and neighbours, over rtnetlink. /sys may show another
+//! namespace's.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::ops::ControlFlow;
 
 use nix::sys::socket::SockProtocol;
 
-use super::routes::{self, Route};
-use crate::model::bytes::bytes_at;
+use super::condition::{Span, family_of, from_address, to_address};
+use super::routes::{self, Route, Routing, RoutingRule};
+use super::xtables::word;
 use crate::model::tables::Family;
-use crate::netfilter::netlink::Netlink;
-use crate::netfilter::netlink::wire::{Attributes, MALFORMED};
-use crate::netfilter::{ProbeError, Probed};
+use crate::netfilter::Probed;
+use crate::netfilter::netlink::wire::{Attributes, MALFORMED, push};
+use crate::netfilter::netlink::{self, Netlink};
 use crate::os::files;
 
-/// The size of `ifinfomsg`.
-const HEADER: usize = 16;
+/// The sizes of `ifinfomsg`, `ifaddrmsg` and `ndmsg`.
+const LINK_HEADER: usize = 16;
+const ADDRESS_HEADER: usize = 8;
+const NEIGHBOUR_HEADER: usize = 12;
 /// `IFLA_BR_NF_CALL_IPTABLES` and `IFLA_BR_NF_CALL_IP6TABLES`.
 const CALLS_IPTABLES: [u16; 2] = [36, 37];
+const IFLA_VXLAN_PORT: u16 = 15;
+const IFA_TARGET_NETNSID: u16 = 10;
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub ip: IpAddr,
+    pub subnet: Span,
+    interface: u32,
+}
+
+#[derive(Clone, Default)]
 pub struct Interface {
     pub index: u32,
     pub name: Vec<u8>,
@@ -28,38 +42,88 @@ pub struct Interface {
     pub master: Option<u32>,
     /// It is one end of a veth or the like, and the other end is in another namespace.
     pub leads_to_namespace: bool,
+    pub has_carrier: bool,
+    /// Its own IPv4 settings.
+    pub settings: Settings,
+    /// The UDP port of a VXLAN tunnel.
+    pub tunnel_port: Option<u16>,
+    /// Its addresses of global scope, the primary ones first.
+    pub addresses: Vec<Address>,
+    /// The addresses on the other end, if that is in a namespace that this caller may look into.
+    pub peer_addresses: Vec<IpAddr>,
+    /// The hosts that have answered on it, or the far ends of a VXLAN tunnel.
+    pub neighbours: Vec<IpAddr>,
+    /// The id of the other end's namespace, and its index there.
+    peer: Option<(u32, u32)>,
     calls_iptables: [bool; 2],
     routes: Vec<Route>,
 }
 
+/// The sysctls under `net.ipv4.conf.NAME` that can cost a packet.
+#[derive(Clone, Copy, Default)]
+pub struct Settings {
+    pub forwarding: bool,
+    pub rp_filter: u32,
+    pub src_valid_mark: bool,
+    pub route_localnet: bool,
+}
+
+/// All that decides where a packet goes, apart from the rules.
+pub struct Topology {
+    pub interfaces: Vec<Interface>,
+    pub routing: Routing,
+    /// `net.ipv4.conf.all`.
+    pub settings: Settings,
+    pub forwards_ipv6: bool,
+    /// br_netfilter's sysctl for each family, if it is loaded.
+    bridges_call_iptables: [Option<u32>; 2],
+}
+
 impl Interface {
     pub fn parse(body: &[u8]) -> Probed<Self> {
-        let attributes = Attributes(body.get(HEADER..).ok_or(MALFORMED)?);
+        let attributes = Attributes(body.get(LINK_HEADER..).ok_or(MALFORMED)?);
+        let native = |kind| attributes.array(kind).map(|bytes| bytes.map(u32::from_ne_bytes));
         let info = attributes.nested(libc::IFLA_LINKINFO)?;
         let kind = info.string(libc::IFLA_INFO_KIND)?.unwrap_or_default();
-        let mut calls_iptables = [false; 2];
-        if kind == b"bridge" {
-            for (calls, option) in calls_iptables.iter_mut().zip(CALLS_IPTABLES) {
-                *calls = info.nested(libc::IFLA_INFO_DATA)?.array(option)? == Some([1]);
-            }
-        }
-        Ok(Self {
-            index: u32::from_ne_bytes(bytes_at(body, 4).ok_or(MALFORMED)?),
+        let options = info.nested(libc::IFLA_INFO_DATA)?;
+        let namespace =
+            native(libc::IFLA_LINK_NETNSID)?.filter(|_| matches!(kind, b"veth" | b"netkit"));
+        // `IFLA_INET_CONF` is an array of the `IPV4_DEVCONF_*` settings, which count from 1.
+        let settings =
+            attributes.nested(libc::IFLA_AF_SPEC)?.nested(libc::AF_INET as u16)?.get(1)?;
+        let setting =
+            |number: usize| settings.and_then(|all| word(all, 4 * (number - 1))).unwrap_or(0);
+        let mut interface = Self {
+            settings: Settings {
+                forwarding: setting(1) != 0,
+                rp_filter: setting(8),
+                src_valid_mark: setting(24) != 0,
+                route_localnet: setting(26) != 0,
+            },
+            index: word(body, 4).ok_or(MALFORMED)?,
             name: attributes.string(libc::IFLA_IFNAME)?.ok_or(MALFORMED)?.into(),
             kind: kind.into(),
-            master: attributes.array(libc::IFLA_MASTER)?.map(u32::from_ne_bytes),
-            leads_to_namespace: matches!(kind, b"veth" | b"netkit")
-                && attributes.get(libc::IFLA_LINK_NETNSID)?.is_some(),
-            calls_iptables,
-            routes: Vec::new(),
-        })
+            master: native(libc::IFLA_MASTER)?,
+            leads_to_namespace: namespace.is_some(),
+            has_carrier: word(body, 8).ok_or(MALFORMED)? & libc::IFF_LOWER_UP as u32 != 0,
+            peer: namespace.zip(native(libc::IFLA_LINK)?),
+            ..Self::default()
+        };
+        if kind == b"bridge" {
+            for (calls, option) in interface.calls_iptables.iter_mut().zip(CALLS_IPTABLES) {
+                *calls = options.array(option)? == Some([1]);
+            }
+        } else if kind == b"vxlan" {
+            interface.tunnel_port = options.array(IFLA_VXLAN_PORT)?.map(u16::from_be_bytes);
+        }
+        Ok(interface)
     }
 
     pub fn is_bridge(&self) -> bool {
         self.kind == b"bridge"
     }
 
-    /// The routes that lead through it.
+    /// The routes along which packets can be forwarded through it.
     pub fn routes(&self, family: Family) -> impl Iterator<Item = &Route> + Clone {
         self.routes.iter().filter(move |route| route.family == family)
     }
@@ -76,30 +140,174 @@ impl Interface {
     pub fn calls_iptables(&self, family: Family) -> bool {
         self.calls_iptables[family as usize]
     }
-}
 
-pub(crate) fn list() -> Probed<Vec<Interface>> {
-    let mut netlink = Netlink::new(SockProtocol::NetlinkRoute);
-    netlink.widen();
-    let reply = netlink.dump(libc::RTM_GETLINK, &[0; HEADER], |all: &mut Vec<_>, body| {
-        all.push(Interface::parse(body)?);
-        Ok(ControlFlow::Continue(()))
-    })?;
-    let mut all =
-        reply.map_err(|errno| ProbeError::failed("listing the network interfaces", errno))?;
-    let places: HashMap<u64, usize> = all.iter().map(|one| one.index.into()).zip(0..).collect();
-    for route in routes::list()? {
-        if let Some(&place) = places.get(&route.interface.into()) {
-            all[place].routes.push(route);
-        }
+    pub fn addresses(&self, family: Family) -> impl Iterator<Item = &Address> + Clone {
+        self.addresses.iter().filter(move |address| family_of(address.ip) == family)
     }
-    Ok(all)
 }
 
-/// The names of the interfaces that have a global IPv6 address, whether they are up or not.
-pub(crate) fn with_global_ipv6() -> Probed<Vec<Vec<u8>>> {
-    // The fourth column is the scope, and the sixth the name.
-    let table = files::read("/proc/self/net/if_inet6")?.unwrap_or_default();
-    let global = files::lines(&table).filter(|row| files::words(row).nth(3) == Some(b"00"));
-    Ok(global.filter_map(|row| files::words(row).nth(5).map(Vec::from)).collect())
+impl Address {
+    /// `None` for an address that is not of global scope.
+    pub fn parse(body: &[u8]) -> Probed<Option<Self>> {
+        let (header, attributes) = body.split_at_checked(ADDRESS_HEADER).ok_or(MALFORMED)?;
+        let attributes = Attributes(attributes);
+        let is_wanted =
+            header[3] == libc::RT_SCOPE_UNIVERSE && Family::from_number(header[0]).is_some();
+        let bytes = attributes.get(libc::IFA_LOCAL)?.or(attributes.get(libc::IFA_ADDRESS)?);
+        Ok(bytes.filter(|_| is_wanted).map(routes::address).map(|ip| Self {
+            ip,
+            subnet: Span::around(from_address(ip), header[1].into()),
+            interface: word(header, 4).unwrap_or(0),
+        }))
+    }
+}
+
+/// An interface's index and an address, from a neighbour that has answered or an entry of a
+/// tunnel's forwarding database.
+fn neighbour(body: &[u8]) -> Probed<Option<(u32, IpAddr)>> {
+    let attributes = Attributes(body.get(NEIGHBOUR_HEADER..).ok_or(MALFORMED)?);
+    let address = attributes.get(libc::NDA_DST)?.map(routes::address);
+    let has_answered = attributes.get(libc::NDA_LLADDR)?.is_some();
+    Ok(word(body, 4).zip(address.filter(|ip| has_answered && !ip.is_multicast())))
+}
+
+fn sysctl(path: &str) -> Probed<Option<u32>> {
+    let text = files::read(format!("/proc/sys/net/{path}"))?;
+    Ok(text.and_then(|text| String::from_utf8_lossy(text.trim_ascii()).parse().ok()))
+}
+
+fn list<T: IntoIterator>(
+    kind: u16,
+    request: &[u8],
+    parse: impl Fn(&[u8]) -> Probed<T>,
+) -> Probed<Vec<T::Item>> {
+    netlink::list(
+        SockProtocol::NetlinkRoute,
+        kind,
+        request,
+        "listing the interfaces and routes",
+        parse,
+    )
+}
+
+impl Topology {
+    pub fn read() -> Probed<Self> {
+        let link = |body: &[u8]| Interface::parse(body).map(Some);
+        let mut interfaces = list(libc::RTM_GETLINK, &[0; LINK_HEADER], link)?;
+        let places: HashMap<u32, usize> = interfaces.iter().map(|one| one.index).zip(0..).collect();
+        let routes = list(libc::RTM_GETROUTE, &[0; routes::HEADER], Route::parse)?;
+        for route in routes.iter().filter(|route| route.is_forwarding()) {
+            if let Some(&place) = places.get(&route.interface) {
+                interfaces[place].routes.push(route.clone());
+            }
+        }
+        for address in list(libc::RTM_GETADDR, &[0; ADDRESS_HEADER], Address::parse)? {
+            if let Some(&place) = places.get(&address.interface) {
+                interfaces[place].addresses.push(address);
+            }
+        }
+        // The kernel may lack any of the rest, and a walk can do without it.
+        let rule = |body: &[u8]| RoutingRule::parse(body).map(Some);
+        let rules = list(libc::RTM_GETRULE, &[0; routes::HEADER], rule).unwrap_or_default();
+        for family in [libc::AF_BRIDGE, libc::AF_UNSPEC] {
+            let mut request = [0; LINK_HEADER];
+            request[0] = family as u8;
+            let found = list(libc::RTM_GETNEIGH, &request, neighbour);
+            for (index, address) in found.unwrap_or_default() {
+                if let Some(&place) = places.get(&index) {
+                    interfaces[place].neighbours.push(address);
+                }
+            }
+        }
+        read_peers(&mut interfaces);
+        let all = |name| sysctl(&format!("ipv4/conf/all/{name}")).map(|value| value.unwrap_or(0));
+        Ok(Self {
+            interfaces,
+            routing: Routing { routes, rules },
+            settings: Settings {
+                forwarding: all("forwarding")? != 0,
+                rp_filter: all("rp_filter")?,
+                src_valid_mark: all("src_valid_mark")? != 0,
+                route_localnet: all("route_localnet")? != 0,
+            },
+            forwards_ipv6: sysctl("ipv6/conf/all/forwarding")? > Some(0),
+            bridges_call_iptables: [
+                sysctl("bridge/bridge-nf-call-iptables")?,
+                sysctl("bridge/bridge-nf-call-ip6tables")?,
+            ],
+        })
+    }
+
+    /// Whether what a bridge carries between its own ports passes through the IP hooks.
+    pub fn filters(&self, bridge: &Interface, family: Family) -> bool {
+        self.bridges_call_iptables[family as usize]
+            .is_some_and(|value| value != 0 || bridge.calls_iptables(family))
+    }
+
+    pub fn interface(&self, index: u32) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.index == index)
+    }
+
+    /// Whether it is certain that nothing on a bridge has `address`: every port leads to a
+    /// namespace whose addresses are known.
+    pub fn lacks(&self, bridge: &Interface, address: IpAddr) -> bool {
+        let lacks = |port: &Interface| {
+            !port.peer_addresses.is_empty() && !port.peer_addresses.contains(&address)
+        };
+        bridge.is_bridge() && self.ports(bridge).all(lacks)
+    }
+
+    /// Addresses of other hosts that a route leads to: the neighbours that have answered, and then
+    /// its first few, of which the very first two are usually the network's and the router's.
+    pub fn hosts_in(&self, route: &Route) -> impl Iterator<Item = IpAddr> {
+        let (span, unit) =
+            (route.destination, if route.family == Family::Ip { 1 << 96 } else { 1 });
+        let known = self
+            .interface(route.interface)
+            .into_iter()
+            .flat_map(|one| one.neighbours.iter().copied());
+        let known = known
+            .filter(move |&address| family_of(address) == route.family && route.gateway.is_none());
+        let first = [2, 3, 1, 0]
+            .into_iter()
+            .filter_map(move |offset| span.first.checked_add(offset * unit));
+        let first = first.map(|value| to_address(route.family, value));
+        let unknown = first.filter({
+            let known = known.clone();
+            move |address| known.clone().all(|other| other != *address)
+        });
+        known.chain(unknown).filter(move |&address| {
+            span.has(address) && self.routing.local(address).is_none() && !route.is_default()
+        })
+    }
+
+    pub fn ports(&self, bridge: &Interface) -> impl Iterator<Item = &Interface> + Clone {
+        self.interfaces.iter().filter(|port| port.master == Some(bridge.index))
+    }
+}
+
+/// Asks for the addresses in the namespaces that veths lead to. Only a strict socket can, on Linux
+/// 4.20 and later. Any other would give this namespace's addresses.
+fn read_peers(interfaces: &mut [Interface]) {
+    let mut netlink = Netlink::new(SockProtocol::NetlinkRoute);
+    netlink.is_strict = true;
+    let mut namespaces = HashMap::new();
+    for interface in interfaces {
+        let Some((namespace, index)) = interface.peer else { continue };
+        let all = namespaces.entry(namespace).or_insert_with(|| {
+            let read = |family: Family| {
+                let mut request = vec![0; ADDRESS_HEADER];
+                request[0] = family.number();
+                push(&mut request, IFA_TARGET_NETNSID, &namespace.to_ne_bytes());
+                let reply = netlink.dump(libc::RTM_GETADDR, &request, |all: &mut Vec<_>, body| {
+                    all.extend(Address::parse(body)?);
+                    Ok(ControlFlow::Continue(()))
+                });
+                reply.ok().and_then(Result::ok).unwrap_or_default()
+            };
+            Family::BOTH.map(read).concat()
+        });
+        let own = all.iter().filter(|address| address.interface == index);
+        interface.peer_addresses = own.map(|address| address.ip).collect();
+    }
 }

@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::condition::{Condition, Field, Span};
-use super::ruleset::{Chain, ChainKind, Copies, Rule, TableRules, Verdict};
-use super::xtables::{self, half_word, word};
+use super::condition::{Field, Rarity, Span, number};
+use super::ruleset::{Chain, ChainKind, Copies, Draft, Origin, Rule, TableRules, Verdict};
+use super::statement::{Statement, Test};
+use super::xtables::{self, Extension, half_word, word};
 use crate::model::backend::Backend;
 use crate::model::bytes::until_nul;
 use crate::model::tables::{BUILT_IN_CHAINS, Family};
 use crate::netfilter::legacy::blob::{Entry, MALFORMED, Shape};
 use crate::netfilter::legacy::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout};
 use crate::netfilter::legacy::{Legacy, blob};
+use crate::netfilter::nft::wire::ChainType;
 use crate::netfilter::{Probed, Rules};
 
 /// The standard target's verdicts. One that is not negative is the offset of a jump.
@@ -23,6 +25,7 @@ const IPT_INV_VIA_IN: u8 = 0x01;
 const IPT_INV_VIA_OUT: u8 = 0x02;
 const IPT_INV_SRCIP: u8 = 0x08;
 const IPT_INV_DSTIP: u8 = 0x10;
+const IPT_INV_FRAG: u8 = 0x20;
 const IPT_INV_PROTO: u8 = 0x40;
 const IPT_F_FRAG: u8 = 0x01;
 const IPT_F_GOTO: u8 = 0x02;
@@ -34,15 +37,33 @@ pub(crate) fn read(legacy: &Legacy) -> Probed<Vec<TableRules>> {
     let mut all = Vec::new();
     for table in legacy.tables() {
         let Some(snapshot) = legacy.snapshot(table)? else { continue };
+        let mut chains = chains(table.family, &snapshot.shape, snapshot.blob())?;
+        for chain in chains.iter_mut().filter(|chain| chain.hook.is_some()) {
+            (chain.priority, chain.chain_type) = match table.name {
+                "raw" => (libc::NF_IP_PRI_RAW, ChainType::Filter),
+                "mangle" => (libc::NF_IP_PRI_MANGLE, ChainType::Route),
+                "security" => (libc::NF_IP_PRI_SECURITY, ChainType::Filter),
+                "nat" => (nat_priority(chain.hook.unwrap_or(0)), ChainType::Nat),
+                _ => (libc::NF_IP_PRI_FILTER, ChainType::Filter),
+            };
+        }
         all.push(TableRules {
             backend: Backend::Legacy,
             family: table.family.number(),
             name: table.name.into(),
             is_dormant: false,
-            chains: chains(table.family, &snapshot.shape, snapshot.blob())?,
+            chains,
         });
     }
     Ok(all)
+}
+
+/// Where in a hook the kernel translates addresses.
+pub fn nat_priority(hook: u32) -> i32 {
+    match hook as i32 {
+        libc::NF_INET_PRE_ROUTING | libc::NF_INET_LOCAL_OUT => libc::NF_IP_PRI_NAT_DST,
+        _ => libc::NF_IP_PRI_NAT_SRC,
+    }
 }
 
 pub fn chains(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> {
@@ -64,6 +85,9 @@ pub fn chains(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> 
                 policy_is_drop: false,
                 rules: Vec::new(),
                 most_copies: 0,
+                priority: 0,
+                chain_type: ChainType::Filter,
+                deferred: None,
             });
         }
         offset += entry.length as u64;
@@ -98,24 +122,25 @@ fn finish(chain: &mut Chain, copies: &Copies) {
 fn rule(family: Family, entry: &Entry, starts: &HashMap<u64, usize>, next: u64) -> Option<Rule> {
     let layout = EntryLayout::of(family);
     let (fields, mut matches) = entry.conditions.split_at_checked(layout.size)?;
-    let mut rule = Rule { conditions: fixed_conditions(&layout, fields)?, ..Rule::default() };
+    let mut rule = Draft { statements: fixed_matches(&layout, fields)?, ..Draft::default() };
     let flags = fields[layout.inverted - 1];
     if family == Family::Ip && flags & IPT_F_FRAG != 0 {
-        rule.conditions.push(Condition::UNKNOWN);
+        let is_whole = Test::Is(Field::Zero(Rarity::Fragment), Span::of(&[0, 0]));
+        rule.statements.push(is_whole.negated_if(fields[layout.inverted] & IPT_INV_FRAG == 0));
     }
     while !matches.is_empty() {
         let size = usize::from(half_word(matches, 0)?);
         let (one, rest) = matches.split_at_checked(size)?;
         let (header, data) = one.split_at_checked(EXTENSION_HEADER)?;
-        let revision = header[EXTENSION_NAME.end].into();
-        xtables::add_match(&mut rule, until_nul(&header[EXTENSION_NAME]), revision, data);
+        let (name, revision) = (until_nul(&header[EXTENSION_NAME]), header[EXTENSION_NAME.end]);
+        Extension { family, name, revision: revision.into(), data }.add_match(&mut rule);
         matches = rest;
     }
-    rule.conditions.shrink_to_fit();
 
     if !entry.target_name.is_empty() {
-        xtables::set_target(&mut rule, entry.target_name, entry.target_data);
-        return Some(rule);
+        let (name, revision) = (entry.target_name, entry.target_revision.into());
+        Extension { family, name, revision, data: entry.target_data }.set_target(&mut rule);
+        return Some(rule.finish(Origin::Iptables, 0));
     }
     let is_goto = flags & if family == Family::Ip { IPT_F_GOTO } else { IP6T_F_GOTO } != 0;
     rule.verdict = match word(entry.target_data, 0)? as i32 {
@@ -130,14 +155,14 @@ fn rule(family: Family, entry: &Entry, starts: &HashMap<u64, usize>, next: u64) 
             None => Verdict::Unknown,
         },
     };
-    Some(rule)
+    Some(rule.finish(Origin::Iptables, 0))
 }
 
 /// The addresses, interfaces and protocol that every entry has room for.
-fn fixed_conditions(layout: &EntryLayout, fields: &[u8]) -> Option<Vec<Condition>> {
+fn fixed_matches(layout: &EntryLayout, fields: &[u8]) -> Option<Vec<Statement>> {
     let is_negated = |flag| fields[layout.inverted] & flag != 0;
     let address = layout.masks / 2;
-    let mut conditions = Vec::new();
+    let mut matches = Vec::with_capacity(8);
     // Each pair of values is followed by its pair of masks.
     for (field, start, length, flag) in [
         (Field::Source, 0, address, IPT_INV_SRCIP),
@@ -147,20 +172,19 @@ fn fixed_conditions(layout: &EntryLayout, fields: &[u8]) -> Option<Vec<Condition
     ] {
         let (value, mask) = (&fields[start..][..length], &fields[start + 2 * length..][..length]);
         if is_negated(flag) || mask.iter().any(|&byte| byte != 0) {
-            let span = match field {
-                // The name still has its `+`, which the mask leaves out.
-                Field::Input | Field::Output => Some(Span::of(&value[..until_nul(mask).len()])),
-                _ => Span::masked(value, mask),
+            let test = match field {
+                Field::Input | Field::Output => Test::Is(field, xtables::interface(value, mask)),
+                _ => Test::masked(field, number(value), number(mask)),
             };
-            conditions.push(Condition::within(field, span, is_negated(flag)));
+            matches.push(test.negated_if(is_negated(flag)));
         }
     }
     let protocol = half_word(fields, layout.protocol)?;
     if protocol != 0 {
-        let span = Span::of(&[protocol as u8]);
-        conditions.push(Condition::within(Field::Protocol, Some(span), is_negated(IPT_INV_PROTO)));
+        let test = Test::Is(Field::Protocol, Span::of(&[protocol as u8]));
+        matches.push(test.negated_if(is_negated(IPT_INV_PROTO)));
     }
-    Some(conditions)
+    Some(matches)
 }
 
 /// Leaves out what differs between two copies of a rule: the counters, and an offset as a verdict.

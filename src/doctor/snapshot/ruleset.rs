@@ -1,19 +1,22 @@
-//! Rules in a form that is the same for both backends, with as much detail as `doctor` needs.
+//! Rules in a form that is the same for both backends, and for native tables.
 
 use std::collections::HashMap;
 use std::fmt;
 
-use super::condition::{Condition, Field, Span, Test};
+use once_cell::unsync::OnceCell;
+
+use super::condition::{Field, Span};
+use super::statement::{NatKind, Statement, Test};
 use crate::model::backend::Backend;
 pub use crate::model::tables::ChainKind;
 use crate::model::tables::{Family, Table};
 use crate::model::text;
-use crate::netfilter::nft::wire::INET_FAMILY;
+use crate::netfilter::nft::client::ChainHead;
+use crate::netfilter::nft::wire::{ChainType, INET_FAMILY};
 
 pub const FORWARD_HOOK: u32 = libc::NF_INET_FORWARD as u32;
 
 /// One table, of iptables' or native, and all that it holds.
-#[derive(Debug)]
 pub struct TableRules {
     pub backend: Backend,
     /// The kernel's `NFPROTO_*` number.
@@ -24,28 +27,49 @@ pub struct TableRules {
     pub chains: Vec<Chain>,
 }
 
-#[derive(Debug)]
 pub struct Chain {
     pub name: Vec<u8>,
     pub kind: ChainKind,
     /// The kernel's number for the hook that a base chain is on.
     pub hook: Option<u32>,
+    pub priority: i32,
+    pub chain_type: ChainType,
     pub policy_is_drop: bool,
+    /// Empty if the chain is deferred.
     pub rules: Vec<Rule>,
     /// How many times its most repeated rule is there.
     pub most_copies: usize,
+    /// For an nft chain whose rules are read only when a walk enters it.
+    pub deferred: Option<Box<(ChainHead, OnceCell<Vec<Rule>>)>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
-    /// It acts on the packets that meet all of these.
-    pub conditions: Vec<Condition>,
+    /// Its matches and actions, in order. The verdict applies to a packet that passes all of them.
+    pub statements: Box<[Statement]>,
     pub verdict: Verdict,
-    pub effect: Effect,
     pub comment: Box<[u8]>,
     pub origin: Origin,
     /// nf_tables' number for it, and 0 in legacy.
     pub handle: u64,
+}
+
+/// A rule that is being put together.
+#[derive(Default)]
+pub struct Draft {
+    pub statements: Vec<Statement>,
+    pub verdict: Verdict,
+    pub comment: Box<[u8]>,
+}
+
+impl Draft {
+    pub fn finish(self, origin: Origin, handle: u64) -> Rule {
+        let Self { mut statements, verdict, comment } = self;
+        // A copy of the exact size. Shrinking in place would leave a gap after every rule.
+        let mut exact = Vec::with_capacity(statements.len());
+        exact.append(&mut statements);
+        Rule { statements: exact.into(), verdict, comment, origin, handle }
+    }
 }
 
 /// A chain is given by its index in the table.
@@ -64,15 +88,15 @@ pub enum Verdict {
 }
 
 /// What a rule does that other rules can see.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
-    #[default]
     None,
-    /// It may set these bits of the packet's mark.
-    Mark(u32),
-    Untrack,
     /// SNAT or masquerade.
     Snat,
+    /// DNAT or a redirect.
+    Dnat,
+    /// It sets a mark, stops connection tracking, or has a verdict map.
+    Other,
 }
 
 /// Which program can have made a rule.
@@ -104,6 +128,8 @@ impl TableRules {
         match Family::from_number(self.family) {
             Some(family) => family.name(),
             None if self.family == INET_FAMILY => "inet",
+            None if i32::from(self.family) == libc::NFPROTO_BRIDGE => "bridge",
+            None if i32::from(self.family) == libc::NFPROTO_NETDEV => "netdev",
             None => "other",
         }
     }
@@ -159,13 +185,31 @@ impl Rule {
         }
     }
 
+    pub fn drops(&self) -> bool {
+        matches!(self.verdict, Verdict::Drop | Verdict::Reject)
+    }
+
+    /// Its tests, each with whether it is negated.
+    pub fn tests(&self) -> impl Iterator<Item = (&Test, bool)> {
+        self.statements.iter().filter_map(Statement::test)
+    }
+
+    pub fn effect(&self) -> Effect {
+        let effect = |statement: &Statement| match statement {
+            Statement::Nat(nat) if matches!(nat.kind, NatKind::Dnat | NatKind::Redirect) => {
+                Some(Effect::Dnat)
+            }
+            Statement::Nat(_) => Some(Effect::Snat),
+            Statement::Set(..) | Statement::Untrack | Statement::Dispatch(_) => Some(Effect::Other),
+            _ => None,
+        };
+        self.statements.iter().rev().find_map(effect).unwrap_or(Effect::None)
+    }
+
     /// The values that it asks `field` to have. Empty if it asks for none.
     pub fn asks(&self, field: Field) -> &[Span] {
-        let wanted = self.conditions.iter().find_map(|condition| match &condition.test {
-            Test::Within(own, spans) if *own == field && !condition.is_negated => Some(&**spans),
-            _ => None,
-        });
-        wanted.unwrap_or_default()
+        let positive = self.tests().filter(|(_, is_negated)| !is_negated);
+        positive.map(|(test, _)| test.spans(field)).find(|spans| !spans.is_empty()).unwrap_or(&[])
     }
 }
 

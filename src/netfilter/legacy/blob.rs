@@ -58,6 +58,7 @@ pub struct Entry<'a> {
     /// Its fixed fields and its matches.
     pub conditions: &'a [u8],
     pub target_name: &'a [u8],
+    pub target_revision: u8,
     pub target_data: &'a [u8],
     pub is_last: bool,
 }
@@ -91,6 +92,7 @@ pub fn entries(family: Family, mut blob: &[u8]) -> impl Iterator<Item = Probed<E
                 length: entry.len(),
                 conditions,
                 target_name,
+                target_revision: header[EXTENSION_NAME.end],
                 target_data,
                 is_last: after.is_empty(),
             })

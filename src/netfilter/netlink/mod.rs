@@ -35,6 +35,8 @@ pub struct Netlink {
     sequence: u32,
     buffer: Vec<u8>,
     was_interrupted: bool,
+    /// The kernel heeds the filters in a request for a dump, which it would otherwise ignore.
+    pub is_strict: bool,
 }
 
 enum End {
@@ -62,7 +64,14 @@ pub fn list<T: IntoIterator>(
 
 impl Netlink {
     pub fn new(protocol: SockProtocol) -> Self {
-        Self { protocol, socket: None, sequence: 0, buffer: Vec::new(), was_interrupted: false }
+        Self {
+            protocol,
+            socket: None,
+            sequence: 0,
+            buffer: Vec::new(),
+            was_interrupted: false,
+            is_strict: false,
+        }
     }
 
     /// Prepares for long dumps.
@@ -147,6 +156,9 @@ impl Netlink {
             SockFlag::empty(),
             self.protocol,
         )?;
+        if self.is_strict {
+            crate::os::sys::check_netlink_strictly(&socket)?;
+        }
         fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(|_| socket)
     }
 

@@ -34,6 +34,8 @@ pub struct ChainHead {
     pub name: Vec<u8>,
     pub kind: ChainKind,
     pub hook: Option<u32>,
+    pub priority: i32,
+    pub chain_type: wire::ChainType,
     pub policy_is_drop: bool,
     /// Its rules plus the jumps to it.
     pub uses: u64,
@@ -166,11 +168,29 @@ impl Client {
             wire::GET_CHAIN,
             &wire::about_family(family),
             |all: &mut Vec<_>, body| {
-                let ChainMessage { table, name, kind, hook, policy_is_drop, uses } =
-                    ChainMessage::parse(body)?;
+                let ChainMessage {
+                    table,
+                    name,
+                    kind,
+                    hook,
+                    priority,
+                    chain_type,
+                    policy_is_drop,
+                    uses,
+                } = ChainMessage::parse(body)?;
                 if wanted(table) && seen.insert([table, name].join(&0)) {
                     let (table, name, uses) = (table.into(), name.into(), uses.into());
-                    all.push(ChainHead { family, table, name, kind, hook, policy_is_drop, uses });
+                    all.push(ChainHead {
+                        family,
+                        table,
+                        name,
+                        kind,
+                        hook,
+                        priority,
+                        chain_type,
+                        policy_is_drop,
+                        uses,
+                    });
                 }
                 Ok(ControlFlow::Continue(()))
             },

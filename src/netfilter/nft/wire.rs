@@ -139,11 +139,21 @@ impl<'a> TableMessage<'a> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum ChainType {
+    Filter,
+    Nat,
+    /// A packet of the host's own is routed again if the chain changes its mark.
+    Route,
+}
+
 pub struct ChainMessage<'a> {
     pub table: &'a [u8],
     pub name: &'a [u8],
     pub kind: ChainKind,
     pub hook: Option<u32>,
+    pub priority: i32,
+    pub chain_type: ChainType,
     pub policy_is_drop: bool,
     /// Its rules plus the jumps to it.
     pub uses: u32,
@@ -169,6 +179,13 @@ impl<'a> ChainMessage<'a> {
             name,
             kind,
             hook,
+            priority: attributes.nested(NFTA_CHAIN_HOOK)?.be32(NFTA_HOOK_PRIORITY)?.unwrap_or(0)
+                as i32,
+            chain_type: match attributes.string(NFTA_CHAIN_TYPE)? {
+                Some(b"nat") => ChainType::Nat,
+                Some(b"route") => ChainType::Route,
+                _ => ChainType::Filter,
+            },
             policy_is_drop: attributes.be32(NFTA_CHAIN_POLICY)? == Some(libc::NF_DROP as u32),
             uses: attributes.be32(NFTA_CHAIN_USE)?.ok_or(MALFORMED)?,
         })

@@ -13,14 +13,16 @@ use iptables_shim::netfilter::{netlink, nft};
 pub fn netlink(datagram: &[u8]) -> usize {
     let messages: Vec<_> = netlink::wire::messages(datagram).take(datagram.len() + 1).collect();
     assert!(messages.len() <= datagram.len(), "the walk does not end");
-    let context = snapshot::nft::Context { chain: &|_| Some(0), set: &|_| Ok(Some(Vec::new())) };
     let kinds = messages.into_iter().flatten().flat_map(|message| {
         [
             nft::wire::TableMessage::parse(message.body).is_ok(),
             nft::wire::ChainMessage::parse(message.body).is_ok(),
             nft::wire::RuleMessage::parse(message.body).is_ok(),
             nft::wire::generation(message.body).is_ok(),
-            snapshot::nft::parse(message.body, &context, &mut Vec::new()).is_ok(),
+            snapshot::nft::parse(message.body, &|_| Some(0)).is_ok(),
+            snapshot::ipset::parse(&mut Default::default(), message.body).is_ok(),
+            snapshot::routes::RoutingRule::parse(message.body).is_ok(),
+            snapshot::interfaces::Address::parse(message.body).is_ok(),
             snapshot::nft::sets::parse(message.body).is_ok_and(|elements| !elements.is_empty()),
             snapshot::routes::Route::parse(message.body).is_ok_and(|routes| !routes.is_empty()),
             Interface::parse(message.body).is_ok(),

@@ -1,226 +1,419 @@
-//! `forward-path` against real packets, over random rulesets in both backends and native nftables.
+//! `trace` against real connections: over random rulesets in both backends and native nftables, and
+//! over imitations of real programs' rules.
 //!
-//! SHIM_TEST_SEED and SHIM_TEST_ROUNDS choose other rulesets than the usual ones.
+//! SHIM_TEST_SEED and SHIM_TEST_ROUNDS choose other rulesets than the usual ones. SHIM_TEST_REPORT
+//! names a file for the count of each verdict.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::*;
 
-/// Conditions that doctor evaluates, for iptables and for nft. A and B stand for the two pods'
-/// subnets, PODS for both, and IP for the family.
-const UNDERSTOOD: [(&str, &str); 24] = [
+const PORTS: [u16; 2] = [80, 8080];
+
+/// Matches, for iptables and for nft. IP stands for the family, and the other capitals for `NAMES`.
+const MATCHES: [(&str, &str); 46] = [
     ("-i calia", "iifname calia"),
     ("-i calib", "iif calib"),
     ("-i cali+", "iifname \"cali*\""),
     ("! -i cali+", "iifname != { calia, calib }"),
     ("-i eth0", "iif { eth0, lo }"),
-    ("-i docker0", "iifname docker0"),
-    ("-i cali", "iifname cali"),
+    ("-i cni0", "iifname cni0"),
+    ("! -i lo", "iifname != lo"),
     ("-o calia", "oif calia"),
     ("-o cali+", "oifname { calia, calib }"),
     ("! -o eth0", "oifname != eth0"),
-    ("-o eth+", "oifname \"eth*\""),
-    ("-s A", "IP saddr A"),
-    ("! -s B", "IP saddr != B"),
-    ("-s PODS", "IP saddr { A, B }"),
-    ("-d B", "IP daddr B"),
+    ("-o cni0", "oifname \"cn*\""),
+    ("-s NET_A", "IP saddr NET_A"),
+    ("! -s NET_B", "IP saddr != NET_B"),
+    ("-s PODS", "IP saddr { NET_A, NET_B }"),
+    ("-d NET_B", "IP daddr NET_B"),
     ("! -d PODS", "IP daddr != PODS"),
+    ("-d SERVICE", "IP daddr SERVICE"),
+    ("-s POD_A -d POD_B", "IP saddr POD_A IP daddr POD_B"),
+    ("-m iprange --dst-range POD_A-POD_B", "IP daddr POD_A-POD_B"),
     ("-p tcp", "meta l4proto tcp"),
     ("! -p udp", "meta l4proto { tcp, sctp }"),
+    ("-p tcp --dport 80", "tcp dport 80"),
+    ("-p udp ! --dport 81:9000", "udp dport != 81-9000"),
+    ("-p tcp --sport 80 --dport 1024:", "tcp sport 80 tcp dport > 1023"),
+    ("-p tcp -m multiport --ports 22,8000:8080", "th dport { 22, 8000-8080 }"),
+    ("-p udp -m multiport ! --sports 80,81", "udp sport < 8080"),
+    ("-p tcp --syn", "tcp flags & (syn | ack) == syn"),
     ("-m conntrack --ctstate RELATED,ESTABLISHED", "ct state established,related"),
-    ("-m conntrack ! --ctstate NEW", "ct state != new"),
-    ("-m state --state NEW,INVALID", "ct state { new, invalid }"),
+    ("-m state --state NEW", "ct state new"),
+    ("-m conntrack ! --ctstate INVALID,UNTRACKED", "ct state != { invalid, untracked }"),
     ("-m conntrack --ctstate DNAT", "ct status dnat"),
-    ("-m mark --mark 0x4000/0x4000", "meta mark & 0x4000 == 0x4000"),
-    ("-m mark ! --mark 0x10", "meta mark != 0x10"),
+    ("-m conntrack --ctstate SNAT", "ct status snat"),
+    ("-m conntrack --ctdir REPLY", "ct direction reply"),
+    ("-m conntrack --ctorigdst SERVICE", "ct original IP daddr SERVICE"),
+    (
+        "-m conntrack --ctproto tcp --ctorigdstport 8080",
+        "meta l4proto tcp ct original proto-dst 8080",
+    ),
+    ("-m mark --mark 1/1", "meta mark & 1 == 1"),
+    ("-m mark ! --mark 2", "meta mark != 2"),
+    ("-m connmark --mark 2/2", "ct mark & 2 != 0"),
+    ("-m mark --mark 0/3", "meta mark 1-2"),
+    ("-m addrtype --dst-type LOCAL", "fib daddr type local"),
+    ("-m addrtype ! --src-type LOCAL", "fib saddr type != local"),
+    ("-m set --match-set nets-IP src", "IP saddr @nets"),
+    ("-m set ! --match-set nets-IP dst", "IP daddr != @nets"),
+    ("-m set --match-set ports-IP dst,dst", "IP daddr . meta l4proto . th dport @ports"),
+    ("-m physdev --physdev-is-bridged", "IP saddr . th dport { NET_A . 1-100, PODS_NOT . 8080 }"),
+    ("-m length --length 1:9", "meta length 9"),
 ];
 
-/// Conditions that it cannot evaluate, some true of the test's packets and some false.
-const OPAQUE: [(&str, &str); 5] = [
-    ("-m length --length 0:1500", "meta length 0-1500"),
-    ("-m length --length 9000", "meta length 9000"),
-    ("-m addrtype --dst-type UNICAST", "fib daddr type unicast"),
-    ("-m limit --limit 1000/s --limit-burst 1000", "IP saddr . IP daddr { A . B }"),
-    ("-d SERVER", "IP daddr SERVER"),
+const MARKS: [(&str, &str); 6] = [
+    ("-j MARK --or-mark 1", "meta mark set meta mark | 1"),
+    ("-j MARK --set-mark 2", "meta mark set 2"),
+    ("-j MARK --xor-mark 3", "meta mark set IP saddr map { POD_A : 1, POD_B : 2 }"),
+    ("-j CONNMARK --save-mark", "ct mark set meta mark"),
+    ("-j CONNMARK --restore-mark", "meta mark set ct mark"),
+    ("-j CONNMARK --or-mark 2", "ct mark set 2"),
+];
+const DNAT: [(&str, &str); 5] = [
+    ("-j DNAT --to POD_B", "dnat IP to POD_B"),
+    ("-j DNAT --to POD_C", "dnat IP to IP saddr map { POD_A : POD_C, POD_D : POD_C }"),
+    ("-p tcp -j DNAT --to [POD_A]:80", "meta l4proto tcp dnat IP to [POD_A]:80"),
+    ("-p udp -j DNAT --to [POD_D]:8080", "meta l4proto udp dnat IP to [POD_D]:8080"),
+    ("-p tcp -j REDIRECT --to-ports 80", "meta l4proto tcp redirect to :80"),
+];
+const SNAT: [(&str, &str); 2] =
+    [("-j MASQUERADE", "masquerade"), ("-j SNAT --to UPLINK", "snat IP to UPLINK")];
+
+const NAMES: [(&str, [&str; 2]); 10] = [
+    ("PODS_NOT", ["192.0.2.0/24", "2001:db8::/64"]),
+    ("PODS", ["10.0.0.0/14", "fd00::/16"]),
+    ("NET_A", ["10.1.0.0/24", "fd00:a::/64"]),
+    ("NET_B", ["10.1.1.0/24", "fd00:b::/64"]),
+    ("POD_A", ["10.1.0.2", "fd00:a::2"]),
+    ("POD_B", ["10.1.1.2", "fd00:b::2"]),
+    ("POD_C", ["10.2.0.2", "fd00:c::2"]),
+    ("POD_D", ["10.2.0.3", "fd00:c::3"]),
+    ("UPLINK", ["192.0.2.1", "2001:db8::1"]),
+    ("SERVICE", ["10.96.0.10", "fd96::10"]),
 ];
 
-/// The chains are numbered, and each leads only to later ones. The first is the base chain.
-const CHAINS: usize = 3;
+/// iptables' tables, each with its built-in chains.
+const TABLES: [(&str, &[&str]); 4] = [
+    ("raw", &["PREROUTING", "OUTPUT"]),
+    ("mangle", &["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"]),
+    ("nat", &["PREROUTING", "OUTPUT", "POSTROUTING"]),
+    ("filter", &["INPUT", "FORWARD", "OUTPUT"]),
+];
 
-struct Generator {
-    state: u64,
-    /// Whether this round may use what doctor cannot evaluate.
-    is_opaque: bool,
-    /// Whether this round treats both pods alike.
-    is_even: bool,
-}
+/// SplitMix64.
+struct Random(u64);
 
-impl Generator {
-    /// SplitMix64.
+impl Random {
     fn below(&mut self, limit: usize) -> usize {
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mut mixed = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ (mixed >> 31)) % limit as u64) as usize
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ mixed >> 31) % limit as u64) as usize
     }
 
-    /// One rule, for iptables and for nft.
-    fn rule(&mut self, chain: usize) -> [String; 2] {
-        let mut parts: Vec<(String, String)> = Vec::new();
-        for _ in 0..[0, 1, 1, 1, 2, 2][self.below(6)] {
-            let pool: &[_] =
-                if self.is_opaque && self.below(3) == 0 { &OPAQUE } else { &UNDERSTOOD };
-            let (iptables, nft) = pool[self.below(pool.len())];
-            // iptables takes each option once.
-            let option = |text: &str| text.trim_start_matches("! ")[..2].to_owned();
-            let is_uneven =
-                ["calia", "calib", " A", " B"].iter().any(|pod| iptables.ends_with(pod));
-            if parts.iter().all(|(known, _)| option(known) != option(iptables))
-                && !(self.is_even && is_uneven)
-            {
-                parts.push((iptables.into(), nft.into()));
-            }
-        }
-        let later = chain + 1 + self.below(CHAINS);
-        parts.push(match self.below(12) {
-            0..=2 => ("-j ACCEPT".into(), "accept".into()),
-            3 => ("-j REJECT".into(), "reject".into()),
-            4 => ("-j RETURN".into(), "return".into()),
-            5 if self.is_opaque => {
-                ("-j MARK --or-mark 0x4000".into(), "meta mark set 0x4000".into())
-            }
-            5 => (String::new(), "counter".into()),
-            6 | 7 if later < CHAINS => (format!("-j C{later}"), format!("jump C{later}")),
-            8 if later < CHAINS => (format!("-g C{later}"), format!("goto C{later}")),
-            9 => (
-                "-m comment --comment x -j DROP".into(),
-                "oifname vmap { calia : accept, calib : accept, eth0 : drop }".into(),
-            ),
-            _ => ("-j DROP".into(), "drop".into()),
-        });
-        let (iptables, nft): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
-        [iptables.join(" "), nft.join(" ")]
+    fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
+        &items[self.below(items.len())]
     }
 
-    /// A script that replaces all three rulesets.
-    fn script(&mut self, family: &str) -> String {
-        let mut script = "nft flush ruleset\n".to_owned();
-        for home in ["legacy", "nft", "inet"] {
-            let is_empty = self.below(2) == 0;
-            let policy = if !is_empty && self.below(2) == 0 { "DROP" } else { "ACCEPT" };
-            let mut iptables = format!("*filter\n:FORWARD {policy}\n:C1 -\n:C2 -\n");
-            let mut nft = format!(
-                "table inet own {{ chain C0 {{ type filter hook forward priority 5; policy {}; }}; chain C1 {{}}; chain C2 {{}}; }}\n",
-                policy.to_lowercase()
-            );
-            for chain in (0..CHAINS).filter(|_| !is_empty) {
-                for _ in 0..self.below(5) {
-                    let [for_iptables, for_nft] = self.rule(chain);
-                    iptables += &format!("-A {} {for_iptables}\n", ["FORWARD", "C1", "C2"][chain]);
-                    nft += &format!("add rule inet own C{chain} {for_nft}\n");
-                }
-            }
-            script += &match home {
-                "inet" => format!("nft -f - <<END\n{nft}END\n"),
-                _ => format!(
-                    "xtables-{home}-multi {family}tables-restore <<END\n{iptables}COMMIT\nEND\n"
-                ),
-            };
-        }
-        script
+    fn spelled(&mut self, pairs: &[(&'static str, &'static str)], is_native: bool) -> &'static str {
+        let (iptables, nft) = *self.pick(pairs);
+        if is_native { nft } else { iptables }
     }
-}
 
-/// Whether any TCP or UDP connection between these pairs gets through.
-fn any_connects(pairs: &[(&Peer, &Peer)], wait: Duration) -> bool {
-    std::thread::scope(|scope| {
-        let mut attempts = Vec::new();
-        for &(client, server) in pairs {
-            for protocol in [Protocol::Tcp, Protocol::Udp] {
-                attempts.push(scope.spawn(move || client.connects(server, protocol, wait)));
+    /// A rule for a chain of `hook`, which may jump to `deeper`.
+    fn rule(&mut self, table: &str, hook: &str, deeper: Option<&str>, is_native: bool) -> String {
+        let verdict =
+            |name: &str| if is_native { name.to_lowercase() } else { format!("-j {name}") };
+        let action = match (self.below(10), table, deeper) {
+            (0 | 1, _, Some(chain)) if is_native => match self.below(3) {
+                0 => format!("ct state vmap {{ new : jump {chain}, established : return }}"),
+                _ => format!("{} {chain}", self.pick(&["jump", "goto"])),
+            },
+            (0 | 1, _, Some(chain)) => format!("{} {chain}", self.pick(&["-j", "-g"])),
+            (2, ..) => verdict("RETURN"),
+            (3, ..) => verdict("ACCEPT"),
+            (4, "raw", _) => verdict("NOTRACK"),
+            (4, "filter", _) if hook != "PREROUTING" && hook != "POSTROUTING" => verdict("REJECT"),
+            (4..=7, "nat", _) => {
+                self.spelled(if hook == "POSTROUTING" { &SNAT } else { &DNAT }, is_native).into()
             }
-        }
-        attempts.into_iter().any(|attempt| attempt.join().unwrap())
-    })
-}
-
-/// For connections that should get through, which a busy machine may be slow to show.
-fn eventually_connects(pairs: &[(&Peer, &Peer)]) -> bool {
-    [BRIEF, 10 * BRIEF, PATIENT].into_iter().any(|wait| any_connects(pairs, wait))
-}
-
-fn compare(family: &str, [a, b, outside]: [Peer; 3], ranges: [&str; 3]) {
-    let setting =
-        |name: &str, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
-    let (seed, rounds) = (
-        setting("SHIM_TEST_SEED", 1 + u64::from(family == "ip6")),
-        setting("SHIM_TEST_ROUNDS", 120),
-    );
-    let (outward, inward) = ([(&a, &outside), (&b, &outside)], [(&a, &b), (&b, &a)]);
-    outward.iter().chain(&inward).for_each(|(client, server)| client.reaches(server));
-
-    let (mut failures, mut passes) = (0, 0);
-    let mut generator = Generator { state: seed, is_opaque: false, is_even: false };
-    for round in 0..rounds {
-        (generator.is_even, generator.is_opaque) = (round % 3 == 1, round % 3 == 2);
-        let server = outside.address.to_string();
-        let spell = |word| match word {
-            "A" | "B" | "PODS" => {
-                ranges[["A", "B", "PODS"].iter().position(|&name| name == word).unwrap()]
-            }
-            "IP" => family,
-            "SERVER" => &server,
-            word => word,
+            (5, ..) | (6 | 7, "filter", _) => verdict("DROP"),
+            _ => self.spelled(&MARKS, is_native).into(),
         };
-        let script = generator.script(family).replace("A,", "A ,");
-        let script = script.split(' ').map(spell).collect::<Vec<_>>().join(" ");
-        run(&script);
-        let report =
-            json("IPTABLES_MODE=nft iptables-shim doctor --format json --only forward-path");
-        let check = &report["checks"][0];
-        let context = format!("seed {seed}, round {round}:\n{script}{check:#}");
+        let mut parts = vec![action];
+        // Each option may come once, and only where its interface exists.
+        let options = |text: &str| {
+            let is_option = |word: &&str| {
+                ["-i", "-o", "-s", "-d", "-p", "conntrack", "mark", "set", "addrtype"]
+                    .contains(word)
+            };
+            text.replace("l4proto", "-p")
+                .replace("tcp", "-p")
+                .replace("udp", "-p")
+                .split(' ')
+                .filter(is_option)
+                .map(String::from)
+                .collect::<Vec<_>>()
+        };
+        let absent = match hook {
+            _ if is_native => "",
+            "PREROUTING" | "INPUT" => "-o",
+            "OUTPUT" | "POSTROUTING" => "-i",
+            _ => "",
+        };
+        let count = 1 + self.below(2);
+        while parts.len() <= count {
+            let candidate = self.spelled(&MATCHES, is_native);
+            let taken = options(&parts.join(" "));
+            let clashes =
+                options(candidate).iter().any(|option| option == absent || taken.contains(option));
+            if !clashes
+                && (!candidate.contains("physdev") || ["FORWARD", "POSTROUTING"].contains(&hook))
+            {
+                parts.insert(0, candidate.into());
+            }
+        }
+        parts.join(" ")
+    }
 
-        if check["status"] == "fail" {
-            failures += 1;
-            let summary = check["summary"].as_str().unwrap();
-            // An inet table drops both families, and doctor names the first.
-            if summary.contains("IPv6") == (family == "ip6") {
-                let named = if summary.contains("out of eth0") { &outward } else { &inward };
-                assert!(
-                    !any_connects(named, BRIEF),
-                    "doctor fails, and a packet passes; {context}"
+    /// A base chain and two chains below it, as names with their rules.
+    fn chains(&mut self, table: &str, hook: &str, is_native: bool) -> [(String, Vec<String>); 3] {
+        let names = [hook.into(), format!("{hook}-1"), format!("{hook}-2")];
+        std::array::from_fn(|depth| {
+            let deeper = names.get(depth + 1).map(String::as_str);
+            let mut rules: Vec<_> =
+                (0..self.below(5)).map(|_| self.rule(table, hook, deeper, is_native)).collect();
+            // Neighbour discovery must go on.
+            if depth == 0 {
+                rules.insert(
+                    0,
+                    if is_native { "meta l4proto 58 accept" } else { "-p 58 -j ACCEPT" }.into(),
                 );
             }
-        } else {
-            passes += 1;
-            assert_eq!(check["status"], "ok", "{context}");
-            let is_alive = generator.is_opaque || eventually_connects(&[outward, inward].concat());
-            assert!(is_alive, "doctor passes, and every packet is dropped; {context}");
+            (names[depth].clone(), rules)
+        })
+    }
+
+    /// Input for iptables-restore.
+    fn iptables(&mut self) -> String {
+        let mut text = String::new();
+        for (table, hooks) in TABLES {
+            let (mut heads, mut lines) = (String::new(), String::new());
+            for hook in hooks {
+                let is_used = self.below(4) == 0;
+                let drops = is_used && table == "filter" && self.below(6) == 0;
+                heads += &format!(
+                    ":{hook} {}\n:{hook}-1 -\n:{hook}-2 -\n",
+                    if drops { "DROP" } else { "ACCEPT" }
+                );
+                for (name, rules) in self.chains(table, hook, false).iter().filter(|_| is_used) {
+                    lines.extend(rules.iter().map(|rule| format!("-A {name} {rule}\n")));
+                }
+            }
+            text += &format!("*{table}\n{heads}{lines}COMMIT\n");
+        }
+        text
+    }
+
+    /// Input for nft: tables with one base chain each.
+    fn native(&mut self) -> String {
+        let mut text = String::from("flush ruleset\n");
+        for number in 0..self.below(4) {
+            let (table, hooks) = *self.pick(&TABLES);
+            let hook = *self.pick(hooks);
+            let (kind, priorities) = match table {
+                "nat" => ("nat", &[-110, -100, -90, 100, 110][..]),
+                "raw" => ("filter", &[-310, -300, -250][..]),
+                _ => ("filter", &[-160, -110, -90, -1, 0, 10, 110][..]),
+            };
+            text += &format!(
+                "table {} t{number} {{\nset nets {{ typeof IP saddr; flags interval; elements = {{ NET_A, POD_C }}; }}
+                 set ports {{ type ADDRESS . inet_proto . inet_service; elements = {{ POD_B . tcp . 80, SERVICE . udp . 8080 }}; }}\n",
+                self.pick(&["inet", "IP"])
+            );
+            for (name, rules) in self.chains(table, hook, true).iter().rev() {
+                let policy =
+                    if table == "filter" && self.below(6) == 0 { "drop" } else { "accept" };
+                let head = format!(
+                    "type {kind} hook {} priority {}; policy {policy}",
+                    hook.to_lowercase(),
+                    self.pick(priorities)
+                );
+                text += &format!(
+                    "chain {name} {{\n{}\n{}\n}}\n",
+                    if name == hook { &head } else { "" },
+                    rules.join("\n")
+                );
+            }
+            text += "}\n";
+        }
+        text
+    }
+}
+
+fn in_family(text: &str, family: usize) -> String {
+    let text = NAMES
+        .iter()
+        .fold(text.to_owned(), |text, (name, values)| text.replace(name, values[family]));
+    let text = text
+        .replace("ADDRESS", ["ipv4_addr", "ipv6_addr"][family])
+        .replace("IP", ["ip", "ip6"][family]);
+    if family == 0 { text.replace(['[', ']'], "") } else { text }
+}
+
+fn feed(command: &str, input: &str) {
+    let output = sh(command).write_stdin(input).output().unwrap();
+    assert!(output.status.success(), "{}\n{input}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// For each family: two routed pods, two on a bridge, the outside, and this host at each of its addresses.
+fn peers(bridge: &str) -> [Vec<Peer>; 2] {
+    run("sysctl -w net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1");
+    let mut ipv4 = vec![
+        Peer::routed("calia", 0),
+        Peer::routed("calib", 1),
+        Peer::bridged(bridge, 0, 1),
+        Peer::bridged(bridge, 0, 2),
+        Peer::outside(),
+    ];
+    let links = [
+        ("calia", "fd00:a", 2),
+        ("calib", "fd00:b", 2),
+        (bridge, "fd00:c", 2),
+        (bridge, "fd00:c", 3),
+        ("eth0", "2001:db8", 2),
+    ];
+    let mut ipv6: Vec<_> = ipv4
+        .iter()
+        .zip(links)
+        .map(|(peer, (link, prefix, host))| peer.in_ipv6(link, prefix, host))
+        .collect();
+    run("ip route add default via 2001:db8::2");
+    ipv4.extend(["192.0.2.1", "10.1.0.1", "10.1.1.1", "10.2.0.1", "127.0.0.1"].map(Peer::host));
+    ipv6.extend(["2001:db8::1", "fd00:a::1", "fd00:b::1", "fd00:c::1", "::1"].map(Peer::host));
+    // A port must send a packet back for a pod that reaches itself through a service.
+    run("for port in port0-1 port0-2; do ip link set $port type bridge_slave hairpin on; done");
+    for peer in ipv4.iter().chain(&ipv6) {
+        PORTS.into_iter().for_each(|port| peer.serve(port));
+    }
+    [ipv4, ipv6]
+}
+
+/// How many walks ended in accept, drop and unknown.
+#[derive(Default)]
+struct Tally([usize; 3]);
+
+impl Tally {
+    fn compare(&mut self, client: &Peer, server: SocketAddr, protocol: Protocol, context: &str) {
+        let source = SocketAddr::new(client.address, next_port());
+        let option = if let Protocol::Udp = protocol { "--udp" } else { "" };
+        let output =
+            sh(&format!("iptables-shim trace {option} '{source}' '{server}'")).output().unwrap();
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let verdict = [0, 1, 3].iter().position(|&code| output.status.code() == Some(code));
+        let verdict = verdict.unwrap_or_else(|| panic!("{said}"));
+        self.0[verdict] += 1;
+        // Nothing has a service's address, so what leaves untranslated gets no answer.
+        let is_for_nobody =
+            said.contains("routed out of eth0") || said.contains("sent by this host, out of eth0");
+        let is_for_nobody = is_for_nobody
+            && NAMES[9].1.contains(&&*server.ip().to_string())
+            && !said.contains(&format!("destination {server} becomes"));
+        if verdict < 2 && !is_for_nobody {
+            let wait = if verdict == 0 { PATIENT } else { Duration::from_millis(20) };
+            assert_eq!(
+                client.dials(source.port(), server, protocol, wait),
+                verdict == 0,
+                "{context}\n{said}"
+            );
         }
     }
-    assert!(
-        failures > rounds / 5 && passes > rounds / 5,
-        "{failures} failures and {passes} passes prove little"
-    );
-}
 
-fn peers() -> [Peer; 3] {
-    run("sysctl -w net.ipv4.ip_forward=1");
-    [Peer::routed("calia", 0), Peer::routed("calib", 1), Peer::outside()]
+    fn random(&mut self, random: &mut Random, peers: &[Peer], family: usize, context: &str) {
+        // The last peers are this host's other addresses, which only a redirect leads to.
+        let (client, server) = (random.below(6), random.below(7));
+        let address =
+            if server == 6 { NAMES[9].1[family].parse().unwrap() } else { peers[server].address };
+        if client != server || client == 5 {
+            let protocol = *random.pick(&[Protocol::Tcp, Protocol::Udp]);
+            self.compare(&peers[client], (address, *random.pick(&PORTS)).into(), protocol, context);
+        }
+    }
+
+    /// Writes the counts down, and gives the percentage of `unknown`.
+    fn report(&self, what: &str) -> usize {
+        let [accept, drop, unknown] = self.0;
+        let line = format!("{what}: {accept} accept, {drop} drop, {unknown} unknown\n");
+        if let Some(path) = std::env::var_os("SHIM_TEST_REPORT") {
+            std::fs::write(path, &line).unwrap();
+        }
+        assert!(accept > 0 && drop > 0, "{line}");
+        100 * unknown / (accept + drop + unknown)
+    }
 }
 
 #[test]
-fn in_ipv4_doctor_fails_exactly_where_packets_are_dropped() {
-    sandbox(|| compare("ip", peers(), ["10.1.0.0/24", "10.1.1.0/24", "10.1.0.0/23"]));
-}
-
-#[test]
-fn in_ipv6_doctor_fails_exactly_where_packets_are_dropped() {
+fn with_br_netfilter_the_verdict_is_a_real_connections_fate_under_random_rules() {
     sandbox(|| {
-        let [a, b, outside] = peers();
-        let peers =
-            [a.with_ipv6("fd00:1:0:0"), b.with_ipv6("fd00:1:0:1"), outside.with_ipv6("2001:db8")];
-        run("ip -4 address flush scope global && ip route add default via 2001:db8::2");
-        compare("ip6", peers, ["fd00:1::/64", "fd00:1:0:1::/64", "fd00:1::/63"]);
+        let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+        let (first, rounds) = (setting("SHIM_TEST_SEED", 1), setting("SHIM_TEST_ROUNDS", 40));
+        let (peers, mut tally) = (peers("cni0"), Tally::default());
+        for family in 0..2 {
+            let inet = ["inet", "inet6"][family];
+            let sets = format!(
+                "create nets-IP hash:net family {inet}\nadd nets-IP PODS\nadd nets-IP NET_B nomatch
+                 create ports-IP hash:ip,port family {inet}\nadd ports-IP POD_B,tcp:80\nadd ports-IP SERVICE,udp:8080\n"
+            );
+            feed("ipset restore", &in_family(&sets, family));
+        }
+        for seed in first..first + rounds {
+            let mut random = Random(seed);
+            let (family, filters_bridges) = (usize::from(seed % 3 == 0), random.below(3).min(1));
+            let ip = ["ip", "ip6"][family];
+            run(&format!("sysctl -w net.bridge.bridge-nf-call-{ip}tables={filters_bridges}"));
+            let inputs = [random.native(), random.iptables(), random.iptables()]
+                .map(|text| in_family(&text, family));
+            feed("nft -f -", &inputs[0]);
+            for (backend, input) in Backend::BOTH.iter().zip(&inputs[1..]) {
+                feed(&format!("{} {ip}tables-restore", backend.binary()), input);
+            }
+            let context = format!("seed {seed}\n{}", inputs.join("\n"));
+            (0..16).for_each(|_| tally.random(&mut random, &peers[family], family, &context));
+        }
+        assert!(tally.report("random rules") < 25);
+    });
+}
+
+#[test]
+fn with_br_netfilter_few_verdicts_are_unknown_under_real_programs_rules() {
+    on_each_backend(|backend| {
+        let (peers, mut tally, mut random) = (peers("cni0"), Tally::default(), Random(1));
+        run("sysctl -w net.bridge.bridge-nf-call-iptables=1");
+        let kube_proxy = include_str!("rulesets/kube-proxy.rules")
+            .replace("--dport 53", "--dport 80")
+            .replace(":53", ":80");
+        let docker = include_str!("rulesets/docker-ufw.rules").replace("docker0", "cni0");
+        for (tables, native) in [
+            (&[&*kube_proxy, include_str!("rulesets/k3s-flannel.rules")][..], ""),
+            (&[&*kube_proxy, include_str!("rulesets/calico.rules")], ""),
+            (&[&*kube_proxy], include_str!("rulesets/firewalld.nft")),
+            (&[&*docker], ""),
+            (&[], include_str!("rulesets/kube-proxy.nft")),
+        ] {
+            feed("nft -f -", &format!("flush ruleset\n{native}"));
+            feed(
+                &format!("{} iptables-restore", backend.binary()),
+                "*raw\nCOMMIT\n*nat\nCOMMIT\n*filter\n:INPUT ACCEPT\n:FORWARD ACCEPT\nCOMMIT\n",
+            );
+            tables.iter().for_each(|rules| {
+                feed(&format!("{} iptables-restore --noflush", backend.binary()), rules)
+            });
+            let context = kernel_state();
+            (0..30).for_each(|_| tally.random(&mut random, &peers[0], 0, &context));
+        }
+        assert!(tally.report("real programs' rules") < 5);
     });
 }

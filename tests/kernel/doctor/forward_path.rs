@@ -29,7 +29,7 @@ impl Rig {
     /// The pods are cut off, and doctor names `culprit`.
     #[track_caller]
     fn is_cut_off_by(&self, culprit: &str) {
-        let summary = advises("forward-path", "fail").summary;
+        let summary = finds("forward-path", "fail").summary;
         assert!(summary.contains(culprit), "{summary}");
         self.pods[0].is_cut_off_from(&self.outside);
         self.guest.is_cut_off_from(&self.outside);
@@ -100,7 +100,8 @@ fn denying_some_pods_or_a_match_that_cannot_be_evaluated_is_no_fault() {
             "-A FORWARD -i calia -j DROP",
             "-A FORWARD -i cali+ -o eth0 -j REJECT",
             ":cali-fw-all -\n-A FORWARD -i cali+ -j cali-fw-all\n-A cali-fw-all -j DROP",
-            "-A FORWARD -p tcp --dport 1 -j ACCEPT\n-A FORWARD -j DROP",
+            "-A FORWARD -m length --length 1 -j ACCEPT\n-A FORWARD -j DROP",
+            "-A FORWARD -o cali+ -j ACCEPT\n-A FORWARD -d 192.0.2.9 -p tcp --dport 3128 -j ACCEPT\n-A FORWARD -j DROP",
         ] {
             backend.restore("ip", "filter", &format!("-F FORWARD\n{rules}"));
             a.is_cut_off_from(&outside);
@@ -174,7 +175,7 @@ fn pods_on_other_nodes_are_followed_through_the_overlay() {
         let remote = Peer::routed("flannel.1", 3);
         Nft.restore("ip", "filter", ":FORWARD DROP\n-A FORWARD -i cni0 -o eth0 -j ACCEPT\n-A FORWARD -m state --state ESTABLISHED -j ACCEPT");
         pod.is_cut_off_from(&remote);
-        assert!(advises("forward-path", "fail").summary.contains("over flannel.1"));
+        assert!(finds("forward-path", "fail").summary.contains("over flannel.1"));
         remote.is_cut_off_from(&outside);
     });
 }
@@ -204,6 +205,158 @@ fn pods_of_unusual_names_are_each_named() {
         let pods = [Peer::routed("pod-a", 0), Peer::routed("pod-b", 1)];
         let rig = Rig { pods, outside: Peer::outside(), guest: Peer::routed("eth1", 7) };
         Nft.real("iptables -P FORWARD DROP");
-        rig.is_cut_off_by("from pod-a, pod-b out of eth0");
+        rig.is_cut_off_by("from pod-a, pod-b to each other");
+    });
+}
+
+/// doctor fails with a summary that has all of `words`, and the command that it gives shows a drop.
+#[track_caller]
+fn names_and_traces(words: &[&str]) {
+    let Found { summary, fix } = finds("forward-path", "fail");
+    assert!(words.iter().all(|word| summary.contains(word)), "{summary}");
+    sh(fix.lines().next().unwrap().split_once(": ").unwrap().1).assert().code(1);
+}
+
+#[test]
+fn the_nodes_own_ports_and_its_probes_are_followed() {
+    on_each_backend(|backend| {
+        let (Rig { pods: [pod, _], .. }, host) = (node(backend), Peer::host("192.0.2.1"));
+        let replies = "-A INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT";
+        backend.restore("ip", "filter", &format!(":INPUT DROP\n{replies}"));
+        // Nothing listens yet.
+        finds("forward-path", "ok");
+        for (port, name) in [(6443, "to the API server"), (10250, "to kubelet")] {
+            host.serve(port);
+            assert!(!pod.dials(next_port(), (host.address, port).into(), Protocol::Tcp, BRIEF));
+            names_and_traces(&["DROP policy of INPUT", name]);
+            backend.real(&format!("iptables -A INPUT -p tcp --dport {port} -j ACCEPT"));
+        }
+        backend.real("iptables -I INPUT -i cali+ -p tcp --dport 10250 -j DROP");
+        assert!(finds("forward-path", "ok").summary.contains("looks meant"));
+        backend.real("iptables -A OUTPUT -o cali+ -m conntrack --ctstate NEW -j REJECT");
+        host.is_cut_off_from(&pod);
+        names_and_traces(&["OUTPUT", "from kubelet"]);
+    });
+}
+
+#[test]
+fn a_service_must_be_translated_and_carried() {
+    on_each_backend(|backend| {
+        let Rig { pods: [pod, _], outside, .. } = node(backend);
+        backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A KUBE-SVC-API -p tcp -j DNAT --to 192.0.2.2:6443
+-A KUBE-SERVICES -d 10.96.0.1 -p tcp --dport 443 -m comment --comment default/kubernetes:https -j KUBE-SVC-API");
+        outside.serve(6443);
+        let dials =
+            |wait| pod.dials(next_port(), "10.96.0.1:443".parse().unwrap(), Protocol::Tcp, wait);
+        assert!(!dials(BRIEF));
+        assert!(finds("forward-path", "fail").summary.contains("never meet kube-proxy's rules"));
+        backend.real("iptables -t nat -A PREROUTING -j KUBE-SERVICES");
+        assert!(dials(PATIENT));
+        finds("forward-path", "ok");
+        backend.real("iptables -I FORWARD -p tcp --dport 6443 -j DROP");
+        names_and_traces(&["rule 1 of FORWARD", "10.96.0.1:443"]);
+    });
+}
+
+#[test]
+fn a_tunnels_port_counts_once_there_is_another_node() {
+    sandbox(|| {
+        node(Nft);
+        run("ip link add flannel.1 up type vxlan id 1 dstport 8472 dev eth0 nolearning");
+        Nft.real("iptables -A INPUT -i eth0 -j DROP");
+        finds("forward-path", "ok");
+        run("bridge fdb add 02:00:00:00:00:09 dev flannel.1 dst 192.0.2.2");
+        names_and_traces(&["INPUT", "192.0.2.1:8472"]);
+        Nft.real("iptables -I INPUT -s 192.0.2.2 -p udp --dport 8472 -j ACCEPT");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_spare_default_route_hides_no_dead_uplink() {
+    sandbox(|| {
+        let Rig { pods: [pod, _], outside, .. } = node(Nft);
+        let internet = outside.also_at("198.51.100.1/32");
+        Peer::routed("eth1", 8);
+        run("ip route add default via 10.1.8.2 metric 200");
+        Nft.restore("ip", "filter", ":FORWARD DROP\n-A FORWARD -i cali+ ! -o eth0 -j ACCEPT");
+        pod.is_cut_off_from(&internet);
+        names_and_traces(&["out of eth0"]);
+        Nft.real("iptables -P FORWARD ACCEPT");
+        pod.reaches(&internet);
+        run("ip -n eth0 link set peer down");
+        eventually("the carrier to go", || run("ip link show eth0").contains("NO-CARRIER"));
+        names_and_traces(&["eth0 has no carrier"]);
+    });
+}
+
+#[test]
+fn pods_need_a_masquerade_only_where_something_shows_that_they_should_have_one() {
+    on_each_backend(|backend| {
+        node(backend);
+        let is_missed = |rules: &str, address: &str| {
+            backend.restore("ip", "nat", &format!("-F\n{rules}"));
+            let summary = advises("forward-path", "fail").summary;
+            assert!(
+                summary.starts_with("no rule masquerades") && summary.contains(address),
+                "{summary}"
+            );
+        };
+        is_missed("-A POSTROUTING -s 10.1.0.0/16 -o ens3 -j MASQUERADE", "10.1.0.2");
+        is_missed(
+            ":CNI-A -\n-A CNI-A -j MASQUERADE\n-A POSTROUTING -s 10.1.0.2 -j CNI-A",
+            "10.1.1.2",
+        );
+        is_missed(":FLANNEL-POSTRTG -", "10.1.0.2");
+        backend.real("iptables -t nat -A POSTROUTING -j MASQUERADE");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_published_port_may_be_restricted_but_not_dead() {
+    on_each_backend(|backend| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let (outside, container) = (Peer::outside(), Peer::bridged("docker0", 0, 1));
+        container.serve(80);
+        let dials = |wait| {
+            outside.dials(next_port(), "192.0.2.1:8080".parse().unwrap(), Protocol::Tcp, wait)
+        };
+        let rules = include_str!("rulesets/docker-ufw.rules");
+        let reset = || {
+            _ = sh(&format!("{} iptables-restore", backend.binary()))
+                .write_stdin(rules)
+                .assert()
+                .success()
+        };
+        reset();
+        assert!(dials(PATIENT));
+        finds("forward-path", "ok");
+
+        let replies = "-A DOCKER-USER -m conntrack --ctstate ESTABLISHED -j RETURN";
+        for office in [
+            "-A DOCKER-USER -i eth0 ! -s 198.51.100.0/24 -j DROP",
+            "-A DOCKER-USER -i docker0 -j RETURN\n-A DOCKER-USER -s 198.51.100.0/24 -j RETURN\n-A DOCKER-USER -j DROP",
+        ] {
+            backend.restore("ip", "filter", &format!("-F DOCKER-USER\n{replies}\n{office}"));
+            assert!(!dials(BRIEF));
+            finds("forward-path", "ok");
+        }
+        for (damage, words) in [
+            ("-D DOCKER 1", ["of DOCKER in ip filter", "8080/tcp"]),
+            (
+                "-t nat -I DOCKER -p tcp --dport 8080 -j DNAT --to 10.2.0.9:80",
+                ["10.2.0.9", "no container"],
+            ),
+            (
+                "-t nat -I DOCKER -p tcp --dport 8080 -j DNAT --to 172.18.0.9:80",
+                ["172.18.0.9", "no container"],
+            ),
+        ] {
+            reset();
+            backend.real(&format!("iptables {damage}"));
+            assert!(!dials(BRIEF));
+            names_and_traces(&words);
+        }
     });
 }

@@ -1,5 +1,6 @@
 //! `doctor`: each check on a healthy and on a broken node, and its fix where one can be run.
 
+mod admit;
 mod differential;
 mod flushed;
 mod forward_path;
@@ -12,6 +13,7 @@ mod non_root;
 mod output;
 mod rules;
 mod strays;
+mod trace;
 mod traffic;
 
 use serde_json::Value;

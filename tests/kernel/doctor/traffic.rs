@@ -1,11 +1,17 @@
 //! Pods, containers and an outside world around the sandbox's host, and real connections between them.
 
 use std::fs::File;
+use std::io::{Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use nix::sched::{CloneFlags, setns};
+use nix::sys::socket::{
+    self, AddressFamily, MsgFlags, SockFlag, SockType, SockaddrStorage, sockopt,
+};
+use nix::sys::time::{TimeVal, TimeValLike};
 
 use crate::support::*;
 
@@ -16,6 +22,10 @@ pub const BRIEF: Duration = Duration::from_millis(50);
 
 /// Each connection has a port of its own, so that conntrack takes none for an earlier one.
 static NEXT_PORT: AtomicU16 = AtomicU16::new(10_000);
+
+pub fn next_port() -> u16 {
+    NEXT_PORT.fetch_add(1, Ordering::Relaxed)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Protocol {
@@ -56,14 +66,79 @@ impl Peer {
         peer
     }
 
+    /// The sandbox's own namespace, at one of its addresses.
+    pub fn host(address: &str) -> Self {
+        run("[ -e /run/netns/host ] || ip netns attach host 1");
+        Self { name: "host".into(), address: address.parse().unwrap() }
+    }
+
+    /// The same namespace, at an address that it has or is now given.
+    pub fn also_at(&self, address: &str) -> Self {
+        run(&format!("ip -n {} address replace {address} dev peer", self.name));
+        Self {
+            name: self.name.clone(),
+            address: address.split('/').next().unwrap().parse().unwrap(),
+        }
+    }
+
     /// Gives a routed peer the address PREFIX::2, by which it is known from then on.
     pub fn with_ipv6(self, prefix: &str) -> Self {
-        let name = self.name;
+        run("sysctl -w net.ipv6.conf.all.forwarding=1");
+        self.in_ipv6(&self.name, prefix, 2)
+    }
+
+    /// The same namespace at PREFIX::HOST, with PREFIX::1 on the host's `link` as its router.
+    pub fn in_ipv6(&self, link: &str, prefix: &str, host: u8) -> Self {
+        let name = self.name.clone();
         run(&format!(
-            "ip address add {prefix}::1/64 dev {name} nodad && ip -n {name} address add {prefix}::2/64 dev peer nodad
-             ip -n {name} route add default via {prefix}::1 && sysctl -w net.ipv6.conf.all.forwarding=1"
+            "ip address replace {prefix}::1/64 dev {link} nodad && ip -n {name} address add {prefix}::{host}/64 dev peer nodad
+             ip -n {name} route add default via {prefix}::1"
         ));
-        Self { name, address: format!("{prefix}::2").parse().unwrap() }
+        Self { name, address: format!("{prefix}::{host}").parse().unwrap() }
+    }
+
+    /// Runs `work` on a thread in this peer's namespace.
+    pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let enter_and_work = || {
+            self.enter();
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(enter_and_work).join().unwrap())
+    }
+
+    /// Echoes one byte of each TCP connection and UDP datagram to `port`, for as long as the test runs.
+    pub fn serve(&self, port: u16) {
+        let address = (self.address, port);
+        let (tcp, udp) = self
+            .inside(|| (TcpListener::bind(address).unwrap(), UdpSocket::bind(address).unwrap()));
+        let echo = |mut stream: TcpStream| {
+            stream.read_exact(&mut [0]).and_then(|()| stream.write_all(b"!"))
+        };
+        std::thread::spawn(move || {
+            tcp.incoming()
+                .flatten()
+                .for_each(|stream| drop(std::thread::spawn(move || echo(stream))));
+        });
+        std::thread::spawn(move || {
+            while let Ok((_, client)) = udp.recv_from(&mut [0]) {
+                _ = udp.send_to(b"!", client);
+            }
+        });
+    }
+
+    /// Whether a byte sent from the port `from` to a peer that `serve`s is answered.
+    pub fn dials(&self, from: u16, server: SocketAddr, protocol: Protocol, wait: Duration) -> bool {
+        let family = if server.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+        let kind = if let Protocol::Tcp = protocol { SockType::Stream } else { SockType::Datagram };
+        let socket =
+            self.inside(|| socket::socket(family, kind, SockFlag::SOCK_CLOEXEC, None).unwrap());
+        let (fd, wait) = (socket.as_raw_fd(), TimeVal::microseconds(wait.as_micros() as i64));
+        socket::setsockopt(&socket, sockopt::SendTimeout, &wait).unwrap();
+        socket::setsockopt(&socket, sockopt::ReceiveTimeout, &wait).unwrap();
+        socket::bind(fd, &SockaddrStorage::from(SocketAddr::new(self.address, from))).unwrap();
+        socket::connect(fd, &SockaddrStorage::from(server)).is_ok()
+            && socket::send(fd, b"?", MsgFlags::MSG_NOSIGNAL).is_ok()
+            && socket::recv(fd, &mut [0], MsgFlags::empty()) == Ok(1)
     }
 
     fn new(link: &str, network: &str, host: u8) -> Self {
@@ -81,32 +156,10 @@ impl Peer {
             .unwrap();
     }
 
-    /// Whether a new connection gets there and its reply gets back. It moves the calling thread to
-    /// this peer's namespace.
-    pub fn connects(&self, server: &Self, protocol: Protocol, wait: Duration) -> bool {
-        let address = SocketAddr::new(server.address, NEXT_PORT.fetch_add(1, Ordering::Relaxed));
-        server.enter();
-        let (_listener, responder) =
-            (TcpListener::bind(address).unwrap(), UdpSocket::bind(address).unwrap());
-        self.enter();
-        if let Protocol::Tcp = protocol {
-            return TcpStream::connect_timeout(&address, wait).is_ok();
-        }
-        let client = UdpSocket::bind((self.address, 0)).unwrap();
-        [&client, &responder]
-            .map(|socket| socket.set_read_timeout(Some(wait)))
-            .into_iter()
-            .for_each(Result::unwrap);
-        client.send_to(b"?", address).unwrap();
-        let Ok((_, from)) = responder.recv_from(&mut [0]) else { return false };
-        responder.send_to(b"!", from).unwrap();
-        client.recv(&mut [0]).is_ok()
-    }
-
     fn tries(&self, server: &Self, wait: Duration) -> bool {
-        std::thread::scope(|scope| {
-            scope.spawn(|| self.connects(server, Protocol::Tcp, wait)).join().unwrap()
-        })
+        let address = SocketAddr::new(server.address, next_port());
+        let _listener = server.inside(|| TcpListener::bind(address).unwrap());
+        self.inside(|| TcpStream::connect_timeout(&address, wait).is_ok())
     }
 
     #[track_caller]

@@ -1,161 +1,140 @@
-//! The nf_tables expressions that load part of a packet into a register, and what a test of that
-//! register then means. Numbers are from `nf_tables.h`.
+//! The nf_tables expressions that load something into a register. Numbers are from `nf_tables.h`.
 
-use super::sets::Element;
-use crate::doctor::snapshot::condition::{Condition, Field, Span, Test};
-use crate::doctor::snapshot::xtables::word;
+use crate::doctor::snapshot::condition::{End, Field, Rarity, Side};
+use crate::doctor::snapshot::statement::Value;
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::wire::{Attributes, MALFORMED};
 
-/// `meta`, `ct` and `payload` all name their destination register with attribute 1.
-const NFTA_DREG: u16 = 1;
 const NFTA_META_KEY: u16 = 2;
 const NFTA_CT_KEY: u16 = 2;
+const NFTA_CT_DIRECTION: u16 = 3;
 const NFTA_PAYLOAD_BASE: u16 = 2;
 const NFTA_PAYLOAD_OFFSET: u16 = 3;
 const NFTA_PAYLOAD_LEN: u16 = 4;
-const NFTA_BITWISE_SREG: u16 = 1;
-const NFTA_BITWISE_DREG: u16 = 2;
-const NFTA_BITWISE_MASK: u16 = 4;
-const NFTA_BITWISE_XOR: u16 = 5;
+const NFTA_FIB_RESULT: u16 = 2;
+const NFTA_FIB_FLAGS: u16 = 3;
 const NFTA_DATA_VALUE: u16 = 1;
-const IPS_DST_NAT: u32 = 1 << 5;
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Subject {
-    Field(Field),
-    State,
-    Status,
-    Mark,
-    /// Something else that iptables-nft tests in this way, such as a port.
-    #[default]
-    Other,
-    /// Something that it does not.
-    Unusual,
+/// What a register holds.
+#[derive(Clone)]
+pub struct Loaded {
+    pub value: Value,
+    pub length: usize,
+    /// iptables-nft never loads it.
+    pub is_unusual: bool,
 }
 
-/// What was last loaded.
-#[derive(Clone, Copy, Default)]
-pub struct Loaded<'a> {
-    pub subject: Subject,
-    /// `None` if the expression stores a value instead.
-    pub register: Option<u32>,
-    mask: Option<&'a [u8]>,
+/// The bytes in an attribute of the type `nft_data`.
+pub fn value_of(data: Attributes<'_>, attribute: u16) -> Probed<Option<&[u8]>> {
+    data.nested(attribute)?.get(NFTA_DATA_VALUE)
 }
 
-impl<'a> Loaded<'a> {
-    fn new(subject: Subject, data: Attributes) -> Probed<Self> {
-        Ok(Self { subject, register: data.be32(NFTA_DREG)?, mask: None })
+impl Loaded {
+    pub fn new(value: Value, length: usize) -> Self {
+        Self { value, length, is_unusual: false }
+    }
+
+    pub fn field(field: Field, length: usize) -> Self {
+        Self::new(Value::Field(field), length)
+    }
+
+    pub fn unknown(name: impl Into<Box<str>>) -> Self {
+        Self::new(Value::Unknown(name.into()), 4)
+    }
+
+    fn unusual(self) -> Self {
+        Self { is_unusual: true, ..self }
     }
 
     pub fn meta(data: Attributes) -> Probed<Self> {
-        let subject = match data.be32(NFTA_META_KEY)?.ok_or(MALFORMED)? as i32 {
-            libc::NFT_META_IIFNAME => Subject::Field(Field::Input),
-            libc::NFT_META_OIFNAME => Subject::Field(Field::Output),
-            libc::NFT_META_IIF => Subject::Field(Field::InputIndex),
-            libc::NFT_META_OIF => Subject::Field(Field::OutputIndex),
-            libc::NFT_META_NFPROTO => Subject::Field(Field::Family),
-            libc::NFT_META_L4PROTO => Subject::Field(Field::Protocol),
-            libc::NFT_META_MARK => Subject::Mark,
-            libc::NFT_META_PKTTYPE => Subject::Other,
-            _ => Subject::Unusual,
-        };
-        Self::new(subject, data)
-    }
-
-    pub fn ct(data: Attributes) -> Probed<Self> {
-        let subject = match data.be32(NFTA_CT_KEY)?.ok_or(MALFORMED)? as i32 {
-            libc::NFT_CT_STATE => Subject::State,
-            libc::NFT_CT_STATUS => Subject::Status,
-            _ => Subject::Other,
-        };
-        Self::new(subject, data)
-    }
-
-    pub fn payload(data: Attributes, family: Option<Family>) -> Probed<Self> {
-        let base = data.be32(NFTA_PAYLOAD_BASE)?.ok_or(MALFORMED)? as i32;
-        let place = (data.be32(NFTA_PAYLOAD_OFFSET)?, data.be32(NFTA_PAYLOAD_LEN)?.unwrap_or(0));
-        let subject = match (base, family) {
-            (libc::NFT_PAYLOAD_TRANSPORT_HEADER, _) => Subject::Other,
-            (libc::NFT_PAYLOAD_NETWORK_HEADER, Some(Family::Ip)) => match place {
-                (Some(9), 1) => Subject::Field(Field::Protocol),
-                (Some(12), 1..=4) => Subject::Field(Field::Source),
-                (Some(16), 1..=4) => Subject::Field(Field::Destination),
-                // The fragment offset, the time to live, and both addresses in one load.
-                (Some(6 | 8 | 12), _) => Subject::Other,
-                _ => Subject::Unusual,
-            },
-            (libc::NFT_PAYLOAD_NETWORK_HEADER, Some(Family::Ip6)) => match place {
-                (Some(6), 1) => Subject::Field(Field::Protocol),
-                (Some(8), 1..=16) => Subject::Field(Field::Source),
-                (Some(24), 1..=16) => Subject::Field(Field::Destination),
-                // The hop limit.
-                (Some(7), _) => Subject::Other,
-                _ => Subject::Unusual,
-            },
-            _ => Subject::Unusual,
-        };
-        Self::new(subject, data)
-    }
-
-    /// After a `bitwise`. Only one plain mask is followed.
-    pub fn bitwise(self, data: Attributes<'a>) -> Probed<Self> {
-        let value = |attribute| data.nested(attribute)?.get(NFTA_DATA_VALUE);
-        let (mask, xor) = (value(NFTA_BITWISE_MASK)?, value(NFTA_BITWISE_XOR)?);
-        let is_plain = self.mask.is_none() && xor.is_some_and(is_zero);
-        Ok(match is_plain && data.be32(NFTA_BITWISE_SREG)? == self.register {
-            true => Self { register: data.be32(NFTA_BITWISE_DREG)?, mask, ..self },
-            false => Self::default(),
+        Ok(match data.be32(NFTA_META_KEY)?.ok_or(MALFORMED)? as i32 {
+            libc::NFT_META_IIFNAME => Self::field(Field::Input, 16),
+            libc::NFT_META_OIFNAME => Self::field(Field::Output, 16),
+            libc::NFT_META_IIF => Self::field(Field::InputIndex, 4),
+            libc::NFT_META_OIF => Self::field(Field::OutputIndex, 4),
+            libc::NFT_META_L4PROTO => Self::field(Field::Protocol, 1),
+            libc::NFT_META_MARK => Self::field(Field::Mark, 4),
+            libc::NFT_META_PKTTYPE => Self::field(Field::Zero(Rarity::PacketType), 1),
+            libc::NFT_META_NFPROTO => Self::field(Field::Family, 1).unusual(),
+            libc::NFT_META_PROTOCOL => Self::field(Field::EtherType, 2).unusual(),
+            libc::NFT_META_LEN => Self::unknown("meta length").unusual(),
+            libc::NFT_META_SKUID => Self::unknown("meta skuid").unusual(),
+            libc::NFT_META_SKGID => Self::unknown("meta skgid").unusual(),
+            key => Self::unknown(format!("meta {key}")).unusual(),
         })
     }
 
-    /// The condition that the register equals `value`.
-    pub fn equals(self, value: &[u8]) -> Option<Condition> {
-        let mask = self.mask.map_or(Some(u32::MAX), |mask| word(mask, 0));
-        let (test, is_negated) = match self.subject {
-            Subject::Field(field) => {
-                let span =
-                    self.mask.map_or(Some(Span::of(value)), |mask| Span::masked(value, mask));
-                return Some(Condition::within(field, span, false));
-            }
-            // Flags are tested as "the masked value is not zero".
-            Subject::State if is_zero(value) => (Test::State(mask?), true),
-            Subject::Status if is_zero(value) && mask? == IPS_DST_NAT => (Test::Dnat, true),
-            Subject::Status if word(value, 0)? == IPS_DST_NAT && mask? == IPS_DST_NAT => {
-                (Test::Dnat, false)
-            }
-            // A connection is in one state at a time.
-            Subject::State if word(value, 0)?.is_power_of_two() => {
-                (Test::State(word(value, 0)? & mask?), false)
-            }
-            Subject::Mark => (Test::Mark { mask: mask?, value: word(value, 0)? }, false),
-            _ => return None,
+    pub fn ct(data: Attributes, family: Option<Family>) -> Probed<Self> {
+        let is_reply = data.array(NFTA_CT_DIRECTION)? == Some([1]);
+        let tuple =
+            |end, length| Self::field(Field::Tuple { is_reply, end, is_port: length == 2 }, length);
+        let address = if family == Some(Family::Ip) { 4 } else { 16 };
+        Ok(match data.be32(NFTA_CT_KEY)?.ok_or(MALFORMED)? as i32 {
+            libc::NFT_CT_STATE => Self::field(Field::CtState, 4),
+            libc::NFT_CT_DIRECTION => Self::field(Field::CtDirection, 1),
+            libc::NFT_CT_STATUS => Self::field(Field::CtStatus, 4),
+            libc::NFT_CT_MARK => Self::field(Field::CtMark, 4),
+            libc::NFT_CT_L3PROTOCOL => Self::field(Field::Family, 1),
+            libc::NFT_CT_PROTOCOL => Self::field(Field::Protocol, 1),
+            libc::NFT_CT_SRC => tuple(End::Source, address),
+            libc::NFT_CT_DST => tuple(End::Destination, address),
+            libc::NFT_CT_PROTO_SRC => tuple(End::Source, 2),
+            libc::NFT_CT_PROTO_DST => tuple(End::Destination, 2),
+            libc::NFT_CT_SRC_IP => tuple(End::Source, 4),
+            libc::NFT_CT_DST_IP => tuple(End::Destination, 4),
+            libc::NFT_CT_SRC_IP6 => tuple(End::Source, 16),
+            libc::NFT_CT_DST_IP6 => tuple(End::Destination, 16),
+            key => Self::unknown(format!("ct {key}")),
+        })
+    }
+
+    /// One load may cover both addresses, or both ports.
+    pub fn payload(data: Attributes, family: Option<Family>) -> Probed<Self> {
+        use libc::{
+            NFT_PAYLOAD_NETWORK_HEADER as NETWORK, NFT_PAYLOAD_TRANSPORT_HEADER as TRANSPORT,
         };
-        Some(Condition { test, is_negated })
+        let base = data.be32(NFTA_PAYLOAD_BASE)?.ok_or(MALFORMED)? as i32;
+        let offset = data.be32(NFTA_PAYLOAD_OFFSET)?.ok_or(MALFORMED)?;
+        let length = data.be32(NFTA_PAYLOAD_LEN)?.ok_or(MALFORMED)? as usize;
+        let field = match (base, family, offset, length) {
+            (TRANSPORT, _, 0, 1..=4) => Field::SourcePort,
+            (TRANSPORT, _, 2, 1..=2) => Field::DestinationPort,
+            (TRANSPORT, _, 13, 1) => Field::TcpFlags,
+            (NETWORK, Some(Family::Ip), 6, 2) => Field::Zero(Rarity::Fragment),
+            (NETWORK, Some(Family::Ip), 9, 1) => Field::Protocol,
+            (NETWORK, Some(Family::Ip), 12, 1..=8) => Field::Source,
+            (NETWORK, Some(Family::Ip), 16, 1..=4) => Field::Destination,
+            (NETWORK, Some(Family::Ip6), 6, 1) => Field::Protocol,
+            (NETWORK, Some(Family::Ip6), 8, 1..=16) => Field::Source,
+            (NETWORK, Some(Family::Ip6), 24, 1..=16) => Field::Destination,
+            (NETWORK, Some(Family::Ip), 8, _) => return Ok(Self::unknown("ip ttl")),
+            (NETWORK, Some(Family::Ip6), 7, _) => return Ok(Self::unknown("ip6 hoplimit")),
+            _ => {
+                let header = ["ll", "nh", "th"].get(base as usize).unwrap_or(&"ih");
+                let name = format!("@{header},{},{}", 8 * u64::from(offset), 8 * length as u64);
+                return Ok(Self { length, is_unusual: base != TRANSPORT, ..Self::unknown(name) });
+            }
+        };
+        Ok(Self::field(field, length))
     }
 
-    /// The test that the register holds one of `elements`.
-    pub fn is_among(self, elements: &[Element]) -> Option<Test> {
-        if self.mask.is_some() || elements.iter().any(|element| element.key.is_empty()) {
-            return None;
-        }
-        match self.subject {
-            Subject::Field(field) => {
-                Some(Test::Within(field, elements.iter().map(|element| element.span).collect()))
+    pub fn fib(data: Attributes) -> Probed<Self> {
+        const NFT_FIB_RESULT_OIF: u32 = 1;
+        const NFT_FIB_RESULT_ADDRTYPE: u32 = 3;
+        let flags = data.be32(NFTA_FIB_FLAGS)?.ok_or(MALFORMED)?;
+        let [is_source, uses_mark, is_in, is_out, is_flag] =
+            [1, 4, 8, 16, 32].map(|flag| flags & flag != 0);
+        let field = match data.be32(NFTA_FIB_RESULT)? {
+            Some(NFT_FIB_RESULT_ADDRTYPE) => Field::AddressType(
+                if is_source { End::Source } else { End::Destination },
+                is_in.then_some(Side::In).or(is_out.then_some(Side::Out)),
+            ),
+            Some(NFT_FIB_RESULT_OIF) if is_source && !is_out => {
+                Field::ReversePath { is_loose: !is_in, uses_mark, is_flag }
             }
-            Subject::State => {
-                let mut states = elements.iter().map(|element| word(&element.key, 0));
-                let add = |all, state: Option<u32>| {
-                    Some(all | state.filter(|one| one.is_power_of_two())?)
-                };
-                states.try_fold(0, add).map(Test::State)
-            }
-            _ => None,
-        }
+            _ => return Ok(Self::unknown("fib")),
+        };
+        Ok(Self::field(field, 4))
     }
-}
-
-fn is_zero(bytes: &[u8]) -> bool {
-    bytes.iter().all(|&byte| byte == 0)
 }

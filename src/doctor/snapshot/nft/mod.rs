@@ -4,90 +4,90 @@ mod expression;
 mod rule;
 pub mod sets;
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::ops::ControlFlow;
-
-use nix::sys::socket::SockProtocol;
-
-use super::ruleset::{Chain, Copies, TableRules};
+use super::ruleset::{Chain, Copies, Rule, TableRules};
 use crate::model::backend::Backend;
-use crate::netfilter::netlink::Netlink;
-use crate::netfilter::nft::client::{ChainHead, Client};
-use crate::netfilter::nft::wire;
-use crate::netfilter::nft::wire::TableMessage;
-use crate::netfilter::{ProbeError, Probed};
-pub use rule::{Context, parse};
+use crate::netfilter::Probed;
+use crate::netfilter::nft::client::{ChainHead, Client, answer};
+pub use rule::{parse, verdict};
 
-const NFTA_TABLE_FLAGS: u16 = 2;
-const NFT_TABLE_F_DORMANT: u32 = 1;
-
-/// The table of kube-proxy's nftables mode. It is listed without its chains, which can be very many
-/// and act only on connections to services.
+/// The table of kube-proxy's nftables mode, which can have very many chains.
 pub const KUBE_PROXY: &str = "kube-proxy";
 
-/// Every table. nf_tables must be active, or this would load it.
-pub(crate) fn read(client: &Client) -> Probed<Vec<TableRules>> {
-    // Sets are read in the middle of a dump of rules, so they need a socket of their own.
-    let netlink = RefCell::new(Netlink::new(SockProtocol::NetlinkNetFilter));
+/// Every table. The chains of those that `is_deferred` are read only when a walk enters them.
+/// nf_tables must be active, or this would load it.
+pub(crate) fn read(client: &Client, is_deferred: fn(&[u8]) -> bool) -> Probed<Vec<TableRules>> {
     client.read_consistent(|| {
-        let mut tables = list(&mut netlink.borrow_mut())?;
-        let (mut heads, mut families) = (Vec::new(), Vec::new());
-        for table in &mut tables {
+        let (mut tables, mut heads, mut families) = (Vec::new(), Vec::new(), Vec::new());
+        for head in answer(client.tables()?)? {
             // The kernel lists chains by family, not by table.
-            if !families.contains(&table.family) {
-                families.push(table.family);
-                heads.extend(client.chains(table.family, |name| name != KUBE_PROXY.as_bytes())?);
+            if !families.contains(&head.family) {
+                families.push(head.family);
+                heads.extend(client.chains(head.family, |_| true)?);
             }
             let is_own =
-                |head: &&ChainHead| head.family == table.family && head.table == table.name;
-            let own: Vec<_> = heads.iter().filter(is_own).collect();
-            table.chains = chains(client, &netlink, &own)?;
+                |chain: &ChainHead| chain.family == head.family && chain.table == head.name;
+            let mut own;
+            (own, heads) = heads.into_iter().partition::<Vec<_>, _>(is_own);
+            own.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+            let mut table = TableRules {
+                backend: Backend::Nft,
+                family: head.family,
+                is_dormant: head.is_dormant,
+                name: head.name,
+                chains: own.iter().map(without_rules).collect(),
+            };
+            for (index, head) in own.into_iter().enumerate() {
+                if is_deferred(&table.name) {
+                    table.chains[index].deferred = Some((head, Default::default()).into());
+                } else {
+                    let (rules, copies) = read_rules(client, &table, &head)?;
+                    (table.chains[index].rules, table.chains[index].most_copies) =
+                        (rules, copies.most());
+                }
+            }
+            tables.push(table);
         }
         Ok(tables)
     })
 }
 
-fn list(netlink: &mut Netlink) -> Probed<Vec<TableRules>> {
-    let request = wire::about_family(wire::ANY_FAMILY);
-    let reply = netlink.dump(wire::GET_TABLE, &request, |all: &mut Vec<_>, body| {
-        let TableMessage { family, name, .. } = TableMessage::parse(body)?;
-        let flags = wire::split(body)?.1.be32(NFTA_TABLE_FLAGS)?.unwrap_or(0);
-        all.push(TableRules {
-            backend: Backend::Nft,
-            family,
-            name: name.into(),
-            is_dormant: flags & NFT_TABLE_F_DORMANT != 0,
-            chains: Vec::new(),
-        });
-        Ok(ControlFlow::Continue(()))
-    })?;
-    reply.map_err(|errno| ProbeError::failed("asking nf_tables", errno))
+fn without_rules(head: &ChainHead) -> Chain {
+    Chain {
+        name: head.name.clone(),
+        kind: head.kind,
+        hook: head.hook,
+        priority: head.priority,
+        chain_type: head.chain_type,
+        policy_is_drop: head.policy_is_drop,
+        rules: Vec::new(),
+        most_copies: 0,
+        deferred: None,
+    }
 }
 
-/// The chains of one table, with their rules.
-fn chains(client: &Client, netlink: &RefCell<Netlink>, heads: &[&ChainHead]) -> Probed<Vec<Chain>> {
-    let indexes: HashMap<&[u8], usize> = heads.iter().map(|head| &*head.name).zip(0..).collect();
-    let mut chains = Vec::with_capacity(heads.len());
-    for head in heads {
-        let context = Context {
-            chain: &|name| indexes.get(name).copied(),
-            set: &|name| sets::read(&mut netlink.borrow_mut(), head.family, &head.table, name),
-        };
-        let (mut rules, copies) =
-            client.fold_rules(head, |(rules, copies): &mut (Vec<_>, Copies), body| {
-                copies.add(parse(body, &context, rules)?);
-                Ok(())
-            })?;
-        rules.shrink_to_fit();
-        chains.push(Chain {
-            name: head.name.clone(),
-            kind: head.kind,
-            hook: head.hook,
-            policy_is_drop: head.policy_is_drop,
-            rules,
-            most_copies: copies.most(),
-        });
-    }
-    Ok(chains)
+/// The index of a chain in an nft table, whose chains are sorted by name.
+pub fn position(table: &TableRules, name: &[u8]) -> Option<usize> {
+    table.chains.binary_search_by(|chain| chain.name[..].cmp(name)).ok()
+}
+
+fn read_rules(
+    client: &Client,
+    table: &TableRules,
+    head: &ChainHead,
+) -> Probed<(Vec<Rule>, Copies)> {
+    let (mut rules, copies) =
+        client.fold_rules(head, |(rules, copies): &mut (Vec<_>, Copies), body| {
+            let (rule, hash) = parse(body, &|name| position(table, name))?;
+            rules.push(rule);
+            copies.add(hash);
+            Ok(())
+        })?;
+    rules.shrink_to_fit();
+    Ok((rules, copies))
+}
+
+/// A chain's rules, which are read now if they were deferred.
+pub fn rules_of<'a>(client: &Client, table: &TableRules, chain: &'a Chain) -> Probed<&'a [Rule]> {
+    let Some((head, rules)) = chain.deferred.as_deref() else { return Ok(&chain.rules) };
+    Ok(rules.get_or_try_init(|| read_rules(client, table, head).map(|(rules, _)| rules))?)
 }

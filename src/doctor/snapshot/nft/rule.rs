@@ -1,14 +1,16 @@
-//! An nf_tables rule, which is a list of expressions. Numbers are from `nf_tables.h`.
+//! An nf_tables rule, which is a list of expressions that pass values in registers. Numbers are
+//! from `nf_tables.h`.
 
 use std::hash::{DefaultHasher, Hasher};
 
-use super::expression::{Loaded, Subject};
-use super::sets::Element;
-use crate::doctor::snapshot::condition::{Condition, Field, Test};
-use crate::doctor::snapshot::ruleset::{Effect, Origin, Rule, Verdict};
-use crate::doctor::snapshot::xtables;
+use super::expression::{Loaded, value_of};
+use crate::doctor::snapshot::condition::{Field, Span, number, to_word};
+use crate::doctor::snapshot::ruleset::{Draft, Origin, Rule, Verdict};
+use crate::doctor::snapshot::statement::{Lookup, Nat, NatKind, Statement, Test, Value};
+use crate::doctor::snapshot::xtables::{Extension, NAT_SHIFTS};
 use crate::model::bytes::until_nul;
 use crate::model::tables::Family;
+use crate::model::text;
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::wire::{Attributes, MALFORMED};
 use crate::netfilter::nft::wire;
@@ -18,63 +20,34 @@ const NFTA_RULE_EXPRESSIONS: u16 = 4;
 const NFTA_RULE_USERDATA: u16 = 7;
 const NFTA_EXPR_NAME: u16 = 1;
 const NFTA_EXPR_DATA: u16 = 2;
-/// A target has the same three attributes as a match.
-const NFTA_MATCH_NAME: u16 = 1;
-const NFTA_MATCH_REV: u16 = 2;
-const NFTA_MATCH_INFO: u16 = 3;
 const NFTA_LOG_GROUP: u16 = 1;
-const NFTA_LIMIT_TYPE: u16 = 4;
-const NFTA_LIMIT_FLAGS: u16 = 5;
-const NFTA_CMP_SREG: u16 = 1;
-const NFTA_CMP_OP: u16 = 2;
-const NFTA_CMP_DATA: u16 = 3;
-const NFTA_LOOKUP_SET: u16 = 1;
-const NFTA_LOOKUP_SREG: u16 = 2;
-const NFTA_LOOKUP_DREG: u16 = 3;
-const NFTA_LOOKUP_FLAGS: u16 = 5;
-const NFTA_IMMEDIATE_DATA: u16 = 2;
-const NFTA_DATA_VALUE: u16 = 1;
 const NFTA_DATA_VERDICT: u16 = 2;
 const NFTA_VERDICT_CODE: u16 = 1;
 const NFTA_VERDICT_CHAIN: u16 = 2;
 const NFT_REG_VERDICT: u32 = 0;
 
-/// The expressions that iptables-nft can read back. `log` is one too, when it has a group. It
-/// accepts `lookup` as well, but then leaves that condition out of the rule.
-const READABLE: &str = "match target payload meta cmp bitwise counter immediate range limit";
-
-/// Looks up what a rule names in its table.
-pub struct Context<'a> {
-    /// A chain's index.
-    pub chain: &'a dyn Fn(&[u8]) -> Option<usize>,
-    pub set: &'a dyn Fn(&[u8]) -> Probed<Set>,
-}
-
-/// A set's elements, if they are known.
-type Set = Option<Vec<Element>>;
+/// Finds a chain of the rule's table by name.
+pub type Chains<'a> = &'a dyn Fn(&[u8]) -> Option<usize>;
 
 struct Reader<'a> {
-    context: &'a Context<'a>,
-    rule: Rule,
-    /// A rule in an `inet` table names its family before any address.
+    chains: Chains<'a>,
+    rule: Draft,
+    /// A rule in an `inet` table tests the family before any address.
     family: Option<Family>,
-    loaded: Loaded<'a>,
-    /// The entries of a verdict map.
-    branches: Vec<(Test, Verdict)>,
+    /// By the number of the first four-byte register that each fills.
+    registers: Vec<(usize, Loaded)>,
     has_counter: bool,
     is_unusual: bool,
 }
 
-/// Adds the rule to `rules`, and returns a hash that its copies share. A rule with a verdict map
-/// becomes one rule for each entry of the map.
-pub fn parse(body: &[u8], context: &Context, rules: &mut Vec<Rule>) -> Probed<u64> {
+/// The rule, and a hash that its copies share.
+pub fn parse(body: &[u8], chains: Chains) -> Probed<(Rule, u64)> {
     let (family, attributes) = wire::split(body)?;
     let mut reader = Reader {
-        context,
-        rule: Rule::default(),
+        chains,
+        rule: Draft::default(),
         family: Family::from_number(family),
-        loaded: Loaded::default(),
-        branches: Vec::new(),
+        registers: Vec::new(),
         has_counter: false,
         is_unusual: false,
     };
@@ -88,145 +61,313 @@ pub fn parse(body: &[u8], context: &Context, rules: &mut Vec<Rule>) -> Probed<u6
         let expression = Attributes(element?.1);
         let name = expression.string(NFTA_EXPR_NAME)?.ok_or(MALFORMED)?;
         let data = expression.nested(NFTA_EXPR_DATA)?;
-        is_readable &= READABLE.split(' ').any(|known| known.as_bytes() == name)
-            || name == b"log" && data.get(NFTA_LOG_GROUP)?.is_some();
+        // What iptables-nft can read back. It accepts `lookup` too, but leaves that match out.
+        is_readable &= match name {
+            b"match" | b"target" | b"payload" | b"meta" | b"cmp" | b"bitwise" => true,
+            b"counter" | b"immediate" | b"range" | b"limit" => true,
+            _ => name == b"log" && data.get(NFTA_LOG_GROUP)?.is_some(),
+        };
         if name != b"counter" {
             hasher.write(expression.0);
         }
-        reader.read(name, data)?;
+        // Nothing after a verdict runs.
+        if reader.rule.verdict == Verdict::Continue || name == b"counter" {
+            reader.read(name, data)?;
+        }
     }
-
-    let Reader { mut rule, branches, has_counter, is_unusual, .. } = reader;
-    rule.conditions.shrink_to_fit();
-    rule.handle = u64::from_be_bytes(attributes.array(NFTA_RULE_HANDLE)?.ok_or(MALFORMED)?);
-    rule.origin = match (is_readable, has_counter, is_unusual) {
+    let handle = u64::from_be_bytes(attributes.array(NFTA_RULE_HANDLE)?.ok_or(MALFORMED)?);
+    let origin = match (is_readable, reader.has_counter, reader.is_unusual) {
         (true, true, false) => Origin::Iptables,
         (true, true, true) => Origin::Unusual,
         (true, false, false) => Origin::Readable,
         _ => Origin::Unreadable,
     };
-    for (test, verdict) in &branches {
-        let mut branch = Rule { verdict: *verdict, ..rule.clone() };
-        branch.conditions.push(Condition { test: test.clone(), is_negated: false });
-        rules.push(branch);
-    }
-    rules.extend(branches.is_empty().then_some(rule));
-    Ok(hasher.finish())
+    Ok((reader.rule.finish(origin, handle), hasher.finish()))
 }
 
-impl<'a> Reader<'a> {
-    fn read(&mut self, name: &[u8], data: Attributes<'a>) -> Probed<()> {
+/// The verdict in `NFTA_DATA_*` attributes. `None` if they hold a plain value.
+pub fn verdict(data: Attributes, chains: Chains) -> Probed<Option<Verdict>> {
+    let verdict = data.nested(NFTA_DATA_VERDICT)?;
+    let chain = verdict.string(NFTA_VERDICT_CHAIN)?.and_then(chains);
+    Ok(verdict.be32(NFTA_VERDICT_CODE)?.map(|code| match (code as i32, chain) {
+        (libc::NF_ACCEPT, _) => Verdict::Accept,
+        (libc::NF_DROP, _) => Verdict::Drop,
+        (libc::NFT_CONTINUE, _) => Verdict::Continue,
+        (libc::NFT_RETURN, _) => Verdict::Return,
+        (libc::NFT_JUMP, Some(chain)) => Verdict::Jump(chain),
+        (libc::NFT_GOTO, Some(chain)) => Verdict::Goto(chain),
+        _ => Verdict::Unknown,
+    }))
+}
+
+/// Registers 1 to 4 are 16 bytes each. Those from 8 on name the same memory, four bytes each.
+fn slot(register: u32) -> usize {
+    (if register < 8 { 4 * register.saturating_sub(1) } else { register - 8 }).min(255) as usize
+}
+
+impl Reader<'_> {
+    /// Each arm's comment lists the attributes that it reads, with their numbers.
+    fn read(&mut self, name: &[u8], data: Attributes) -> Probed<()> {
         match name {
             b"counter" => self.has_counter = true,
-            b"log" | b"flow_offload" => {}
-            b"meta" => self.load(Loaded::meta(data)?),
-            b"ct" => self.load(Loaded::ct(data)?),
-            b"payload" => self.load(Loaded::payload(data, self.family)?),
-            b"bitwise" => self.loaded = self.loaded.bitwise(data)?,
-            b"cmp" => self.compare(data)?,
-            b"lookup" => self.look_up(data)?,
+            // NAME 1, REV 2, INFO 3.
             b"match" | b"target" => {
-                let extension = data.string(NFTA_MATCH_NAME)?.ok_or(MALFORMED)?;
-                let revision = data.be32(NFTA_MATCH_REV)?.ok_or(MALFORMED)?;
-                let info = data.get(NFTA_MATCH_INFO)?.unwrap_or_default();
+                let extension = Extension {
+                    family: self.family.unwrap_or(Family::Ip),
+                    name: data.string(1)?.ok_or(MALFORMED)?,
+                    revision: data.be32(2)?.ok_or(MALFORMED)?,
+                    data: data.get(3)?.unwrap_or_default(),
+                };
                 match name {
-                    b"match" => xtables::add_match(&mut self.rule, extension, revision, info),
-                    _ => xtables::set_target(&mut self.rule, extension, info),
+                    b"match" => extension.add_match(&mut self.rule),
+                    _ => extension.set_target(&mut self.rule),
                 }
             }
-            b"immediate" => match self.verdict(data.nested(NFTA_IMMEDIATE_DATA)?)? {
-                Some(verdict) => self.rule.verdict = verdict,
-                None => self.loaded = Loaded::default(),
-            },
-            b"reject" => self.rule.verdict = Verdict::Reject,
-            b"notrack" => self.rule.effect = Effect::Untrack,
-            b"masq" | b"nat" => {
-                (self.rule.effect, self.rule.verdict) = (Effect::Snat, Verdict::Accept)
+            // DREG 1. To store a value instead, each has an SREG of its own number.
+            b"meta" => self.load_or_store(data, 3, Loaded::meta(data)?)?,
+            b"ct" => self.load_or_store(data, 4, Loaded::ct(data, self.family)?)?,
+            b"payload" => self.load_or_store(data, 5, Loaded::payload(data, self.family)?)?,
+            b"fib" => self.load(data.be32(1)?, Loaded::fib(data)?),
+            // DREG 1, OFFSET 4.
+            b"numgen" => self.draw(data.be32(1)?, data.be32(4)?),
+            // DREG 2, OFFSET 6.
+            b"hash" => self.draw(data.be32(2)?, data.be32(6)?),
+            // DREG 1.
+            b"exthdr" | b"rt" | b"socket" | b"osf" | b"xfrm" | b"tunnel" => {
+                self.load(data.be32(1)?, Loaded::unknown(text::printable(name)));
             }
-            b"queue" | b"synproxy" | b"fwd" | b"redir" => self.rule.verdict = Verdict::Unknown,
+            // DREG 1, DATA 2.
+            b"immediate" => match value_of(data, 2)? {
+                Some(bytes) => {
+                    let loaded = Loaded::new(Value::constant(number(bytes)), bytes.len());
+                    self.load(data.be32(1)?, loaded);
+                }
+                None => {
+                    self.rule.verdict = verdict(data.nested(2)?, self.chains)?.ok_or(MALFORMED)?
+                }
+            },
+            b"bitwise" | b"byteorder" => self.transform(name, data)?,
+            b"cmp" => self.compare(data)?,
+            // SREG 1, OP 2, FROM_DATA 3, TO_DATA 4.
+            b"range" => {
+                let (first, last) = value_of(data, 3)?.zip(value_of(data, 4)?).ok_or(MALFORMED)?;
+                let test = within(self.held(data.be32(1)?).value, Span::between(first, last));
+                self.rule.statements.push(test.negated_if(data.be32(2)? > Some(0)));
+            }
+            b"lookup" => self.look_up(data)?,
+            b"nat" | b"masq" | b"redir" => self.nat(name, data)?,
+            b"reject" => self.rule.verdict = Verdict::Reject,
+            b"notrack" => self.rule.statements.push(Statement::Untrack),
+            b"log" | b"flow_offload" | b"dup" | b"last" => self.other(name),
+            // Without EXPR 7 or EXPRESSIONS 10, which make it a meter.
+            b"dynset" if data.get(7)?.or(data.get(10)?).is_none() => self.other(name),
+            // IMM_TYPE 1: a named counter, conntrack helper or conntrack timeout.
+            b"objref" if matches!(data.be32(1)?, Some(1 | 3 | 7)) => {}
+            b"queue" | b"synproxy" | b"fwd" | b"tproxy" => self.give_up(name),
             _ => {
-                // iptables has no limit in bytes, and no `over`.
-                self.is_unusual |= name == b"limit"
-                    && (data.be32(NFTA_LIMIT_TYPE)? > Some(0)
-                        || data.be32(NFTA_LIMIT_FLAGS)? > Some(0));
-                self.loaded = Loaded::default();
-                self.rule.conditions.push(Condition::UNKNOWN);
+                // TYPE 4, FLAGS 5. iptables has no limit in bytes, and no `over`.
+                self.is_unusual |=
+                    name == b"limit" && (data.be32(4)? > Some(0) || data.be32(5)? > Some(0));
+                self.registers.clear();
+                let test = Test::Unknown(text::printable(name).into());
+                self.rule.statements.push(Statement::If(test));
             }
         }
         Ok(())
     }
 
-    fn load(&mut self, loaded: Loaded<'a>) {
-        let is_store = loaded.register.is_none();
-        self.is_unusual |=
-            is_store || matches!(loaded.subject, Subject::Unusual | Subject::Field(Field::Family));
-        match loaded.subject {
-            Subject::Mark if is_store => self.rule.effect = Effect::Mark(u32::MAX),
-            // Later rules would see another address than the packet came with.
-            Subject::Field(_) if is_store => self.rule.verdict = Verdict::Unknown,
+    fn other(&mut self, name: &[u8]) {
+        self.rule.statements.push(Statement::Other(text::printable(name).into()));
+    }
+
+    fn give_up(&mut self, name: &[u8]) {
+        self.other(name);
+        self.rule.verdict = Verdict::Unknown;
+    }
+
+    fn load(&mut self, register: Option<u32>, loaded: Loaded) {
+        let Some(start) = register.map(slot) else { return };
+        self.is_unusual |= loaded.is_unusual;
+        self.registers.retain(|(other, _)| *other != start);
+        self.registers.push((start, loaded));
+    }
+
+    fn at(&self, start: usize) -> Option<&Loaded> {
+        self.registers.iter().find(|(own, _)| *own == start).map(|(_, loaded)| loaded)
+    }
+
+    /// What a register holds. A load of two fields at once counts only for `compare`.
+    fn held(&self, register: Option<u32>) -> Loaded {
+        let loaded = register.and_then(|register| self.at(slot(register)));
+        let single = loaded.filter(|loaded| self.halves(loaded).is_none());
+        single.cloned().unwrap_or_else(|| Loaded::unknown("register"))
+    }
+
+    /// The two fields that one load covers, and the length of the first.
+    fn halves(&self, loaded: &Loaded) -> Option<([Field; 2], usize)> {
+        match (&loaded.value, loaded.length, self.family) {
+            (Value::Field(Field::SourcePort), 3.., _) => {
+                Some(([Field::SourcePort, Field::DestinationPort], 2))
+            }
+            (Value::Field(Field::Source), 5.., Some(Family::Ip)) => {
+                Some(([Field::Source, Field::Destination], 4))
+            }
+            _ => None,
+        }
+    }
+
+    fn load_or_store(&mut self, data: Attributes, source: u16, loaded: Loaded) -> Probed<()> {
+        let Some(source) = data.be32(source)? else {
+            self.load(data.be32(1)?, loaded);
+            return Ok(());
+        };
+        self.is_unusual = true;
+        match loaded.value {
+            Value::Field(field @ (Field::Mark | Field::CtMark)) => {
+                let value = self.held(Some(source)).value;
+                self.rule.statements.push(Statement::Set(field, value.into()));
+            }
+            Value::Unknown(name) => self.other(format!("{name} set").as_bytes()),
+            _ => self.give_up(b"payload set"),
+        }
+        Ok(())
+    }
+
+    fn draw(&mut self, register: Option<u32>, offset: Option<u32>) {
+        let value = match offset {
+            None | Some(0) => Value::Field(Field::Draw),
+            Some(offset) => Value::bits(Field::Draw, 0, offset),
+        };
+        self.load(register, Loaded::new(value, 4));
+    }
+
+    /// SREG 1 and DREG 2. `bitwise` has MASK 4 and XOR 5, and `byteorder` has SIZE 5.
+    fn transform(&mut self, name: &[u8], data: Attributes) -> Probed<()> {
+        let Loaded { value, length, .. } = self.held(data.be32(1)?);
+        let value = match name {
+            b"byteorder" if cfg!(target_endian = "big") => value,
+            b"byteorder" => {
+                Value::Swapped(value.into(), data.be32(5)?.unwrap_or(4).min(16) as usize)
+            }
+            _ => match value_of(data, 4)?.zip(value_of(data, 5)?) {
+                Some((mask, xor)) => value.bitwise(number(mask), number(xor)),
+                None => Value::Unknown("bitwise".into()),
+            },
+        };
+        self.load(data.be32(2)?, Loaded::new(value, length));
+        Ok(())
+    }
+
+    /// SREG 1, OP 2, DATA 3.
+    fn compare(&mut self, data: Attributes) -> Probed<()> {
+        let (register, bytes) = (data.be32(1)?, value_of(data, 3)?.ok_or(MALFORMED)?);
+        let operator = data.be32(2)?.ok_or(MALFORMED)? as i32;
+        let both = register.and_then(|register| self.halves(self.at(slot(register))?));
+        if let (Some((fields, middle)), libc::NFT_CMP_EQ) = (both, operator) {
+            let (first, second) = bytes.split_at(middle.min(bytes.len()));
+            for (field, bytes) in fields.into_iter().zip([first, second]) {
+                self.rule.statements.push(Statement::If(Test::Is(field, Span::of(bytes))));
+            }
+            return Ok(());
+        }
+        let (value, equal) = (self.held(register).value, Span::of(bytes));
+        match (&value, operator, bytes) {
+            (Value::Field(Field::Family), libc::NFT_CMP_EQ, &[number]) => {
+                self.family = Family::from_number(number);
+            }
+            (Value::Field(Field::EtherType), libc::NFT_CMP_EQ, _) => {
+                self.family = Some(if bytes == [8, 0] { Family::Ip } else { Family::Ip6 });
+            }
             _ => {}
         }
-        self.loaded = loaded;
-    }
-
-    /// What `register` holds. With a concatenation, that is more than the last load.
-    fn held_in(&self, register: Option<u32>) -> Loaded<'a> {
-        if register == self.loaded.register { self.loaded } else { Loaded::default() }
-    }
-
-    fn compare(&mut self, data: Attributes) -> Probed<()> {
-        let loaded = self.held_in(data.be32(NFTA_CMP_SREG)?);
-        let value = data.nested(NFTA_CMP_DATA)?.get(NFTA_DATA_VALUE)?.ok_or(MALFORMED)?;
-        let operator = data.be32(NFTA_CMP_OP)?.ok_or(MALFORMED)? as i32;
-        if loaded.subject == Subject::Field(Field::Family) && operator == libc::NFT_CMP_EQ {
-            self.family = value.first().copied().and_then(Family::from_number);
-        }
-        self.rule.conditions.push(match (loaded.equals(value), operator) {
-            (Some(equal), libc::NFT_CMP_EQ) => equal,
-            (Some(equal), libc::NFT_CMP_NEQ) => {
-                Condition { is_negated: !equal.is_negated, ..equal }
-            }
-            _ => Condition::UNKNOWN,
-        });
+        let test = match operator {
+            libc::NFT_CMP_EQ | libc::NFT_CMP_NEQ => equals(value, bytes),
+            libc::NFT_CMP_LTE | libc::NFT_CMP_GT => within(value, Span { first: 0, ..equal }),
+            _ => within(value, Span { last: u128::MAX, ..equal }),
+        };
+        let is_negated =
+            matches!(operator, libc::NFT_CMP_NEQ | libc::NFT_CMP_GT | libc::NFT_CMP_LT);
+        self.rule.statements.push(test.negated_if(is_negated));
         Ok(())
     }
 
+    /// SET 1, SREG 2, DREG 3, FLAGS 5.
     fn look_up(&mut self, data: Attributes) -> Probed<()> {
-        let loaded = self.held_in(data.be32(NFTA_LOOKUP_SREG)?);
-        let set = (self.context.set)(data.string(NFTA_LOOKUP_SET)?.ok_or(MALFORMED)?)?;
-        match (data.be32(NFTA_LOOKUP_DREG)?, set) {
-            (None, Some(elements)) => self.rule.conditions.push(Condition {
-                test: loaded.is_among(&elements).unwrap_or(Test::Unknown),
-                is_negated: data.be32(NFTA_LOOKUP_FLAGS)? > Some(0),
+        // The parts of a concatenation were loaded one after another, into adjacent registers.
+        let (mut keys, mut next) = (Vec::new(), slot(data.be32(2)?.ok_or(MALFORMED)?));
+        let start = self.registers.iter().position(|(own, _)| *own == next).unwrap_or(0);
+        for (own, loaded) in &self.registers[start..] {
+            if *own == next {
+                keys.push((self.held(Some(8 + next as u32)).value, loaded.length.min(16)));
+                next += loaded.length.div_ceil(4).min(4);
+            }
+        }
+        if keys.is_empty() {
+            keys.push((Value::Unknown("register".into()), 4));
+        }
+        let lookup = Box::new(Lookup { set: data.string(1)?.ok_or(MALFORMED)?.into(), keys });
+        match data.be32(3)? {
+            None => {
+                self.rule.statements.push(Test::InSet(lookup).negated_if(data.be32(5)? > Some(0)))
+            }
+            Some(NFT_REG_VERDICT) => self.rule.statements.push(Statement::Dispatch(lookup)),
+            // The longest result is an IPv6 address and a port.
+            Some(register) => (0..5).rev().for_each(|word| {
+                let value = Value::Mapped(lookup.clone(), 4 * word);
+                self.load(Some((8 + slot(register) + word) as u32), Loaded::new(value, 16));
             }),
-            (Some(NFT_REG_VERDICT), Some(elements)) => {
-                for element in elements.chunks(1) {
-                    let verdict = self.verdict(Attributes(&element[0].data))?;
-                    let test = loaded.is_among(element).unwrap_or(Test::Unknown);
-                    self.branches.push((test, verdict.unwrap_or(Verdict::Unknown)));
-                }
-            }
-            (Some(NFT_REG_VERDICT), None) => self.rule.verdict = Verdict::Unknown,
-            _ => {
-                self.loaded = Loaded::default();
-                self.rule.conditions.push(Condition::UNKNOWN);
-            }
         }
         Ok(())
     }
 
-    /// `None` if `data` is a plain value.
-    fn verdict(&self, data: Attributes) -> Probed<Option<Verdict>> {
-        let verdict = data.nested(NFTA_DATA_VERDICT)?;
-        let chain = verdict.string(NFTA_VERDICT_CHAIN)?.and_then(self.context.chain);
-        Ok(verdict.be32(NFTA_VERDICT_CODE)?.map(|code| match (code as i32, chain) {
-            (libc::NF_ACCEPT, _) => Verdict::Accept,
-            (libc::NF_DROP, _) => Verdict::Drop,
-            (libc::NFT_CONTINUE, _) => Verdict::Continue,
-            (libc::NFT_RETURN, _) => Verdict::Return,
-            (libc::NFT_JUMP, Some(chain)) => Verdict::Jump(chain),
-            (libc::NFT_GOTO, Some(chain)) => Verdict::Goto(chain),
-            _ => Verdict::Unknown,
-        }))
+    /// `nat` has TYPE 1, FAMILY 2, REG_ADDR_MIN 3, REG_PROTO_MIN 5 and FLAGS 7. REG_PROTO_MIN is 2
+    /// in `masq` and 1 in `redir`.
+    fn nat(&mut self, name: &[u8], data: Attributes) -> Probed<()> {
+        let (kind, address, port) = match name {
+            b"masq" => (NatKind::Masquerade, None, data.be32(2)?),
+            b"redir" => (NatKind::Redirect, None, data.be32(1)?),
+            _ if data.be32(7)?.unwrap_or(0) & NAT_SHIFTS != 0 => {
+                self.give_up(b"netmap");
+                return Ok(());
+            }
+            _ => {
+                // In an `inet` table, it passes over packets of the other family.
+                let own = data.be32(2)?.and_then(|number| Family::from_number(number as u8));
+                if let (Some(own), None) = (own, self.family) {
+                    let test = Test::Is(Field::Family, Span::of(&[own.number()]));
+                    self.rule.statements.push(Statement::If(test));
+                }
+                let kind = if data.be32(1)? == Some(0) { NatKind::Snat } else { NatKind::Dnat };
+                (kind, data.be32(3)?, data.be32(5)?)
+            }
+        };
+        let [address, port] = [address, port].map(|one| one.map(|_| self.held(one).value));
+        self.rule.statements.push(Statement::Nat(Nat { kind, address, port }.into()));
+        Ok(())
+    }
+}
+
+fn within(value: Value, span: Span) -> Test {
+    match value {
+        Value::Field(field) => Test::Is(field, span),
+        value => Test::Among(value.into(), [span].into()),
+    }
+}
+
+/// The test that `value` begins with `bytes`, in the form that the same xtables match would have.
+fn equals(value: Value, bytes: &[u8]) -> Test {
+    let (field, mask) = match &value {
+        Value::Field(field) => (*field, !Span::around(0, 8 * bytes.len() as u32).last),
+        Value::Bitwise { value: inner, mask, xor } if *xor == [0; 16] => match **inner {
+            Value::Field(field) => (field, number(&mask[..bytes.len().min(16)])),
+            _ => return within(value, Span::of(bytes)),
+        },
+        _ => return within(value, Span::of(bytes)),
+    };
+    match field {
+        Field::Mark | Field::CtMark | Field::CtState | Field::CtStatus => {
+            Test::Bits { field, mask: to_word(mask), value: to_word(number(bytes)) }
+        }
+        _ => Test::masked(field, number(bytes), mask),
     }
 }

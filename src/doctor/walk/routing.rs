@@ -1,0 +1,324 @@
+//! One packet's way across the host: which hooks it meets, and the routing decisions between them.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::hooks::{INPUT, OUTPUT, POSTROUTING, PREROUTING};
+use super::packet::{Link, Packet};
+use super::steps::{Cause, Leg, Path, Run, Stop};
+use super::{Change, Connection, Walker};
+use crate::doctor::snapshot::condition::{End, Side, family_of, number};
+use crate::doctor::snapshot::interfaces::Interface;
+use crate::doctor::snapshot::routes::{Flow, Route};
+use crate::doctor::snapshot::ruleset::FORWARD_HOOK;
+use crate::model::tables::Family;
+use crate::model::text::printable;
+
+/// An address that stands for the internet. Firewalls treat the ranges for documentation as private.
+pub fn outside(family: Family) -> IpAddr {
+    match family {
+        Family::Ip => Ipv4Addr::new(93, 184, 216, 34).into(),
+        Family::Ip6 => Ipv6Addr::new(0x2606, 0x2800, 0x220, 1, 0, 0, 0, 0x34).into(),
+    }
+}
+
+impl<'a> Walker<'a> {
+    /// The route that a packet of this host's own would take.
+    pub fn route_to(&self, destination: IpAddr) -> Option<&'a Route> {
+        let source = if destination.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let flow = Flow { source, destination, input: number(b"lo"), mark: 0 };
+        let route = self.topology.routing.lookup(&flow).ok()?;
+        route.filter(|route| matches!(route.kind, libc::RTN_UNICAST | libc::RTN_LOCAL))
+    }
+
+    /// The source address that this host would use.
+    pub fn source_for(&self, destination: IpAddr) -> Option<IpAddr> {
+        let route = self.route_to(destination)?;
+        let next_hop = route.gateway.unwrap_or(destination);
+        route.preferred_source.or_else(|| self.address_for(route.interface, next_hop))
+    }
+
+    /// The interface's address in the next hop's subnet, or else its first, or else any other's.
+    pub(super) fn address_for(&self, interface: u32, next_hop: IpAddr) -> Option<IpAddr> {
+        let family = family_of(next_hop);
+        let own =
+            self.topology.interface(interface).into_iter().flat_map(|one| one.addresses(family));
+        let near = own.clone().filter(|address| address.subnet.has(next_hop));
+        let any = self.topology.interfaces.iter().flat_map(|one| one.addresses(family));
+        near.chain(own).chain(any).map(|address| address.ip).next()
+    }
+
+    /// Whether both ends are in one subnet of the interface, and so need no router.
+    fn is_on_link(&self, interface: &Interface, packet: &Packet) -> bool {
+        let [source, destination] = packet.ends.map(|end| end.ip());
+        let is_shared = |route: &Route| {
+            route.gateway.is_none()
+                && !route.is_default()
+                && route.destination.has(source)
+                && route.destination.has(destination)
+        };
+        interface.routes(packet.family()).any(is_shared)
+            && !self.topology.routing.is_local(destination)
+    }
+}
+
+impl<'a> Run<'_, 'a> {
+    /// The interface that a connection comes in by.
+    pub fn entrance(&self, connection: &Connection) -> Result<Link, Stop> {
+        let (source, topology) = (connection.source.ip(), self.walker.topology);
+        match connection.input {
+            Some(input) => Ok(Link::of(input)),
+            None if topology.routing.is_local(source) => Ok(Link::NONE),
+            None => {
+                let mut back =
+                    Packet::new(connection.protocol, [connection.destination, connection.source]);
+                self.find_route(&mut back, number(b"lo")).map(|()| back.output)
+            }
+        }
+    }
+
+    /// Takes packets from where they enter the host, or are sent, to where they leave it or are
+    /// received.
+    pub fn leg(&mut self, paths: Vec<Path>) -> Vec<Path> {
+        let (sent, arriving): (Vec<_>, _) =
+            paths.into_iter().partition(|path| path.packet.input == Link::NONE);
+        let mut sent = self.each(sent, |run, path| run.send(path, "sent by this host"));
+        sent = self.hook(OUTPUT, sent);
+        sent = self.each(sent, |run, path| match path.packet.needs_route {
+            true => run.send(path, "routed again"),
+            false => Ok(()),
+        });
+        let (looped, mut leaving): (Vec<_>, _) = self
+            .hook(POSTROUTING, sent)
+            .into_iter()
+            .partition(|path| path.packet.output.index == Link::LOOPBACK_INDEX);
+
+        let (unseen, mut arriving): (Vec<_>, Vec<_>) = self
+            .each(arriving, Self::arrive)
+            .into_iter()
+            .partition(|path| path.packet.output != Link::NONE);
+        for mut path in looped {
+            (path.packet.input, path.packet.output) = (path.packet.output, Link::NONE);
+            arriving.push(path);
+        }
+        arriving = self.hook(PREROUTING, arriving);
+        let (local, mut forwarded): (Vec<_>, _) = self
+            .each(arriving, Self::route)
+            .into_iter()
+            .partition(|path| path.packet.output == Link::NONE);
+        forwarded = self.hook(FORWARD_HOOK, forwarded);
+        // br_netfilter shows the postrouting hook no input.
+        for path in
+            forwarded.iter_mut().filter(|path| path.packet.bridged[Side::Out as usize].is_some())
+        {
+            path.packet.input = Link::NONE;
+        }
+        leaving.extend(self.hook(POSTROUTING, forwarded));
+        leaving.extend(unseen);
+        let mut delivered = self.hook(INPUT, local);
+        delivered = self.each(delivered, Self::receive);
+        delivered.extend(self.each(leaving, Self::leave));
+        delivered
+    }
+
+    fn interface(&self, link: Link) -> Result<&'a Interface, Stop> {
+        let known = self.walker.topology.interface(link.index);
+        known.ok_or_else(|| Stop::unknown("the interfaces changed while they were read"))
+    }
+
+    fn look_up_route(&self, flow: &Flow) -> Result<Option<&'a Route>, Stop> {
+        let route = self.walker.topology.routing.lookup(flow);
+        route.map_err(|_| Stop::unknown("a rule of `ip rule` may apply that is not modelled"))
+    }
+
+    /// Sets the packet's output, unless it is for this host.
+    fn find_route(&self, packet: &mut Packet, input: u128) -> Result<(), Stop> {
+        let [source, destination] = packet.ends.map(|end| end.ip());
+        let flow = |mark| Flow { source, destination, input, mark };
+        if packet.mark.is_none() && self.walker.topology.routing.uses_marks() {
+            return Err(Stop::unknown("the route depends on a mark that is not known"));
+        }
+        let refuse = |reason| Err(Stop::drop(Cause::Routing, reason));
+        match self.look_up_route(&flow(packet.mark.unwrap_or(0)))? {
+            Some(route) if route.kind == libc::RTN_LOCAL => packet.output = Link::NONE,
+            Some(route) if route.kind == libc::RTN_UNICAST => {
+                packet.output = Link::of(self.interface(Link { name: 0, index: route.interface })?);
+                packet.next_hop = route.gateway;
+            }
+            Some(route) if route.kind < libc::RTN_BLACKHOLE => {
+                return Err(Stop::unknown(format!("{destination} is not a unicast address")));
+            }
+            Some(_) => {
+                return refuse(format!(
+                    "the route to {destination} is a blackhole, or unreachable"
+                ));
+            }
+            None => return refuse(format!("no route leads to {destination}")),
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, path: &mut Path, what: &str) -> Result<(), Stop> {
+        let packet = &mut path.packet;
+        self.find_route(packet, number(b"lo"))?;
+        if packet.output == Link::NONE {
+            packet.output = Link { name: number(b"lo"), index: Link::LOOPBACK_INDEX };
+        }
+        let ([source, destination], output) = (packet.ends, self.interface(packet.output)?);
+        if output.index != Link::LOOPBACK_INDEX {
+            self.refuse_loopback(packet, output)?;
+        }
+        self.record(
+            path,
+            None,
+            format!("{source} > {destination} is {what}, out of {}", printable(&output.name)),
+        );
+        Ok(())
+    }
+
+    fn refuse_loopback(&self, packet: &Packet, interface: &Interface) -> Result<(), Stop> {
+        let is_allowed = packet.family() == Family::Ip
+            && (interface.settings.route_localnet || self.walker.topology.settings.route_localnet);
+        if is_allowed || !packet.ends.iter().any(|end| end.ip().is_loopback()) {
+            return Ok(());
+        }
+        let name = printable(&interface.name);
+        Err(Stop::drop(
+            Cause::Routing,
+            format!("a loopback address is not routed on {name}, where route_localnet is off"),
+        ))
+    }
+
+    /// Sets the output of a packet that passes no hook.
+    fn arrive(&mut self, path: &mut Path) -> Result<(), Stop> {
+        let (input, [source, destination]) = (self.interface(path.packet.input)?, path.packet.ends);
+        let name = printable(&input.name);
+        self.record(path, None, format!("{source} > {destination} comes in by {name}"));
+        self.below_ip(path, input.is_bridge());
+        if self.walker.filters(input, path.packet.family()) {
+            path.packet.bridged[Side::In as usize] = Some(source.ip());
+        } else if self.walker.is_on_link(input, &path.packet) {
+            path.packet.output = path.packet.input;
+            let why = if input.is_bridge() {
+                "bridge netfilter is off"
+            } else {
+                "this host is not on the way"
+            };
+            self.record(path, None, format!("no rule sees it: both ends are on {name}, and {why}"));
+        }
+        Ok(())
+    }
+
+    /// The decision after the prerouting hook.
+    fn route(&mut self, path: &mut Path) -> Result<(), Stop> {
+        let (packet, topology) = (&mut path.packet, self.walker.topology);
+        let input = self.interface(packet.input)?;
+        let (name, is_from_port) =
+            (printable(&input.name), packet.bridged[Side::In as usize].is_some());
+        if input.index == Link::LOOPBACK_INDEX {
+            return Ok(());
+        } else if is_from_port && !packet.needs_route && self.walker.is_on_link(input, packet) {
+            packet.output = packet.input;
+        } else {
+            self.refuse_loopback(packet, input)?;
+            self.find_route(packet, packet.input.name)?;
+            let forwards = if packet.family() == Family::Ip {
+                input.settings.forwarding
+            } else {
+                topology.forwards_ipv6
+            };
+            if packet.output != Link::NONE
+                && !forwards
+                && !self.walker.has(|change| matches!(change, Change::Forwarding))
+            {
+                return Err(Stop::drop(Cause::Routing, format!("forwarding is off on {name}")));
+            }
+            self.filter_source(packet, input)?;
+        }
+        // br_netfilter also bridges a packet whose translated destination is on the same bridge.
+        let note = if is_from_port && packet.output == packet.input {
+            packet.bridged[Side::Out as usize] = Some(packet.address(End::Destination));
+            format!("it is bridged within {name}")
+        } else if packet.output == Link::NONE {
+            "it is for this host".into()
+        } else {
+            format!("it is routed out of {}", printable(&self.interface(packet.output)?.name))
+        };
+        self.record(path, None, note);
+        Ok(())
+    }
+
+    /// The `rp_filter` sysctl.
+    fn filter_source(&self, packet: &Packet, input: &Interface) -> Result<(), Stop> {
+        let (own, all) = (input.settings, self.walker.topology.settings);
+        let mode = own.rp_filter.max(all.rp_filter);
+        let mark = packet.mark.filter(|_| own.src_valid_mark || all.src_valid_mark).unwrap_or(0);
+        if packet.family() == Family::Ip6
+            || mode == 0
+            || self.way_back(packet, mark, mode > 1)? != 0
+        {
+            return Ok(());
+        }
+        let (source, name) = (packet.address(End::Source), printable(&input.name));
+        Err(Stop::drop(
+            Cause::Routing,
+            format!("rp_filter refuses {source} on {name}, which does not lead back to it"),
+        ))
+    }
+
+    /// The index of the interface that leads back to the packet's source, or 0. Unless `is_loose`,
+    /// it must be the one that the packet came in by.
+    pub fn way_back(&self, packet: &Packet, mark: u32, is_loose: bool) -> Result<u32, Stop> {
+        if packet.input.index == Link::LOOPBACK_INDEX {
+            return Ok(Link::LOOPBACK_INDEX);
+        }
+        let [destination, source] = packet.ends.map(|end| end.ip());
+        let input = if packet.output == Link::NONE { number(b"lo") } else { packet.output.name };
+        let best = self.look_up_route(&Flow { source, destination, input, mark })?;
+        let Some(best) = best.filter(|route| route.kind == libc::RTN_UNICAST) else { return Ok(0) };
+        // Any next hop of that route will do.
+        let is_hop = |hop: &&Route| {
+            (hop.family, hop.table, hop.destination, hop.priority)
+                == (best.family, best.table, best.destination, best.priority)
+                && (is_loose || hop.interface == packet.input.index)
+        };
+        Ok(self.walker.topology.routing.routes.iter().find(is_hop).map_or(0, |hop| hop.interface))
+    }
+
+    fn receive(&mut self, path: &mut Path) -> Result<(), Stop> {
+        let destination = path.packet.address(End::Destination);
+        let mut ipvs =
+            self.walker.topology.interfaces.iter().filter(|one| one.name == b"kube-ipvs0");
+        if ipvs.any(|one| one.addresses.iter().any(|address| address.ip == destination)) {
+            return Err(Stop::unknown(format!("IPVS serves {destination}, and is not modelled")));
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, path: &mut Path) -> Result<(), Stop> {
+        let output = self.interface(path.packet.output)?;
+        let (name, [source, destination]) =
+            (printable(&output.name), path.packet.ends.map(|end| end.ip()));
+        self.below_ip(path, output.is_bridge());
+        if !output.has_carrier {
+            return Err(Stop::drop(Cause::NoCarrier, format!("{name} has no carrier")));
+        } else if source == destination {
+            return Err(Stop::drop(
+                Cause::Routing,
+                format!("{destination} refuses a packet from its own address"),
+            ));
+        } else if self.leg == Leg::Request
+            && path.packet.next_hop.is_none()
+            && self.walker.topology.lacks(output, destination)
+        {
+            return Err(Stop::drop(
+                Cause::NoSuchHost,
+                format!("nothing on {name} has the address {destination}"),
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,187 @@
+//! `trace`'s output, its input, and its limits. `differential` tests its verdicts.
+
+use predicates::str::contains;
+
+use super::*;
+
+fn pods() -> [Peer; 2] {
+    run("sysctl -w net.ipv4.ip_forward=1");
+    [Peer::routed("calia", 0), Peer::routed("calib", 1)]
+}
+
+#[track_caller]
+fn says(arguments: &str, status: i32, text: &str) {
+    sh(&format!("iptables-shim trace {arguments}")).assert().code(status).stdout(contains(text));
+}
+
+#[test]
+fn each_step_is_shown_and_nothing_is_changed() {
+    on_each_backend(|backend| {
+        pods();
+        backend.restore(
+            "ip",
+            "nat",
+            ":SVC -\n:IDLE -\n-A PREROUTING -j IDLE
+-A PREROUTING -d 10.96.0.1 -p tcp --dport 443 -m comment --comment \"the API\" -j SVC
+-A SVC -m statistic --mode random --probability 0.5 -p tcp -j DNAT --to 10.1.1.2:6443",
+        );
+        run(
+            "nft 'table inet site { chain pass { type filter hook forward priority 0; policy drop; tcp dport { 22, 6443 } accept; }; }'",
+        );
+        let before = kernel_state();
+        let wanted = format!(
+            "request
+               10.1.0.2:50000 > 10.96.0.1:443 comes in by calia
+  prerouting   {backend} ip nat: -A PREROUTING -d 10.96.0.1 -p tcp --dport 443 -m comment --comment \"the API\" -j SVC
+  prerouting   {backend} ip nat: -A SVC -p tcp -m statistic ... -j DNAT --to-destination 10.1.1.2:6443
+  prerouting   of several endpoints, the first is followed
+  prerouting   the destination 10.96.0.1:443 becomes 10.1.1.2:6443
+               it is routed out of calib
+  forward      nft inet site pass: meta l4proto tcp th dport {{ 22, 6443 }} accept
+reply
+               10.1.1.2:6443 > 10.1.0.2:50000 comes in by calib
+               it is routed out of calia
+  forward      nft inet site pass: policy drop
+drop: the DROP policy of pass in inet site (nft)\n"
+        );
+        sh("iptables-shim trace 10.1.0.2 10.96.0.1:443").assert().code(1).stdout(wanted);
+        let traced = json("iptables-shim trace --json 10.1.0.2 10.96.0.1:443");
+        let step = &traced["steps"][1];
+        assert_eq!(
+            [&traced["verdict"], &step["packet"], &step["hook"], &step["backend"], &step["chain"]],
+            ["drop", "request", "prerouting", &backend.to_string(), "PREROUTING"]
+        );
+        assert_eq!(step["number"], 2);
+        assert_eq!(kernel_state(), before);
+    });
+}
+
+#[test]
+fn a_match_that_cannot_be_judged_counts_only_if_it_can_change_the_verdict() {
+    on_each_backend(|backend| {
+        pods();
+        for (rules, status, text) in [
+            (
+                "-A FORWARD -m string --string x --algo bm -j DROP",
+                3,
+                "`-m string ...` cannot be judged",
+            ),
+            ("-A FORWARD -m string --string x --algo bm -j ACCEPT", 0, "accept"),
+            ("-A FORWARD -m string --string x --algo bm -p udp -j DROP", 0, "accept"),
+            (
+                "-A FORWARD -m limit --limit 1/s -j REJECT\n-A FORWARD -j DROP",
+                1,
+                "the DROP in rule 2",
+            ),
+            (
+                "-A FORWARD -m limit --limit 1/s -j MARK --set-mark 1\n-A FORWARD -m mark --mark 1 -j DROP",
+                3,
+                "-m limit",
+            ),
+            ("-A FORWARD -m statistic --mode random --probability 0.1 -j DROP", 3, "statistic"),
+            ("-A FORWARD -j NFQUEUE", 3, "-j NFQUEUE"),
+        ] {
+            backend.restore("ip", "filter", &format!("-F FORWARD\n{rules}"));
+            says("10.1.0.2 10.1.1.2:80", status, text);
+        }
+    });
+}
+
+#[test]
+fn what_is_not_modelled_is_never_accepted() {
+    sandbox(|| {
+        pods();
+        Legacy.real("iptables -A FORWARD -j MARK --set-mark 1");
+        Nft.real("iptables -A FORWARD -m mark --mark 1 -j DROP");
+        says("10.1.0.2 10.1.1.2:80", 3, "share a priority");
+        run(
+            "nft 'flush ruleset; table netdev early { chain in { type filter hook ingress device calia priority 0; tcp dport 80 drop; }; }'",
+        );
+        says("10.1.0.2 10.1.1.2:80", 3, "netdev early");
+        says("10.1.0.2 10.1.1.2:81", 0, "accept");
+        run("ip rule add ipproto tcp dport 81 table 7");
+        says("10.1.0.2 10.1.1.2:81", 3, "ip rule");
+    });
+}
+
+#[test]
+fn routing_can_end_a_connection_too() {
+    sandbox(|| {
+        let [a, b] = pods();
+        for (damage, repair, text) in [
+            (
+                "sysctl -w net.ipv4.conf.calia.forwarding=0",
+                "sysctl -w net.ipv4.conf.calia.forwarding=1",
+                "forwarding is off on calia",
+            ),
+            ("ip route add blackhole 10.1.1.2", "ip route delete 10.1.1.2", "blackhole"),
+            (
+                "ip route add prohibit default table 7 && ip rule add fwmark 1 table 7 && iptables -t mangle -A PREROUTING -j MARK --set-mark 1",
+                "ip rule delete fwmark 1",
+                "unreachable",
+            ),
+            (
+                "sysctl -w net.ipv4.conf.calia.rp_filter=1 && ip route add 10.1.0.2 dev calib",
+                "ip route delete 10.1.0.2",
+                "rp_filter",
+            ),
+        ] {
+            run(damage);
+            a.is_cut_off_from(&b);
+            says("--interface calia 10.1.0.2 10.1.1.2:80", 1, text);
+            run(repair);
+            a.reaches(&b);
+            says("10.1.0.2 10.1.1.2:80", 0, "accept");
+        }
+        says("10.1.0.2 198.51.100.1:80", 1, "no route leads to 198.51.100.1");
+    });
+}
+
+#[test]
+fn deep_and_branching_jumps_end_with_a_message() {
+    sandbox(|| {
+        pods();
+        for (depth, copies, text) in
+            [(300, 1, "nest more than 256 deep"), (24, 2, "more than 2000000 rules")]
+        {
+            let chains = (0..=depth).map(|level| format!(":L{level} -\n"));
+            let jumps =
+                (0..depth).map(|level| format!("-A L{level} -j L{}\n", level + 1).repeat(copies));
+            let rules: String = chains.chain(jumps).collect();
+            sh("iptables-legacy-restore")
+                .write_stdin(format!("*filter\n{rules}-A FORWARD -j L0\nCOMMIT\n"))
+                .assert()
+                .success();
+            says("10.1.0.2 10.1.1.2:80", 3, text);
+        }
+    });
+}
+
+#[test]
+fn bad_input_is_named() {
+    sandbox(|| {
+        pods();
+        for (arguments, text) in [
+            ("10.1.0.2 10.1.1.2", "needs a port"),
+            ("10.1.0.2 fd00::1:80", "in brackets"),
+            ("10.1.0.2 10.1.1.2:65536", "\"65536\" is not a port"),
+            ("10.1.0.2 10.1.1.2:https", "\"https\" is not a port"),
+            ("web 10.1.1.2:80", "\"web\" is not an IP address"),
+            ("10.1.0.0/24 10.1.1.2:80", "prefix length"),
+            ("10.1.0.2 0.0.0.0:80", "not a unicast address"),
+            ("10.1.0.2 '[fd00::1]:80'", "not both IPv4"),
+            ("--interface eth9 10.1.0.2 10.1.1.2:80", "no interface named eth9"),
+        ] {
+            sh(&format!("iptables-shim trace {arguments}"))
+                .assert()
+                .code(2)
+                .stdout("")
+                .stderr(contains(text));
+        }
+        says("' 10.1.0.2:4000 ' '[::ffff:10.1.1.2]:80'", 0, "10.1.0.2:4000 > 10.1.1.2:80");
+        sh(&format!("{WITHOUT_NET_ADMIN} iptables-shim trace 10.1.0.2 10.1.1.2:80"))
+            .assert()
+            .code(4)
+            .stderr(contains("CAP_NET_ADMIN"));
+    });
+}
