@@ -34,8 +34,10 @@ pub fn run(
         }
         None => choose(call.tool, &settings, &locator, pin)?,
     };
-    // Copies of the shim under real binaries' names would otherwise run each other for ever.
-    if !program.is_hosts && os::sys::exec_path().and_then(Backend::of_binary).is_some() {
+    // Where the shim has a real binary's name, so may copies of it, which would run each other for ever.
+    let has_real_name =
+        call.backend.is_some() || os::sys::exec_path().and_then(Backend::of_binary).is_some();
+    if has_real_name && !program.is_hosts {
         program.require_real()?;
     }
     if settings.search.elevated {

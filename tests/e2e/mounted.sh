@@ -189,6 +189,7 @@ follows_an_upgrade_of_the_host() {
 doctor_fixes_a_stale_spec() {
     local report
     set_up podman legacy
+    cp $SPEC $SPEC.old
     rm /run/xtables.lock
     mv "${HOSTS_SHIM%/*}" "$WORK/new place"
     HOSTS_SHIM="$WORK/new place/iptables-shim"
@@ -199,7 +200,7 @@ doctor_fixes_a_stale_spec() {
     mkdir -p /etc/tmpfiles.d
     jq -r .fix <<<"$report" | sh -e
     "$HOSTS_SHIM" doctor --only binaries --strict
-    expect_equal "the specs" $SPEC "$(echo /etc/cdi/iptables-shim*)"
+    expect_equal "the specs" "$SPEC $SPEC.old" "$(echo /etc/cdi/iptables-shim*)"
     expect_equal "what mounts warns of" "" "$(mounts --format cdi 2>&1 >/dev/null)"
     run_in host "${TWO_CAPABILITIES[@]}" "${DEVICE[@]}" $IMAGE iptables -A "${RULE[@]}"
     not client_is_served

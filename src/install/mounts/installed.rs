@@ -23,6 +23,8 @@ pub struct StaleSpec {
 
 pub fn stale_spec(root: &Root) -> Option<StaleSpec> {
     host_files(root, ["/etc/cdi", "/var/run/cdi"]).find_map(|(path, text)| {
+        // Engines pass over other names, such as a backup's.
+        path.extension().filter(|&extension| extension == "json" || extension == "yaml")?;
         let spec: Value = serde_json::from_slice(&text).ok()?;
         let mounts = spec["devices"][0]["containerEdits"]["mounts"].as_array()?;
         let sources = mounts.iter().filter_map(|mount| mount["hostPath"].as_str());
