@@ -19,8 +19,9 @@ const DT_RPATH: u64 = 15;
 const DT_RUNPATH: u64 = 29;
 /// Far more than any header, table or name that is read here.
 const LONGEST_READ: u64 = 64 << 10;
-/// A run path on NixOS takes some 80 bytes for each library.
-const LONGEST_NAME: u64 = 2048;
+/// Enough for a library's name, though not for every run path.
+const USUAL_STRING: u64 = 64;
+const LONGEST_STRING: u64 = 4096;
 
 /// A file's contents: the open file, or bytes in memory.
 pub trait Source {
@@ -138,7 +139,8 @@ impl Elf {
         let string = |index: u64| {
             let table = strings.ok_or(Errno::ENOEXEC)?;
             let offset = file_offset(&segments, table.wrapping_add(index)).ok_or(Errno::ENOEXEC)?;
-            file.read_at(offset, LONGEST_NAME)
+            let start = file.read_at(offset, USUAL_STRING)?;
+            if start.contains(&0) { Ok(start) } else { file.read_at(offset, LONGEST_STRING) }
         };
         for &(tag, value) in &tags {
             match tag {
