@@ -69,11 +69,6 @@ pub fn serves_pods(chain: &[u8]) -> bool {
     of_chain(chain).is_some_and(|owner| owner.serves_pods)
 }
 
-/// Whether it is a native table of kube-proxy's or of a network plugin's.
-pub fn is_kubernetes_table(table: &TableRules) -> bool {
-    begins(&table.name, "kube- calico flannel- cni_")
-}
-
 pub fn accepts(chain: &Chain) -> bool {
     chain.rules.iter().any(|rule| rule.verdict == Verdict::Accept)
 }

@@ -6,9 +6,13 @@
 use std::collections::HashMap;
 
 use super::commands::{backup, iptables, quote};
+use super::connections;
+use super::error::Result;
 use super::finding::Finding;
+use super::node::Node;
 use super::owners::{self, CNI_PLUGINS, POD_NETWORKS};
 use super::snapshot::ruleset::{Chain, ChainKind, Origin, TableRules};
+use super::walk::Change;
 use crate::model::backend::Backend;
 use crate::model::tables::Family;
 
@@ -29,13 +33,10 @@ const REMOVE_CHAINS: &str = r#"remove_chains() {
     }' | "$1-restore" -w --noflush
 }"#;
 
-/// Adds the removal to a finding's fix. `live` are the tables of `backend`, and `strays` the other's.
-pub fn remove(
-    mut finding: Finding,
-    backend: Backend,
-    strays: &[&TableRules],
-    live: &[&TableRules],
-) -> Finding {
+/// Adds the removal to a finding's fix.
+pub fn remove(mut finding: Finding, node: &Node) -> Result<Finding> {
+    let backend = node.backend()?;
+    let (strays, live) = (&node.iptables_tables(backend.other())?, &node.iptables_tables(backend)?);
     let mut owners: Vec<_> = POD_NETWORKS.iter().map(|&(_, owner)| owner).collect();
     owners.dedup();
     owners.retain(|owner| strays.iter().any(|table| holds(table, owner)));
@@ -47,7 +48,16 @@ pub fn remove(
         }
     }
     if removable.is_empty() {
-        return finding;
+        return Ok(finding);
+    }
+    // A copy can be whole and still be stale, as when its owner has moved to the wrong backend.
+    let entered =
+        strays.iter().flat_map(|table| removable.iter().flat_map(|owner| entries(owner, table)));
+    if let Some(harm) = connections::broken_by(node, &Vec::from_iter(entered.map(Change::Without)))?
+    {
+        return Ok(finding.note(format!(
+            "Without these chains, {harm}. Restart their owner on {backend}, and run doctor again."
+        )));
     }
     finding = finding
         .note(format!("{backend} holds a copy of the chains of {}.", removable.join(" and ")))
@@ -74,7 +84,7 @@ pub fn remove(
             .map(|table| format!("remove_chains {iptables} {} {patterns}", quote(&table.name)));
         finding = finding.run_after(backup(family, backend.other()), commands.collect());
     }
-    finding
+    Ok(finding)
 }
 
 fn reason_to_keep(
@@ -123,17 +133,23 @@ pub fn reached(table: &TableRules) -> impl Iterator<Item = &Chain> {
     chains.filter_map(|(chain, is_reached)| is_reached.then_some(chain))
 }
 
+/// The owner's chains that packets enter from a chain that is not the owner's.
+fn entries<'a>(owner: &str, table: &'a TableRules) -> impl Iterator<Item = &'a Chain> {
+    reached(table)
+        .filter(move |chain| !is_of(chain, owner))
+        .flat_map(|chain| &chain.rules)
+        .filter_map(|rule| table.target(rule))
+        .filter(move |chain| is_of(chain, owner))
+}
+
 /// Whether the host's backend has, within a packet's reach, each of the owner's chains that packets
 /// enter by or that drops. Its other chains, such as those for endpoints, differ in any old copy.
 fn has_live_copy(owner: &str, stray: &TableRules, live: &[&TableRules]) -> bool {
     let twin = live.iter().filter(|table| table.iptables() == stray.iptables());
     let copies: HashMap<_, _> =
         twin.flat_map(|table| reached(table)).map(|chain| (&chain.name, chain)).collect();
-    let entries = reached(stray)
-        .filter(|chain| !is_of(chain, owner))
-        .flat_map(|chain| &chain.rules)
-        .filter_map(|rule| stray.target(rule));
-    let mut needed = entries.chain(reached(stray).filter(|chain| owners::drops(chain)));
+    let mut needed =
+        entries(owner, stray).chain(reached(stray).filter(|chain| owners::drops(chain)));
     needed.all(|chain| {
         let is_copy = |copy: &&Chain| chain.rules.is_empty() || !copy.rules.is_empty();
         !is_of(chain, owner) || copies.get(&chain.name).is_some_and(is_copy)

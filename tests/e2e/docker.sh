@@ -3,12 +3,14 @@
 # doctor's fixes are tried under it too.
 . scripts/lib/debs.sh
 . tests/e2e/lib/doctor.sh
+. tests/e2e/lib/engines.sh
 . tests/e2e/lib/firewalld.sh
 . tests/e2e/lib/host.sh
 . tests/e2e/lib/strays.sh
 
 prepare() {
     need_pods
+    need_engines
     need_firewalld
     unpack_debs docker docker.io containerd
 }
@@ -95,8 +97,54 @@ keeps_its_zone() {
     wait_until 10 answers server container "$SERVER" "$POD_PORT"
 }
 
+# run_container NAME OPTION...: it answers with its name, by the host's socat.
+run_container() {
+    docker run --detach --name "$1" --volume /usr:/usr:ro "${@:2}" empty \
+        socat -U "TCP-LISTEN:$POD_PORT,fork,reuseaddr" "EXEC:echo $1"
+    ln -s "/proc/$(docker inspect --format '{{.State.Pid}}' "$1")/ns/net" "/run/netns/$1"
+}
+
+# is_named TEXT TABLE RULE...: the rule cuts the container off, and doctor fails with TEXT.
+is_named() {
+    iptables -t "$2" -I "${@:3}"
+    not answers gateway web 192.0.2.1 "$POD_PORT"
+    expect_equal forward-path fail "$(check forward-path status)"
+    expect_contains forward-path "$1" "$(check forward-path summary)"
+    iptables -t "$2" -D "${@:3}"
+}
+
+# A current Docker with real containers, behind a gateway that has no route to them.
+tells_policy_from_faults() {
+    make_host nft
+    ip netns add gateway
+    ip link set nowhere netns gateway
+    printf '%s\n' 'link set lo up' 'link set nowhere up' 'address add 192.0.2.1/24 dev nowhere' | ip -n gateway -batch -
+    ip route add default via 192.0.2.1
+    serve gateway
+    start_new_docker
+    mkdir "$WORK/image"
+    ln -s usr/{bin,lib,lib64} "$WORK/image"
+    tar -C "$WORK/image" -c . | docker import - empty
+    docker network create --internal inner
+    run_container web --publish "80:$POD_PORT" --publish "127.0.0.1:81:$POD_PORT"
+    run_container hidden --network inner
+    wait_until 10 answers web gateway $HOST_IPV4
+    answers gateway web 192.0.2.1 "$POD_PORT"
+    "$SHIM" doctor --strict
+
+    iptables -A INPUT -i eth0 -j DROP
+    iptables -I DOCKER-USER -i eth0 -m conntrack --ctstate NEW ! -s 203.0.113.0/24 -j DROP
+    "$SHIM" doctor --strict
+    iptables -F DOCKER-USER
+
+    is_named "DOCKER-USER" filter DOCKER-USER -i eth0 -j DROP
+    is_named "POSTROUTING in ip mangle" mangle POSTROUTING -o docker0 -j DROP
+    is_named "masquerade" nat POSTROUTING -o eth0 -j ACCEPT
+}
+
 for backend in legacy nft; do
     add_case outweighs_stray_rules $backend
     add_case is_restarted_after_a_flush $backend
 done
 add_case keeps_its_zone
+add_case tells_policy_from_faults

@@ -42,10 +42,10 @@ expect_ipv6_is_named() {
     expect_equal "forward-path and ipv6-parity" "fail warn" "$(check forward-path status) $(check ipv6-parity status)"
 }
 
-# Each run names one interface, and the pods have two.
+# A run of doctor names one kind of connection, from one of the pods' two networks.
 trust_the_pods() {
     local family
-    for _ in 1 2; do
+    for _ in {1..6}; do
         [ "$(check forward-path status)" = ok ] || follow_advice forward-path
     done
     expect_equal forward-path ok "$(check forward-path status)"

@@ -34,15 +34,15 @@ drops_pods() {
     enable_forwarding
     kubelet_chains "$1"
     make_bridge_pod client
-    make_pod server
+    make_bridge_pod server
     serve server
     serve client
     make_machine guest
     start_ufw
     not answers server client "$(pod_address server 4)" "$POD_PORT"
-    expect_contains forward-path "DROP policy of FORWARD" "$(check forward-path summary)"
-    # Each run admits one pair of interfaces.
-    for _ in 1 2 3 4 5 6; do run_fix forward-path; done
+    expect_contains forward-path "DROP policy" "$(check forward-path summary)"
+    # A run admits one kind of connection: to the API server, to other pods, outside, and to kubelet.
+    for _ in 1 2 3 4; do run_fix forward-path; done
     expect_equal forward-path ok "$(check forward-path status)"
     for family in 4 6; do wait_until 10 answers server client "$(pod_address server $family)" "$POD_PORT"; done
     not answers client guest "$(pod_address client 4)" "$POD_PORT"

@@ -8,8 +8,8 @@ use crate::doctor::finding::{Finding, Status};
 use crate::doctor::networks::Kind;
 use crate::doctor::node::{Node, bridge_sysctl};
 use crate::doctor::snapshot::interfaces::Interface;
-use crate::doctor::snapshot::ruleset::TableRules;
-use crate::doctor::{owners, words};
+use crate::doctor::walk::Change;
+use crate::doctor::{connections, words};
 use crate::model::tables::Family;
 
 pub fn check(node: &Node) -> Result<Finding> {
@@ -55,11 +55,9 @@ pub fn check(node: &Node) -> Result<Finding> {
     );
 
     // Traffic between the pods flows past every firewall today, and is about to meet them.
-    let firewall = firewall(node, &off)?;
-    if let Some(table) = firewall {
-        finding = finding.note(format!(
-            "Traffic between the pods will then meet the firewall in {table}. First have that admit what arrives on {names} and leaves by it."
-        ));
+    let harm = connections::broken_by(node, &[Change::BridgeNetfilter])?;
+    if let Some(harm) = &harm {
+        finding = finding.note(format!("With it on, {harm}. Have the firewall admit those first."));
     }
     let mut commands = Vec::new();
 
@@ -82,7 +80,7 @@ pub fn check(node: &Node) -> Result<Finding> {
             commands.push("echo br_netfilter > /etc/modules-load.d/br_netfilter.conf".into());
         }
         commands.extend(sysctls.iter().flat_map(|sysctl| set_sysctl(sysctl, 1)));
-        return Ok(finding.run_if(firewall.is_none(), commands));
+        return Ok(finding.run_if(harm.is_none(), commands));
     }
     finding = finding
         .note(format!(
@@ -106,14 +104,5 @@ pub fn check(node: &Node) -> Result<Finding> {
         };
         commands.extend(off.iter().map(set));
     }
-    Ok(finding.run_if(firewall.is_none(), commands))
-}
-
-/// A table in which something other than Kubernetes or its network plugin drops packets.
-fn firewall<'a>(node: &'a Node, families: &[Family]) -> Result<Option<&'a TableRules>> {
-    Ok(node.all_tables()?.into_iter().find(|table| {
-        families.iter().any(|&family| table.sees(family))
-            && !owners::is_kubernetes_table(table)
-            && table.chains.iter().any(owners::is_firewall)
-    }))
+    Ok(finding.run_if(harm.is_none(), commands))
 }

@@ -114,10 +114,12 @@ fn docker_remedy(node: &Node, finding: Finding) -> Result<Finding> {
         .suggest(set_sysctl(forwarding_sysctl(Family::Ip), 1)))
 }
 
-/// The names of the routed interfaces that are not the pods' own.
+/// The names of the routed interfaces that are not the pods' own, or on a Docker host the containers'.
 fn host_networks<'a>(node: &'a Node) -> Result<Vec<&'a [u8]>> {
-    let pods = node.networks()?.iter().filter(|network| network.kind == Kind::Pods);
-    let members: Vec<_> = pods.flat_map(|network| &network.members).map(|one| one.index).collect();
+    let is_kubernetes = node.is_kubernetes()?;
+    let own =
+        node.networks()?.iter().filter(|network| network.kind == Kind::Pods || !is_kubernetes);
+    let members: Vec<_> = own.flat_map(|network| &network.members).map(|one| one.index).collect();
     let is_hosts = |one: &&Interface| {
         Family::BOTH.iter().any(|&family| one.is_routed(family))
             && one.name != b"lo"

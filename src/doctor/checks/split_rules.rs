@@ -75,7 +75,7 @@ pub fn check(node: &Node) -> Result<Finding> {
             .note("Fix any stale-hint, or run doctor as root on the host. After a change of backend, reboot."));
     }
     if serves_pods {
-        finding = strays::remove(finding, backend, &tables, &node.iptables_tables(backend)?);
+        finding = strays::remove(finding, node)?;
     }
     if has_drop_policy || owners.is_empty() || owners.iter().any(|owner| !owner.serves_pods) {
         finding = finding

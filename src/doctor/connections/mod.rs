@@ -4,11 +4,8 @@ mod duties;
 pub mod judge;
 mod services;
 
-use std::ptr;
-
 use super::networks::Network;
 use super::node::Node;
-use super::snapshot::ruleset::Chain;
 use super::walk::{Change, Connection, Verdict, Walker};
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
@@ -47,15 +44,6 @@ pub struct Duty<'a> {
 /// The walker for duties. It takes forwarding to be on, which `forwarding` checks.
 pub fn walker<'a>(node: &'a Node) -> Probed<Walker<'a>> {
     Ok(node.walker()?.with(&[Change::Forwarding]))
-}
-
-/// Whether any connection that this host must carry enters one of `chains`.
-pub fn reach(node: &Node, chains: &[&Chain]) -> Probed<bool> {
-    let walker = walker(node)?;
-    let duties = all(node, &walker)?;
-    let mut walks = duties.iter().flat_map(|duty| &duty.samples).map(|sample| walker.walk(sample));
-    let is_wanted = |chain: &Chain| chains.iter().any(|wanted| ptr::eq(*wanted, chain));
-    Ok(walks.any(|walk| walk.entered.iter().any(|(_, chain)| is_wanted(chain))))
 }
 
 /// A sentence about a connection that works now and would not after `changes`, if there is one.

@@ -315,3 +315,22 @@ fn a_network_policy_that_only_the_strays_hold_stays_in_force() {
         a.is_cut_off_from(&b);
     });
 }
+
+#[test]
+fn strays_stay_while_the_copy_in_the_hosts_backend_is_stale() {
+    on_each_backend(|backend| {
+        let [a, _, outside, _] = peers(backend, ["calia", "calib"]);
+        run("ip -n eth0 route delete default");
+        for (copy, range) in [(backend, "10.9.0.0/16"), (backend.other(), "10.1.0.0/16")] {
+            copy.restore("ip", "nat", &format!(
+                ":FLANNEL-POSTRTG -\n-A POSTROUTING -j FLANNEL-POSTRTG\n-A FLANNEL-POSTRTG -s {range} -o eth0 -j MASQUERADE"
+            ));
+        }
+        let before = kernel_state();
+        run_fix(&finds("split-rules", "fail").fix);
+        assert_eq!(kernel_state(), before);
+        backend.real("iptables -t nat -R FLANNEL-POSTRTG 1 -s 10.1.0.0/16 -o eth0 -j MASQUERADE");
+        fixes("split-rules", "fail");
+        a.reaches(&outside);
+    });
+}
