@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# The `doctor` section of scripts/bench: a whole run on a node with many rules and pods.
+# The `doctor` section of scripts/bench: `doctor` and `trace` on a node with many rules and pods.
 
-readonly DOCTOR_RULES=100000 DOCTOR_SECONDS=10 DOCTOR_MEGABYTES=64
+readonly DOCTOR_RULES=100000 DOCTOR_SECONDS=2 TRACE_SECONDS=1
 
-# make_pods COUNT: routed pods, as Calico makes them, and an uplink.
+# make_pods COUNT: routed pods, as Calico makes them, and an uplink. Their far ends share a namespace.
 make_pods() {
     local pod
     ip netns add pods
@@ -11,15 +11,23 @@ make_pods() {
     {
         for ((pod = 1; pod <= $1; pod++)); do
             echo "link add cali$pod up type veth peer name pod$pod netns pods"
-            echo "route add 10.244.$((pod / 256)).$((pod % 256)) dev cali$pod"
+            echo "route add 10.244.0.$pod dev cali$pod"
         done
         echo "link add eth0 up type veth peer name far netns pods"
-        echo "route add default dev eth0"
+        echo "address add 192.0.2.1/24 dev eth0"
+        echo "route add default via 192.0.2.2"
     } | ip -batch -
+    {
+        for ((pod = 1; pod <= $1; pod++)); do
+            echo "link set pod$pod up"
+            echo "address add 10.244.0.$pod dev pod$pod"
+        done
+        echo "link set far up"
+    } | ip -n pods -batch -
 }
 
-# forward_rules COUNT: the worst case for `forward-path`. Every connection passes COUNT rules that it
-# may match, in chains of 100, and then meets a DROP policy.
+# forward_rules COUNT: the worst case for `forward-path`. Every connection is tried against
+# COUNT rules, in chains of 100, and then meets a DROP policy.
 forward_rules() {
     awk -v total="$1" 'BEGIN {
         print "*filter\n:FORWARD DROP"
@@ -32,31 +40,49 @@ forward_rules() {
     }'
 }
 
-# diagnosing BACKEND RULESET PODS STATUS: one row. `forward-path` must have STATUS.
+# least_cost STATUS COMMAND...: the seconds and the peak kB of the fastest of three runs, each of which
+# must end with STATUS.
+least_cost() {
+    local status
+    for _ in 1 2 3; do
+        status=0
+        /usr/bin/time -q -a -o /run/costs -f '%e %M' "${@:2}" >/run/report || status=$?
+        [ "$status" -eq "$1" ] || die "'${*:2}' ended with status $status: $(</run/report)"
+    done
+    sort -n /run/costs | sed -n 1p
+    rm /run/costs
+}
+
+# diagnosing BACKEND RULESET RULES STATUS DESTINATION: the cost of doctor, and that of a trace to
+# DESTINATION. Both must end with STATUS.
 diagnosing() {
-    local table=0 seconds kilobytes
-    "$2" $DOCTOR_RULES | real "$1" iptables-restore
+    "$2" "$3" | real "$1" iptables-restore
     kubelet_chains "$1"
-    make_pods "$3"
-    /usr/bin/time -o /run/cost -f '%e %M' "$SHIM" doctor >/run/report || [ $? -eq 1 ]
-    grep -q "^$4 *forward-path" /run/report || die "forward-path is not '$4': $(</run/report)"
-    read -r seconds kilobytes < <(tail -n 1 /run/cost)
-    # The size of the largest legacy table is that of the largest copy that doctor asks the kernel for.
-    [ "$1" = nft ] || table=$(strace -qq -e trace=getsockopt "$SHIM" doctor --only lock 2>&1 |
-        sed -nE 's/.*GET_ENTRIES.*\[([0-9]+)\]\) = 0/\1/p' | sort -n | tail -n 1)
-    awk -v head="| $1 | ${2%_rules} | $3" -v seconds="$seconds" -v peak="$kilobytes" -v table="${table:?}" \
-        -v most_seconds=$DOCTOR_SECONDS -v most_megabytes=$DOCTOR_MEGABYTES 'BEGIN {
-        peak = peak * 1024 / 1e6; table /= 1e6
-        printf "%s | %.1f | %.0f | %.0f | %.0f |\n", head, seconds, peak, table, peak - table
-        exit seconds >= most_seconds || peak - table > most_megabytes
-    }' || die "doctor is over its limit of $DOCTOR_SECONDS s, or of $DOCTOR_MEGABYTES MB beyond one legacy table"
+    make_pods 250
+    least_cost "$4" "$SHIM" doctor
+    [ "$4" -eq 0 ] || grep -q '^fail *forward-path' /run/report || die "forward-path passes: $(</run/report)"
+    least_cost "$4" "$SHIM" trace 10.244.0.1 "$5"
+}
+
+# doctor_row BACKEND RULESET STATUS DESTINATION MEGABYTES: MEGABYTES is what release 0.1.0's doctor took.
+# Growth is doctor's time as a multiple of its time with a quarter of the rules. A fifth is allowed for noise.
+doctor_row() {
+    local rules costs=()
+    for rules in $((DOCTOR_RULES / 4)) $DOCTOR_RULES; do
+        costs+=("$(on_new_host diagnosing "$1" "$2" "$rules" "$3" "$4")")
+    done
+    echo "${costs[*]}" | tr '\n' ' ' | awk -v head="| $1 | ${2%_rules}" -v most_megabytes="$5" \
+        -v most_doctor=$DOCTOR_SECONDS -v most_trace=$TRACE_SECONDS '{
+        growth = $5 / $1; doctor = $6 * 1024 / 1e6; trace = $8 * 1024 / 1e6
+        printf "%s | %.2f | %.0f | %.1f | %.2f | %.0f |\n", head, $5, doctor, growth, $7, trace
+        exit $5 > most_doctor || $7 > most_trace || growth > 4.8 || doctor > most_megabytes || trace > most_megabytes
+    }' || die "over a limit: doctor $DOCTOR_SECONDS s, trace $TRACE_SECONDS s, $5 MB, or growth with the rules"
 }
 
 section_doctor() {
-    need strace:strace
-    heading backend "$DOCTOR_RULES rules" pods seconds "peak, MB" "legacy table, MB" "beyond it, MB"
-    for backend in legacy nft; do
-        on_new_host diagnosing $backend kube_proxy_rules 250 ok
-        for pods in 2 250; do on_new_host diagnosing $backend forward_rules $pods fail; done
-    done
+    heading backend "$DOCTOR_RULES rules" "doctor, s" "peak, MB" "growth for 4 times the rules" "trace, s" "peak, MB"
+    doctor_row legacy kube_proxy_rules 0 10.96.12.50:80 90
+    doctor_row legacy forward_rules 1 10.244.0.2:80 60
+    doctor_row nft kube_proxy_rules 0 10.96.12.50:80 37
+    doctor_row nft forward_rules 1 10.244.0.2:80 40
 }
