@@ -96,16 +96,11 @@ pub fn trace(
     let is_far = walker.route_to(server).is_some_and(|route| {
         topology.interface(route.interface).is_some_and(|one| one.has_default_route(walk.family))
     });
-    let has_snat = |step: &walk::Step| {
-        step.place
-            .and_then(|place| place.rule)
-            .is_some_and(|(_, rule)| rule.effect() == Effect::Snat)
-    };
     if walk.verdict == Verdict::Accept
         && is_inner(source.ip())
         && is_far
         && !topology.routing.is_local(server)
-        && !walk.steps.iter().any(has_snat)
+        && walk.rule_with(Effect::Snat).is_none()
     {
         notes.push(format!(
             "It is not masqueraded, so it works only if {server} has a route back to {}.",

@@ -30,34 +30,32 @@ pub fn check(node: &Node) -> Result<Finding> {
     for duty in duties.iter().take_while(|_| judge.work.get() < MOST_WORK) {
         fates.push((duty, judge.fate(duty)?));
     }
-    let is_carried = |wanted: &dyn Fn(&Duty) -> bool| {
-        fates.iter().any(|(duty, fate)| wanted(duty) && matches!(fate, Fate::Carried))
-    };
-    // A firewall of the operator's that admits some published ports is taken to mean the others.
-    let admits_ports = is_carried(&|duty| duty.goal == Goal::Published);
-    let faults = fates.iter().filter_map(|(duty, fate)| match fate {
-        Fate::Dead(fault) => Some((*duty, fault)),
-        _ => None,
-    });
-    let is_chosen = |duty: &Duty, fault: &Fault| {
-        let is_operators =
-            fault.walk.place().is_some_and(|place| place.table.chain("DOCKER").is_none());
-        admits_ports
-            && duty.goal == Goal::Published
-            && matches!(fault.flaw, Flaw::Dropped)
-            && is_operators
-    };
-    let faults: Vec<_> = faults.filter(|(duty, fault)| !is_chosen(duty, fault)).collect();
-    if let Some(&(duty, fault)) =
-        faults.iter().find(|(duty, fault)| doubt(duty, fault).is_none()).or(faults.first())
-    {
-        let others = faults.iter().filter(|(other, _)| !std::ptr::eq(*other, duty));
-        return Ok(report(
-            &judge,
-            duty,
-            fault,
-            others.map(|(other, _)| other.phrase.clone()).collect(),
-        )?);
+    let admits_ports = fates
+        .iter()
+        .any(|(duty, fate)| duty.goal == Goal::Published && matches!(fate, Fate::Carried));
+    let mut faults = Vec::new();
+    for (duty, fate) in &fates {
+        let Fate::Dead(fault) = fate else { continue };
+        // An operator who admits some published ports has chosen what else may pass.
+        let chosen =
+            fault.walk.place().filter(|_| admits_ports && fault.walk.leg() == Leg::Request);
+        match (chosen, duty.goal, fault.flaw) {
+            (Some(place), Goal::Published, Flaw::Dropped)
+                if place.table.chain("DOCKER").is_none() => {}
+            (Some(place), _, Flaw::Dropped) if place.chain.name == b"DOCKER-USER" => {
+                faults.push((*duty, fault, Some(", which may be meant")));
+            }
+            _ => faults.push((*duty, fault, doubt(duty, fault))),
+        }
+    }
+    faults.sort_by_key(|(_, _, doubt)| doubt.is_some());
+    if let Some((&(duty, fault, doubt), others)) = faults.split_first() {
+        let mut finding = report(&judge, duty, fault, doubt);
+        if !others.is_empty() {
+            let others = others.iter().map(|(duty, ..)| duty.phrase.clone()).collect();
+            finding = finding.note(format!("Also dead: connections {}.", words::some_of(others)));
+        }
+        return Ok(remedy::for_fault(finding, &judge, duty, fault)?);
     }
 
     // That Docker's containers pass says nothing of the pods that are to come.
@@ -68,7 +66,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     node.require_whole(Backend::Legacy)?;
     let mut networks: Vec<_> = duties.iter().map(|duty| duty.network).collect();
     networks.sort_by_key(|network| &network.patterns);
-    let mut summary = format!("the connections of {} pass", networks::names(&networks));
+    let mut summary = format!("no fault in the connections of {}", networks::names(&networks));
     let exception = |(duty, fate): &(&Duty, Fate)| match fate {
         Fate::Denied(walk) => {
             Some(format!("; those {} meet {}, which looks meant", duty.phrase, walk.reason))
@@ -94,7 +92,7 @@ fn doubt(duty: &Duty, fault: &Fault) -> Option<&'static str> {
     }
 }
 
-fn report(judge: &Judge, duty: &Duty, fault: &Fault, others: Vec<String>) -> Probed<Finding> {
+fn report(judge: &Judge, duty: &Duty, fault: &Fault, doubt: Option<&str>) -> Finding {
     let Fault { flaw, sample, walk } = fault;
     let (ipv6, from) = (if duty.family == Family::Ip6 { "IPv6 " } else { "" }, sample.source.ip());
     let connections =
@@ -115,15 +113,9 @@ fn report(judge: &Judge, duty: &Duty, fault: &Fault, others: Vec<String>) -> Pro
         (_, Cause::Rule, _) => format!("{} drops {connections}", walk.reason),
         _ => format!("{connections} die: {}", walk.reason),
     };
-    let doubt = doubt(duty, fault);
     summary.extend(doubt);
-    let mut finding =
-        Finding::new(if doubt.is_some() { Status::Warn } else { Status::Fail }, summary)
-            .note(format!("To see each step: {}", trace_command(judge, sample)));
-    if !others.is_empty() {
-        finding = finding.note(format!("Also dead: connections {}.", words::some_of(others)));
-    }
-    remedy::for_fault(finding, judge, duty, fault)
+    Finding::new(if doubt.is_some() { Status::Warn } else { Status::Fail }, summary)
+        .note(format!("To see each step: {}", trace_command(judge, sample)))
 }
 
 fn trace_command(judge: &Judge, sample: &Connection) -> String {

@@ -1,7 +1,9 @@
 //! The connections that this host must carry for its pods and containers, and whether it does.
 
+mod allow_list;
 mod duties;
 pub mod judge;
+mod masquerade;
 mod services;
 
 use super::networks::Network;

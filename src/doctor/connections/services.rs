@@ -85,7 +85,7 @@ pub fn publisher(table: &TableRules, chain: &Chain) -> Option<Kind> {
     }
 }
 
-/// One duty for each port that a container engine has published, in the host's backend or natively.
+/// One duty for each port that a container engine has published.
 pub fn published<'a>(
     node: &'a Node<'a>,
     walker: &Walker<'a>,
@@ -97,8 +97,12 @@ pub fn published<'a>(
         .and_then(|route| topology.interface(route.interface));
     let uplink = in_use.or(node.uplinks(family)?.first().copied());
     let (mut duties, mut seen) = (Vec::new(), BTreeSet::new());
+    // Docker may run in the other backend. If it has chains in both, those there are left over.
+    let has_docker = node.has_chain("nat", "DOCKER")?;
     let is_live = |table: &&&TableRules| {
-        table.sees(family) && (table.backend == backend || table.iptables().is_none())
+        let is_dockers_only = || !has_docker && table.chain("DOCKER").is_some();
+        table.sees(family)
+            && (table.backend == backend || table.iptables().is_none() || is_dockers_only())
     };
     for table in walker.tables.iter().filter(is_live) {
         for chain in &table.chains {

@@ -22,6 +22,7 @@ const ADDRESS_HEADER: usize = 8;
 const NEIGHBOUR_HEADER: usize = 12;
 /// `IFLA_BR_NF_CALL_IPTABLES` and `IFLA_BR_NF_CALL_IP6TABLES`.
 const CALLS_IPTABLES: [u16; 2] = [36, 37];
+const IFLA_BRPORT_MODE: u16 = 4;
 const IFLA_VXLAN_PORT: u16 = 15;
 const IFA_TARGET_NETNSID: u16 = 10;
 
@@ -43,6 +44,8 @@ pub struct Interface {
     /// It is one end of a veth or the like, and the other end is in another namespace.
     pub leads_to_namespace: bool,
     pub has_carrier: bool,
+    /// As a bridge's port, it sends a packet back the way that it came.
+    pub is_hairpin: bool,
     /// Its own IPv4 settings.
     pub settings: Settings,
     /// The UDP port of a VXLAN tunnel.
@@ -106,6 +109,8 @@ impl Interface {
             master: native(libc::IFLA_MASTER)?,
             leads_to_namespace: namespace.is_some(),
             has_carrier: word(body, 8).ok_or(MALFORMED)? & libc::IFF_LOWER_UP as u32 != 0,
+            is_hairpin: info.nested(libc::IFLA_INFO_SLAVE_DATA)?.get(IFLA_BRPORT_MODE)?
+                == Some(&[1]),
             peer: namespace.zip(native(libc::IFLA_LINK)?),
             ..Self::default()
         };

@@ -51,6 +51,8 @@ pub enum Test {
     },
     /// The `statistic` match.
     Chance,
+    /// The name of a match on an IPv6 extension header, which ordinary packets lack.
+    Never(Box<str>),
     /// The name of a match that is not modelled.
     Unknown(Box<str>),
 }
@@ -133,6 +135,18 @@ impl Test {
             Self::Is(own, span) if *own == field => std::slice::from_ref(span),
             Self::Among(value, spans) if **value == Value::Field(field) => spans,
             _ => &[],
+        }
+    }
+
+    /// Whether its outcome can depend on `field`.
+    pub fn reads(&self, field: Field) -> bool {
+        match self {
+            Self::Is(own, _) | Self::Bits { field: own, .. } => *own == field,
+            Self::Among(value, _) => value.field() == Some(field),
+            Self::Any(tests) => tests.iter().any(|test| test.reads(field)),
+            Self::InSet(lookup) => lookup.keys.iter().any(|(key, _)| key.field() == Some(field)),
+            Self::InIpset { .. } => matches!(field, Field::Source | Field::Destination),
+            Self::Chance | Self::Never(_) | Self::Unknown(_) => false,
         }
     }
 

@@ -110,6 +110,9 @@ impl Extension<'_> {
             // `--set` only records the address.
             (b"recent", _) if self.byte(8)? == 2 && self.byte(9)? == 0 => {}
             (b"nfacct", _) => {}
+            (b"rt" | b"frag" | b"hbh" | b"dst" | b"ah", _) => {
+                all.push(Statement::If(Test::Never(text::printable(self.name).into())));
+            }
             _ => return None,
         }
         Some(())

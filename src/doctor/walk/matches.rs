@@ -51,6 +51,7 @@ impl Run<'_, '_> {
             }
             // In a nat chain it spreads connections over endpoints, and the first is followed.
             Test::Chance if self.is_in_nat => true,
+            Test::Never(_) => false,
             Test::Chance | Test::Unknown(_) => return Err(Lack::Unknown),
         })
     }

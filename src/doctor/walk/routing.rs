@@ -197,6 +197,10 @@ impl<'a> Run<'_, 'a> {
         let (input, [source, destination]) = (self.interface(path.packet.input)?, path.packet.ends);
         let name = printable(&input.name);
         self.record(path, None, format!("{source} > {destination} comes in by {name}"));
+        let master = input.master.and_then(|index| self.walker.topology.interface(index));
+        if master.unwrap_or(input).kind == b"vrf" {
+            return Err(Stop::unknown(format!("{name} belongs to a VRF, which is not modelled")));
+        }
         self.below_ip(path, input.is_bridge());
         if self.walker.filters(input, path.packet.family()) {
             path.packet.bridged[Side::In as usize] = Some(source.ip());
@@ -303,7 +307,16 @@ impl<'a> Run<'_, 'a> {
         let (name, [source, destination]) =
             (printable(&output.name), path.packet.ends.map(|end| end.ip()));
         self.below_ip(path, output.is_bridge());
-        if !output.has_carrier {
+        let is_own_port = |port: &&Interface| port.peer_addresses.contains(&destination);
+        let port = self.walker.topology.ports(output).find(is_own_port);
+        if path.packet.bridged == [Some(destination); 2]
+            && port.is_some_and(|port| !port.is_hairpin)
+        {
+            // A bridge in promiscuous mode gets it there all the same.
+            return Err(Stop::unknown(format!(
+                "it must go back out of its own port of {name}, where hairpin mode is off"
+            )));
+        } else if !output.has_carrier {
             return Err(Stop::drop(Cause::NoCarrier, format!("{name} has no carrier")));
         } else if source == destination {
             return Err(Stop::drop(

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use super::Walker;
 use super::packet::{IPS_NAT, Packet};
 use crate::doctor::snapshot::condition::End;
-use crate::doctor::snapshot::ruleset::{self, Chain, Rule, TableRules};
+use crate::doctor::snapshot::ruleset::{self, Chain, Effect, Rule, TableRules};
 use crate::model::tables::Family;
 use crate::model::text;
 
@@ -263,6 +263,12 @@ impl<'a> Walk<'a> {
 
     pub fn hook(&self) -> Option<u32> {
         self.steps.last()?.hook
+    }
+
+    /// The first rule that had this effect on the connection.
+    pub fn rule_with(&self, effect: Effect) -> Option<Place<'a>> {
+        let mut places = self.steps.iter().filter_map(|step| step.place);
+        places.find(|place| place.rule.is_some_and(|(_, rule)| rule.effect() == effect))
     }
 
     /// The rule or policy that gave the verdict, unless the connection is accepted.

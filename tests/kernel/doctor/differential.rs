@@ -4,6 +4,8 @@
 //! SHIM_TEST_SEED and SHIM_TEST_ROUNDS choose other rulesets than the usual ones. SHIM_TEST_REPORT
 //! names a file for the count of each verdict.
 
+use std::fs::File;
+use std::io::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -348,7 +350,8 @@ impl Tally {
         let [accept, drop, unknown] = self.0;
         let line = format!("{what}: {accept} accept, {drop} drop, {unknown} unknown\n");
         if let Some(path) = std::env::var_os("SHIM_TEST_REPORT") {
-            std::fs::write(path, &line).unwrap();
+            let file = File::options().create(true).append(true).open(path);
+            file.unwrap().write_all(line.as_bytes()).unwrap();
         }
         assert!(accept > 0 && drop > 0, "{line}");
         100 * unknown / (accept + drop + unknown)
@@ -383,7 +386,7 @@ fn with_br_netfilter_the_verdict_is_a_real_connections_fate_under_random_rules()
             let context = format!("seed {seed}\n{}", inputs.join("\n"));
             (0..16).for_each(|_| tally.random(&mut random, &peers[family], family, &context));
         }
-        assert!(tally.report("random rules") < 25);
+        assert!(tally.report("random rules") < 5);
     });
 }
 

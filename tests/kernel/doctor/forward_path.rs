@@ -360,3 +360,16 @@ fn a_published_port_may_be_restricted_but_not_dead() {
         }
     });
 }
+
+#[test]
+fn a_pod_that_a_policy_denies_hides_no_fault_of_the_others() {
+    sandbox(|| {
+        let rig = node(Nft);
+        Nft.restore(
+            "ip",
+            "filter",
+            ":FORWARD DROP\n:cali-fw -\n-A FORWARD -j cali-fw\n-A cali-fw -i calia -j DROP",
+        );
+        rig.is_cut_off_by("(10.1.1.2 to 10.1.0.2:8080)");
+    });
+}

@@ -105,6 +105,17 @@ fn what_is_not_modelled_is_never_accepted() {
 }
 
 #[test]
+fn an_ordinary_ipv6_packet_has_no_extension_header() {
+    on_each_backend(|backend| {
+        let [a, b] = pods();
+        let (a, b) = (a.with_ipv6("fd00:a"), b.with_ipv6("fd00:b"));
+        backend.real("ip6tables -A FORWARD -m rt --rt-type 0 -j DROP");
+        a.reaches(&b);
+        says("fd00:a::2 '[fd00:b::2]:80'", 0, "accept");
+    });
+}
+
+#[test]
 fn routing_can_end_a_connection_too() {
     sandbox(|| {
         let [a, b] = pods();

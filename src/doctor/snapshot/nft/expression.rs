@@ -1,7 +1,8 @@
-//! The nf_tables expressions that load something into a register. Numbers are from `nf_tables.h`.
+//! The nf_tables expressions that load something into a register, and tests of that.
+//! Numbers are from `nf_tables.h`.
 
-use crate::doctor::snapshot::condition::{End, Field, Rarity, Side};
-use crate::doctor::snapshot::statement::Value;
+use crate::doctor::snapshot::condition::{End, Field, Rarity, Side, Span, number, to_word};
+use crate::doctor::snapshot::statement::{Test, Value};
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::wire::{Attributes, MALFORMED};
@@ -136,5 +137,30 @@ impl Loaded {
             _ => return Ok(Self::unknown("fib")),
         };
         Ok(Self::field(field, 4))
+    }
+}
+
+pub fn within(value: Value, span: Span) -> Test {
+    match value {
+        Value::Field(field) => Test::Is(field, span),
+        value => Test::Among(value.into(), [span].into()),
+    }
+}
+
+/// The test that `value` begins with `bytes`, in the form that the same xtables match would have.
+pub fn equals(value: Value, bytes: &[u8]) -> Test {
+    let (field, mask) = match &value {
+        Value::Field(field) => (*field, !Span::around(0, 8 * bytes.len() as u32).last),
+        Value::Bitwise { value: inner, mask, xor } if *xor == [0; 16] => match **inner {
+            Value::Field(field) => (field, number(&mask[..bytes.len().min(16)])),
+            _ => return within(value, Span::of(bytes)),
+        },
+        _ => return within(value, Span::of(bytes)),
+    };
+    match field {
+        Field::Mark | Field::CtMark | Field::CtState | Field::CtStatus => {
+            Test::Bits { field, mask: to_word(mask), value: to_word(number(bytes)) }
+        }
+        _ => Test::masked(field, number(bytes), mask),
     }
 }

@@ -3,8 +3,8 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
-use super::expression::{Loaded, value_of};
-use crate::doctor::snapshot::condition::{Field, Span, number, to_word};
+use super::expression::{Loaded, equals, value_of, within};
+use crate::doctor::snapshot::condition::{Field, Span, number};
 use crate::doctor::snapshot::ruleset::{Draft, Origin, Rule, Verdict};
 use crate::doctor::snapshot::statement::{Lookup, Nat, NatKind, Statement, Test, Value};
 use crate::doctor::snapshot::xtables::{Extension, NAT_SHIFTS};
@@ -302,8 +302,9 @@ impl Reader<'_> {
                 next += loaded.length.div_ceil(4).min(4);
             }
         }
-        if keys.is_empty() {
-            keys.push((Value::Unknown("register".into()), 4));
+        // The length of a map's result is not known.
+        if keys.first().is_none_or(|(key, _)| matches!(key, Value::Mapped(..))) {
+            keys = vec![(Value::Unknown("register".into()), 4)];
         }
         let lookup = Box::new(Lookup { set: data.string(1)?.ok_or(MALFORMED)?.into(), keys });
         match data.be32(3)? {
@@ -344,30 +345,5 @@ impl Reader<'_> {
         let [address, port] = [address, port].map(|one| one.map(|_| self.held(one).value));
         self.rule.statements.push(Statement::Nat(Nat { kind, address, port }.into()));
         Ok(())
-    }
-}
-
-fn within(value: Value, span: Span) -> Test {
-    match value {
-        Value::Field(field) => Test::Is(field, span),
-        value => Test::Among(value.into(), [span].into()),
-    }
-}
-
-/// The test that `value` begins with `bytes`, in the form that the same xtables match would have.
-fn equals(value: Value, bytes: &[u8]) -> Test {
-    let (field, mask) = match &value {
-        Value::Field(field) => (*field, !Span::around(0, 8 * bytes.len() as u32).last),
-        Value::Bitwise { value: inner, mask, xor } if *xor == [0; 16] => match **inner {
-            Value::Field(field) => (field, number(&mask[..bytes.len().min(16)])),
-            _ => return within(value, Span::of(bytes)),
-        },
-        _ => return within(value, Span::of(bytes)),
-    };
-    match field {
-        Field::Mark | Field::CtMark | Field::CtState | Field::CtStatus => {
-            Test::Bits { field, mask: to_word(mask), value: to_word(number(bytes)) }
-        }
-        _ => Test::masked(field, number(bytes), mask),
     }
 }

@@ -1,0 +1,92 @@
+//! Whether a masquerade is missing. Routed pods need none, so there must be a sign that one is meant.
+
+use std::net::IpAddr;
+
+use super::Duty;
+use super::judge::{Fault, Flaw, Judge};
+use crate::doctor::networks::{Kind, Member};
+use crate::doctor::snapshot::condition::{Field, Span, number};
+use crate::doctor::snapshot::ruleset::{Effect, Rule, TableRules};
+use crate::doctor::walk::{Connection, Verdict, Walk};
+use crate::netfilter::Probed;
+
+fn is_from(rule: &Rule, source: IpAddr) -> bool {
+    rule.asks(Field::Source).iter().any(|span| span.has(source))
+}
+
+/// `walk` is that of `sample`, which passes on its way to the outside.
+pub fn check<'a>(
+    judge: &Judge<'a>,
+    duty: &Duty<'a>,
+    sample: Connection<'a>,
+    walk: Walk<'a>,
+) -> Probed<Option<Fault<'a>>> {
+    let source = sample.source.ip();
+    if !matches!(source, IpAddr::V4(address) if address.is_private())
+        || walk.translated[1].is_some()
+    {
+        return Ok(None);
+    }
+    let nat = judge.node.table(duty.family, "nat")?;
+    if let Some(member) = nat.and_then(|nat| left_out(judge, duty, nat)) {
+        let source = (member.address, sample.source.port()).into();
+        let sample = Connection { source, input: Some(member.link), ..sample };
+        let walk = judge.walk(&sample, &[]);
+        if walk.verdict == Verdict::Accept && walk.rule_with(Effect::Snat).is_none() {
+            return Ok(Some(Fault { flaw: Flaw::NoMasquerade, sample, walk }));
+        }
+    }
+    let has_chain = |name| nat.is_some_and(|nat| nat.chain(name).is_some());
+    let is_missing = match duty.network.kind {
+        _ if walk.rule_with(Effect::Snat).is_some() => false,
+        Kind::Docker if has_chain("DOCKER") => {
+            // Only a network that the user made can do without, and then docker0's rule is there.
+            let is_for_network = |rule: &Rule| {
+                rule.effect() == Effect::Snat
+                    && rule.asks(Field::Source).iter().any(|span| span.bits() < 32)
+            };
+            let has_another = nat.is_some_and(|nat| nat.rules().any(is_for_network));
+            let daemons = judge.node.daemons()?;
+            (duty.network.patterns[0] == b"docker0" || !has_another)
+                && !["ip-masq", "iptables"].iter().any(|option| daemons.docker_disables(option))
+        }
+        Kind::Pods if has_chain("FLANNEL-POSTRTG") || has_chain("KIND-MASQ-AGENT") => true,
+        _ => {
+            let mut tables = judge.walker.tables.iter().filter(|table| table.sees(duty.family));
+            tables.any(|table| judge.is_live(table) && has_idle_rule(judge, table, source))
+        }
+    };
+    Ok(is_missing.then_some(Fault { flaw: Flaw::NoMasquerade, sample, walk }))
+}
+
+/// The CNI plugins masquerade each pod by a jump of its own. This is one that lacks what others have.
+fn left_out<'a>(judge: &Judge<'a>, duty: &Duty<'a>, nat: &TableRules) -> Option<Member<'a>> {
+    let is_cni = |rule: &&Rule| nat.target(rule).is_some_and(|to| to.name.starts_with(b"CNI-"));
+    let jumps: Vec<_> = nat.chain("POSTROUTING")?.rules.iter().filter(is_cni).collect();
+    let has_jump = |member: &Member| jumps.iter().any(|rule| is_from(rule, member.address));
+    let members = duty.network.hosts(judge.walker.topology, duty.family);
+    let without = members.iter().find(|member| member.is_real && !has_jump(member));
+    without.copied().filter(|_| members.iter().any(has_jump))
+}
+
+/// Whether a rule would masquerade `source`, but nothing jumps to its chain, or the interface that it
+/// names does not exist.
+fn has_idle_rule(judge: &Judge, table: &TableRules, source: IpAddr) -> bool {
+    let interfaces = &judge.walker.topology.interfaces;
+    let exists = |span: &Span| interfaces.iter().any(|one| span.contains(number(&one.name)));
+    let is_for_source = |rule: &&Rule| {
+        is_from(rule, source)
+            && rule.effect() == Effect::Snat
+            && rule.asks(Field::Destination).is_empty()
+    };
+    table.chains.iter().enumerate().any(|(index, chain)| {
+        // A native chain may be entered by a verdict map.
+        let is_entered = || {
+            chain.hook.is_some()
+                || table.iptables().is_none()
+                || table.rules().any(|rule| rule.target() == Some(index))
+        };
+        let mut rules = chain.rules.iter().filter(is_for_source);
+        rules.any(|rule| !rule.asks(Field::Output).iter().all(exists) || !is_entered())
+    })
+}
