@@ -10,7 +10,7 @@ use super::CLAIM_PREFIX;
 use super::directory::{Directory, UNFINISHED};
 use super::key::{self, Boot};
 
-/// Past `MOST_FILES`, only this boot's oldest claims, among which is the host's own, and the newest stay.
+/// Above `MOST_FILES`, keep this boot's oldest claims, which include the host's own, and the newest ones.
 const MOST_FILES: usize = 256;
 const KEEP_OLDEST: usize = 32;
 const KEEP_NEWEST: usize = 160;
@@ -30,7 +30,7 @@ pub fn prune(directory: &Directory, boot: &Boot) -> nix::Result<()> {
     }
     let claims = names.iter().filter(|name| is_numbered(name, CLAIM_PREFIX));
     let mut claims: Vec<_> =
-        claims.filter_map(|name| Some((directory.modified(name)?, name))).collect();
+        claims.filter_map(|name| Some((directory.first_written(name)?, name))).collect();
     claims.sort_unstable();
     claims.truncate(claims.len().saturating_sub(KEEP_NEWEST));
     let booted = key::time_of_boot().unwrap_or(0);

@@ -7,12 +7,12 @@ use std::time::SystemTime;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{self, AtFlags, OFlag};
+use nix::fcntl::{self, AtFlags, Flock, FlockArg, OFlag};
 use nix::sys::stat::{self, FileStat, Mode, SFlag};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{self, UnlinkatFlags};
 
-use crate::os::files;
+use crate::os::{self, files};
 
 const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 const LONGEST_FILE: usize = 512;
@@ -64,8 +64,17 @@ impl Directory {
         Ok(directory)
     }
 
+    /// Takes the directory's lock without waiting. It is held until the result is dropped.
+    pub fn try_lock(&self) -> os::Result<Flock<OwnedFd>> {
+        let lock =
+            |copy| Flock::lock(copy, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| errno);
+        unistd::dup(&self.0)
+            .and_then(lock)
+            .map_err(|errno| os::Error::failed("locking the cache", errno))
+    }
+
     /// When a file was first written. Replacing it keeps that time.
-    pub fn modified(&self, name: &str) -> Option<TimeSpec> {
+    pub fn first_written(&self, name: &str) -> Option<TimeSpec> {
         let status = stat::fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
         Some(TimeSpec::new(status.st_mtime, status.st_mtime_nsec))
     }
@@ -98,7 +107,7 @@ impl Directory {
     /// Replaces a file in one step, so that a reader sees the old text or the new.
     pub fn replace(&self, name: &str, text: &str) -> nix::Result<()> {
         self.through_draft(text, |draft, file| {
-            if let Some(time) = self.modified(name) {
+            if let Some(time) = self.first_written(name) {
                 _ = stat::futimens(file, &time, &time);
             }
             fcntl::renameat(&self.0, draft, &self.0, name)

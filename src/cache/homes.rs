@@ -23,7 +23,7 @@ pub struct Home<'a> {
 }
 
 impl<'a> Home<'a> {
-    /// The homes in the order in which they are read. A new file goes into the last that takes it.
+    /// The private home and then the shared one. They are read in that order, and written in reverse.
     /// `setting` is `IPTABLES_SHIM_STATE_DIR`, which replaces both usual homes.
     pub fn all(setting: Option<&'a Path>) -> Vec<Self> {
         let paths = match setting {
@@ -43,7 +43,7 @@ impl<'a> Home<'a> {
     /// The directory, if it exists and can be trusted.
     pub fn open(&self) -> os::Result<Option<&Directory>> {
         let open = || {
-            // A directory with two links has no subdirectory. That spares most calls the read of /proc.
+            // A link count of 2 means that there is no subdirectory. That spares most calls the read of /proc.
             if self.path.is_none() && stat(PRIVATE_PARENT).is_ok_and(|parent| parent.st_nlink == 2)
             {
                 return Ok(None);

@@ -14,6 +14,9 @@ use crate::os::{files, sys};
 /// How many seconds two readings of the time of boot may differ by.
 const CLOCK_SLACK: u64 = 2;
 
+/// What a file's name has in the place of a boot ID that its writer could not see.
+pub const NO_ID: &str = "unknown";
+
 /// This boot, by the kernel's ID for it. gVisor and a /proc with `subset=pid` show none, and there
 /// the time of boot stands in, though it changes when the clock is set.
 pub struct Boot(Option<String>);
@@ -29,7 +32,7 @@ impl Boot {
 
     /// Enough of the ID to tell boots apart in a file's name.
     pub fn short_id(&self) -> &str {
-        self.0.as_deref().and_then(|id| id.get(..8)).unwrap_or("unknown")
+        self.0.as_deref().and_then(|id| id.get(..8)).unwrap_or(NO_ID)
     }
 
     /// `<ID>@<time>`, so that a reader that lacks the ID can still go by the time.

@@ -9,14 +9,13 @@ pub mod format;
 mod homes;
 mod key;
 
-use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use once_cell::unsync::OnceCell;
 use thiserror::Error;
 
-use crate::model::claim::{Cached, Claim};
+use crate::model::claim::{Basis, Cached, Claim};
 use crate::model::text;
 use crate::os::{self, files};
 #[cfg(feature = "cli")]
@@ -42,8 +41,15 @@ pub struct Cache<'a> {
     homes: Vec<Home<'a>>,
     boot: OnceCell<Boot>,
     namespace: OnceCell<Option<u64>>,
-    /// The index of the home that `recall` found a current claim in, and that claim.
-    recalled: Cell<Option<(usize, Claim)>>,
+    /// The current claim that `recall` found.
+    recalled: OnceCell<Found<Claim>>,
+}
+
+/// A valid file, with the index of its home.
+struct Found<T> {
+    home: usize,
+    name: String,
+    value: T,
 }
 
 impl<'a> Cache<'a> {
@@ -61,21 +67,25 @@ impl<'a> Cache<'a> {
         let Some(namespace) = (if has_home { self.namespace()? } else { None }) else {
             return Ok(None);
         };
-        self.recalled.set(self.find(&self.claim_name(namespace)?, format::decode)?);
-        if let Some((_, claim)) = self.recalled.get() {
-            return Ok(Some(Cached::Current(claim)));
+        for name in self.claim_names(namespace)? {
+            if let Some(found) = self.find(name, format::decode)? {
+                return Ok(Some(Cached::Current(self.recalled.get_or_init(|| found).value)));
+            }
         }
-        let older = self.find(&format!("{OLDER_PREFIX}{namespace}"), format::decode_older)?;
-        Ok(older.map(|(_, claim)| Cached::Older(claim)))
+        let older = self.find(format!("{OLDER_PREFIX}{namespace}"), format::decode_older)?;
+        Ok(older.map(|found| Cached::Older(found.value)))
     }
 
-    /// Stores a claim. If another call has stored one since `recall`, that one stays and is returned.
+    /// Stores a claim, unless it loses a race with another call. It then returns that call's claim.
     pub fn store(&self, claim: Claim) -> Option<Claim> {
-        let name = self.claim_name(self.namespace().ok()??).ok()?;
-        let line = self.frame(&name, &format::encode(claim))?;
-        let (found_in, recalled) = self.recalled.get().unzip();
         // A claim is updated where it was found, or else in a home that is read before that one.
-        let homes = &self.homes[..found_in.map_or(self.homes.len(), |index| index + 1)];
+        let (homes, name) = match self.recalled.get() {
+            Some(found) => (&self.homes[..=found.home], found.name.clone()),
+            None => {
+                (&self.homes[..], claim_name(self.namespace().ok()??, self.boot().ok()?.short_id()))
+            }
+        };
+        let line = self.frame(&name, &format::encode(claim))?;
         for directory in homes.iter().rev().filter_map(Home::create) {
             match directory.write_new(&name, &line) {
                 Ok(()) => {
@@ -85,8 +95,20 @@ impl<'a> Cache<'a> {
                 Err(Errno::EEXIST) => {}
                 Err(_) => continue,
             }
+            let recalled = self.recalled.get().map(|found| found.value);
+            let is_renewal = recalled.is_some_and(|old| old.backend == claim.backend);
+            // The lock keeps another call from writing between the read and the replace. Anyone who can read
+            // the directory can hold it, so a move waits only briefly, and a renewal is left to the next call.
+            let lock = if is_renewal {
+                directory.try_lock()
+            } else {
+                os::with_retries(|| directory.try_lock())
+            };
+            if lock.is_err() && is_renewal {
+                return None;
+            }
             let present = self.read(&directory, &name, format::decode).ok()?;
-            if present.is_some() && present != recalled {
+            if present.is_some_and(|present| !may_replace(recalled, present, claim)) {
                 return present;
             }
             if directory.replace(&name, &line).is_ok() {
@@ -99,7 +121,7 @@ impl<'a> Cache<'a> {
     /// The netfilter modules that are built into this boot's kernel.
     pub fn recall_built_in(&self) -> Option<Vec<String>> {
         let decode = |words: &str| Some(words.split_whitespace().map(String::from).collect());
-        Some(self.find(BUILT_IN_FILE, decode).ok()??.1)
+        Some(self.find(BUILT_IN_FILE.into(), decode).ok()??.value)
     }
 
     pub fn store_built_in(&self, modules: &[String]) {
@@ -116,20 +138,37 @@ impl<'a> Cache<'a> {
         self.namespace.get_or_try_init(key::namespace).copied()
     }
 
-    fn claim_name(&self, namespace: u64) -> os::Result<String> {
-        Ok(format!("{CLAIM_PREFIX}{namespace}-{}", self.boot()?.short_id()))
+    /// The names that this namespace's claim may have, best first. A caller that can see no boot ID shares
+    /// the claim of those that can, by the time of boot in the file.
+    fn claim_names(&self, namespace: u64) -> os::Result<Vec<String>> {
+        let own = self.boot()?.short_id();
+        let mut names = vec![claim_name(namespace, own)];
+        if own != key::NO_ID {
+            names.push(claim_name(namespace, key::NO_ID));
+            return Ok(names);
+        }
+        for home in &self.homes {
+            let all = home.open()?.map(Directory::names).transpose();
+            let all = all.map_err(|errno| os::Error::failed("listing the cache", errno))?;
+            names.extend(
+                all.into_iter()
+                    .flatten()
+                    .filter(|name| name.starts_with(&claim_name(namespace, ""))),
+            );
+        }
+        Ok(names)
     }
 
     fn frame(&self, name: &str, words: &str) -> Option<String> {
         Some(format::frame(&self.boot().ok()?.stamp().ok()?, name, words))
     }
 
-    /// The first valid file of this name, with the index of its home.
-    fn find<T>(&self, name: &str, decode: fn(&str) -> Option<T>) -> os::Result<Option<(usize, T)>> {
+    /// The first valid file of this name.
+    fn find<T>(&self, name: String, decode: fn(&str) -> Option<T>) -> os::Result<Option<Found<T>>> {
         for (index, home) in self.homes.iter().enumerate() {
             let Some(directory) = home.open()? else { continue };
-            if let Some(value) = self.read(directory, name, decode)? {
-                return Ok(Some((index, value)));
+            if let Some(value) = self.read(directory, &name, decode)? {
+                return Ok(Some(Found { home: index, name, value }));
             }
         }
         Ok(None)
@@ -146,4 +185,19 @@ impl<'a> Cache<'a> {
         let Some((stamp, words)) = format::unframe(&bytes, name) else { return Ok(None) };
         Ok(if self.boot()?.has_stamp(stamp)? { decode(words) } else { None })
     }
+}
+
+fn claim_name(namespace: u64, boot: &str) -> String {
+    format!("{CLAIM_PREFIX}{namespace}-{boot}")
+}
+
+/// Whether a call that read `recalled` may write `new`, now that the file holds `present`. Another
+/// call's first claim or move wins. Its mere renewal does not stop a move, unless that move counted on
+/// the backend never having been used.
+fn may_replace(recalled: Option<Claim>, present: Claim, new: Claim) -> bool {
+    recalled.is_some_and(|old| {
+        let moves_regardless = new.backend != old.backend
+            && (old.basis >= Basis::Rules || new.basis == Basis::Kubelet);
+        present == old || present.backend == old.backend && moves_regardless
+    })
 }

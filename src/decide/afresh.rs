@@ -14,7 +14,7 @@ use crate::model::markers::{DAEMONS, KUBELET};
 pub fn decide_afresh<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decision, H> {
     // Searching a very large legacy table takes a copy of it. Here and for the daemons, skip that when
     // nft has no such chain and legacy wins on the later steps anyway.
-    if host.legacy_is_deep(KUBELET)? && host.kubelet_chains(Nft)? == 0 {
+    if host.legacy_search_copies_all(KUBELET)? && host.kubelet_chains(Nft)? == 0 {
         let decision = by_daemon(host, claim)?;
         if decision.backend == Legacy {
             return Ok(decision);
@@ -42,7 +42,7 @@ pub fn by_kubelet<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Option<De
 
 /// The backend that alone holds a host daemon's marker chain, or else the later steps.
 fn by_daemon<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decision, H> {
-    if host.legacy_is_deep(DAEMONS)? && !host.has_daemon(Nft)? {
+    if host.legacy_search_copies_all(DAEMONS)? && !host.has_daemon(Nft)? {
         let decision = by_link_or_count(host, claim)?;
         if decision.backend == Legacy {
             return Ok(decision);

@@ -8,18 +8,19 @@ use super::{afresh, guess};
 use crate::model::backend::Backend::{self, Legacy, Nft};
 use crate::model::claim::Confidence::{Inferred, Observed};
 use crate::model::claim::{Basis, Claim, Signs};
-use crate::model::markers::{ALL_OF_KUBELETS, DAEMONS, KUBELET};
+use crate::model::markers::{ALL_OF_KUBELETS, DAEMONS, KUBELET, Marker};
 
 /// A shortcut for the usual call on a Kubernetes node. While the claim's backend holds all of kubelet's
 /// chains, the other can at best tie, and only the host's link could give it that tie. With no leftovers
 /// to lower, the other need not be asked at all.
 ///
-/// That matters most on a legacy node, since closing a netlink socket waits for any nft commit.
+/// It is used only where the claim's backend is the cheaper one to ask. That is usually legacy, since
+/// closing a netlink socket waits for any nft commit.
 pub fn is_settled<H: Evidence>(host: &H, claim: Claim) -> Fact<bool, H> {
     if claim.basis != Basis::Kubelet || claim.leftovers != Signs::default() {
         return Ok(false);
     }
-    let cheaper = if host.legacy_is_long(KUBELET)? { Nft } else { Legacy };
+    let cheaper = if host.legacy_search_is_slow(KUBELET)? { Nft } else { Legacy };
     Ok(claim.backend == cheaper
         && host.host_link()? != Some(claim.backend.other())
         && host.kubelet_chains(claim.backend)? == ALL_OF_KUBELETS)
@@ -36,6 +37,14 @@ pub fn is_reopened<H: Evidence>(host: &H, claim: Claim) -> Fact<bool, H> {
     if host.kubelet_chains(other)? > claim.leftovers.kubelet {
         return Ok(true);
     }
+    // While kubelet's chains name the claim's backend, deciding afresh would end there. So do not search
+    // for a daemon, which can be slow.
+    if link_leads_away
+        && is_cheap(host, own, KUBELET)?
+        && host.kubelet_chains(own)? > host.kubelet_chains(other)?
+    {
+        return Ok(false);
+    }
     // 2. The host has switched its link. A first sight of the link is no switch.
     if link_leads_away && claim.agreed {
         return Ok(true);
@@ -50,14 +59,13 @@ pub fn is_reopened<H: Evidence>(host: &H, claim: Claim) -> Fact<bool, H> {
     {
         return host.is_empty(own);
     }
-    let is_empty = || Ok(host.is_empty(own)? && host.view(own)? != View::Nothing);
-    if link_leads_away {
-        Ok(is_empty()? && !host.is_empty(other)?)
-    } else if other == Legacy && host.legacy_is_long(DAEMONS)? {
-        Ok(is_empty()? && has_new_daemon()?)
-    } else {
-        Ok(has_new_daemon()? && is_empty()?)
+    // Where the search for a daemon is cheap, it spares the question of whether the backend is empty.
+    if !link_leads_away && is_cheap(host, other, DAEMONS)? && !has_new_daemon()? {
+        return Ok(false);
     }
+    Ok(host.is_empty(own)?
+        && host.view(own)? != View::Nothing
+        && (link_leads_away && !host.is_empty(other)? || has_new_daemon()?))
 }
 
 /// The claim for a decision that no earlier call has made.
@@ -83,23 +91,32 @@ pub fn adopt<H: Evidence>(host: &H, claim: Claim) -> Fact<Claim, H> {
     Ok(Claim { leftovers, ..claim })
 }
 
-/// A legacy table that is too large to search is taken to hold a daemon's chain, so that none counts
-/// as new. `renew` corrects that once the table is short.
+/// The signs in the backend that a claim does not name. Where they have not been searched for, all that
+/// could be there without changing the decision is assumed, so that a first sight of it is not taken for news.
 fn leftovers_in<H: Evidence>(host: &H, backend: Backend) -> Fact<Signs, H> {
-    let daemon = backend == Legacy && host.legacy_is_deep(DAEMONS)? || host.has_daemon(backend)?;
+    if host.view(backend)? == View::Unread {
+        let kubelet = host.kubelet_chains(backend.other())?.saturating_sub(1);
+        return Ok(Signs { kubelet, daemon: true });
+    }
+    let daemon =
+        backend == Legacy && host.legacy_search_copies_all(DAEMONS)? || host.has_daemon(backend)?;
     Ok(Signs { kubelet: host.kubelet_chains(backend)?, daemon })
 }
 
-/// The claim after a call that stays with it: its basis may rise, and its leftovers may fall.
+fn is_cheap<H: Evidence>(host: &H, backend: Backend, markers: &'static [Marker]) -> Fact<bool, H> {
+    Ok(backend == Nft || !host.legacy_search_is_slow(markers)?)
+}
+
+/// The claim after a call that stays with it: its basis may rise, and its leftovers may fall. This
+/// bookkeeping is skipped where it would search a long legacy table on every call.
 pub fn renew<H: Evidence>(host: &H, claim: Claim) -> Fact<Claim, H> {
     let (own, other) = (claim.backend, claim.backend.other());
-    // Searching a long legacy table on every call would cost more than this bookkeeping is worth.
-    let is_cheap = |backend, markers| Ok(backend == Nft || !host.legacy_is_long(markers)?);
     let mut claim = note_link(host, claim)?;
 
     let in_other = host.kubelet_chains(other)?;
-    let can_change = (claim.basis, claim.confidence, in_other) != (Basis::Kubelet, Observed, 0);
-    if can_change && is_cheap(own, KUBELET)? && host.kubelet_chains(own)? > 0 {
+    let is_not_yet_certain =
+        (claim.basis, claim.confidence, in_other) != (Basis::Kubelet, Observed, 0);
+    if is_not_yet_certain && is_cheap(host, own, KUBELET)? && host.kubelet_chains(own)? > 0 {
         let is_clear = host.kubelet_chains(own)? > in_other && afresh::sees_both(host)?;
         claim.basis = Basis::Kubelet;
         claim.confidence = if is_clear { Observed } else { Inferred };
@@ -111,7 +128,7 @@ pub fn renew<H: Evidence>(host: &H, claim: Claim) -> Fact<Claim, H> {
         let Signs { kubelet, daemon } = claim.leftovers;
         claim.leftovers.kubelet = kubelet.min(in_other);
         claim.leftovers.daemon =
-            daemon && (!is_cheap(other, DAEMONS)? || host.has_daemon(other)?);
+            daemon && (!is_cheap(host, other, DAEMONS)? || host.has_daemon(other)?);
     }
     Ok(claim)
 }

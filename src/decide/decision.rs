@@ -35,7 +35,7 @@ pub enum Reason {
     Default,
 }
 
-/// Why nothing lasting may rest on a decision, even if it is more than a guess.
+/// Why `pin` must refuse a decision, even if it is more than a guess.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
     /// Both backends hold equally many of kubelet's chains.
@@ -68,7 +68,8 @@ impl Decision {
         Self { doubt: is_in_doubt.then_some(Doubt::CachedDoubt), ..recalled }
     }
 
-    /// Whether the rules left the choice open. This is the `guess` field of the JSON reports.
+    /// The `guess` field of the JSON reports: whether the rules left the choice open. That covers more
+    /// than `Confidence::Guess`.
     pub fn is_guess(&self) -> bool {
         match self.doubt {
             _ if self.confidence == Confidence::Guess => true,

@@ -13,6 +13,8 @@ pub enum View {
     Whole,
     /// Some tables are hidden: the caller is not root, or may not open IPv6 sockets.
     Partial,
+    /// Legacy, for a caller that could read it only by name and has not, since nft holds a marker chain.
+    Unread,
     /// The caller may not open the kind of socket that the backend takes.
     Nothing,
 }
@@ -46,9 +48,9 @@ pub trait Evidence {
 
     fn view(&self, backend: Backend) -> Fact<View, Self>;
     /// Whether searching legacy for these chains takes time that grows with its rules.
-    fn legacy_is_long(&self, markers: &'static [Marker]) -> Fact<bool, Self>;
+    fn legacy_search_is_slow(&self, markers: &'static [Marker]) -> Fact<bool, Self>;
     /// Whether it takes a copy of a whole large table, which may not fit a container's memory.
-    fn legacy_is_deep(&self, markers: &'static [Marker]) -> Fact<bool, Self>;
+    fn legacy_search_copies_all(&self, markers: &'static [Marker]) -> Fact<bool, Self>;
 
     // What a guess goes by.
 

@@ -8,22 +8,20 @@ use crate::model::tables::{Family, Lack, TABLE_NAMES, Table};
 
 /// The preferred backend, unless the other works better.
 pub fn guess<H: Evidence>(host: &H) -> Fact<Decision, H> {
-    let (preferred, reason) = preference(host)?;
+    let (preferred, reason) = match firewalld_flushed_legacy(host)? {
+        true => (Legacy, Reason::Firewalld),
+        false => preference_by_modules(host)?,
+    };
     Ok(match cause_to_pass_over(host, preferred)? {
         None => Decision::new(preferred, reason, Guess),
         Some(lack) => passing_over(preferred, lack),
     })
 }
 
-pub fn preference<H: Evidence>(host: &H) -> Fact<(Backend, Reason), H> {
-    Ok(if firewalld_flushed_legacy(host)? {
-        (Legacy, Reason::Firewalld)
-    // Anything that uses iptables-nft soon loads `nft_compat`. A native firewall does not.
-    } else if host.has_legacy_module()? && host.has_nft_compat()? == Some(false) {
-        (Legacy, Reason::Kernel)
-    } else {
-        (Nft, Reason::Default)
-    })
+/// Anything that uses iptables-nft soon loads `nft_compat`. A native firewall does not.
+pub fn preference_by_modules<H: Evidence>(host: &H) -> Fact<(Backend, Reason), H> {
+    let is_legacy = host.has_legacy_module()? && host.has_nft_compat()? == Some(false);
+    Ok(if is_legacy { (Legacy, Reason::Kernel) } else { (Nft, Reason::Default) })
 }
 
 /// firewalld flushes every table of the iptables that the host has, and so registers all five.
@@ -37,8 +35,8 @@ fn firewalld_flushed_legacy<H: Evidence>(host: &H) -> Fact<bool, H> {
 
 /// The guess of the other backend, where `preferred` lacks something.
 pub fn passing_over(preferred: Backend, lack: Lack) -> Decision {
-    let is_kernels = preferred == Nft && lack != Lack::Binary;
-    let reason = if is_kernels { Reason::Kernel } else { Reason::Default };
+    let is_due_to_the_kernel = preferred == Nft && lack != Lack::Binary;
+    let reason = if is_due_to_the_kernel { Reason::Kernel } else { Reason::Default };
     Decision { passed_over: Some(lack), ..Decision::new(preferred.other(), reason, Guess) }
 }
 

@@ -24,10 +24,7 @@ pub use live::{explained, live};
 /// reopens it. Then it decides afresh.
 pub fn decide<H: Evidence>(host: &H, cached: Option<Cached>) -> Fact<Decision, H> {
     let claim = match cached {
-        None => {
-            let decision = decide_afresh(host, None)?;
-            return Ok(Decision { claim: Some(claims::make(host, decision)?), ..decision });
-        }
+        None => return with_new_claim(host, decide_afresh(host, None)?),
         Some(Cached::Current(claim)) => claim,
         Some(Cached::Older(claim)) => claims::adopt(host, claim)?,
     };
@@ -40,7 +37,9 @@ pub fn decide<H: Evidence>(host: &H, cached: Option<Cached>) -> Fact<Decision, H
         false => None,
     };
     if let Some(decision) = afresh.filter(|decision| decision.backend != claim.backend) {
-        return move_away(host, decision);
+        let decision = with_new_claim(host, decision)?;
+        let leaves_rules_behind = !host.is_empty(claim.backend)?;
+        return Ok(Decision { leaves_rules_behind, ..decision });
     }
     let claim = claims::renew(host, claim)?;
     let recalled = Decision::recall(claim);
@@ -48,15 +47,12 @@ pub fn decide<H: Evidence>(host: &H, cached: Option<Cached>) -> Fact<Decision, H
     Ok(Decision { claim: Some(claim), ..decision.unwrap_or(recalled) })
 }
 
-/// Completes a decision that names another backend than the claim does.
-fn move_away<H: Evidence>(host: &H, decision: Decision) -> Fact<Decision, H> {
-    let from = decision.backend.other();
-    // A caller that cannot see the claim's backend moves only itself. Others may have rules there.
-    if host.view(from)? == View::Nothing {
+/// A caller that cannot see the other backend decides only for itself, since others may have rules there.
+fn with_new_claim<H: Evidence>(host: &H, decision: Decision) -> Fact<Decision, H> {
+    if host.view(decision.backend.other())? == View::Nothing {
         return Ok(decision);
     }
-    let claim = Some(claims::make(host, decision)?);
-    Ok(Decision { claim, leaves_rules_behind: !host.is_empty(from)?, ..decision })
+    Ok(Decision { claim: Some(claims::make(host, decision)?), ..decision })
 }
 
 /// Where a call goes once a probe has failed for good. The caller can write rules, so a wrong backend
@@ -78,7 +74,7 @@ pub fn without_privilege<H: Evidence>(host: &H, claim: Option<Claim>) -> Decisio
     let (backend, reason) = match (claim, host.host_link()) {
         (Some(claim), _) => return Decision::recall(claim),
         (_, Ok(Some(backend))) => (backend, Reason::HostLink),
-        _ => guess::preference(host).unwrap_or((Nft, Reason::Default)),
+        _ => guess::preference_by_modules(host).unwrap_or((Nft, Reason::Default)),
     };
     match guess::has_only_binary(host, backend.other()).unwrap_or(false) {
         true => guess::passing_over(backend, Lack::Binary),
@@ -88,7 +84,7 @@ pub fn without_privilege<H: Evidence>(host: &H, claim: Option<Claim>) -> Decisio
 
 /// Whether a mistyped `IPTABLES_SHIM_HOST_ROOT` should fail this call. It does only where the host's
 /// link could have settled a first call's tie or guess. Elsewhere it counts as a link that is not visible.
-pub fn needs_the_link(decision: Decision, claim: Option<Claim>) -> bool {
+pub fn bad_host_root_is_fatal(decision: Decision, claim: Option<Claim>) -> bool {
     claim.is_none()
         && (decision.confidence == Guess || matches!(decision.doubt, Some(Doubt::Tie { .. })))
 }

@@ -122,14 +122,21 @@ impl<'a> Locator<'a> {
         Ok(matches!(self.search(tool, backend)?, Search::Found(_)))
     }
 
-    /// The image's binary for `tool` on a host that uses `backend`. An optional tool falls back
-    /// on the variant that is installed.
-    pub fn find(&self, tool: Tool, backend: Backend) -> Result<PathBuf, Error> {
-        let is_absent = |backend| {
-            with_retries(|| self.search(tool, backend)).map(|end| matches!(end, Search::Nothing))
+    /// The backend that serves `tool` on a host that uses `backend`. arptables and ebtables fall back on
+    /// the variant that is installed, and their -save and -restore must follow them to see the same rules.
+    pub(super) fn variant(&self, tool: Tool, backend: Backend) -> Result<Backend, Error> {
+        let is_absent = |backend| -> Result<bool, Error> {
+            let hosts = self.preferred_root()?.map(|root| hosts::find(&root, tool.base(), backend));
+            Ok(hosts.transpose()?.flatten().is_none()
+                && matches!(with_retries(|| self.search(tool.base(), backend))?, Search::Nothing))
         };
         let falls_back = tool.is_optional() && is_absent(backend)? && !is_absent(backend.other())?;
-        self.find_exactly(tool, if falls_back { backend.other() } else { backend })
+        Ok(if falls_back { backend.other() } else { backend })
+    }
+
+    /// The image's binary for `tool` on a host that uses `backend`.
+    pub fn find(&self, tool: Tool, backend: Backend) -> Result<PathBuf, Error> {
+        self.find_exactly(tool, self.variant(tool, backend)?)
     }
 
     /// The image's binary for `tool` in `backend`, and in no other.

@@ -42,15 +42,7 @@ impl Program {
 
     /// What serves `tool` on a host that uses `backend`.
     pub fn find(locator: &Locator, tool: Tool, backend: Backend) -> Result<Self, Error> {
-        let Some(root) = locator.preferred_root()? else {
-            return Ok(Self::new(tool, locator.find(tool, backend)?));
-        };
-        // An optional tool falls back on the variant that is installed. Its -save and -restore must
-        // follow it, or they would work on the other backend's rules.
-        let is_absent = tool.is_optional()
-            && hosts::find(&root, tool.base(), backend)?.is_none()
-            && !locator.image_has(tool.base(), backend)?;
-        Self::find_exactly(locator, tool, if is_absent { backend.other() } else { backend })
+        Self::find_exactly(locator, tool, locator.variant(tool, backend)?)
     }
 
     /// What serves `tool` in `backend`, and in no other.

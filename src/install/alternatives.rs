@@ -78,8 +78,8 @@ impl Alternatives {
             .collect()
     }
 
-    /// What `unregister` needs to undo a registration made now. `earlier` is the record of one that
-    /// was made before, which still holds unless someone has chosen otherwise since.
+    /// The state for `unregister` to restore. `earlier` is what a previous install recorded. It is kept,
+    /// unless the administrator has changed the group's choice since.
     pub fn snapshot(&self, group: &str, shim: &Path, earlier: Option<&Group>) -> Group {
         let state = self.state(group);
         let is_manual = state.first().is_some_and(|mode| mode == Path::new("manual"));

@@ -33,7 +33,7 @@ pub enum Occupant {
 impl Directory {
     pub fn lock(path: &Path, how: FlockArg) -> Result<Self, Error> {
         let open = || {
-            // The dot makes anything but a directory an error.
+            // Opening `path/.` fails unless it is a directory.
             let file = File::open(path.join("."))?;
             let lock = Flock::lock(file, how).map_err(|(_, errno)| errno)?;
             Ok(Self { path: path.canonicalize()?, lock })

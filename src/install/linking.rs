@@ -32,7 +32,7 @@ impl Options<'_> {
         Directory::lock(path, FlockArg::LockExclusive)
     }
 
-    /// Does the work, unless this is a dry run. The lines are returned only once they are true.
+    /// Does the work, unless this is a dry run. Returns the messages only after it has succeeded.
     pub(super) fn finish(
         self,
         mut lines: Vec<String>,

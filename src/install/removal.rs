@@ -44,7 +44,7 @@ impl<'a> Removal<'a> {
         let now = self.directory.occupant(name)?;
         let is_ours =
             matches!(&now, Occupant::Link(target) if ours.iter().any(|own| own.0 == *target));
-        // As a run that was killed leaves it.
+        // An uninstall that was killed may have restored it already.
         let is_back = match (&now, before) {
             (Occupant::Nothing, Before::Nothing) => true,
             (Occupant::Link(target), Before::Link(old)) => old.0 == *target,

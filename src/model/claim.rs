@@ -12,7 +12,7 @@ pub struct Claim {
     /// The signs that the *other* backend held when the claim was made. They are no reason to move.
     /// A call that sees fewer lowers them, and nothing raises them.
     pub leftovers: Signs,
-    /// It does not affect where calls go.
+    /// How sure the decision was. It is only reported, and does not affect where calls go.
     pub confidence: Confidence,
 }
 

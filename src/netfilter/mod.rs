@@ -18,7 +18,8 @@ pub trait Rules {
     fn tables(&self) -> Vec<Table>;
     /// Whether `table` holds a chain from the list of marker chains.
     fn has_marker(&self, table: Table, chain: &str) -> Probed<bool>;
-    /// Whether there is no rule, no user chain and no DROP policy. It reads no rule, native ones aside.
+    /// Whether there is no rule, no user chain and no DROP policy. It reads rules only in a table
+    /// that a native firewall shares.
     fn is_empty(&self) -> Probed<bool>;
     fn has_drop_policy(&self) -> Probed<bool>;
     /// A range that holds `count`, known without reading a rule.

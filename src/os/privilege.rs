@@ -13,7 +13,7 @@ pub const SYS_MODULE: u32 = 16;
 /// The kernel gives the initial user namespace this fixed inode number.
 const INITIAL_USER_NAMESPACE: &str = "user:[4026531837]";
 
-/// A capability counts as held unless the kernel says otherwise, since lacking it permits a guess.
+/// If `capget` fails, the capability is assumed. A caller that lacks it gets a guess in place of an error.
 pub fn has(capability: u32) -> bool {
     sys::effective_capabilities().map_or(true, |held| held & (1 << capability) != 0)
 }

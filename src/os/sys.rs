@@ -36,10 +36,13 @@ impl SocketOption {
             Self::TableInfo(family) => (level(family), 64), // IPT_SO_GET_INFO
             Self::TableEntries(family) => (level(family), 65), // IPT_SO_GET_ENTRIES
             Self::NamespaceCookie => (libc::SOL_SOCKET, libc::SO_NETNS_COOKIE),
-            #[cfg(feature = "cli")] // IPT_SO_GET_REVISION_MATCH, or with `true` _TARGET
-            Self::Extension(family, is_target) => {
-                (level(family), 66 + 2 * family as i32 + i32::from(is_target))
-            }
+            #[cfg(feature = "cli")]
+            Self::Extension(family, is_target) => match (family, is_target) {
+                (Family::Ip, false) => (level(family), 66), // IPT_SO_GET_REVISION_MATCH
+                (Family::Ip, true) => (level(family), 67),  // IPT_SO_GET_REVISION_TARGET
+                (Family::Ip6, false) => (level(family), 68), // IP6T_SO_GET_REVISION_MATCH
+                (Family::Ip6, true) => (level(family), 69), // IP6T_SO_GET_REVISION_TARGET
+            },
         };
         let mut length = libc::socklen_t::try_from(length).map_err(|_| Errno::EOVERFLOW)?;
         // SAFETY: for these options the kernel touches at most `length` bytes of `buffer`.

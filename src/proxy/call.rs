@@ -60,15 +60,11 @@ fn choose(
     pin: fn(&Locator, Backend),
 ) -> Result<Program, Error> {
     let host = Host::new(settings, locator);
-    let decision = if settings.pin { host.explained()? } else { host.decide()? };
-    // arptables and ebtables follow the claim, but never make or change one: their rules are no
-    // evidence, and they may run the other backend's variant.
-    let decision = match tool.is_optional() {
-        true => {
-            drop(host);
-            decision
-        }
-        false => host.commit(decision),
+    let decision = if tool.is_optional() {
+        host.follow_claim()?
+    } else {
+        let decision = if settings.pin { host.explained()? } else { host.decide()? };
+        host.commit(decision)
     };
 
     let program = Program::find(locator, tool, decision.backend)?;

@@ -13,13 +13,13 @@ use crate::os::{self, with_retries};
 
 impl Host<'_> {
     /// Where the next call goes, with a mistyped `IPTABLES_SHIM_HOST_ROOT` taken for an unseen link.
-    pub fn next_call(&self) -> Probed<Decision> {
+    pub fn decide_despite_bad_root(&self) -> Probed<Decision> {
         self.run(decide::decide)
     }
 
     /// Where the next call goes, or why it fails.
     pub fn decide(&self) -> Result<Decision, Error> {
-        self.check_host_root(self.next_call()?)
+        self.check_host_root(self.decide_despite_bad_root()?)
     }
 
     /// The same, with kubelet's chains as the reason wherever they support it.
@@ -32,13 +32,20 @@ impl Host<'_> {
         self.run(decide::live)
     }
 
+    /// Where arptables and ebtables go. They follow the claim, and never make or change one: their rules
+    /// are no evidence, and they may run the other backend's variant.
+    pub fn follow_claim(self) -> Result<Decision, Error> {
+        let claim = self.settings.forced.is_none().then(|| self.claim().ok()?).flatten();
+        claim.map_or_else(|| self.decide(), |claim| Ok(Decision::recall(claim)))
+    }
+
     /// Whether the next call's backend is more than a guess. A failed probe is no answer yet.
     pub fn has_answer(&self) -> Result<bool, Error> {
         let next = match self.decide() {
             Err(Error::CouldNotProbe(_)) => return Ok(false),
             next => next?,
         };
-        // A claim that broke a tied count stays a guess, though the rules may since have come to support it.
+        // A claim that was made on equal counts keeps the confidence `guess`, so check today's rules too.
         let supports = |live: Decision| live.backend == next.backend && live.confidence > Guess;
         Ok(next.confidence > Guess || self.live().is_ok_and(supports))
     }
@@ -60,7 +67,7 @@ impl Host<'_> {
     }
 
     fn check_host_root(&self, decision: Decision) -> Result<Decision, Error> {
-        if decide::needs_the_link(decision, self.claim().ok().flatten()) {
+        if decide::bad_host_root_is_fatal(decision, self.claim().ok().flatten()) {
             if let Ok(HostRoot::Mistyped(root)) = self.locator.host_root() {
                 return Err(exec::Error::BadHostRoot(root.clone()).into());
             }
@@ -73,8 +80,11 @@ impl Host<'_> {
     pub fn commit(self, decision: Decision) -> Decision {
         let changed =
             decision.claim.filter(|&claim| self.cached() != Ok(Some(Cached::Current(claim))));
+        if changed.is_none() && self.new_built_in().is_none() {
+            return decision;
+        }
         // A caller that cannot write rules must not steer those that can.
-        if changed.is_none() && self.new_built_in().is_none() || !self.may_write_rules() {
+        if !self.may_write_rules() {
             return decision;
         }
         if let Some(modules) = self.new_built_in() {

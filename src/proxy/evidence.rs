@@ -27,7 +27,7 @@ impl Evidence for Host<'_> {
     }
 
     fn is_empty(&self, backend: Backend) -> Probed<bool> {
-        // Finding kubelet's chains in nft by name spares a dump that would include every native chain.
+        // If nft has kubelet's chains it is not empty, so skip the dump, which lists native chains too.
         let probe = || {
             Ok((backend == Legacy || self.kubelet_chains(Nft)? == 0)
                 && self.rules(backend)?.is_empty()?)
@@ -51,17 +51,18 @@ impl Evidence for Host<'_> {
     fn view(&self, backend: Backend) -> Probed<View> {
         Ok(match (backend, self.obstacle(backend)?) {
             (_, None) => View::Whole,
+            (Legacy, Some(ProbeError::NotRoot)) if !self.may_register_tables()? => View::Unread,
             (Legacy, _) if !self.legacy()?.is_forbidden(Family::Ip) => View::Partial,
             _ => View::Nothing,
         })
     }
 
-    fn legacy_is_long(&self, markers: &'static [Marker]) -> Probed<bool> {
+    fn legacy_search_is_slow(&self, markers: &'static [Marker]) -> Probed<bool> {
         Ok(!self.is_thorough
             && markers::any(markers, |table, _| self.legacy().map(|legacy| legacy.is_long(table)))?)
     }
 
-    fn legacy_is_deep(&self, markers: &'static [Marker]) -> Probed<bool> {
+    fn legacy_search_copies_all(&self, markers: &'static [Marker]) -> Probed<bool> {
         Ok(!self.is_thorough
             && markers::any(markers, |table, chain| self.legacy()?.is_deep(table, chain))?)
     }
@@ -102,7 +103,7 @@ impl Evidence for Host<'_> {
     }
 
     fn kernel_lacks(&self, backend: Backend) -> Probed<Option<Lack>> {
-        if !self.may_try {
+        if !self.may_run_trial {
             return Ok(None);
         }
         let try_it = || match backend {

@@ -26,7 +26,7 @@ pub struct Host<'a> {
     /// Whether to search legacy tables of any size, as the commands that report to people do.
     pub(super) is_thorough: bool,
     /// Whether a guess may try a backend. `exec --wait` does not while it polls.
-    pub(super) may_try: bool,
+    pub(super) may_run_trial: bool,
     pub(super) known: Known,
     /// The outcome of each backend's trial.
     pub(super) kernel_lacks: [OnceCell<Option<Lack>>; 2],
@@ -58,7 +58,7 @@ impl<'a> Host<'a> {
             locator,
             cache: Cache::new(settings.state_dir.as_deref()),
             is_thorough: false,
-            may_try: true,
+            may_run_trial: true,
             known: Known::default(),
             kernel_lacks: Default::default(),
             modules: Modules::default(),
@@ -72,10 +72,11 @@ impl<'a> Host<'a> {
         Self { is_thorough: true, ..Self::new(settings, locator) }
     }
 
-    /// Forgets all but the built-in modules and the trials, for the next poll. With `may_try`, a guess runs its trial.
-    pub fn refresh(&mut self, may_try: bool) {
+    /// Forgets all but the built-in modules and the trials, for the next poll. With `may_run_trial`, a guess runs its trial.
+    pub fn refresh(&mut self, may_run_trial: bool) {
         self.cache = Cache::new(self.settings.state_dir.as_deref());
-        (self.known, self.modules, self.may_try) = (Known::default(), Modules::default(), may_try);
+        (self.known, self.modules, self.may_run_trial) =
+            (Known::default(), Modules::default(), may_run_trial);
     }
 
     pub(super) fn cached(&self) -> Probed<Option<Cached>> {
@@ -175,7 +176,7 @@ impl<'a> Host<'a> {
     /// A caller that may not list the legacy tables can only read them by name, which registers them.
     /// Other programs take a registered table for a sign of legacy, so this is avoided where a marker
     /// chain shows that the host uses nft.
-    fn may_register_tables(&self) -> Probed<bool> {
+    pub(super) fn may_register_tables(&self) -> Probed<bool> {
         Ok(self.points_to_legacy()?
             || self.kubelet_chains(Backend::Nft)? == 0 && !self.has_daemon(Backend::Nft)?)
     }
@@ -213,7 +214,7 @@ impl<'a> Host<'a> {
         } else if !self.modules.kernel_has_modules()? {
             Ok(None)
         } else if self.modules.is_loaded(core)? {
-            // What needs a loadable module cannot be built in.
+            // If `core` is a loadable module, `module` cannot be built in.
             Ok(Some(false))
         } else {
             self.is_built_in(module)

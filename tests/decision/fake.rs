@@ -97,10 +97,10 @@ impl Evidence for Fake {
     fn view(&self, backend: Backend) -> Probed<View> {
         Ok(self.probe(backend)?.view.unwrap_or(View::Whole))
     }
-    fn legacy_is_long(&self, _: &[Marker]) -> Probed<bool> {
+    fn legacy_search_is_slow(&self, _: &[Marker]) -> Probed<bool> {
         Ok(self.probe(Legacy)?.is_huge)
     }
-    fn legacy_is_deep(&self, _: &[Marker]) -> Probed<bool> {
+    fn legacy_search_copies_all(&self, _: &[Marker]) -> Probed<bool> {
         Ok(self.probe(Legacy)?.is_huge)
     }
     fn tables(&self, backend: Backend) -> Probed<Vec<Table>> {

@@ -86,7 +86,11 @@ fn fault(world: &World, client: Client, link: Option<Backend>, sent_to: Backend)
 /// The known limit that explains a fault, if one does.
 fn limit(world: &World, client: Client, fault: Fault) -> Option<Limit> {
     let (own, other) = (world.of(world.host), world.of(world.host.other()));
+    // Only kubelet's chains in both backends, which a switch leaves, can excuse ignoring them.
+    let ignores_kubelet = fault == Fault::Ignored && own.kubelet > other.kubelet;
+    let has_strays = other.strays || other.kubelet > 0 || other.ban && !client.has_live_rule;
     match world.sight {
+        _ if ignores_kubelet && !(world.has_switched && client.was_misled) => None,
         Sight::Never | Sight::Sometimes if world.has_switched => {
             Some(Limit::SwitchWithTheLinkUnseen)
         }
@@ -94,10 +98,7 @@ fn limit(world: &World, client: Client, fault: Fault) -> Option<Limit> {
         _ if world.has_switched && !world.link_has_changed && fault == Fault::Left => {
             Some(Limit::SwitchWithTheLinkUnseen)
         }
-        _ if fault == Fault::Ignored && own.kubelet > other.kubelet => None,
-        Sight::Always if world.link != world.host && !other.is_empty() => {
-            Some(Limit::FalseLinkAndStrays)
-        }
+        Sight::Always if world.link != world.host && has_strays => Some(Limit::FalseLinkAndStrays),
         _ if client.was_misled && (fault != Fault::Left || world.has_switched) => {
             Some(Limit::OnlyLeftoversAtTheFirstCall)
         }

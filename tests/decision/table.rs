@@ -131,6 +131,9 @@ fn leftovers_are_no_new_evidence_until_they_have_gone_and_come_back() {
         (&[stale_hint, |h| h.nft.kubelet = 0, |h| { flush_legacy(h); h.nft.kubelet = 1 }], "nft kubelet observed"),
         (&[stale_daemon, flush_legacy], "legacy remembered inferred"),
         (&[stale_daemon, |h| h.nft.daemon = false, |h| { flush_legacy(h); h.nft.daemon = true }], "nft host-daemon observed"),
+        // Nor is what an unread legacy turns out to hold.
+        (&[|h| (h.nft.kubelet, h.legacy.view) = (4, Some(View::Unread)),
+           |h| (h.nft.kubelet, h.legacy.kubelet, h.legacy.daemon) = (0, 1, true)], "nft remembered inferred"),
         // A partial view lowers nothing.
         (&[stale_hint, |h| (h.nft.kubelet, h.nft.view) = (0, Some(View::Nothing)),
            |h| { flush_legacy(h); (h.nft.kubelet, h.nft.view) = (1, None) }], "legacy remembered inferred"),
@@ -216,6 +219,8 @@ fn a_caller_that_cannot_see_the_claims_backend_moves_nobody_else() {
     let (host, cached) = history(&[|_| {}, blind]);
     let decision = decide(&host, cached).unwrap();
     assert_eq!((decision.backend, decision.claim), (Legacy, None));
+
+    assert_eq!(decide(&history(&[blind]).0, None).unwrap().claim, None);
 
     let (mut host, cached) = history(&[|h| h.nft.rules = 1, blind]);
     host.legacy.daemon = true;

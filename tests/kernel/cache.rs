@@ -130,14 +130,69 @@ fn callers_that_see_different_boot_ids_keep_each_others_claims() {
 }
 
 #[test]
+fn callers_with_and_without_a_boot_id_share_one_claim() {
+    sandbox(|| {
+        let without =
+            "unshare --mount sh -ec 'mount -t proc -o subset=pid proc /proc; exec \"$@\"' -";
+        Nft.rules(5);
+        for (first, second) in [("", without), (without, "")] {
+            forget();
+            Legacy.hint();
+            reaches(&format!("{first} iptables"), Legacy);
+            Legacy.flush();
+            reaches(&format!("{second} iptables"), Legacy);
+        }
+    });
+}
+
+/// Runs `slow` until it has decided and is about to store its claim, then `meanwhile`, and then the rest.
+fn overtake(slow: &str, meanwhile: &str) -> String {
+    run(&format!(
+        "rm -f trace; strace -D -qq -o trace -e trace=fchmod -e inject=fchmod:signal=STOP:when=1 {slow} &
+        until grep -qs 'stopped by' trace; do sleep 0.01; done
+        {{ {meanwhile}; }} >/dev/null; kill -CONT $!; wait $!"
+    ))
+}
+
+#[test]
+fn a_renewal_neither_undoes_a_move_nor_stops_one() {
+    sandbox(|| {
+        let hint = "xtables-legacy-multi iptables -t mangle -N KUBE-IPTABLES-HINT";
+        run("iptables -A INPUT");
+        overtake("iptables --version", &format!("{hint}; iptables --version"));
+        Legacy.flush();
+        decides(Legacy, "remembered");
+
+        forget();
+        Nft.flush();
+        run("iptables -A INPUT");
+        Legacy.hint();
+        let renew = "xtables-legacy-multi iptables -t mangle -X; iptables --version";
+        assert!(overtake("iptables --version", renew).ends_with(Legacy.label()));
+    });
+}
+
+#[test]
+fn a_lock_on_the_directory_stops_no_call() {
+    sandbox(|| {
+        run("iptables -A INPUT");
+        reaches("flock /run/iptables-shim iptables", Nft);
+        Nft.flush();
+        Legacy.hint();
+        reaches("flock /run/iptables-shim iptables", Legacy);
+        Legacy.flush();
+        decides(Legacy, "remembered");
+    });
+}
+
+#[test]
 fn first_calls_that_race_end_in_one_backend() {
     sandbox(|| {
-        // The first has seen two empty backends, and stops just before it stores its guess.
-        run("strace -D -qq -o trace -e trace=fchmod -e inject=fchmod:signal=STOP:when=1 iptables -A INPUT -s 192.0.2.1 &
-            until grep -qs 'stopped by' trace; do sleep 0.01; done
-            xtables-legacy-multi iptables -A INPUT
-            iptables -A INPUT -s 192.0.2.2
-            kill -CONT $!; wait $!");
+        // The first has seen two empty backends.
+        overtake(
+            "iptables -A INPUT -s 192.0.2.1",
+            "xtables-legacy-multi iptables -A INPUT; iptables -A INPUT -s 192.0.2.2",
+        );
         assert_eq!([Legacy.rule_count(), Nft.rule_count()], [3, 0]);
     });
 }

@@ -96,9 +96,10 @@ fn arptables_and_ebtables_follow_the_decision_where_they_can() {
             assert_eq!(run(name), "legacy\n");
             assert!(run(&format!("IPTABLES_MODE=nft {name} --version")).contains("nf_tables"));
         }
-        remove_binary(Nft);
-        assert_eq!(run("IPTABLES_MODE=nft ebtables"), "legacy\n");
+        // nft's would list other rules than ebtables has written.
         relink("/usr/sbin/ebtables-save", SHIM);
         refuses("ebtables-save", 127, "ebtables-legacy-save");
+        remove_binary(Nft);
+        assert_eq!(run("IPTABLES_MODE=nft ebtables"), "legacy\n");
     });
 }

@@ -168,6 +168,20 @@ fn a_later_call_on_a_legacy_node_opens_no_netfilter_socket() {
 }
 
 #[test]
+fn a_link_to_a_large_legacy_costs_an_nft_node_nothing() {
+    sandbox(|| {
+        let setting = host_root(Legacy);
+        Nft.kubelet();
+        Legacy.rules(600);
+        reaches(&format!("{setting} iptables"), Nft);
+        let trace = run(&format!(
+            "{setting} strace -qq -b execve -o /dev/stdout -e trace=getsockopt iptables --version || true"
+        ));
+        assert!(trace.contains("GET_INFO") && !trace.contains("GET_ENTRIES"), "{trace}");
+    });
+}
+
+#[test]
 fn a_later_call_lists_no_chains_and_copies_no_long_table() {
     on_each_backend(|backend| {
         run(

@@ -145,3 +145,26 @@ fn root_of_a_user_namespace_finds_legacy_and_keeps_a_cache_of_its_own() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root, for a second user"]
+fn a_non_root_caller_is_not_moved_by_its_first_sight_of_legacy() {
+    sandbox(|| {
+        for backend in Backend::BOTH {
+            backend.real("iptables -N DOCKER-USER");
+        }
+        for arguments in ["-F", "-X", "-P INPUT DROP", "-A INPUT -j ACCEPT"] {
+            run(&format!("{NOBODY_WITH_CAPS} iptables {arguments}"));
+        }
+        assert_eq!([Legacy.rule_count(), Nft.rule_count()], [0, 1]);
+
+        forget();
+        Nft.flush();
+        Nft.real("iptables -P INPUT ACCEPT");
+        Nft.kubelet();
+        Legacy.hint();
+        reaches(&format!("{NOBODY_WITH_CAPS} iptables"), Nft);
+        Nft.flush();
+        reaches(&format!("{NOBODY_WITH_CAPS} iptables"), Nft);
+    });
+}

@@ -42,7 +42,7 @@ impl<'a> Poller<'a> {
             Some((poll, last, due)) if *last == stamp && start < *due => return Ok(*poll),
             _ => {}
         }
-        let backend = host.next_call()?.backend;
+        let backend = host.decide_despite_bad_root()?.backend;
         let read = |backend: Backend| {
             Vitals::read(
                 host,

@@ -102,7 +102,7 @@ impl Client {
     }
 
     /// Begins an empty batch for a generation far from this one. The kernel takes its commit lock
-    /// to compare the two, and then refuses. Kernels before 4.11 do not answer, so neither counts.
+    /// to compare the two, and then refuses. Kernels before 4.11 do not answer, so the reply is ignored.
     fn wait_for_commit(&self, generation: u32) {
         _ = self.0.borrow_mut().get(wire::BEGIN_BATCH, &wire::batch_for(generation ^ (1 << 31)));
     }

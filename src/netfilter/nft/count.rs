@@ -46,7 +46,7 @@ impl<'a> Counter<'a> {
     }
 
     /// The table's chains and policies, and the rules of its built-in chains.
-    fn unread(&self) -> Tally {
+    fn tally_without_listing(&self) -> Tally {
         let mut tally = Tally::default();
         for chain in &self.chains {
             match chain.kind {
@@ -59,10 +59,10 @@ impl<'a> Counter<'a> {
     }
 
     pub fn bounds(&self) -> Bounds {
-        let unread = self.unread();
-        let most = unread.drop_policies + self.chains.iter().map(|chain| chain.uses).sum::<u64>();
+        let unlisted = self.tally_without_listing();
+        let most = unlisted.drop_policies + self.chains.iter().map(|chain| chain.uses).sum::<u64>();
         let least =
-            if self.is_plain { unread.weight().max(most.div_ceil(2)) } else { unread.weight() };
+            if self.is_plain { unlisted.weight().max(most.div_ceil(2)) } else { unlisted.weight() };
         Bounds { least, most }
     }
 
@@ -75,7 +75,7 @@ impl<'a> Counter<'a> {
         let longest = self.chains.iter().max_by_key(|chain| chain.uses).filter(|chain| {
             self.is_plain && chain.kind == ChainKind::User && chain.uses > LONG_CHAIN
         });
-        let (mut tally, mut jumps) = (self.unread(), 0);
+        let (mut tally, mut jumps) = (self.tally_without_listing(), 0);
         for chain in &self.chains {
             if tally.weight() > enough {
                 return Ok(tally);
@@ -95,7 +95,8 @@ impl<'a> Counter<'a> {
     /// iptables' chains are the built-in ones, the user chains that nothing jumps to and that hold
     /// no native rule, and all that those reach. The rest serve the native firewall.
     fn tally_beside_native_chains(&self) -> Probed<Tally> {
-        let (mut tally, mut unreached, mut ahead) = (self.unread(), BTreeMap::new(), Vec::new());
+        let (mut tally, mut unreached, mut ahead) =
+            (self.tally_without_listing(), BTreeMap::new(), Vec::new());
         tally.user_chains = 0;
         for chain in &self.chains {
             let listed = self.list(chain, true)?;

@@ -222,7 +222,8 @@ impl Rules for Nft {
     }
 
     fn is_empty(&self) -> Probed<bool> {
-        // A table that is being replaced can look empty, so only "empty" needs a consistent read.
+        // The cheapest probes come first. A table that is being replaced can look empty, so only that
+        // answer is confirmed by a consistent read.
         Ok(!(self.any_built_in(is_in_use)?
             || self.holds_anything()?
             || self.read_consistent(|| self.holds_anything())?))
