@@ -22,7 +22,7 @@ pub fn check(node: &Node) -> Result<Finding> {
              by themselves in about a minute, but CNI hostPort rules stay lost until their pods are recreated",
         )
         .note("If this is no longer a Kubernetes node, run `iptables-shim forget`.")
-        .note("Otherwise ask again when they are back, to learn which pods have lost their rules."));
+        .note("Otherwise run doctor again when they are back, to learn which pods have lost their rules."));
     }
     let attachments = cni::attachments(node.files_root()?)?;
     let found = match (pods(node, attachments.as_deref().unwrap_or_default())?, kube_proxy(node)?) {
@@ -73,9 +73,9 @@ fn pods(node: &Node, attachments: &[Attachment]) -> Result<Option<Finding>> {
     let interfaces = node.interfaces()?;
     let (mut broken, mut lost) = (Vec::new(), [false; 2]);
     for pod in attachments {
-        // Records outlive a reboot, and the pods' interfaces do not.
+        // Skip records from before a reboot: their interfaces no longer exist.
         let exists = |name: &String| interfaces.iter().any(|one| one.name == name.as_bytes());
-        // A comment may be cut short, and 12 digits of an id are as good as all.
+        // The plugins may truncate a comment, so match only the first 12 digits of the id.
         let id = &pod.container.as_bytes()[..pod.container.len().min(12)];
         if id.is_empty() || pod.interfaces.is_empty() || !pod.interfaces.iter().all(exists) {
             continue;

@@ -114,6 +114,7 @@ fn share(finding: Finding) -> Finding {
         .note(format!("Kubernetes: a volume with hostPath: {{path: {LOCK}, type: FileOrCreate}}"))
 }
 
+/// Whether this is a container that shares the host's rules, and so must share its lock.
 /// A container that is itself a node, as in kind or k3d, has no other host to share a lock with.
 fn is_guest_on_hosts_rules(node: &Node) -> Result<bool> {
     let root = node.host.root()?;

@@ -106,7 +106,8 @@ fn own_rules(chain: &Chain) -> impl Iterator<Item = &Rule> {
     chain.rules.iter().filter(|rule| rule.is_iptables())
 }
 
-/// The chains with a rule or a DROP policy of iptables'. One that only native base chains reach is not its.
+/// The chains that hold an iptables rule or a DROP policy. A chain that only native base chains reach
+/// belongs to nftables, and is left out.
 fn acting_chains(table: &TableRules) -> Vec<&Chain> {
     let [native, own] =
         [ChainKind::Foreign, ChainKind::BuiltIn].map(|kind| table.reached_from(kind));

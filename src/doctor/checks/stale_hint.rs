@@ -62,6 +62,6 @@ fn moved(holder: Backend) -> Finding {
     Finding::warn(format!(
         "kubelet's chains were in {earlier} and are now in {holder} only, so they may be stale ones that outlived a flush"
     ))
-    .note(format!("If kubelet uses {earlier}, ask again in a minute, when it has put its chains back."))
+    .note(format!("If kubelet uses {earlier}, run doctor again in a minute, when it has put its chains back."))
     .note(format!("If the node has moved to {holder}, run `iptables-shim forget`."))
 }

@@ -49,7 +49,7 @@ pub struct Node<'a> {
     live: Probed<Decision>,
     /// The rules point to one backend, and `IPTABLES_MODE` names the other.
     pub is_forced_astray: bool,
-    /// The decision without `IPTABLES_MODE` is observed too.
+    /// With `IPTABLES_MODE` ignored, the decision's confidence is `observed`.
     is_observed_unforced: bool,
     rulesets: [Probed<Vec<TableRules>>; 2],
     version: OnceCell<Option<Result<Version, Vec<u8>>>>,
@@ -173,7 +173,7 @@ impl<'a> Node<'a> {
         Ok(self.ruleset(Backend::Nft)?.iter().find(|table| table.name == name.as_bytes()))
     }
 
-    /// For a check that is about to say that something is absent from `backend`.
+    /// Fails if this caller cannot see all of `backend`. A check calls it before reporting an absence.
     pub fn require_whole(&self, backend: Backend) -> Probed<()> {
         self.host.obstacle(backend)?.map_or(Ok(()), Err)
     }

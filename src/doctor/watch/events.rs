@@ -45,19 +45,20 @@ impl Event {
 pub struct Poll {
     /// Where a call would go.
     pub backend: Backend,
-    /// Legacy's and nft's.
+    /// Indexed by `Backend`.
     pub vitals: [Vitals; 2],
     pub is_split: bool,
 }
 
 pub struct Tracker {
     last: Poll,
-    /// The last flush, until what it took first comes back.
+    /// The last flush: the first vital that it removed, its backend and its time. Cleared on `restored`.
     flush: Option<(Vital, Backend, Instant)>,
 }
 
 impl Tracker {
-    /// `kubelet_was_in` is the cache's word, so that a flush just before the start is noticed.
+    /// `kubelet_was_in` is the backend where the cache last saw kubelet's chains. If they are not there
+    /// now, the first poll reports a flush.
     pub fn new(first: Poll, kubelet_was_in: Option<Backend>) -> Self {
         let mut last = Poll { is_split: false, ..first };
         if let Some(backend) = kubelet_was_in.filter(|&backend| backend == first.backend) {
@@ -154,9 +155,9 @@ mod tests {
     }
 
     #[test]
-    fn nat_and_forward_matter_only_under_kubelet_or_docker() {
+    fn nat_and_filter_matter_only_under_kubelet_or_docker() {
         assert!(events_in_legacy(&[[0, 0, 1, 1, 0], [0; 5]]).is_empty());
-        assert!(events_in_legacy(&[[4, 0, 0, 1, 0], [4, 0, 0, 0, 0]]).is_empty());
+        assert_eq!(events_in_legacy(&[[4, 0, 0, 1, 0], [4, 0, 0, 0, 0]]), ["flushed"]);
         assert_eq!(events_in_legacy(&[[0, 2, 0, 1, 0], [0, 2, 0, 0, 0]]), ["flushed"]);
     }
 

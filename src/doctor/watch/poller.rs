@@ -15,7 +15,7 @@ use crate::proxy::Host;
 /// is repeated all the same, since a legacy table can change and keep its size.
 const REST: u32 = 100;
 
-/// It follows the cache as a call would, and never writes it.
+/// Polls the host's backend and vitals. It follows the cache as a call would, and never writes it.
 pub struct Poller<'a> {
     host: Host<'a>,
     /// The last poll, what the rules looked like then, and when to repeat it.

@@ -1,6 +1,6 @@
 //! `kernel`: a backend, table or extension that the kernel lacks.
 //!
-//! Only asking tells whether a module will load, so this loads those of the backend in use. The other
+//! Only a probe shows whether a module will load, so this loads those of the backend in use. The other
 //! backend is judged by the kernel's files.
 
 pub mod parts;
@@ -40,7 +40,7 @@ pub fn check(node: &Node) -> Result<Finding> {
             let is_core =
                 matches!(part.probe, Probe::LegacyCore(_) | Probe::NfTables | Probe::NftCompat);
             missing.push(part);
-            // Nothing that depends on it can be asked about.
+            // Without the backend's core module, the kernel answers no further probe.
             if is_core {
                 break;
             }
@@ -106,7 +106,8 @@ pub fn check(node: &Node) -> Result<Finding> {
     Ok(remedy(finding, &missing, &inventory))
 }
 
-/// Those whose needs this node must meet, and those whose needs are worth a warning too.
+/// Two sets of users. A module that the first set needs is a failure if missing, and one that only the
+/// second needs is a warning.
 fn users(node: &Node) -> Result<(Users, Users)> {
     let (mut vital, mut wanted) = (0, EVERYONE | MESHES);
     // In their nftables modes, kube-proxy and Docker need nothing of iptables'.

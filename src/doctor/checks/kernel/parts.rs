@@ -3,7 +3,7 @@
 use crate::model::backend::Backend;
 use crate::model::tables::{Family, Table};
 
-/// Who needs a part: a set of these bits.
+/// The programs that need a module, as a set of the bits below.
 pub type Users = u8;
 pub const KUBERNETES: Users = 1;
 pub const DOCKER: Users = 2;
@@ -58,7 +58,7 @@ pub enum Probe {
     Extension(Family, &'static str),
 }
 
-/// What `wanted` need of a backend, with each part after those that it depends on.
+/// The modules that the users in `wanted` need for a backend, each after those that it depends on.
 pub fn parts(backend: Backend, families: &[Family], wanted: Users) -> Vec<Part> {
     let mut all = Vec::new();
     let mut add = |module: String, option: String, users: Users, probe| {
