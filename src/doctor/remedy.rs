@@ -51,6 +51,10 @@ pub fn for_fault(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) ->
         (Flaw::Dropped, Some(place)) => return for_drop(finding, judge, duty, fault, place),
         (Flaw::Dropped, None) => finding.note("No rule is at fault. Look at `ip link`, `ip route` and `ip rule`."),
         (Flaw::Order, _) => finding.note("Remove the chain that is left over, or give the two different priorities."),
+        (Flaw::StaleSnat(_), _) => finding.note("If the host's address has changed, correct the rule, or use a masquerade, which follows the address."),
+        (Flaw::StaleDnat(_), _) if duty.network.is_down(duty.family) => {
+            finding.note("Bring the link up with `ip link`, or restart the program that made it.")
+        }
         (Flaw::StaleDnat(_), _) if duty.goal == Goal::Published => finding
             .note("The rule has outlived its container. Delete it, and recreate the container that should have the port."),
         (Flaw::NoDnat | Flaw::StaleDnat(_), _) => finding.note("Restart kube-proxy on this node, which makes it write all of its rules again."),
@@ -89,6 +93,9 @@ fn for_drop(
     let is_ahead_of_dockers = kind == Kind::Docker && is_dockers(&place.table);
 
     Ok(match (owner(place, kind), input, output) {
+        _ if place.table.name == b"firewalld_policy_drop" => finding
+            .note("firewalld is in panic mode, or has not finished a reload. Once the cause for panic is gone:")
+            .suggest(["firewall-cmd --panic-off".into()]),
         (Firewall::DockerUser, ..) => finding.note("DOCKER-USER holds the operator's own rules. Narrow this one, or put a RETURN ahead of it.")
             .note("For replies, that is: -m conntrack --ctstate RELATED,ESTABLISHED -j RETURN"),
         _ if is_aimed(walk) && place.chain.name != b"DOCKER" => finding.note(format!(

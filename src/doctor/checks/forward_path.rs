@@ -52,7 +52,8 @@ pub fn check(node: &Node) -> Result<Finding> {
     if let Some((&(duty, fault, doubt), others)) = faults.split_first() {
         let mut finding = report(&judge, duty, fault, doubt);
         if !others.is_empty() {
-            let others = others.iter().map(|(duty, ..)| duty.phrase.clone()).collect();
+            let over = |duty: &Duty| if duty.family == Family::Ip6 { " in IPv6" } else { "" };
+            let others = others.iter().map(|(duty, ..)| duty.phrase.clone() + over(duty)).collect();
             finding = finding.note(format!("Also dead: connections {}.", words::some_of(others)));
         }
         return Ok(remedy::for_fault(finding, &judge, duty, fault)?);
@@ -87,6 +88,9 @@ fn doubt(duty: &Duty, fault: &Fault) -> Option<&'static str> {
         _ if duty.network.may_bypass => Some(", unless the network plugin forwards them with BPF"),
         _ if duty.network.size == 0 => Some("; nothing is attached there yet"),
         (Goal::Service, Flaw::StaleDnat(_)) => Some(", unless kube-proxy is about to catch up"),
+        (_, Flaw::StaleSnat(_)) => {
+            Some(", so replies come back only if the network routes them here")
+        }
         (_, Flaw::Order) => Some(""),
         _ => None,
     }
@@ -102,9 +106,21 @@ fn report(judge: &Judge, duty: &Duty, fault: &Fault, doubt: Option<&str>) -> Fin
             format!("no rule masquerades {connections}, so no reply finds its way back")
         }
         (Flaw::NoDnat, ..) => format!("{connections} never meet kube-proxy's rules"),
+        (Flaw::StaleDnat(_), ..) if duty.network.is_down(duty.family) => {
+            format!(
+                "{connections} die: {} is down, or has lost its address",
+                networks::names(&[duty.network])
+            )
+        }
         (Flaw::StaleDnat(place), ..) => {
             let server = walk.translated[1].unwrap_or(sample.destination).ip();
             format!("{place} sends {connections} to {server}, which no container here has")
+        }
+        (Flaw::StaleSnat(place), ..) => {
+            let source = walk.translated[0].unwrap_or(sample.source).ip();
+            format!(
+                "{place} gives {connections} the source {source}, which this host does not have"
+            )
         }
         (Flaw::Order, ..) => format!("{connections} may die: {}", walk.reason),
         (_, Cause::Rule, Leg::Reply) => {

@@ -38,6 +38,8 @@ pub enum Flaw<'a> {
     NoDnat,
     /// This rule translates it to an address that no container has.
     StaleDnat(Place<'a>),
+    /// This rule gives it a source address that is not the host's.
+    StaleSnat(Place<'a>),
     /// Two chains share a priority, and it dies in one of their orders.
     Order,
 }
@@ -95,6 +97,14 @@ impl<'a> Judge<'a> {
     fn fate_of(&self, duty: &Duty<'a>, sample: &Connection<'a>) -> Probed<Fate<'a>> {
         let walk = self.walk(sample, &[]);
         let stale = self.stale_dnat(duty, &walk);
+        // Without its masquerade a reply may be dropped too, by a rule that is not at fault.
+        let has_left = walk.verdict == Verdict::Accept
+            || walk.cause == Cause::Rule && walk.leg() != Leg::Request;
+        if duty.goal == Goal::Outside && has_left && !duty.network.may_bypass {
+            if let Some(fault) = masquerade::check(self, duty, sample, &walk)? {
+                return Ok(Fate::Dead(fault));
+            }
+        }
         let flaw = match (walk.verdict, walk.cause) {
             (Verdict::Unknown, Cause::Order) => Flaw::Order,
             (Verdict::Unknown, _) => return Ok(Fate::Unknown(walk)),
@@ -117,11 +127,6 @@ impl<'a> Judge<'a> {
                 return Ok(Fate::Carried);
             }
             (Verdict::Drop, _) => Flaw::Dropped,
-            _ if duty.goal == Goal::Outside => {
-                return Ok(
-                    masquerade::check(self, duty, *sample, walk)?.map_or(Fate::Carried, Fate::Dead)
-                );
-            }
             _ if self.is_untranslated(duty, sample, &walk) => Flaw::NoDnat,
             _ => return Ok(Fate::Carried),
         };
@@ -196,18 +201,15 @@ impl<'a> Judge<'a> {
 }
 
 /// Whether the dropping rule, or a jump that led to it, picks an address, a port or an interface.
-/// firewalld jumps by interface to every zone, the default one too.
 pub fn is_aimed(walk: &Walk) -> bool {
     use Field::{Destination, DestinationPort, Input, InputIndex, Output, OutputIndex, Source};
+    // firewalld picks every zone by its interfaces, the default one too.
+    let is_zoned = walk.place().is_some_and(|place| owners::is_firewalld(place.table));
     let picks = |(test, is_negated): (&Test, bool)| {
         let names = |fields: &[Field]| fields.iter().any(|&field| test.reads(field));
         names(&[Source, Destination, DestinationPort])
-            || !is_negated && names(&[Input, Output, InputIndex, OutputIndex])
+            || !is_negated && !is_zoned && names(&[Input, Output, InputIndex, OutputIndex])
     };
-    let depth = if walk.place().is_some_and(|place| owners::is_firewalld(place.table)) {
-        1
-    } else {
-        usize::MAX
-    };
+    let depth = if is_zoned { 1 } else { usize::MAX };
     walk.stack().take(depth).filter_map(|place| place.rule).any(|(_, rule)| rule.tests().any(picks))
 }

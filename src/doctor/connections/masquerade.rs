@@ -14,12 +14,12 @@ fn is_from(rule: &Rule, source: IpAddr) -> bool {
     rule.asks(Field::Source).iter().any(|span| span.has(source))
 }
 
-/// `walk` is that of `sample`, which passes on its way to the outside.
+/// `walk` is that of `sample`, whose first packet has left for the outside.
 pub fn check<'a>(
     judge: &Judge<'a>,
     duty: &Duty<'a>,
-    sample: Connection<'a>,
-    walk: Walk<'a>,
+    sample: &Connection<'a>,
+    walk: &Walk<'a>,
 ) -> Probed<Option<Fault<'a>>> {
     let source = sample.source.ip();
     if !matches!(source, IpAddr::V4(address) if address.is_private())
@@ -30,15 +30,27 @@ pub fn check<'a>(
     let nat = judge.node.table(duty.family, "nat")?;
     if let Some(member) = nat.and_then(|nat| left_out(judge, duty, nat)) {
         let source = (member.address, sample.source.port()).into();
-        let sample = Connection { source, input: Some(member.link), ..sample };
+        let sample = Connection { source, input: Some(member.link), ..*sample };
         let walk = judge.walk(&sample, &[]);
         if walk.verdict == Verdict::Accept && walk.rule_with(Effect::Snat).is_none() {
             return Ok(Some(Fault { flaw: Flaw::NoMasquerade, sample, walk }));
         }
     }
+    let fault = |flaw| Fault { flaw, sample: *sample, walk: walk.clone() };
+    if let Some(place) = walk.rule_with(Effect::Snat) {
+        let is_foreign =
+            walk.translated[0].is_some_and(|new| !judge.walker.topology.routing.is_local(new.ip()));
+        return Ok(is_foreign.then(|| fault(Flaw::StaleSnat(place))));
+    }
     let has_chain = |name| nat.is_some_and(|nat| nat.chain(name).is_some());
     let is_missing = match duty.network.kind {
-        _ if walk.rule_with(Effect::Snat).is_some() => false,
+        // Docker 28 drops what comes from outside straight to a container that it masquerades.
+        Kind::Docker
+            if walk.place().is_some_and(|place| place.table.name == b"raw")
+                && has_chain("DOCKER") =>
+        {
+            true
+        }
         Kind::Docker if has_chain("DOCKER") => {
             // Only a network that the user made can do without, and then docker0's rule is there.
             let is_for_network = |rule: &Rule| {
@@ -56,7 +68,7 @@ pub fn check<'a>(
             tables.any(|table| judge.is_live(table) && has_idle_rule(judge, table, source))
         }
     };
-    Ok(is_missing.then_some(Fault { flaw: Flaw::NoMasquerade, sample, walk }))
+    Ok(is_missing.then(|| fault(Flaw::NoMasquerade)))
 }
 
 /// The CNI plugins masquerade each pod by a jump of its own. This is one that lacks what others have.

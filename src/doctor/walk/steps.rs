@@ -68,6 +68,7 @@ pub struct Step<'a> {
     pub note: String,
 }
 
+#[derive(Clone)]
 pub struct Walk<'a> {
     pub verdict: Verdict,
     pub cause: Cause,

@@ -310,6 +310,12 @@ fn pods_need_a_masquerade_only_where_something_shows_that_they_should_have_one()
         is_missed(":FLANNEL-POSTRTG -", "10.1.0.2");
         backend.real("iptables -t nat -A POSTROUTING -j MASQUERADE");
         finds("forward-path", "ok");
+        backend.real("iptables -t nat -I POSTROUTING -o eth0 -j SNAT --to 192.0.2.99");
+        assert!(
+            advises("forward-path", "warn")
+                .summary
+                .contains("192.0.2.99, which this host does not")
+        );
     });
 }
 
@@ -358,6 +364,14 @@ fn a_published_port_may_be_restricted_but_not_dead() {
             assert!(!dials(BRIEF));
             names_and_traces(&words);
         }
+        // Docker 28's guard drops the reply, but what is wrong is the missing masquerade.
+        reset();
+        backend.real("iptables -t raw -A PREROUTING -d 10.2.0.2 ! -i docker0 -j DROP");
+        backend.real("iptables -t nat -F POSTROUTING");
+        container.is_cut_off_from(&outside);
+        names_and_traces(&["no rule masquerades"]);
+        run("ip link set docker0 down");
+        names_and_traces(&["docker0 is down"]);
     });
 }
 
@@ -371,5 +385,16 @@ fn a_pod_that_a_policy_denies_hides_no_fault_of_the_others() {
             ":FORWARD DROP\n:cali-fw -\n-A FORWARD -j cali-fw\n-A cali-fw -i calia -j DROP",
         );
         rig.is_cut_off_by("(10.1.1.2 to 10.1.0.2:8080)");
+    });
+}
+
+#[test]
+fn firewalld_2_names_interfaces_in_every_zones_last_rule() {
+    sandbox(|| {
+        let rig = node(Nft);
+        run(
+            "nft 'table inet firewalld { chain filter_FORWARD { type filter hook forward priority 10; oifname eth0 reject; }; }'",
+        );
+        rig.is_cut_off_by("inet firewalld");
     });
 }
