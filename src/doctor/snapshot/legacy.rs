@@ -1,6 +1,5 @@
 //! A legacy table's chains and rules.
 
-use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::condition::{Field, Rarity, Span, number};
@@ -68,7 +67,7 @@ pub fn nat_priority(hook: u32) -> i32 {
 
 pub fn chains(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> {
     // First the chains. Each is known by the offset of its first rule, which is where jumps land.
-    let (mut chains, mut starts, mut offset) = (Vec::new(), HashMap::new(), 0);
+    let (mut chains, mut starts, mut offset) = (Vec::new(), Vec::new(), 0);
     for entry in blob::entries(family, blob) {
         let entry = entry?;
         let hook = shape.hooks.iter().position(|&start| start == Some(offset as u32));
@@ -77,7 +76,7 @@ pub fn chains(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> 
             (None, name) => name.map(|name| (offset + entry.length as u64, name, ChainKind::User)),
         };
         if let Some((start, name, kind)) = head {
-            starts.insert(start, chains.len());
+            starts.push(start);
             chains.push(Chain {
                 name: name.into(),
                 kind,
@@ -96,7 +95,7 @@ pub fn chains(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> 
     let (mut current, mut copies, mut offset) = (None, Copies::default(), 0);
     for entry in blob::entries(family, blob) {
         let entry = entry?;
-        let start = starts.get(&offset).copied();
+        let start = starts.binary_search(&offset).ok();
         offset += entry.length as u64;
         if let Some(ended) = current.filter(|_| start.is_some() || entry.is_last) {
             finish(&mut chains[ended], &std::mem::take(&mut copies));
@@ -119,7 +118,7 @@ fn finish(chain: &mut Chain, copies: &Copies) {
 }
 
 /// `next` is the offset of the next entry.
-fn rule(family: Family, entry: &Entry, starts: &HashMap<u64, usize>, next: u64) -> Option<Rule> {
+fn rule(family: Family, entry: &Entry, starts: &[u64], next: u64) -> Option<Rule> {
     let layout = EntryLayout::of(family);
     let (fields, mut matches) = entry.conditions.split_at_checked(layout.size)?;
     let mut rule = Draft { statements: fixed_matches(&layout, fields)?, ..Draft::default() };
@@ -149,9 +148,9 @@ fn rule(family: Family, entry: &Entry, starts: &HashMap<u64, usize>, next: u64) 
         RETURN => Verdict::Return,
         // A rule without a target.
         offset if offset as u64 == next => Verdict::Continue,
-        offset => match starts.get(&(offset as u64)) {
-            Some(&chain) if is_goto => Verdict::Goto(chain),
-            Some(&chain) => Verdict::Jump(chain),
+        offset => match starts.binary_search(&(offset as u64)).ok() {
+            Some(chain) if is_goto => Verdict::Goto(chain),
+            Some(chain) => Verdict::Jump(chain),
             None => Verdict::Unknown,
         },
     };

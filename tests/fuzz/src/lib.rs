@@ -19,7 +19,7 @@ pub fn netlink(datagram: &[u8]) -> usize {
             nft::wire::ChainMessage::parse(message.body).is_ok(),
             nft::wire::RuleMessage::parse(message.body).is_ok(),
             nft::wire::generation(message.body).is_ok(),
-            snapshot::nft::parse(message.body, &|_| Some(0)).is_ok(),
+            snapshot::nft::parse(message.body, &|_| Some(0), &mut |_| {}).is_ok(),
             snapshot::ipset::parse(&mut Default::default(), message.body).is_ok(),
             snapshot::routes::RoutingRule::parse(message.body).is_ok(),
             snapshot::interfaces::Address::parse(message.body).is_ok(),

@@ -4,6 +4,8 @@ mod expression;
 mod rule;
 pub mod sets;
 
+use std::hash::{DefaultHasher, Hasher};
+
 use super::ruleset::{Chain, Copies, Rule, TableRules};
 use crate::model::backend::Backend;
 use crate::netfilter::Probed;
@@ -77,9 +79,9 @@ fn read_rules(
 ) -> Probed<(Vec<Rule>, Copies)> {
     let (mut rules, copies) =
         client.fold_rules(head, |(rules, copies): &mut (Vec<_>, Copies), body| {
-            let (rule, hash) = parse(body, &|name| position(table, name))?;
-            rules.push(rule);
-            copies.add(hash);
+            let mut hasher = DefaultHasher::new();
+            rules.push(parse(body, &|name| position(table, name), &mut |part| hasher.write(part))?);
+            copies.add(hasher.finish());
             Ok(())
         })?;
     rules.shrink_to_fit();
@@ -89,5 +91,9 @@ fn read_rules(
 /// A chain's rules, which are read now if they were deferred.
 pub fn rules_of<'a>(client: &Client, table: &TableRules, chain: &'a Chain) -> Probed<&'a [Rule]> {
     let Some((head, rules)) = chain.deferred.as_deref() else { return Ok(&chain.rules) };
-    Ok(rules.get_or_try_init(|| read_rules(client, table, head).map(|(rules, _)| rules))?)
+    let add = |all: &mut Vec<_>, body: &[u8]| {
+        all.push(parse(body, &|name| position(table, name), &mut |_| {})?);
+        Ok(())
+    };
+    Ok(rules.get_or_try_init(|| client.fold_rules(head, add))?)
 }

@@ -1,8 +1,6 @@
 //! An nf_tables rule, which is a list of expressions that pass values in registers. Numbers are
 //! from `nf_tables.h`.
 
-use std::hash::{DefaultHasher, Hasher};
-
 use super::expression::{Loaded, equals, value_of, within};
 use crate::doctor::snapshot::condition::{Field, Span, number};
 use crate::doctor::snapshot::ruleset::{Draft, Origin, Rule, Verdict};
@@ -40,22 +38,22 @@ struct Reader<'a> {
     is_unusual: bool,
 }
 
-/// The rule, and a hash that its copies share.
-pub fn parse(body: &[u8], chains: Chains) -> Probed<(Rule, u64)> {
+/// `hash` is given the parts that the rule's copies share.
+pub fn parse(body: &[u8], chains: Chains, hash: &mut dyn FnMut(&[u8])) -> Probed<Rule> {
     let (family, attributes) = wire::split(body)?;
     let mut reader = Reader {
         chains,
-        rule: Draft::default(),
+        rule: Draft { statements: Vec::with_capacity(8), ..Draft::default() },
         family: Family::from_number(family),
         registers: Vec::new(),
         has_counter: false,
         is_unusual: false,
     };
-    let (mut hasher, mut is_readable) = (DefaultHasher::new(), true);
+    let mut is_readable = true;
     // A comment of nft's is a record of type 0, a length and a string.
     if let Some([0, _, comment @ ..]) = attributes.get(NFTA_RULE_USERDATA)? {
         reader.rule.comment = until_nul(comment).into();
-        hasher.write(comment);
+        hash(comment);
     }
     for element in attributes.nested(NFTA_RULE_EXPRESSIONS)?.iter() {
         let expression = Attributes(element?.1);
@@ -68,7 +66,7 @@ pub fn parse(body: &[u8], chains: Chains) -> Probed<(Rule, u64)> {
             _ => name == b"log" && data.get(NFTA_LOG_GROUP)?.is_some(),
         };
         if name != b"counter" {
-            hasher.write(expression.0);
+            hash(expression.0);
         }
         // Nothing after a verdict runs.
         if reader.rule.verdict == Verdict::Continue || name == b"counter" {
@@ -82,7 +80,7 @@ pub fn parse(body: &[u8], chains: Chains) -> Probed<(Rule, u64)> {
         (true, false, false) => Origin::Readable,
         _ => Origin::Unreadable,
     };
-    Ok((reader.rule.finish(origin, handle), hasher.finish()))
+    Ok(reader.rule.finish(origin, handle))
 }
 
 /// The verdict in `NFTA_DATA_*` attributes. `None` if they hold a plain value.
