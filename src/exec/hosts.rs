@@ -3,6 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use nix::unistd::{geteuid, getuid};
+
 use super::elf::{self, Elf, Source};
 use super::error::Unusable;
 use super::host_root::PATH;
@@ -55,8 +57,11 @@ pub(super) fn lock(root: &Root) -> Result<Option<PathBuf>, Unusable> {
     Ok(root.lookup(LOCK)?.map(|lock| lock.path))
 }
 
+/// A lock that is a directory rules legacy out. A set-uid shim ignores the variable, or any user
+/// could steer the claim that it writes for everyone.
 pub(super) fn named_lock() -> Option<PathBuf> {
-    std::env::var_os("XTABLES_LOCKFILE").filter(|path| !path.is_empty()).map(PathBuf::from)
+    let path = std::env::var_os("XTABLES_LOCKFILE")?;
+    (!path.is_empty() && getuid() == geteuid()).then(|| path.into())
 }
 
 /// Whether a file with a real binary's name is a script, or any release of the shim.

@@ -161,6 +161,20 @@ fn an_elevated_shim_runs_nothing_from_the_mount() {
     });
 }
 
+#[test]
+#[ignore = "needs a second user"]
+fn a_users_lock_file_does_not_steer_the_claim_of_a_set_uid_shim() {
+    sandbox(|| {
+        mount();
+        run(&format!(
+            "ln -s xtables-legacy-multi {MOUNT}/usr/sbin/iptables; chmod u+s sbin/iptables-shim
+            rm sbin/xtables-*; cp /usr/sbin/xtables-*-multi sbin/; ln -sf iptables-shim sbin/iptables"
+        ));
+        reaches(&inside(&format!("env XTABLES_LOCKFILE=/ {NOBODY} iptables")), Legacy);
+        reaches(&inside("iptables"), Legacy);
+    });
+}
+
 #[cfg(feature = "cli")]
 mod commands {
     use predicates::str::contains;
