@@ -198,7 +198,10 @@ mod commands {
             stops(&format!("{elsewhere} --shim /iptables-shim"), 1, "the host has no iptables");
             stops("IPTABLES_SHIM_HOST_ROOT=typo iptables-shim mounts --format cdi", 2, "typo");
             stops("container=oci iptables-shim mounts --format cdi", 1, "this is a container");
-            stops(&format!("{mounts} --shim iptables-shim"), 1, "absolute path");
+            run(&format!("install -m 644 {SHIM} downloaded"));
+            for other in ["usr/sbin/iptables-shim", "$PWD/downloaded", &Nft.binary()] {
+                stops(&format!("{mounts} --shim {other}"), 1, "not an executable shim");
+            }
             stops(&format!("{mounts} --shim \"$(echo $PWD/two*/*)\""), 1, "control character");
             stops(&format!("{mounts} --name 'a: b'"), 2, "only letters");
             stops(&format!("mkdir /run/xtables.lock; {mounts}"), 1, "is a directory");

@@ -17,7 +17,7 @@ pub enum Error {
     #[error("give the shim's path on the host with --shim")]
     ShimUnnamed,
 
-    #[error("{} is not a program on the host; give the shim's absolute path there with --shim", text::path(.0))]
+    #[error("{} on the host is not an executable shim that supports the mount; give one's absolute path with --shim", text::path(.0))]
     NoShim(PathBuf),
 
     #[error("the host has no iptables to mount; install it there")]

@@ -4,6 +4,7 @@
 //! would stay the old one beside new libraries.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::error::Error;
@@ -50,8 +51,9 @@ impl Plan {
     /// The mounts for the host whose files are in `root`. `shim` is the shim's path on that host.
     pub fn new(root: &Root, shim: &Path) -> Result<Self, Error> {
         let found = root.lookup(shim)?.filter(|_| shim.is_absolute());
-        let read = |file: Entry| Some((Elf::read(&file.path).ok()?, root.on_host(&file.path)));
-        let (program, shim) = found.and_then(read).ok_or_else(|| Error::NoShim(shim.into()))?;
+        let (program, shim) = found
+            .and_then(|file| Some((read_shim(&file.path)?, root.on_host(&file.path))))
+            .ok_or_else(|| Error::NoShim(shim.into()))?;
         let targets = IMAGE_DIRECTORIES
             .iter()
             .flat_map(|directory| IMAGE_PROGRAMS.map(|name| Path::new(directory).join(name)))
@@ -71,6 +73,14 @@ impl Plan {
         }
         Ok(Self { mounts, shim_is_static: program.loader.is_none() })
     }
+}
+
+/// `None` unless the file is an executable shim, of a release that knows of the mount.
+fn read_shim(path: &Path) -> Option<Elf> {
+    let file = elf::open(path).ok()?;
+    let is_executable = path.metadata().ok()?.mode() & 0o111 != 0;
+    (is_executable && file.holds(host_root::MOUNT.as_bytes()).ok()?)
+        .then(|| Elf::parse(&file).ok())?
 }
 
 /// Where the container needs the host's xtables lock. Only iptables-legacy takes it.
