@@ -235,6 +235,22 @@ mod commands {
         });
     }
 
+    /// As `mounts` shows it where the host's iptables is older than 1.8.6.
+    #[test]
+    fn doctor_accepts_the_read_only_lock_in_its_usual_place() {
+        sandbox(|| {
+            Legacy.hint();
+            mount();
+            run(&format!(
+                "mkdir {MOUNT}/run; touch /run/xtables.lock
+                for lock in image/run/xtables.lock {MOUNT}/run/xtables.lock; do
+                    touch $lock; mount --bind -o ro /run/xtables.lock $lock
+                done"
+            ));
+            run(&inside(&format!("{SHIM} doctor --only privileges --strict")));
+        });
+    }
+
     #[test]
     fn doctor_names_a_real_binary_that_the_mounts_miss() {
         sandbox(|| {

@@ -62,7 +62,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     let writable = eaccess(if lock.exists() { &lock } else { &directory }, AccessFlags::W_OK);
     let problem = match (opened, writable) {
         // `mounts` shows the lock read-only, and has the host create it at boot.
-        (Some(Ok(_)), Err(Errno::EROFS)) if !lock.starts_with(host_root::MOUNT) => {
+        (Some(Ok(_)), Err(Errno::EROFS)) if host_root::mount() != host_root::Mount::Trusted => {
             Some(Finding::warn(format!(
                 "the lock file {shown} is read-only; iptables-legacy works only while it exists"
             )))
