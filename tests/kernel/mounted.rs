@@ -235,6 +235,15 @@ mod commands {
         });
     }
 
+    #[test]
+    fn kubernetes_makes_what_is_mounted_below_a_directory_read_only_too() {
+        sandbox(|| {
+            sh(&format!("{ON_HOST} mounts --format kubernetes")).assert().stdout(contains(
+                "/host/usr/sbin\", readOnly: true, recursiveReadOnly: IfPossible}",
+            ));
+        });
+    }
+
     /// As `mounts` shows it where the host's iptables is older than 1.8.6.
     #[test]
     fn doctor_accepts_the_read_only_lock_in_its_usual_place() {

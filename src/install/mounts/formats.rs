@@ -60,8 +60,11 @@ pub fn kubernetes(mounts: &[Mount], container: &str) -> Result<String, Error> {
                 &format!("        - {{name: {name}, hostPath: {{path: {path}, type: {kind}}}}}\n");
         }
         let path = quoted(plain(&mount.target)?);
+        // readOnly alone leaves a filesystem that is mounted below the directory writable.
+        let below =
+            if mount.kind == Kind::Directory { ", recursiveReadOnly: IfPossible" } else { "" };
         volume_mounts +=
-            &format!("            - {{name: {name}, mountPath: {path}, readOnly: true}}\n");
+            &format!("            - {{name: {name}, mountPath: {path}, readOnly: true{below}}}\n");
     }
     let name = quoted(container);
     Ok(format!(
