@@ -92,7 +92,7 @@ pub enum Unusable {
     #[error("this image's /etc/ld.so.preload would mix its libraries with the host's")]
     ImagePreloads,
 
-    #[error("the loader cannot take a path with a colon, a semicolon or a dollar sign: {}", text::path(.0))]
+    #[error("the loader would misread a colon, semicolon, dollar sign or space in {}", text::path(.0))]
     AwkwardPath(PathBuf),
 }
 

@@ -59,7 +59,7 @@ impl Loading {
     /// The loader and its options, which go before the binary's path. Empty for a static binary.
     pub(super) fn command(&self) -> Result<Vec<OsString>, Unusable> {
         let Some(loader) = &self.loader else { return Ok(Vec::new()) };
-        let search = list(self.directories.iter().map(|directory| &directory.path))?;
+        let search = list(self.directories.iter().map(|directory| &directory.path), b":;$")?;
         let mut command = vec![loader.path.clone().into(), "--library-path".into(), search];
         if !self.is_musl {
             // glibc's loader reads this file whatever its options say.
@@ -69,7 +69,7 @@ impl Loading {
             command.extend(["--inhibit-cache", "--inhibit-rpath", ""].map(OsString::from));
         }
         if !self.preloads.is_empty() {
-            command.extend(["--preload".into(), list(self.preloads.iter())?]);
+            command.extend(["--preload".into(), list(self.preloads.iter(), b": $")?]);
         }
         Ok(command)
     }
@@ -150,10 +150,13 @@ fn usual_directories(root: &Root, binary: &Path, loader: &Path) -> Vec<PathBuf> 
     found
 }
 
-/// Paths joined by colons, as the loader takes them.
-fn list<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<OsString, Unusable> {
+/// Paths joined by colons. The loader would split or expand a path at any byte in `special`.
+fn list<'a>(
+    paths: impl Iterator<Item = &'a PathBuf>,
+    special: &[u8],
+) -> Result<OsString, Unusable> {
     let paths: Vec<_> = paths.map(|path| path.as_os_str()).collect();
-    match paths.iter().find(|path| path.as_bytes().iter().any(|byte| b":;$".contains(byte))) {
+    match paths.iter().find(|path| path.as_bytes().iter().any(|byte| special.contains(byte))) {
         Some(path) => Err(Unusable::AwkwardPath(path.into())),
         None => Ok(paths.join(":".as_ref())),
     }

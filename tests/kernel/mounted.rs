@@ -114,6 +114,20 @@ fn a_damaged_binary_on_the_host_is_status_126() {
 }
 
 #[test]
+fn a_library_that_the_loader_would_misread_is_status_126() {
+    sandbox(|| {
+        mount();
+        // Behind an absolute link, a library is preloaded, and the loader splits that list at spaces.
+        run(&format!(
+            "cd {MOUNT}; mkdir -p opt/sbin opt/lib 'opt/a b'; mv usr/sbin/xtables-nft-multi opt/sbin
+            ln -s /opt/sbin/xtables-nft-multi usr/sbin; cp usr/lib/*/libxtables.so.12 'opt/a b'
+            ln -s '/opt/a b/libxtables.so.12' opt/lib"
+        ));
+        refuses(&inside("iptables-nft --version"), 126, "would misread");
+    });
+}
+
+#[test]
 fn variables_overrule_the_mount() {
     sandbox(|| {
         Nft.hint();
