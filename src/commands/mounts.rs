@@ -6,11 +6,10 @@ use clap::{Args, ValueEnum};
 
 use super::Error;
 use crate::doctor::snapshot::container;
-use crate::exec::host_root::HostRoot;
 use crate::exec::locate::Locator;
 use crate::exec::root::Root;
 use crate::install::mounts::{self, Kind, Plan, formats, installed};
-use crate::{exec, os, proxy};
+use crate::{os, proxy};
 
 #[derive(Args)]
 pub struct Mounts {
@@ -42,16 +41,12 @@ fn name(text: &str) -> Result<String, &'static str> {
 
 impl Mounts {
     pub fn run(&self, locator: &Locator) -> Result<(), Error> {
-        let stop = |error: exec::Error| Error::from(proxy::Error::from(error));
-        let (root, is_on_host) = match locator.host_root().map_err(|error| stop(error.into()))? {
-            HostRoot::Visible(root) => (root.as_path(), !container::is_containerized(Some(root))),
-            HostRoot::Mistyped(root) => return Err(stop(exec::Error::BadHostRoot(root.clone()))),
-            HostRoot::Unseen if container::is_run_by_an_engine() => {
-                return Err(mounts::Error::InContainer.into());
-            }
-            HostRoot::Unseen => (Path::new("/"), true),
-        };
-        let root = Root::new(root);
+        let visible = locator.valid_host_root().map_err(proxy::Error::from)?;
+        if visible.is_none() && container::is_run_by_an_engine() {
+            return Err(mounts::Error::InContainer.into());
+        }
+        let is_on_host = visible.is_none() || !container::is_containerized(visible);
+        let root = Root::new(visible.unwrap_or(Path::new("/")));
         let shim = self.shim.as_deref().or(locator.own_path().filter(|_| is_on_host));
         let plan = Plan::new(&root, shim.ok_or(mounts::Error::ShimUnnamed)?)?;
         super::print(&match self.format {

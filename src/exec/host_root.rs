@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::sys::stat::{self, SFlag};
 
-use super::root::{Entry, Root};
+use super::root::Root;
 use crate::os;
 use crate::os::files;
 
@@ -89,19 +89,11 @@ fn of_first_process() -> os::Result<Option<PathBuf>> {
     }
 }
 
-/// The file that the host's `iptables` command ends at.
+/// The file that the first `iptables` in root's PATH on the host ends at.
 pub fn iptables(root: &Path) -> os::Result<Option<PathBuf>> {
-    Ok(command(&Root::new(root))?.map(|command| command.path))
-}
-
-/// The first `iptables` in root's PATH on the host.
-pub fn command(root: &Root) -> os::Result<Option<Entry>> {
-    for name in PATH.iter().map(|directory| Path::new(directory).join("iptables")) {
-        if let Some(path) = follow_visible(root, &name)? {
-            return Ok(Some(Entry { name, path }));
-        }
-    }
-    Ok(None)
+    let root = Root::new(root);
+    let follow = |directory| follow_visible(&root, &Path::new(directory).join("iptables"));
+    PATH.iter().find_map(|directory| follow(directory).transpose()).transpose()
 }
 
 /// Where a path of the host's ends, as this process can open it. `None` if it is absent or forbidden.

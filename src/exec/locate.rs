@@ -14,9 +14,8 @@ use super::root::Root;
 use crate::model::backend::Backend;
 use crate::model::text;
 use crate::model::tool::Tool;
-use crate::os;
 use crate::os::files::SYSTEM_DIRECTORIES;
-use crate::os::{files, with_retries};
+use crate::os::{self, files, with_retries};
 
 /// What the caller has said about where the real binary is.
 #[derive(Clone, Debug, Default)]
@@ -81,7 +80,7 @@ impl<'a> Locator<'a> {
     }
 
     /// The directories to search, in order. The shim's own is worked out only if the search gets there.
-    pub fn directories(&self) -> Box<dyn Iterator<Item = &Path> + '_> {
+    fn directories(&self) -> Box<dyn Iterator<Item = &Path> + '_> {
         if let Some(directory) = &self.settings.bin_dir {
             return Box::new(iter::once(directory.as_path()));
         }
@@ -90,16 +89,19 @@ impl<'a> Locator<'a> {
         Box::new(self.link_directory().into_iter().chain(own_directory).chain(system))
     }
 
-    /// The root whose binaries come before the image's, if the host's are preferred.
-    pub fn preferred_root(&self) -> Result<Option<Root<'_>>, Error> {
-        if !self.settings.prefers_host {
-            return Ok(None);
-        }
+    /// The host's root if it is visible, for a caller that cannot go on with a mistyped one.
+    pub fn valid_host_root(&self) -> Result<Option<&Path>, Error> {
         match with_retries(|| self.host_root())? {
-            HostRoot::Visible(root) => Ok(Some(Root::new(root))),
-            HostRoot::Unseen => Err(Error::HostRootUnset),
+            HostRoot::Visible(root) => Ok(Some(root)),
+            HostRoot::Unseen => Ok(None),
             HostRoot::Mistyped(root) => Err(Error::BadHostRoot(root.clone())),
         }
+    }
+
+    /// The root whose binaries come before the image's, if the host's are preferred.
+    pub fn preferred_root(&self) -> Result<Option<Root<'_>>, Error> {
+        let root = || self.valid_host_root()?.map(Root::new).ok_or(Error::HostRootUnset);
+        self.settings.prefers_host.then(root).transpose()
     }
 
     /// The file that iptables-legacy locks when it is run through the shim.
@@ -118,7 +120,7 @@ impl<'a> Locator<'a> {
             }))
     }
 
-    pub fn image_has(&self, tool: Tool, backend: Backend) -> os::Result<bool> {
+    pub(super) fn image_has(&self, tool: Tool, backend: Backend) -> os::Result<bool> {
         Ok(matches!(self.search(tool, backend)?, Search::Found(_)))
     }
 
@@ -183,9 +185,7 @@ impl<'a> Locator<'a> {
         }
         let mut directories = Vec::new();
         for directory in self.directories().map(text::path) {
-            if !directories.contains(&directory) {
-                directories.push(directory);
-            }
+            directories.extend(Some(directory).filter(|new| !directories.contains(new)));
         }
         let names = tool.real_names(backend).join(" or ");
         Error::NoBinary { tool, backend, names, directories: directories.join(":") }

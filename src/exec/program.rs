@@ -15,7 +15,7 @@ use crate::model::backend::Backend;
 use crate::model::tool::Tool;
 use crate::os::sys;
 
-/// How the names of the variables begin that would steer a host's binary to the image's files.
+/// Prefixes of the environment entries that would make a host's binary load the image's files.
 const LOADER_VARIABLES: [&[u8]; 6] = [
     b"LD_",
     b"GLIBC_TUNABLES=",
@@ -36,10 +36,6 @@ pub struct Program {
 }
 
 impl Program {
-    fn new(tool: Tool, binary: PathBuf) -> Self {
-        Self { tool, binary, is_hosts: false, launcher: Vec::new(), variables: Vec::new() }
-    }
-
     /// What serves `tool` on a host that uses `backend`.
     pub fn find(locator: &Locator, tool: Tool, backend: Backend) -> Result<Self, Error> {
         Self::find_exactly(locator, tool, locator.variant(tool, backend)?)
@@ -47,7 +43,10 @@ impl Program {
 
     /// What serves `tool` in `backend`, and in no other.
     pub fn find_exactly(locator: &Locator, tool: Tool, backend: Backend) -> Result<Self, Error> {
-        let images = || Ok(Self::new(tool, locator.find_exactly(tool, backend)?));
+        let images = || {
+            let binary = locator.find_exactly(tool, backend)?;
+            Ok(Self { tool, binary, is_hosts: false, launcher: Vec::new(), variables: Vec::new() })
+        };
         let Some(root) = locator.preferred_root()? else { return images() };
         let mut program = match hosts::find(&root, tool, backend)? {
             Some(binary) => Self::of_host(&root, tool, binary.path)?,

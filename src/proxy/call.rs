@@ -8,13 +8,13 @@ use nix::unistd;
 
 use super::error::Error;
 use super::host::Host;
+use super::invocation::Call;
 use super::settings::Settings;
 use crate::exec::Program;
 use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
 use crate::model::text;
 use crate::model::tool::Tool;
-use crate::proxy::invocation::Call;
 use crate::{decide, os};
 
 /// `pin` points the links at one backend, for `IPTABLES_SHIM_PIN`.

@@ -4,12 +4,13 @@ use std::ffi::{CStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use super::error::Error;
+use super::invocation;
 use crate::exec::host_root::{self, Mount};
 use crate::exec::locate::SearchSettings;
 use crate::model::backend::Backend;
 use crate::model::text;
 use crate::os::sys;
-use crate::proxy::{Error, invocation};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
