@@ -95,7 +95,7 @@ pub enum Effect {
     Snat,
     /// DNAT or a redirect.
     Dnat,
-    /// It sets a mark, stops connection tracking, or has a verdict map.
+    /// It changes a mark or a set, stops connection tracking, or has a verdict map.
     Other,
 }
 
@@ -200,8 +200,8 @@ impl Rule {
                 Some(Effect::Dnat)
             }
             Statement::Nat(_) => Some(Effect::Snat),
-            Statement::Set(..) | Statement::Untrack | Statement::Dispatch(_) => Some(Effect::Other),
-            _ => None,
+            Statement::If(_) | Statement::Unless(_) | Statement::Other(_) => None,
+            _ => Some(Effect::Other),
         };
         self.statements.iter().rev().find_map(effect).unwrap_or(Effect::None)
     }

@@ -82,6 +82,8 @@ pub enum Statement {
     Set(Field, Box<Value>),
     Untrack,
     Nat(Box<Nat>),
+    /// It adds to a set or deletes from it. An ipset is given by the bytes of its index.
+    Update(Box<[u8]>),
     /// A verdict map.
     Dispatch(Box<Lookup>),
     /// The name of an action that changes nothing that is modelled, such as `LOG`. If the rule's

@@ -10,7 +10,7 @@ use crate::model::text;
 
 /// The targets after which a packet goes on to the next rule, and that change no modelled field.
 const HARMLESS_TARGETS: &str = "LOG NFLOG ULOG AUDIT TRACE TCPMSS TCPOPTSTRIP CHECKSUM CLASSIFY \
-    DSCP TOS TTL HL ECN SET SECMARK CONNSECMARK IDLETIMER RATEEST TEE CT";
+    DSCP TOS TTL HL ECN SECMARK CONNSECMARK IDLETIMER RATEEST TEE CT";
 
 /// One match or target.
 pub struct Extension<'a> {
@@ -228,6 +228,13 @@ impl Extension<'_> {
                 }
             }
             (b"HMARK", _) => set(Field::Mark, Value::Unknown("HMARK".into())),
+            // The set to add to, and then the one to delete from. All ones stand for none.
+            (b"SET", 1..) => match [self.half_word(0)?, self.half_word(4)?] {
+                [index, u16::MAX] | [u16::MAX, index] => {
+                    Some(Statement::Update(index.to_be_bytes().into()))
+                }
+                _ => None,
+            },
             (b"NOTRACK", _) => Some(Statement::Untrack),
             (b"CT", _) if self.half_word(0)? & NOTRACK != 0 => Some(Statement::Untrack),
             (b"DNAT", _) => self.nat(NatKind::Dnat),

@@ -213,6 +213,7 @@ impl<'a> Run<'_, 'a> {
                 }
             }
             Statement::Untrack if packet.state == state::INVALID => packet.state = state::UNTRACKED,
+            Statement::Update(set) => _ = packet.updated.insert(set.clone()),
             Statement::Nat(nat) => {
                 self.translate(nat, packet, table)?;
                 return Ok(Verdict::Accept);

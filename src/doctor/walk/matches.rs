@@ -43,6 +43,9 @@ impl Run<'_, '_> {
                 .iter()
                 .try_fold(false, |any, test| Ok(any || self.passes(test, packet, table)?))?,
             Test::InSet(lookup) => self.look_up(lookup, packet, table)?.is_some(),
+            Test::InIpset { index, .. } if packet.updated.contains(&index.to_be_bytes()[..]) => {
+                return Err(Lack::Unknown);
+            }
             Test::InIpset { index, dimensions, sources } => {
                 let set = self.walker.sets.ipset(*index).ok_or(Lack::Unknown)?;
                 ipset::dimensions(&set.kind).count() <= usize::from(*dimensions)
@@ -62,7 +65,8 @@ impl Run<'_, '_> {
         packet: &Packet,
         table: &TableRules,
     ) -> Found<Option<Element>> {
-        let set = self.walker.sets.native(table, &lookup.set).ok_or(Lack::Unknown)?;
+        let set = self.walker.sets.native(table, &lookup.set);
+        let set = set.filter(|_| !packet.updated.contains(&lookup.set)).ok_or(Lack::Unknown)?;
         if set.elements.is_empty() {
             return Ok(None);
         }

@@ -1,5 +1,6 @@
 //! A packet on its way through the host, and what conntrack knows of its connection.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::doctor::snapshot::condition::{End, family_of, number, state};
@@ -53,6 +54,8 @@ pub struct Packet {
     /// A packet of this host's own must be routed again after the output hook.
     pub needs_route: bool,
     pub entry: Option<Entry>,
+    /// The sets that the connection's packets have changed, and whose contents are no longer known.
+    pub updated: BTreeSet<Box<[u8]>>,
     /// The ends with which the connection's first packet arrived, and the interface that it left by.
     pub server: Option<([SocketAddr; 2], Link)>,
 }
@@ -82,6 +85,7 @@ impl Packet {
             bridged: [None; 2],
             needs_route: false,
             entry: None,
+            updated: BTreeSet::new(),
             server: None,
         }
     }
@@ -90,7 +94,8 @@ impl Packet {
     pub fn next(&self, ends: [SocketAddr; 2], input: Link, tcp_flags: u8) -> Self {
         let confirm = |entry: Entry| Entry { status: entry.status | IPS_CONFIRMED, ..entry };
         let (entry, server) = (self.entry.clone().map(confirm), self.server);
-        Self { input, tcp_flags, entry, server, ..Self::new(self.protocol, ends) }
+        let updated = self.updated.clone();
+        Self { input, tcp_flags, entry, server, updated, ..Self::new(self.protocol, ends) }
     }
 
     pub fn family(&self) -> Family {

@@ -99,6 +99,12 @@ fn what_is_not_modelled_is_never_accepted() {
         );
         says("10.1.0.2 10.1.1.2:80", 3, "netdev early");
         says("10.1.0.2 10.1.1.2:81", 0, "accept");
+        run("ipset create trap hash:ip && nft 'table ip site { set trap { type ipv4_addr; flags dynamic; }
+            chain pass { type filter hook forward priority 5; tcp dport 23 add @trap { ip saddr }; ip saddr @trap drop; }; }'");
+        Legacy.restore("ip", "filter", "-A FORWARD -p tcp --dport 21 -j SET --add-set trap src\n-A FORWARD -m set --match-set trap src -j DROP");
+        says("10.1.0.2 10.1.1.2:23", 3, "`ip saddr @trap` cannot be judged");
+        says("10.1.0.2 10.1.1.2:21", 3, "`-m set --match-set trap src` cannot be judged");
+        says("10.1.0.2 10.1.1.2:81", 0, "accept");
         run("ip rule add ipproto tcp dport 81 table 7");
         says("10.1.0.2 10.1.1.2:81", 3, "ip rule");
     });

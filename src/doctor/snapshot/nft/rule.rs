@@ -157,8 +157,12 @@ impl Reader<'_> {
             b"reject" => self.rule.verdict = Verdict::Reject,
             b"notrack" => self.rule.statements.push(Statement::Untrack),
             b"log" | b"flow_offload" | b"dup" | b"last" => self.other(name),
-            // Without EXPR 7 or EXPRESSIONS 10, which make it a meter.
-            b"dynset" if data.get(7)?.or(data.get(10)?).is_none() => self.other(name),
+            // SET_NAME 1, without EXPR 7 or EXPRESSIONS 10, which make it a meter.
+            b"dynset" if data.get(7)?.or(data.get(10)?).is_none() => {
+                self.rule
+                    .statements
+                    .push(Statement::Update(data.string(1)?.ok_or(MALFORMED)?.into()));
+            }
             // IMM_TYPE 1: a named counter, conntrack helper or conntrack timeout.
             b"objref" if matches!(data.be32(1)?, Some(1 | 3 | 7)) => {}
             b"queue" | b"synproxy" | b"fwd" | b"tproxy" => self.give_up(name),

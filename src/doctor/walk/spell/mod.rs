@@ -107,6 +107,9 @@ impl Speller<'_> {
             Statement::Set(field, value) => {
                 format!("{} set {}", self.expression(*field), self.value(value, *field))
             }
+            Statement::Update(set) => {
+                self.either("-j SET ...".into(), format!("update @{} {{ ... }}", printable(set)))
+            }
             Statement::Untrack => self.action("notrack"),
             Statement::Nat(nat) => self.nat(nat),
             Statement::Dispatch(lookup) => self.lookup(lookup, "vmap "),
