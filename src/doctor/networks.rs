@@ -133,11 +133,6 @@ impl Network {
         self.members.first().filter(|member| member.is_bridge())
     }
 
-    /// A link that is down has no routes.
-    pub fn is_down(&self, family: Family) -> bool {
-        self.routed(family).is_empty()
-    }
-
     pub fn has(&self, interface: u32) -> bool {
         self.members.iter().any(|member| member.index == interface)
     }

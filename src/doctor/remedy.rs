@@ -52,7 +52,7 @@ pub fn for_fault(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) ->
         (Flaw::Dropped, None) => finding.note("No rule is at fault. Look at `ip link`, `ip route` and `ip rule`."),
         (Flaw::Order, _) => finding.note("Remove the chain that is left over, or give the two different priorities."),
         (Flaw::StaleSnat(_), _) => finding.note("If the host's address has changed, correct the rule, or use a masquerade, which follows the address."),
-        (Flaw::StaleDnat(_), _) if duty.network.is_down(duty.family) => {
+        (Flaw::Down(_), _) => {
             finding.note("Bring the link up with `ip link`, or restart the program that made it.")
         }
         (Flaw::StaleDnat(_), _) if duty.goal == Goal::Published => finding

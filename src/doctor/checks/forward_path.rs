@@ -14,6 +14,7 @@ use crate::doctor::walk::{self, Cause, Connection, Leg, UDP, spell};
 use crate::doctor::{commands, networks, owners, remedy, words};
 use crate::model::backend::Backend;
 use crate::model::tables::Family;
+use crate::model::text::printable;
 use crate::netfilter::Probed;
 
 /// How many rules may be tried in all, which takes about a second. Thousands of published ports
@@ -106,12 +107,7 @@ fn report(judge: &Judge, duty: &Duty, fault: &Fault, doubt: Option<&str>) -> Fin
             format!("no rule masquerades {connections}, so no reply finds its way back")
         }
         (Flaw::NoDnat, ..) => format!("{connections} never meet kube-proxy's rules"),
-        (Flaw::StaleDnat(_), ..) if duty.network.is_down(duty.family) => {
-            format!(
-                "{connections} die: {} is down, or has lost its address",
-                networks::names(&[duty.network])
-            )
-        }
+        (Flaw::Down(link), ..) => format!("{connections} die: {} is down", printable(&link.name)),
         (Flaw::StaleDnat(place), ..) => {
             let server = walk.translated[1].unwrap_or(sample.destination).ip();
             format!("{place} sends {connections} to {server}, which no container here has")

@@ -9,6 +9,7 @@ use super::{Duty, Goal, allow_list, masquerade, services};
 use crate::doctor::node::Node;
 use crate::doctor::owners;
 use crate::doctor::snapshot::condition::Field;
+use crate::doctor::snapshot::interfaces::Interface;
 use crate::doctor::snapshot::ruleset::{Chain, Effect, TableRules};
 use crate::doctor::snapshot::statement::Test;
 use crate::doctor::walk::{Cause, Change, Connection, Leg, Place, Verdict, Walk, Walker};
@@ -38,6 +39,8 @@ pub enum Flaw<'a> {
     NoDnat,
     /// This rule translates it to an address that no container has.
     StaleDnat(Place<'a>),
+    /// The bridge that it is translated to is down.
+    Down(&'a Interface),
     /// This rule gives it a source address that is not the host's.
     StaleSnat(Place<'a>),
     /// Two chains share a priority, and it dies in one of their orders.
@@ -108,7 +111,7 @@ impl<'a> Judge<'a> {
         let flaw = match (walk.verdict, walk.cause) {
             (Verdict::Unknown, Cause::Order) => Flaw::Order,
             (Verdict::Unknown, _) => return Ok(Fate::Unknown(walk)),
-            _ if stale.is_some() => stale.map_or(Flaw::Dropped, Flaw::StaleDnat),
+            _ if stale.is_some() => stale.unwrap_or(Flaw::Dropped),
             // Without Docker's translation the port goes to its proxy. A closed INPUT is a policy.
             _ if duty.goal == Goal::Published
                 && walk.translated[1].is_none()
@@ -168,10 +171,25 @@ impl<'a> Judge<'a> {
         duty.samples.iter().all(is_denied)
     }
 
-    /// The rule that translates the destination to an address that is gone.
-    fn stale_dnat(&self, duty: &Duty, walk: &Walk<'a>) -> Option<Place<'a>> {
+    /// What is wrong, if the destination is translated to an address that is gone.
+    fn stale_dnat(&self, duty: &Duty, walk: &Walk<'a>) -> Option<Flaw<'a>> {
         let (server, place) = (walk.translated[1]?.ip(), walk.rule_with(Effect::Dnat)?);
         let (topology, route) = (self.walker.topology, self.walker.route_to(server));
+        // A link that is down keeps its address and loses its routes.
+        let is_down = |one: &&Interface| {
+            !one.is_routed(duty.family)
+                && one.addresses(duty.family).any(|own| own.subnet.has(server))
+        };
+        if topology.routing.is_local(server) {
+            return None;
+        } else if let Some(link) = topology
+            .interfaces
+            .iter()
+            .find(is_down)
+            .filter(|_| route.is_none_or(|route| route.is_default()))
+        {
+            return Some(Flaw::Down(link));
+        }
         let link = route
             .filter(|route| route.gateway.is_none())
             .and_then(|route| topology.interface(route.interface));
@@ -180,7 +198,7 @@ impl<'a> Judge<'a> {
             duty.goal == Goal::Published && services::publisher(place.table, place.chain).is_some();
         let is_gone = link.is_some_and(|link| topology.lacks(link, server))
             || is_published && route.is_none_or(|route| route.is_default());
-        is_gone.then_some(place)
+        is_gone.then_some(Flaw::StaleDnat(place))
     }
 
     fn has_spare_uplink(&self, duty: &Duty, walk: &Walk) -> Probed<bool> {

@@ -370,6 +370,16 @@ fn a_published_port_may_be_restricted_but_not_dead() {
         backend.real("iptables -t nat -F POSTROUTING");
         container.is_cut_off_from(&outside);
         names_and_traces(&["no rule masquerades"]);
+        reset();
+        backend.real("iptables -t nat -I PREROUTING -i docker0 -p tcp -j REDIRECT --to-ports 80");
+        finds("forward-path", "ok");
+        reset();
+        Peer::bridged("br-0123456789ab", 1, 1);
+        backend.restore(
+            "ip",
+            "filter",
+            "-A FORWARD -i br-0123456789ab -j ACCEPT\n-A FORWARD -o br-0123456789ab -j ACCEPT",
+        );
         run("ip link set docker0 down");
         names_and_traces(&["docker0 is down"]);
     });
