@@ -31,7 +31,7 @@ is_root() { [ "$(id -u)" -eq 0 ]; }
 need_root() { is_root || die "this needs root; it works in namespaces of its own"; }
 
 # announce ACTION: says what is about to change outside the project. With IPTABLES_SHIM_NO_INSTALL set,
-# it stops the script instead.
+# it fails instead.
 announce() {
     [ -z "${IPTABLES_SHIM_NO_INSTALL:-}" ] || die "IPTABLES_SHIM_NO_INSTALL is set, and the next step is to $*"
     say "About to $*"

@@ -22,12 +22,15 @@ CARGO_BUILD=(cargo build)
 host_target() { rustc -vV | sed -n 's/^host: //p'; }
 
 # get_target TARGET: adds its standard library with rustup. Fails if it is missing and cannot be added.
-get_target() {
+# Even the check takes the lock, since another script may be half way through adding it.
+get_target() { locked rustup add_missing_target "$1"; }
+
+add_missing_target() {
     ! compgen -G "$(rustc --print target-libdir --target "$1")/libstd-*.rlib" >/dev/null || return 0
     command -v rustup >/dev/null && [[ $(rustup which rustc 2>/dev/null) -ef $(rustc --print sysroot)/bin/rustc ]] ||
         return
     announce "add the target $1 to your Rust toolchain, with rustup"
-    RUST_BACKTRACE=0 locked rustup rustup --quiet target add "$1" >&2
+    RUST_BACKTRACE=0 rustup --quiet target add "$1" >&2
 }
 
 need_target() { get_target "$1" || die "no Rust standard library for $1; run: rustup target add $1"; }
