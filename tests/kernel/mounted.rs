@@ -265,7 +265,7 @@ mod commands {
             Legacy.hint();
             mount();
             run(&format!(
-                "mkdir {MOUNT}/run; touch /run/xtables.lock
+                "mkdir {MOUNT}/run; touch /run/xtables.lock; mount -t tmpfs tmpfs image/run
                 for lock in image/run/xtables.lock {MOUNT}/run/xtables.lock; do
                     touch $lock; mount --bind -o ro /run/xtables.lock $lock
                 done"
