@@ -55,11 +55,7 @@ impl Mounts {
             Format::Kubernetes => formats::kubernetes(&plan.mounts, &self.name),
         }?)?;
 
-        if !plan.shim_is_static {
-            os::say(
-                &"this shim is linked dynamically, so most images cannot run it; use a release",
-            );
-        }
+        plan.warnings.iter().for_each(|warning| os::say(warning));
         // kubelet creates the lock itself.
         let needs_lock = self.format != Format::Kubernetes
             && plan.mounts.iter().any(|mount| mount.kind == Kind::Lock);

@@ -38,12 +38,9 @@ pub enum Mount {
 
 /// Costs one system call where nothing is mounted.
 pub fn mount() -> Mount {
-    let is_roots = |status: stat::FileStat| {
-        files::is_kind(&status, SFlag::S_IFDIR) && status.st_uid == 0 && status.st_mode & 0o022 == 0
-    };
     for directory in Path::new(MOUNT).ancestors() {
         match stat::lstat(directory) {
-            Ok(status) if is_roots(status) => {}
+            Ok(status) if files::is_kind(&status, SFlag::S_IFDIR) && only_root_writes(status) => {}
             // In a sticky `/`, other users can add names but cannot replace root's.
             Ok(status)
                 if directory.parent().is_none()
@@ -54,6 +51,10 @@ pub fn mount() -> Mount {
         }
     }
     Mount::Trusted
+}
+
+pub fn only_root_writes(status: stat::FileStat) -> bool {
+    status.st_uid == 0 && status.st_mode & 0o022 == 0
 }
 
 pub enum HostRoot {

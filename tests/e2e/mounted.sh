@@ -201,7 +201,7 @@ doctor_fixes_a_stale_spec() {
     jq -r .fix <<<"$report" | sh -e
     "$HOSTS_SHIM" doctor --only binaries --strict
     expect_equal "the specs" "$SPEC $SPEC.old" "$(echo /etc/cdi/iptables-shim*)"
-    expect_equal "what mounts warns of" "" "$(mounts --format cdi 2>&1 >/dev/null)"
+    expect_equal "what mounts says of the lock" "" "$(mounts --format cdi 2>&1 >/dev/null | sed -n /xtables.lock/p)"
     run_in host "${TWO_CAPABILITIES[@]}" "${DEVICE[@]}" $IMAGE iptables -A "${RULE[@]}"
     not client_is_served
 }

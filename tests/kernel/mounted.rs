@@ -226,6 +226,20 @@ mod commands {
     }
 
     #[test]
+    #[ignore = "needs a second user"]
+    fn mounts_warns_of_a_shim_that_another_user_could_replace() {
+        sandbox(|| {
+            let warns = |shim: &str| {
+                run(&format!("{ON_HOST} mounts --format cdi --shim {shim} 2>&1"))
+                    .contains("could replace")
+            };
+            assert!(!warns(SHIM));
+            run(&format!("install -D {SHIM} roots/shim; chown 65534 {SHIM}"));
+            assert!(warns(SHIM) && warns("/run/work/roots/shim"));
+        });
+    }
+
+    #[test]
     fn the_lock_is_mounted_where_the_hosts_legacy_binary_takes_it() {
         sandbox(|| {
             let locks = || {

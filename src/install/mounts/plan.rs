@@ -4,8 +4,9 @@
 //! would stay the old one beside new libraries.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+
+use nix::sys::stat::stat;
 
 use super::error::Error;
 use crate::exec::elf::{self, Elf, Source};
@@ -23,6 +24,9 @@ const IMAGE_DIRECTORIES: [&str; 3] = ["/usr/sbin", "/sbin", "/usr/bin"];
 const SHIM: &str = "/.iptables-shim/iptables-shim";
 /// These hold secrets or sockets, and are never mounted whole.
 const TOO_BROAD: [&str; 8] = ["/", "/etc", "/run", "/var", "/var/lib", "/root", "/home", "/tmp"];
+const DYNAMIC: &str =
+    "this shim is linked dynamically, so most images cannot run it; use a release";
+const REPLACEABLE: &str = "a user other than root could replace this shim, and so run code in the containers; move it to a directory of root's, such as /usr/local/bin, and let root own it";
 
 /// One read-only bind mount.
 pub struct Mount {
@@ -43,17 +47,23 @@ pub enum Kind {
 
 pub struct Plan {
     pub mounts: Vec<Mount>,
-    /// A dynamic shim needs the image to have a C library like the host's.
-    pub shim_is_static: bool,
+    /// What makes this shim a poor one to mount.
+    pub warnings: Vec<&'static str>,
 }
 
 impl Plan {
     /// The mounts for the host whose files are in `root`. `shim` is the shim's path on that host.
     pub fn new(root: &Root, shim: &Path) -> Result<Self, Error> {
         let found = root.lookup(shim)?.filter(|_| shim.is_absolute());
-        let (program, shim) = found
-            .and_then(|file| Some((read_shim(&file.path)?, root.on_host(&file.path))))
+        let (program, file) = found
+            .and_then(|file| Some((read_shim(&file.path)?, file.path)))
             .ok_or_else(|| Error::NoShim(shim.into()))?;
+        let mut warnings = Vec::from_iter(program.loader.map(|_| DYNAMIC));
+        let mut way = file.ancestors().filter(|path| path.starts_with(root.path));
+        if !way.all(|path| stat(path).is_ok_and(host_root::only_root_writes)) {
+            warnings.push(REPLACEABLE);
+        }
+        let shim = root.on_host(&file);
         let targets = IMAGE_DIRECTORIES
             .iter()
             .flat_map(|directory| IMAGE_PROGRAMS.map(|name| Path::new(directory).join(name)))
@@ -71,14 +81,14 @@ impl Plan {
         for target in lock_targets(root)? {
             mounts.push(Mount { source: LOCK.into(), target, kind: Kind::Lock });
         }
-        Ok(Self { mounts, shim_is_static: program.loader.is_none() })
+        Ok(Self { mounts, warnings })
     }
 }
 
 /// `None` unless the file is an executable shim, of a release that knows of the mount.
 fn read_shim(path: &Path) -> Option<Elf> {
     let file = elf::open(path).ok()?;
-    let is_executable = path.metadata().ok()?.mode() & 0o111 != 0;
+    let is_executable = stat(path).ok()?.st_mode & 0o111 != 0;
     (is_executable && file.holds(host_root::MOUNT.as_bytes()).ok()?)
         .then(|| Elf::parse(&file).ok())?
 }
