@@ -45,14 +45,14 @@ pub const KUBELET: &[Marker] = &[
 pub const DAEMONS: &[Marker] = &[
     marker(Owner::Docker, "filter", "DOCKER"),
     marker(Owner::Docker, "filter", "DOCKER-USER"),
+    // Docker's DNS rules, which it writes inside a container's own namespace.
+    marker(Owner::Docker, "nat", "DOCKER_OUTPUT"),
     // `ufw disable` deletes these two, and leaves its other chains behind.
     marker(Owner::Ufw, "filter", "ufw-user-input"),
     marker(Owner::Ufw, "filter", "ufw6-user-input"),
     marker(Owner::Libvirt, "filter", "LIBVIRT_INP"),
     marker(Owner::Firewalld, "filter", "INPUT_direct"),
     marker(Owner::Firewalld, "filter", "INPUT_ZONES"),
-    // Docker's DNS rules, which it writes inside a container's own namespace.
-    marker(Owner::Docker, "nat", "DOCKER_OUTPUT"),
 ];
 
 /// How many chains a current kubelet makes: each of its marker chains, in both families.

@@ -32,7 +32,7 @@ impl Family {
     }
 }
 
-pub const TABLE_NAMES: [&str; 5] = ["filter", "nat", "mangle", "raw", "security"];
+pub const TABLE_NAMES: [&str; 5] = ["filter", "mangle", "nat", "raw", "security"];
 
 /// The built-in chains, in the order of the kernel's hook numbers.
 pub const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
@@ -55,6 +55,11 @@ pub struct Table {
 impl Table {
     pub const fn new(family: Family, name: &'static str) -> Self {
         Self { family, name }
+    }
+
+    /// All ten, by family and then by name.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Family::BOTH.into_iter().flat_map(|family| TABLE_NAMES.map(|name| Self { family, name }))
     }
 
     /// The module that provides it in the legacy backend.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use once_cell::unsync::OnceCell;
 
-use crate::model::tables::{Family, TABLE_NAMES, Table};
+use crate::model::tables::Table;
 use crate::netfilter::Probed;
 use crate::os::{files, privilege};
 
@@ -47,11 +47,9 @@ impl Modules {
 
     /// Whether the module of any legacy table is loaded.
     pub fn has_loaded_table(&self) -> Probed<bool> {
-        for family in Family::BOTH {
-            for name in TABLE_NAMES {
-                if self.is_loaded(&Table::new(family, name).module())? {
-                    return Ok(true);
-                }
+        for table in Table::all() {
+            if self.is_loaded(&table.module())? {
+                return Ok(true);
             }
         }
         Ok(false)

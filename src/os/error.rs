@@ -5,20 +5,27 @@ use std::time::Duration;
 use nix::errno::Errno;
 use thiserror::Error;
 
+/// Nearly every function can return this, so it is kept to the size of a pointer.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 pub enum Error {
-    #[error("{what} failed: {}", describe(*.errno))]
-    Failed { what: String, errno: Errno },
+    #[error("{} failed: {}", .0.what, describe(.0.errno))]
+    Failed(Box<Failure>),
 
     #[error("/proc is not mounted")]
     NoProc,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    what: String,
+    pub errno: Errno,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
     pub fn failed(what: impl Into<String>, errno: Errno) -> Self {
-        Self::Failed { what: what.into(), errno }
+        Self::Failed(Box::new(Failure { what: what.into(), errno }))
     }
 }
 
@@ -29,7 +36,7 @@ pub trait Transient {
 
 impl Transient for Error {
     fn is_transient(&self) -> bool {
-        matches!(self, Self::Failed { .. })
+        matches!(self, Self::Failed(_))
     }
 }
 

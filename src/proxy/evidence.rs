@@ -117,11 +117,11 @@ impl Evidence for Host<'_> {
 impl Host<'_> {
     /// What keeps this caller from seeing all of a backend, if anything does.
     pub fn obstacle(&self, backend: Backend) -> Probed<Option<ProbeError>> {
-        let forbidden = |kind| Some(ProbeError::SocketForbidden(kind));
+        let forbidden = |family| Some(ProbeError::FamilyForbidden(family));
         Ok(match backend {
-            Nft if self.nft()?.state() == State::Forbidden => forbidden("netlink"),
-            Legacy if self.legacy()?.is_forbidden(Family::Ip) => forbidden("IPv4"),
-            Legacy if self.legacy()?.is_forbidden(Family::Ip6) => forbidden("IPv6"),
+            Nft if self.nft()?.state() == State::Forbidden => Some(ProbeError::NetlinkForbidden),
+            Legacy if self.legacy()?.is_forbidden(Family::Ip) => forbidden(Family::Ip),
+            Legacy if self.legacy()?.is_forbidden(Family::Ip6) => forbidden(Family::Ip6),
             Legacy if matches!(self.listing()?, Listing::Forbidden { .. }) => {
                 Some(ProbeError::NotRoot)
             }

@@ -2,8 +2,6 @@
 
 mod table;
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 
 use super::Error;
@@ -13,7 +11,7 @@ use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
 use crate::model::claim::{Basis, Claim};
 use crate::model::markers::Marker;
-use crate::model::tables::{Family, Tally};
+use crate::model::tables::{Family, Table, Tally};
 use crate::model::tool::Tool;
 use crate::model::{markers, text};
 use crate::netfilter::{Probed, require_net_admin};
@@ -153,7 +151,7 @@ fn survey(host: &Host, backend: Backend) -> Survey {
 
 fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
     let rules = host.rules(backend)?;
-    let tables = BTreeSet::from_iter(rules.tables());
+    let tables: Vec<_> = Table::all().filter(|table| rules.tables().contains(table)).collect();
     let obstacle = host.obstacle(backend)?;
     survey.active = match backend {
         Backend::Legacy => Some(host.listing()?.supports(Family::Ip)),

@@ -1,13 +1,11 @@
 //! The explanation as a person reads it.
 
-use std::collections::BTreeSet;
-
 use super::{ChainRow, Explanation, Survey};
 use crate::decide::{Decision, Doubt, Reason};
 use crate::model::backend::Backend;
 use crate::model::claim::Confidence;
-use crate::model::markers::ALL_OF_KUBELETS;
-use crate::model::tables::Lack;
+use crate::model::markers::{self, ALL_OF_KUBELETS};
+use crate::model::tables::{Lack, Table};
 
 const UNSEEN: &str = "?";
 
@@ -29,7 +27,8 @@ pub fn render(explanation: &Explanation, decision: Option<&Decision>) -> String 
         }),
     ];
     let tables = surveys.iter().flat_map(|survey| survey.tables.iter().flatten());
-    for key in BTreeSet::from_iter(tables.map(|row| (row.family, row.table))) {
+    let keys = Table::all().map(|table| (table.family.name(), table.name));
+    for key in keys.filter(|&key| tables.clone().any(|row| (row.family, row.table) == key)) {
         rows.push(row(&format!("  {} {}", key.0, key.1), &|survey| {
             let table = survey.tables.as_ref()?.iter().find(|row| (row.family, row.table) == key);
             Some(table.map_or("-".into(), |table| table.rules.to_string()))
@@ -69,7 +68,9 @@ pub fn render(explanation: &Explanation, decision: Option<&Decision>) -> String 
 }
 
 fn owners(chains: &[ChainRow]) -> String {
-    let owners = Vec::from_iter(BTreeSet::from_iter(chains.iter().map(|row| row.owner)));
+    let mut owners: Vec<_> = markers::DAEMONS.iter().map(|marker| marker.owner.name()).collect();
+    owners.retain(|&owner| chains.iter().any(|row| row.owner == owner));
+    owners.dedup();
     if owners.is_empty() { "none".into() } else { owners.join(", ") }
 }
 

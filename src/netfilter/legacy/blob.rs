@@ -12,7 +12,7 @@ use crate::model::markers;
 use crate::model::tables::{Family, Tally};
 use crate::netfilter::{ProbeError, Probed};
 
-pub const MALFORMED: ProbeError = ProbeError::Malformed("legacy table");
+pub const MALFORMED: ProbeError = ProbeError::MalformedTable;
 
 /// What the kernel says of a table without copying it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -120,7 +120,7 @@ impl Client {
             if shape.bytes > LARGEST_READABLE_TABLE {
                 let what = format!("the legacy table {table}");
                 let (size, limit) = (shape.bytes.into(), LARGEST_READABLE_TABLE.into());
-                return Err(ProbeError::TooLarge { what, size, limit, unit: "bytes" });
+                return Err(ProbeError::too_large(what, size, limit, "bytes"));
             }
             match self.entries(table, shape.bytes, limit) {
                 Ok(reply) => return Ok(Snapshot { shape, reply }),

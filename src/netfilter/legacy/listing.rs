@@ -40,7 +40,9 @@ impl Listing {
                     return Ok(Self::Unlisted);
                 }
                 Ok(None) => continue,
-                Err(os::Error::Failed { errno: Errno::EACCES, .. }) => is_forbidden = true,
+                Err(os::Error::Failed(failure)) if failure.errno == Errno::EACCES => {
+                    is_forbidden = true
+                }
                 Err(error) => return Err(error.into()),
             }
             families.push(family);

@@ -8,7 +8,7 @@ mod listing;
 use once_cell::unsync::OnceCell;
 
 use super::Rules;
-use crate::model::tables::{Bounds, Family, TABLE_NAMES, Table, Tally};
+use crate::model::tables::{Bounds, Family, Table, Tally};
 use crate::netfilter::Probed;
 use crate::os::privilege;
 use blob::{Shape, Summary};
@@ -46,13 +46,10 @@ impl Legacy {
 
     /// Reads the sizes of gVisor's tables. Without CAP_NET_RAW, not even the real binary can reach them.
     pub fn open_unlisted() -> Probed<Self> {
-        let all = Family::BOTH.map(|family| TABLE_NAMES.map(|name| Table::new(family, name)));
+        let all: Vec<_> = Table::all().collect();
         let mut client = Client::default();
         client.is_for_gvisor = true;
-        Self::open_with(
-            client,
-            if privilege::has(privilege::NET_RAW) { all.as_flattened() } else { &[] },
-        )
+        Self::open_with(client, if privilege::has(privilege::NET_RAW) { &all } else { &[] })
     }
 
     fn open_with(client: Client, names: &[Table]) -> Probed<Self> {

@@ -10,7 +10,7 @@ const ATTRIBUTE_HEADER: usize = 4;
 /// An attribute's type, without the flags for nesting and byte order.
 const TYPE_MASK: u16 = 0x3fff;
 
-pub const MALFORMED: ProbeError = ProbeError::Malformed("netlink message");
+pub const MALFORMED: ProbeError = ProbeError::MalformedMessage;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Message<'a> {

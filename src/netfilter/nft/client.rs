@@ -1,7 +1,7 @@
 //! The requests that the shim makes of nf_tables. None of them commits a change.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use nix::errno::Errno;
@@ -163,7 +163,7 @@ impl Client {
     pub fn chains(&self, family: u8, wanted: impl Fn(&[u8]) -> bool) -> Probed<Vec<ChainHead>> {
         let mut netlink = self.0.borrow_mut();
         netlink.widen();
-        let mut seen = BTreeSet::new();
+        let mut seen = HashSet::new();
         answer(netlink.dump(
             wire::GET_CHAIN,
             &wire::about_family(family),
@@ -210,7 +210,7 @@ impl Client {
         if chain.uses > LONGEST_READABLE_CHAIN {
             let what = format!("the nft chain {}", text::printable(&chain.name));
             let (size, limit) = (chain.uses, LONGEST_READABLE_CHAIN);
-            return Err(ProbeError::TooLarge { what, size, limit, unit: "rules and references" });
+            return Err(ProbeError::too_large(what, size, limit, "rules and references"));
         }
         let request = wire::about_rules_of(chain.family, &chain.table, &chain.name);
         let add = |sum: &mut T, body: &[u8]| add(sum, body).map(ControlFlow::Continue);
