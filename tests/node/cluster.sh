@@ -84,6 +84,9 @@ reaches_web() { [ "$(fetch "$1")" = web ]; }
 # reaches_outside POD: the pod's connection to a server outside the node is answered.
 reaches_outside() { [ "$(in_pod "$1" nc -w 5 $OUTSIDE 80)" = outside ]; }
 
+# connects POD ADDRESS:PORT: the pod can open a TCP connection.
+connects() { in_pod "$1" nc -w 3 "${2%:*}" "${2#*:}" -e true; }
+
 # The case runner calls this when a case has failed.
 log_rules() {
     local backend

@@ -4,6 +4,7 @@ export TIME_LIMIT=1800
 . tests/node/cluster.sh
 . tests/node/examples.sh
 
+readonly API_SERVICE=10.96.0.1:443
 # The addresses that tests/node/pods gives out.
 readonly CLUSTER_IP=10.96.0.80:80 WEB_PORT=$NODE:8080 LB_PORTS=("$NODE:8081" "$NODE:8082") LB_NET_ADMIN_PORT=$NODE:8083
 
@@ -29,6 +30,7 @@ pods() {
     step kube_proxy_serves
     step load_balancer_forwards
     step doctor_passes
+    step doctor_names_planted_faults
     step non_root_pod_writes_rules
     step unchanged_image_writes_rules
     on_node expect_never_loaded "$OTHER"
@@ -76,6 +78,45 @@ doctor_passes() {
     diagnose in_example $DOCTOR
     expect_equal "doctor's problems on a healthy node" "" "$(problems)"
     expect_equal "watch's events on a healthy node" "" "$(example_log $DOCTOR)"
+}
+
+doctor_names_planted_faults() {
+    local masquerade
+    doctor_names_a_drop "to the API server" $API_SERVICE "FORWARD -p tcp --dport 6443 -j DROP"
+    doctor_names_a_drop "to kubelet" $NODE:10250 "INPUT -s 10.244.0.0/24 -j DROP"
+
+    # Only `web` loses its masquerade.
+    masquerade=$(on_node iptables --wait -t nat -S POSTROUTING | grep -F -- "-s $(pod_address web)/32")
+    on_node eval "iptables --wait -t nat ${masquerade/#-A/-D}"
+    not connects web $OUTSIDE:80
+    diagnose in_example $DOCTOR
+    expect_equal "forward-path without a masquerade" fail "$(check forward-path status)"
+    expect_contains "the finding" "no rule masquerades" "$(check forward-path summary)"
+    expect_contains "the finding" "($(pod_address web) to " "$(check forward-path summary)"
+    on_node eval "iptables --wait -t nat $masquerade"
+    reaches_outside web
+}
+
+# doctor_names_a_drop PHRASE ADDRESS:PORT RULE: RULE kills the pod `web`'s connection to that address.
+# RULE is spelt as `trace` prints it.
+doctor_names_a_drop() {
+    local trace steps status=0
+    connects web "$2"
+    in_example $DOCTOR iptables-shim trace "$(pod_address web)" "$2"
+    on_node eval "iptables --wait -I $3"
+    not connects web "$2"
+    diagnose in_example $DOCTOR
+    expect_equal "doctor's problems with the rule $3" "fail forward-path" "$(problems)"
+    expect_contains "the finding" "$1" "$(check forward-path summary)"
+    expect_contains "the finding" "${3%% *}" "$(check forward-path summary)"
+
+    trace=$(check forward-path fix | grep -o 'iptables-shim trace .*')
+    # shellcheck disable=SC2086 # The image has no shell, and these words have no quotes.
+    steps=$(in_example $DOCTOR $trace) || status=$?
+    echo "$steps"
+    expect_equal "the status of $trace" 1 $status
+    expect_contains "the steps" "-A $3" "$steps"
+    on_node eval "iptables --wait -D $3"
 }
 
 non_root_pod_writes_rules() {
