@@ -13,8 +13,9 @@ in_example() { kubectl exec --quiet --namespace kube-system "daemonset/$1" -- "$
 example_log() { kubectl logs --namespace kube-system "daemonset/$1"; }
 
 # diagnose RUNNER...: runs doctor through RUNNER, and keeps its report for `problems` and `check`.
+# ONLY may name one check, which is quicker under emulation.
 diagnose() {
-    "$@" iptables-shim doctor --format json >"$WORK/report" || [ $? -eq 1 ]
+    "$@" iptables-shim doctor ${ONLY:+--only "$ONLY"} --format json >"$WORK/report" || [ $? -eq 1 ]
     jq -r '.checks[] | "\(.status) \(.id): \(.summary)\n\(.fix)" | rtrimstr("\n")' "$WORK/report"
 }
 

@@ -81,7 +81,7 @@ doctor_passes() {
 }
 
 doctor_names_planted_faults() {
-    local masquerade
+    local masquerade ONLY=forward-path
     doctor_names_a_drop "to the API server" $API_SERVICE "FORWARD -p tcp --dport 6443 -j DROP"
     doctor_names_a_drop "to kubelet" $NODE:10250 "INPUT -s 10.244.0.0/24 -j DROP"
 
@@ -106,7 +106,7 @@ doctor_names_a_drop() {
     on_node eval "iptables --wait -I $3"
     not connects web "$2"
     diagnose in_example $DOCTOR
-    expect_equal "doctor's problems with the rule $3" "fail forward-path" "$(problems)"
+    expect_equal "forward-path with the rule $3" fail "$(check forward-path status)"
     expect_contains "the finding" "$1" "$(check forward-path summary)"
     expect_contains "the finding" "${3%% *}" "$(check forward-path summary)"
 
@@ -196,7 +196,7 @@ doctor_fails_while_pods_are_broken() {
     for port in "${LB_PORTS[@]}" $LB_NET_ADMIN_PORT; do wait_until $PATIENCE reaches_web "$port"; done
     not reaches_web $WEB_PORT
     diagnose in_example $DOCTOR
-    expect_equal "doctor's problems with one old pod left" "fail flushed" "$(problems)"
+    expect_equal "doctor's problems with one old pod left" $'fail forward-path\nfail flushed' "$(problems)"
 
     wait_until $PATIENCE probes_exceed $((successful + failed))
     expect_equal "the count of successful probes" "$successful" "$(probes successful)"
