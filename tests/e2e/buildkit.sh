@@ -15,6 +15,7 @@ prepare() {
     need_target $CROSS_TARGET
     need_auditable
     cargo fetch --quiet --locked
+    # shellcheck disable=SC2119 # The bases alone.
     build_images
     build_targets tests/e2e/lib/adopter.Dockerfile plain
 }
@@ -64,7 +65,7 @@ COPY --from=proxy / /usr/sbin/
 FROM scratch
 COPY --from=adopted /usr/sbin /
 END
-    cd "$WORK/adopted"
+    cd "$WORK/adopted" || exit
     for name in "${NAMES[@]}"; do expect_equal "the link $name" iptables-shim "$(readlink "$name")"; done
     cmp xtables-nft-multi "$(root_of "$REPOSITORY:plain")/usr/sbin/xtables-nft-multi"
     IPTABLES_MODE=nft qemu-aarch64 ./iptables --version | grep -F '(nf_tables)'
