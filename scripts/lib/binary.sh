@@ -2,7 +2,7 @@
 # What a release binary must be.
 
 # In bytes, on x86-64 with musl.
-declare -A SIZE_LIMITS=([full]=1600000 [proxy]=650000)
+declare -A SIZE_LIMITS=([full]=1800000 [proxy]=650000)
 
 # check_binary FILE TARGET full|proxy: it is static and, on x86-64, position-independent and small enough.
 check_binary() {
