@@ -71,8 +71,7 @@ fn tests(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fault) -> Opti
             state::ESTABLISHED | state::RELATED,
             false,
         )),
-        (_, Goal::Neighbour | Goal::FromKubelet) => {}
-        (_, Goal::OtherNode) if duty.is_vital => {}
+        (_, Goal::Neighbour | Goal::Overlay | Goal::FromKubelet) => {}
         (_, Goal::ApiServer | Goal::Kubelet) => {
             tests.push(is(Field::Destination, Span::around(from_address(server.ip()), bits)));
             tests.extend(port);

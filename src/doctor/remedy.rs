@@ -117,7 +117,7 @@ fn for_drop(
         }
         (Firewall::Ufw, Some(input), Some(output)) if walk.leg() == Leg::Request => finding
             .note("ufw decides what this host forwards. To admit all that takes this way:")
-            .run_if(duty.is_vital || duty.goal == Goal::Outside, [format!("ufw route allow in on {input} out on {output}")]),
+            .run_if(duty.is_vital() || duty.goal == Goal::Outside, [format!("ufw route allow in on {input} out on {output}")]),
         (Firewall::Unknown, ..) if !lacks_dockers && !is_ahead_of_dockers => match admit::command(judge, duty, fault) {
             Some(command) => finding
                 .note(format!("This admits those connections and no others. To make it last, add it to whatever sets up {}.", place.table))

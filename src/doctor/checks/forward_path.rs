@@ -3,8 +3,8 @@
 use std::net::Ipv4Addr;
 
 use crate::doctor::commands::{BLANKET_VERDICT, quote};
-use crate::doctor::connections::judge::{Fate, Fault, Flaw, Judge};
-use crate::doctor::connections::{self, Duty, Goal};
+use crate::doctor::connections::judge::{Fault, Flaw, Judge};
+use crate::doctor::connections::{self, Duty, Fate, Goal};
 use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::networks::Kind;

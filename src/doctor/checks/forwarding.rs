@@ -7,7 +7,7 @@ use crate::doctor::finding::Finding;
 use crate::doctor::networks::Kind;
 use crate::doctor::node::{Node, Role, forwarding_sysctl};
 use crate::doctor::snapshot::interfaces::Interface;
-use crate::doctor::{owners, remedy, words};
+use crate::doctor::{connections, owners, remedy, words};
 use crate::model::tables::Family;
 
 pub fn check(node: &Node) -> Result<Finding> {
@@ -19,17 +19,19 @@ pub fn check(node: &Node) -> Result<Finding> {
         };
     }
     let whose = if is_kubernetes { "pods'" } else { "containers'" };
-    let (needed, shut) = interfaces(node)?;
+    let (open, mut shut): (Vec<_>, Vec<_>) =
+        interfaces(node)?.into_iter().partition(|one| one.settings.forwarding);
     let mut off = Vec::new();
     for &family in node.families()? {
         // IPv4 goes by the switch of the interface that a packet arrives on, which ip_forward only sets.
         // Where some are on without it, the operator has chosen which interfaces may forward.
-        let is_on_anyway = family == Family::Ip && needed > 1 && shut.len() < needed;
+        let is_on_anyway = family == Family::Ip && !open.is_empty();
         if node.sysctl(forwarding_sysctl(family))? == Some(0) && !is_on_anyway {
             off.push(forwarding_sysctl(family));
         }
     }
-    let shut = if off.contains(&forwarding_sysctl(Family::Ip)) { Vec::new() } else { shut };
+    let is_ipv4_off = off.contains(&forwarding_sysctl(Family::Ip));
+    shut.retain(|_| !is_ipv4_off);
     let mut causes: Vec<_> = off.iter().map(|sysctl| format!("{sysctl} is 0")).collect();
     if !shut.is_empty() {
         causes.push(format!(
@@ -46,7 +48,7 @@ pub fn check(node: &Node) -> Result<Finding> {
         "{}, so {whose} traffic cannot cross the node",
         causes.join(" and ")
     ));
-    if !is_kubernetes && off.contains(&forwarding_sysctl(Family::Ip)) {
+    if !is_kubernetes && is_ipv4_off {
         return docker_remedy(node, finding);
     }
     if !shut.is_empty() {
@@ -62,7 +64,9 @@ pub fn check(node: &Node) -> Result<Finding> {
             words::list(others)
         ));
     }
-    let switch_on = |one: &&Interface| format!("echo 1 > {}", quote(&switch_of(one)));
+    let switch_on = |one: &&Interface| {
+        format!("echo 1 > /proc/sys/net/ipv4/conf/{}/forwarding", quote(&one.name))
+    };
     finding = finding.run_if(is_safe, shut.iter().map(switch_on));
     for sysctl in off {
         if sysctl == forwarding_sysctl(Family::Ip6) {
@@ -117,59 +121,25 @@ fn docker_remedy(node: &Node, finding: Finding) -> Result<Finding> {
 /// The names of the routed interfaces that are not the pods' own, or on a Docker host the containers'.
 fn host_networks<'a>(node: &'a Node) -> Result<Vec<&'a [u8]>> {
     let is_kubernetes = node.is_kubernetes()?;
-    let own =
-        node.networks()?.iter().filter(|network| network.kind == Kind::Pods || !is_kubernetes);
-    let members: Vec<_> = own.flat_map(|network| &network.members).map(|one| one.index).collect();
-    let is_hosts = |one: &&Interface| {
-        Family::BOTH.iter().any(|&family| one.is_routed(family))
-            && one.name != b"lo"
-            && !owners::is_overlay(&one.name)
-            && !members.contains(&one.index)
-    };
-    Ok(node.interfaces()?.iter().filter(is_hosts).map(|one| &*one.name).collect())
+    let mut outer =
+        node.outer_interfaces(&|network| network.kind == Kind::Pods || !is_kubernetes)?;
+    outer.retain(|one| Family::BOTH.iter().any(|&family| one.is_routed(family)));
+    Ok(outer.into_iter().map(|one| &*one.name).collect())
 }
 
-fn switch_of(interface: &Interface) -> Vec<u8> {
-    [b"/proc/sys/net/ipv4/conf/", &*interface.name, b"/forwarding"].concat()
-}
-
-/// How many interfaces containers' IPv4 packets arrive on, and those of them that do not forward.
-fn interfaces<'a>(node: &'a Node) -> Result<(usize, Vec<&'a Interface>)> {
-    let is_shut =
-        |one: &Interface| -> Result<_> { Ok(node.number_in(&switch_of(one))? == Some(0)) };
+/// The interfaces that containers' IPv4 packets and their replies arrive on.
+fn interfaces<'a>(node: &'a Node) -> Result<Vec<&'a Interface>> {
     let mut needed = Vec::new();
     for network in node.networks()?.iter().filter(|network| network.size > 0 && !network.may_bypass)
     {
         needed.extend(network.routed(Family::Ip));
     }
     if needed.is_empty() {
-        return Ok((0, Vec::new()));
+        return Ok(needed);
     }
     let is_overlay = |one: &&Interface| owners::is_overlay(&one.name) && one.is_routed(Family::Ip);
     needed.extend(node.interfaces()?.iter().filter(is_overlay));
-    // Replies need one uplink. A second one, as for management, may be closed on purpose.
-    let mut uplinks = node.uplinks(Family::Ip)?;
-    // Among the main table's default routes, only those of the lowest metric are in use.
-    let metric = |uplink: &Interface| {
-        uplink
-            .routes(Family::Ip)
-            .filter(|route| route.is_default())
-            .map(|route| route.metric())
-            .min()
-            .flatten()
-    };
-    if let Some(lowest) = uplinks.iter().map(|uplink| metric(uplink)).min().flatten() {
-        uplinks.retain(|uplink| metric(uplink) == Some(lowest));
-    }
-    let mut open = None;
-    for &uplink in &uplinks {
-        open = open.or((!is_shut(uplink)?).then_some(uplink));
-    }
-    needed.extend(open.or(uplinks.first().copied()));
-
-    let mut shut = Vec::new();
-    for &one in &needed {
-        shut.extend(is_shut(one)?.then_some(one));
-    }
-    Ok((needed.len(), shut))
+    // Replies need the uplink that is in use. A second one, as for management, may be closed on purpose.
+    needed.extend(connections::uplink(node, &node.walker()?, Family::Ip)?);
+    Ok(needed)
 }

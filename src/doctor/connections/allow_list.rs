@@ -1,8 +1,7 @@
 //! Whether a firewall that drops a connection is an allow list, which admits others like it.
 
-use super::duties::visitor;
 use super::judge::{Fault, Judge};
-use super::{Duty, Goal};
+use super::{Duty, Goal, visitor};
 use crate::doctor::owners;
 use crate::doctor::snapshot::condition::{Field, Span, number, to_port};
 use crate::doctor::snapshot::interfaces::Interface;

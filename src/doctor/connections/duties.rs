@@ -2,14 +2,13 @@
 
 use std::net::IpAddr;
 
-use super::{Duty, Goal, services};
+use super::{Duty, Goal, connection, services, uplink, visitor};
 use crate::doctor::networks::{self, Kind, Member, Network};
 use crate::doctor::node::Node;
 use crate::doctor::owners;
 use crate::doctor::snapshot::condition::{Span, from_address};
-use crate::doctor::snapshot::interfaces::Interface;
 use crate::doctor::snapshot::routes::Route;
-use crate::doctor::walk::{self, CLIENT_PORT, Connection, TCP, UDP, Walker};
+use crate::doctor::walk::{Connection, TCP, UDP, Walker};
 use crate::model::tables::Family;
 use crate::model::text::printable;
 use crate::netfilter::Probed;
@@ -63,29 +62,10 @@ pub fn all<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Probed<Vec<Duty<'a>>>
     Ok(duties)
 }
 
-pub fn connection(
-    protocol: u8,
-    source: IpAddr,
-    destination: IpAddr,
-    port: u16,
-) -> Connection<'static> {
-    let (source, destination) = ((source, CLIENT_PORT).into(), (destination, port).into());
-    Connection { protocol, source, destination, input: None, is_one_way: false }
-}
-
-/// Somebody who reaches this host by `interface`: the internet if it leads there, or else a neighbour.
-pub fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpAddr> {
-    let outside = walk::outside(family);
-    match walker.route_to(outside) {
-        Some(route) if route.interface == interface.index => Some(outside),
-        _ => interface.routes(family).find_map(|route| walker.topology.hosts_in(route).next()),
-    }
-}
-
 impl<'a> Planner<'_, 'a> {
-    fn add(&mut self, goal: Goal, is_vital: bool, phrase: String, samples: Vec<Connection<'a>>) {
+    fn add(&mut self, goal: Goal, phrase: String, samples: Vec<Connection<'a>>) {
         let Self { network, family, .. } = *self;
-        let duty = Duty { goal, network, family, phrase, samples, is_vital };
+        let duty = Duty { goal, network, family, phrase, samples };
         self.duties.extend((!duty.samples.is_empty()).then_some(duty));
     }
 
@@ -130,7 +110,7 @@ impl<'a> Planner<'_, 'a> {
             Some(api) => self.sent_to(api.address.ip(), [api.address.port(); 2]),
             None => self.sent_to_listener(API_PORT)?,
         };
-        self.add(Goal::ApiServer, true, format!("from {} to the API server", self.name), samples);
+        self.add(Goal::ApiServer, format!("from {} to the API server", self.name), samples);
         Ok(())
     }
 
@@ -139,17 +119,9 @@ impl<'a> Planner<'_, 'a> {
         let samples = pairs
             .filter(|((from, _), to)| from.address != to.address)
             .map(|((from, port), to)| Self::sent_by(from, TCP, to.address, port));
-        // Docker's containers may be kept from each other by design.
-        let is_vital = self.network.kind == Kind::Pods;
-        self.add(
-            Goal::Neighbour,
-            is_vital,
-            format!("from {} to each other", self.name),
-            samples.collect(),
-        );
+        self.add(Goal::Neighbour, format!("from {} to each other", self.name), samples.collect());
     }
 
-    /// Only the route that is in use counts, whatever others there are with a higher metric.
     fn outside(&mut self) -> Probed<()> {
         let topology = self.walker.topology;
         // podman makes a network internal by switching forwarding off for its bridge.
@@ -159,15 +131,10 @@ impl<'a> Planner<'_, 'a> {
         {
             return Ok(());
         }
-        let uplinks = self.node.uplinks(self.family)?;
-        let in_use = self
-            .walker
-            .route_to(walk::outside(self.family))
-            .and_then(|route| topology.interface(route.interface));
-        let Some(uplink) = in_use.or(uplinks.first().copied()) else { return Ok(()) };
+        let Some(uplink) = uplink(self.node, self.walker, self.family)? else { return Ok(()) };
         if let Some(address) = visitor(self.walker, uplink, self.family) {
             let phrase = format!("from {} out of {}", self.name, printable(&uplink.name));
-            self.add(Goal::Outside, false, phrase, self.sent_to(address, [443, 80]));
+            self.add(Goal::Outside, phrase, self.sent_to(address, [443, 80]));
         }
         Ok(())
     }
@@ -188,22 +155,14 @@ impl<'a> Planner<'_, 'a> {
                 continue;
             };
             let (name, over) = (self.name.clone(), printable(&link.name));
+            let goal = if is_overlay { Goal::Overlay } else { Goal::OtherNode };
+            let outbound = self.sent_to(remote, [80, 8080]);
             let inbound = self
                 .turns([80, 8080])
                 .map(|(to, port)| connection(TCP, remote, to.address, port))
                 .collect();
-            self.add(
-                Goal::OtherNode,
-                is_overlay,
-                format!("from {name} to other nodes over {over}"),
-                self.sent_to(remote, [80, 8080]),
-            );
-            self.add(
-                Goal::OtherNode,
-                is_overlay,
-                format!("from other nodes over {over} to {name}"),
-                inbound,
-            );
+            self.add(goal, format!("from {name} to other nodes over {over}"), outbound);
+            self.add(goal, format!("from other nodes over {over} to {name}"), inbound);
         }
     }
 
@@ -214,31 +173,17 @@ impl<'a> Planner<'_, 'a> {
         let samples = pairs.take(SAMPLES).map(|(service, &member)| {
             Self::sent_by(member, service.protocol, service.address.ip(), service.address.port())
         });
-        self.add(
-            Goal::Service,
-            false,
-            format!("from {} to services", self.name),
-            samples.collect(),
-        );
+        self.add(Goal::Service, format!("from {} to services", self.name), samples.collect());
         Ok(())
     }
 
     fn kubelet(&mut self) -> Probed<()> {
-        self.add(
-            Goal::Kubelet,
-            false,
-            format!("from {} to kubelet", self.name),
-            self.sent_to_listener(KUBELET_PORT)?,
-        );
+        let samples = self.sent_to_listener(KUBELET_PORT)?;
+        self.add(Goal::Kubelet, format!("from {} to kubelet", self.name), samples);
         let probes = self.turns([80, 8080]).filter_map(|(member, port)| {
             Some(connection(TCP, self.walker.source_for(member.address)?, member.address, port))
         });
-        self.add(
-            Goal::FromKubelet,
-            true,
-            format!("from kubelet to {}", self.name),
-            probes.collect(),
-        );
+        self.add(Goal::FromKubelet, format!("from kubelet to {}", self.name), probes.collect());
         Ok(())
     }
 
@@ -270,7 +215,7 @@ impl<'a> Planner<'_, 'a> {
                 })
             });
             let phrase = format!("from other nodes to the tunnel {}", printable(&tunnel.name));
-            self.add(Goal::Tunnel, true, phrase, samples.collect());
+            self.add(Goal::Tunnel, phrase, samples.collect());
         }
     }
 }

@@ -2,23 +2,30 @@
 
 mod allow_list;
 mod duties;
+mod fate;
 pub mod judge;
 mod masquerade;
 mod services;
 
-use super::networks::Network;
+use std::net::IpAddr;
+
+use super::networks::{Kind, Network};
 use super::node::Node;
-use super::walk::{Change, Connection, Verdict, Walker};
+use super::snapshot::interfaces::Interface;
+use super::walk::{self, CLIENT_PORT, Change, Connection, Verdict, Walker};
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
 pub use duties::all;
+pub use fate::Fate;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
     ApiServer,
     /// Another member of the same network.
     Neighbour,
-    /// To or from a pod on another node.
+    /// To or from a pod on another node, through a tunnel's interface.
+    Overlay,
+    /// The same by a plain route, which may lead to something other than pods.
     OtherNode,
     Outside,
     Service,
@@ -30,17 +37,52 @@ pub enum Goal {
     Published,
 }
 
-/// One kind of connection.
+/// One kind of connection that the host must carry.
 pub struct Duty<'a> {
     pub goal: Goal,
     pub network: &'a Network,
     pub family: Family,
-    /// It continues "connections": "from cni0 to the API server".
+    /// What follows the word "connections" in a summary, such as "from cni0 to the API server".
     pub phrase: String,
     /// A few examples, between different members and to different ports. One that passes is enough.
     pub samples: Vec<Connection<'a>>,
+}
+
+impl Duty<'_> {
     /// No cluster works without it, so a rule that singles it out is a fault too.
-    pub is_vital: bool,
+    pub fn is_vital(&self) -> bool {
+        // Docker's containers may be kept from each other by design.
+        self.goal == Goal::Neighbour && self.network.kind == Kind::Pods
+            || matches!(
+                self.goal,
+                Goal::ApiServer | Goal::Overlay | Goal::FromKubelet | Goal::Tunnel
+            )
+    }
+}
+
+fn connection(protocol: u8, source: IpAddr, destination: IpAddr, port: u16) -> Connection<'static> {
+    let (source, destination) = ((source, CLIENT_PORT).into(), (destination, port).into());
+    Connection { protocol, source, destination, input: None, is_one_way: false }
+}
+
+/// An address behind `interface`: one on the internet if it leads there, or else a neighbour's.
+fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpAddr> {
+    let outside = walk::outside(family);
+    match walker.route_to(outside) {
+        Some(route) if route.interface == interface.index => Some(outside),
+        _ => interface.routes(family).find_map(|route| walker.topology.hosts_in(route).next()),
+    }
+}
+
+/// The interface of the route that is in use for the internet, whatever others have a higher metric.
+pub fn uplink<'a>(
+    node: &'a Node,
+    walker: &Walker<'a>,
+    family: Family,
+) -> Probed<Option<&'a Interface>> {
+    let route = walker.route_to(walk::outside(family));
+    let in_use = route.and_then(|route| walker.topology.interface(route.interface));
+    Ok(in_use.or(node.uplinks(family)?.first().copied()))
 }
 
 /// The walker for duties. It takes forwarding to be on, which `forwarding` checks.

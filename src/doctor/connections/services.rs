@@ -1,12 +1,11 @@
 //! What this host serves: cluster IPs, published ports and listening sockets.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 
-use super::duties::{connection, visitor};
-use super::{Duty, Goal};
+use super::{Duty, Goal, connection, uplink, visitor};
 use crate::doctor::networks::Kind;
 use crate::doctor::node::Node;
 use crate::doctor::owners;
@@ -14,7 +13,7 @@ use crate::doctor::snapshot::condition::{Field, number, to_address, to_port};
 use crate::doctor::snapshot::nft::{self, KUBE_PROXY};
 use crate::doctor::snapshot::ruleset::{Chain, Effect, Rule, TableRules, Verdict};
 use crate::doctor::snapshot::sets::Element;
-use crate::doctor::walk::{self, Connection, TCP, UDP, Walker, spell};
+use crate::doctor::walk::{Connection, TCP, UDP, Walker, spell};
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::wire::Attributes;
@@ -92,11 +91,8 @@ pub fn published<'a>(
     family: Family,
 ) -> Probed<Vec<Duty<'a>>> {
     let (topology, networks, backend) = (walker.topology, node.networks()?, node.backend()?);
-    let in_use = walker
-        .route_to(walk::outside(family))
-        .and_then(|route| topology.interface(route.interface));
-    let uplink = in_use.or(node.uplinks(family)?.first().copied());
-    let (mut duties, mut seen) = (Vec::new(), BTreeSet::new());
+    let uplink = uplink(node, walker, family)?;
+    let (mut duties, mut seen) = (Vec::new(), HashSet::new());
     // Docker may run in the other backend. If it has chains in both, those there are left over.
     let has_docker = node.has_chain("nat", "DOCKER")?;
     let is_live = |table: &&&TableRules| {
@@ -139,7 +135,6 @@ pub fn published<'a>(
                     family,
                     phrase,
                     samples: vec![sample],
-                    is_vital: false,
                 })
             };
             duties.extend(chain.rules.iter().filter_map(duty));

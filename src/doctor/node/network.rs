@@ -1,8 +1,5 @@
 //! The node's interfaces, container networks and sysctls.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
 use super::Node;
 use crate::doctor::networks::Network;
 use crate::doctor::snapshot::condition::Field;
@@ -40,16 +37,21 @@ impl Node<'_> {
         self.networks.get_or_try_init(find).map(Vec::as_slice)
     }
 
+    /// All interfaces but loopback, the overlay's and those of the networks that are `is_inner`.
+    pub fn outer_interfaces(&self, is_inner: &dyn Fn(&Network) -> bool) -> Probed<Vec<&Interface>> {
+        let networks = self.networks()?;
+        let is_outer = |one: &&Interface| {
+            one.name != b"lo"
+                && !owners::is_overlay(&one.name)
+                && !networks.iter().any(|network| is_inner(network) && network.has(one.index))
+        };
+        Ok(self.interfaces()?.iter().filter(is_outer).collect())
+    }
+
     /// The interfaces with a default route. Failing that, all routed ones that are not the containers'.
     pub fn uplinks(&self, family: Family) -> Probed<Vec<&Interface>> {
-        let members = self.networks()?.iter().flat_map(|network| &network.members);
-        let mut routed = Vec::new();
-        for one in self.interfaces()?.iter().filter(|one| one.is_routed(family)) {
-            let is_inner = one.name == b"lo" || owners::is_overlay(&one.name);
-            if !is_inner && members.clone().all(|member| member.index != one.index) {
-                routed.push(one);
-            }
-        }
+        let mut routed = self.outer_interfaces(&|_| true)?;
+        routed.retain(|one| one.is_routed(family));
         if routed.iter().any(|one| one.has_default_route(family)) {
             routed.retain(|one| one.has_default_route(family));
         }
@@ -72,15 +74,10 @@ impl Node<'_> {
 
     /// `None` if the kernel does not have it.
     pub fn sysctl(&self, name: &str) -> Probed<Option<u64>> {
-        self.number_in(format!("/proc/sys/{}", name.replace('.', "/")).as_bytes())
-    }
-
-    /// The number in a file under /proc/sys.
-    pub fn number_in(&self, path: &[u8]) -> Probed<Option<u64>> {
         if !files::exists("/proc/sys/net")? {
             return Err(ProbeError::Os(crate::os::Error::NoProc));
         }
-        let text = files::read(OsStr::from_bytes(path))?;
+        let text = files::read(format!("/proc/sys/{}", name.replace('.', "/")))?;
         Ok(text.and_then(|text| String::from_utf8_lossy(text.trim_ascii()).parse().ok()))
     }
 }

@@ -123,12 +123,6 @@ impl Route {
         self.kind == libc::RTN_UNICAST
             && !matches!(first, IpAddr::V6(ip) if ip.is_unicast_link_local() || ip.is_multicast())
     }
-
-    /// Its metric, for a whole default route in the main table. Others are not chosen by that alone.
-    pub fn metric(&self) -> Option<u32> {
-        (self.destination == Span::ALL && self.table == u32::from(libc::RT_TABLE_MAIN))
-            .then_some(self.priority)
-    }
 }
 
 impl RoutingRule {
