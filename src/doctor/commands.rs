@@ -4,10 +4,6 @@ use crate::doctor::snapshot::ruleset::TableRules;
 use crate::model::backend::Backend;
 use crate::model::tables::Family;
 
-/// A filter for one line of `iptables -S`. It prints the `-j ...` of a DROP or REJECT that has no
-/// condition, and fails for any other rule.
-pub const BLANKET_VERDICT: &str = r#"sed -nE 's/^-A [^ ]+ (-m comment --comment ("[^"]*"|[^ ]+) )?(-j (DROP|REJECT).*)/\3/p' | grep ."#;
-
 /// The real command for one backend, whatever the plain name leads to.
 pub fn iptables(family: Family, backend: Backend) -> String {
     format!("{}tables-{backend}", family.name())

@@ -177,8 +177,5 @@ impl Network {
 
 /// The networks' interfaces, for a summary.
 pub fn names(networks: &[&Network]) -> String {
-    let mut names: Vec<_> =
-        networks.iter().flat_map(|network| &network.patterns).map(Vec::as_slice).collect();
-    names.dedup();
-    words::list(names)
+    words::list(networks.iter().flat_map(|network| &network.patterns).map(Vec::as_slice))
 }

@@ -61,16 +61,15 @@ fn real_binary(node: &Node) -> Result<Finding> {
         }
         false => install(finding, backend),
     };
-    let version = match node.version() {
-        Some(Ok(version)) => *version,
-        Some(Err(said)) => {
+    let version = match node.version()? {
+        Ok(version) => *version,
+        Err(said) => {
             let said = text::printable(said.trim_ascii());
             return Ok(install(
                 Finding::fail(format!("{binary} does not report a version: {said}")),
                 backend,
             ));
         }
-        None => return Ok(Finding::unknown("the real binary has only just appeared")),
     };
 
     let missing = missing_extensions(node, backend);

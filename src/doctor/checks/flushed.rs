@@ -6,10 +6,9 @@ use crate::doctor::finding::Finding;
 use crate::doctor::networks::{Kind, Network};
 use crate::doctor::node::Node;
 use crate::doctor::remedy::restart_docker;
-use crate::doctor::snapshot::cni;
-use crate::doctor::snapshot::cni::Attachment;
+use crate::doctor::snapshot::cni::{self, Attachment};
 use crate::doctor::snapshot::condition::{Field, Span};
-use crate::doctor::snapshot::ruleset::{Chain, ChainKind, Effect, Rule};
+use crate::doctor::snapshot::ruleset::{Chain, Effect, Rule};
 use crate::doctor::{networks, strays, words};
 use crate::model::backend::Backend;
 use crate::model::tables::{Family, Table};
@@ -51,24 +50,16 @@ pub fn check(node: &Node) -> Result<Finding> {
 /// The CNI plugins write a pod's rules once, when it starts. Nothing ever puts them back.
 fn pods(node: &Node, attachments: &[Attachment]) -> Result<Option<Finding>> {
     // The comments of the rules in effect, in the plugins' iptables chain or their nftables table.
-    let comments = |iptables_chain: &str, native_table: &str| -> Result<Vec<&[u8]>> {
-        let mut all = Vec::new();
-        for table in node
-            .all_tables()?
-            .into_iter()
-            .filter(|table| table.name == b"nat" || table.name == native_table.as_bytes())
-        {
-            let is_reached = table.reached_from(ChainKind::BuiltIn);
-            for (chain, is_reached) in table.chains.iter().zip(is_reached) {
-                if table.name != b"nat" || is_reached && chain.name == iptables_chain.as_bytes() {
-                    all.extend(chain.rules.iter().map(|rule| &*rule.comment));
-                }
-            }
-        }
-        Ok(all)
+    let tables = node.all_tables()?;
+    let comments = |iptables_chain: &str, native_table: &str| -> Vec<&[u8]> {
+        let named = |name: &[u8]| Vec::from_iter(tables.iter().filter(|table| table.name == name));
+        let chains = named(b"nat").into_iter().flat_map(|table| strays::reached(table));
+        let chains = chains.filter(|chain| chain.name == iptables_chain.as_bytes());
+        let native = named(native_table.as_bytes()).into_iter().flat_map(|table| table.rules());
+        chains.flat_map(|chain| &chain.rules).chain(native).map(|rule| &*rule.comment).collect()
     };
-    let host_ports = comments("CNI-HOSTPORT-DNAT", "cni_hostport")?;
-    let masquerades = comments("POSTROUTING", "cni_plugins_masquerade")?;
+    let host_ports = comments("CNI-HOSTPORT-DNAT", "cni_hostport");
+    let masquerades = comments("POSTROUTING", "cni_plugins_masquerade");
 
     let interfaces = node.interfaces()?;
     let (mut broken, mut lost) = (Vec::new(), [false; 2]);

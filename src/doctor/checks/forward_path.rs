@@ -2,12 +2,12 @@
 
 use std::net::Ipv4Addr;
 
-use crate::doctor::commands::{BLANKET_VERDICT, quote};
+use crate::doctor::commands::quote;
 use crate::doctor::connections::judge::{Fault, Flaw, Judge};
 use crate::doctor::connections::{self, Duty, Fate, Goal};
 use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
-use crate::doctor::networks::Kind;
+use crate::doctor::networks::{Kind, Network};
 use crate::doctor::node::{Node, Role};
 use crate::doctor::snapshot::ruleset::{Rule, Verdict};
 use crate::doctor::walk::{self, Cause, Connection, Leg, UDP, spell};
@@ -49,12 +49,13 @@ pub fn check(node: &Node) -> Result<Finding> {
             _ => faults.push((*duty, fault, doubt(duty, fault))),
         }
     }
-    faults.sort_by_key(|(_, _, doubt)| doubt.is_some());
-    if let Some((&(duty, fault, doubt), others)) = faults.split_first() {
+    if !faults.is_empty() {
+        let first_certain = faults.iter().position(|(.., doubt)| doubt.is_none());
+        let (duty, fault, doubt) = faults.remove(first_certain.unwrap_or(0));
         let mut finding = report(&judge, duty, fault, doubt);
-        if !others.is_empty() {
+        if !faults.is_empty() {
             let over = |duty: &Duty| if duty.family == Family::Ip6 { " in IPv6" } else { "" };
-            let others = others.iter().map(|(duty, ..)| duty.phrase.clone() + over(duty)).collect();
+            let others = faults.iter().map(|(duty, ..)| duty.phrase.clone() + over(duty)).collect();
             finding = finding.note(format!("Also dead: connections {}.", words::some_of(others)));
         }
         return Ok(remedy::for_fault(finding, &judge, duty, fault)?);
@@ -66,8 +67,9 @@ pub fn check(node: &Node) -> Result<Finding> {
         return without_networks(&judge);
     }
     node.require_whole(Backend::Legacy)?;
-    let mut networks: Vec<_> = duties.iter().map(|duty| duty.network).collect();
-    networks.sort_by_key(|network| &network.patterns);
+    let is_followed =
+        |network: &&Network| duties.iter().any(|duty| std::ptr::eq(duty.network, *network));
+    let networks: Vec<_> = node.networks()?.iter().filter(is_followed).collect();
     let mut summary = format!("no fault in the connections of {}", networks::names(&networks));
     let exception = |(duty, fate): &(&Duty, Fate)| match fate {
         Fate::Denied(walk) => {
@@ -177,6 +179,8 @@ fn without_networks(judge: &Judge) -> Result<Finding> {
 /// kubelet's "DROP if marked", after an old iptables-nft has saved and restored it without the mark.
 fn bare_drop(node: &Node) -> Probed<Option<Finding>> {
     const CHAIN: &str = "KUBE-FIREWALL";
+    // Rules move, so the fix makes sure that a number still is that of a bare DROP.
+    const IS_BARE: &str = r#"grep -E '^-A [^ ]+ (-m comment --comment ("[^"]*"|[^ ]+) )?-j DROP$'"#;
     let is_bare = |rule: &Rule| rule.verdict == Verdict::Drop && rule.statements.is_empty();
     let mut finding: Option<Finding> = None;
     for table in node.all_tables()? {
@@ -187,7 +191,7 @@ fn bare_drop(node: &Node) -> Probed<Option<Finding>> {
         let (iptables, mut deletions) = (commands::in_table(table), Vec::new());
         for place in (1..=chain.rules.len()).rev().filter(|place| is_bare(&chain.rules[place - 1]))
         {
-            deletions.push(format!("{iptables} -S {CHAIN} {place} | {BLANKET_VERDICT}"));
+            deletions.push(format!("{iptables} -S {CHAIN} {place} | {IS_BARE}"));
             deletions.push(format!("{iptables} -D {CHAIN} {place}"));
         }
         let found = finding.take().unwrap_or_else(|| {

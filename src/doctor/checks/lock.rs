@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use procfs::LockType;
-use procfs::process::{Process, Stat, all_processes};
+use procfs::process::{Process, all_processes};
 
 use crate::doctor::commands::quote;
 use crate::doctor::error::{Error, Result};
@@ -52,13 +52,15 @@ pub fn check(node: &Node) -> Result<Finding> {
         "has held {shown} for {} seconds or more, so iptables calls wait or fail",
         TOO_LONG.as_secs()
     );
-    let Some(holder) = holder(&path) else {
+    let Some(pid) = holder(&path) else {
         return Ok(Finding::fail(format!("a process outside this PID namespace {outcome}"))
             .note("Run doctor on the host, or with the host's PID namespace, to have it named."));
     };
-    let (pid, name) = (holder.pid, text::printable(holder.comm.as_bytes()));
+    let read = |name| std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
+    let name = text::printable(read("comm").trim_ascii_end());
     // A restore of a very large table is slow, but it ends.
-    let is_working = name.contains("tables") && holder.state == 'R';
+    let is_working = name.contains("tables")
+        && files::lines(&read("status")).any(|line| line.starts_with(b"State:\tR"));
     Ok(Finding::new(
         if is_working { Status::Warn } else { Status::Fail },
         format!("process {pid} ({name}) {outcome}"),
@@ -78,7 +80,7 @@ fn is_held(path: &Path) -> nix::Result<bool> {
     }
 }
 
-fn holder(path: &Path) -> Option<Stat> {
+fn holder(path: &Path) -> Option<i32> {
     let file = path.metadata().ok()?;
     let has_it_open = |process: &Process| {
         let descriptors = process.fd().into_iter().flatten().flatten();
@@ -93,10 +95,6 @@ fn holder(path: &Path) -> Option<Stat> {
     let listed = locks.filter(|lock| lock.inode == file.ino() && lock.lock_type == LockType::FLock);
     // A lock outlives the process that took it if another shares the descriptor, as after `flock 9`.
     let everyone = all_processes().into_iter().flatten().flatten();
-    listed
-        .filter_map(|lock| Process::new(lock.pid?).ok())
-        .chain(everyone)
-        .find(has_it_open)?
-        .stat()
-        .ok()
+    let mut candidates = listed.filter_map(|lock| Process::new(lock.pid?).ok()).chain(everyone);
+    Some(candidates.find(has_it_open)?.pid)
 }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use crate::doctor::error::Result;
 use crate::doctor::finding::{Finding, Status};
 use crate::doctor::node::Node;
-use crate::doctor::snapshot::ruleset::{Chain, ChainKind, Origin, Rule, TableRules};
+use crate::doctor::snapshot::ruleset::{Chain, ChainKind, Origin, TableRules};
 use crate::doctor::{owners, real, words};
 use crate::model::backend::Backend;
 use crate::model::text;
@@ -17,19 +17,19 @@ const LARGEST_LISTED: usize = 10_000;
 /// How many single chains of one table the real iptables is asked about.
 const MOST_ASKED: usize = 50;
 
-/// A chain that iptables cannot list, and the rules that are known to be the cause.
+/// A table or chain that iptables cannot list, and the handles of the rules that are known to be the cause.
 struct Hidden<'a> {
     table: &'a TableRules,
-    chain: usize,
-    rules: Vec<&'a Rule>,
+    chain: Option<&'a Chain>,
+    handles: Vec<String>,
 }
 
 pub fn check(node: &Node) -> Result<Finding> {
     if node.backend()? == Backend::Legacy {
         return Ok(Finding::skip("the host uses legacy"));
     }
-    let (mut hidden, mut foreign, mut refused) = (Vec::new(), Vec::new(), Vec::new());
-    let can_ask = matches!(node.version(), Some(Ok(_)));
+    let (mut hidden, mut foreign) = (Vec::new(), Vec::new());
+    let can_ask = node.version()?.is_ok();
     for table in node.iptables_tables(Backend::Nft)? {
         let is_foreign = table.reached_from(ChainKind::Foreign);
         let is_own = table.reached_from(ChainKind::BuiltIn);
@@ -37,7 +37,7 @@ pub fn check(node: &Node) -> Result<Finding> {
         let mut asked = 0;
         for (index, chain) in table.chains.iter().enumerate() {
             if is_foreign[index] && !is_own[index] {
-                foreign.extend(chain.hook.map(|_| place(table, chain)));
+                foreign.extend(chain.hook.map(|_| place(table, Some(chain))));
                 continue;
             }
             let with = |origin| chain.rules.iter().filter(move |rule| rule.origin == origin);
@@ -49,7 +49,12 @@ pub fn check(node: &Node) -> Result<Finding> {
                     rules.extend(with(Origin::Unusual));
                 }
             }
-            hidden.extend((!rules.is_empty()).then_some(Hidden { table, chain: index, rules }));
+            let handles = rules.iter().map(|rule| rule.handle.to_string()).collect();
+            hidden.extend((!rules.is_empty()).then_some(Hidden {
+                table,
+                chain: Some(chain),
+                handles,
+            }));
         }
         let is_explained = hidden.len() > before || is_foreign.contains(&true);
         if can_ask
@@ -57,33 +62,15 @@ pub fn check(node: &Node) -> Result<Finding> {
             && table.rules().count() <= LARGEST_LISTED
             && is_refused(node, table, None)
         {
-            let mut chains = table
-                .chains
-                .iter()
-                .enumerate()
-                .filter(|(_, chain)| !chain.rules.is_empty())
-                .take(MOST_ASKED);
-            match chains.find(|(_, chain)| is_refused(node, table, Some(chain))) {
-                Some((chain, _)) => hidden.push(Hidden { table, chain, rules: Vec::new() }),
-                None => refused.push(table),
-            }
+            let mut chains =
+                table.chains.iter().filter(|chain| !chain.rules.is_empty()).take(MOST_ASKED);
+            let chain = chains.find(|chain| is_refused(node, table, Some(chain)));
+            hidden.push(Hidden { table, chain, handles: Vec::new() });
         }
     }
 
-    if !hidden.is_empty() || !refused.is_empty() {
-        let mut tables = hidden.iter().map(|one| one.table).chain(refused.iter().copied());
-        let hurts_pods =
-            tables.any(|table| table.chains.iter().any(|chain| owners::serves_pods(&chain.name)));
-        let places = hidden.iter().map(|one| place(one.table, &one.table.chains[one.chain]));
-        let places =
-            words::some_of(places.chain(refused.iter().map(|table| table.to_string())).collect());
-        let summary = format!(
-            "native nftables rules in {places} make iptables-nft hide or misread the table"
-        );
-        return Ok(advise(
-            Finding::new(if hurts_pods { Status::Fail } else { Status::Warn }, summary),
-            &hidden,
-        ));
+    if !hidden.is_empty() {
+        return Ok(report(hidden));
     }
     if foreign.is_empty() {
         return Ok(Finding::ok(match can_ask {
@@ -101,8 +88,8 @@ pub fn check(node: &Node) -> Result<Finding> {
         .run(["grep -rnE 'table +(ip6? +)?(filter|nat|mangle|raw|security)\\b' /etc/nftables* /etc/sysconfig/nftables*".into()]))
 }
 
-fn place(table: &TableRules, chain: &Chain) -> String {
-    format!("{table} {}", text::printable(&chain.name))
+fn place(table: &TableRules, chain: Option<&Chain>) -> String {
+    chain.map_or(table.to_string(), |chain| format!("{table} {}", text::printable(&chain.name)))
 }
 
 /// Whether the real iptables fails to list a chain, or with `None` the whole table.
@@ -116,17 +103,21 @@ fn is_refused(node: &Node, table: &TableRules, chain: Option<&Chain>) -> bool {
         && ["incompatible", "Parsing nftables rule failed"].iter().any(|text| answer.mentions(text))
 }
 
-/// The rules may act on traffic, and only their owner can move them.
-fn advise(mut finding: Finding, hidden: &[Hidden]) -> Finding {
-    finding = finding
+/// The fix is only advice: the rules may act on traffic, and only their owner can move them.
+fn report(hidden: Vec<Hidden>) -> Finding {
+    let mut chains = hidden.iter().flat_map(|one| &one.table.chains);
+    let hurts_pods = chains.any(|chain| owners::serves_pods(&chain.name));
+    let places = words::some_of(hidden.iter().map(|one| place(one.table, one.chain)).collect());
+    let summary =
+        format!("native nftables rules in {places} make iptables-nft hide or misread the table");
+    let finding = Finding::new(if hurts_pods { Status::Fail } else { Status::Warn }, summary)
         .note("Have their owner write them to a table of another name, and then delete them here.")
         .note("`nft -a list ruleset` shows each rule with its handle.");
-    for Hidden { table, chain, rules } in hidden.iter().filter(|one| !one.rules.is_empty()) {
-        let mut handles: Vec<_> = rules.iter().map(|rule| rule.handle.to_string()).collect();
-        // The entries of a verdict map are rules with one handle.
-        handles.dedup();
-        let place = place(table, &table.chains[*chain]);
-        finding = finding.note(format!("{place}: handle {}", words::some_of(handles)));
-    }
-    finding
+    hidden.into_iter().filter(|one| !one.handles.is_empty()).fold(finding, |finding, one| {
+        finding.note(format!(
+            "{}: handle {}",
+            place(one.table, one.chain),
+            words::some_of(one.handles)
+        ))
+    })
 }

@@ -19,7 +19,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     if Program::find(node.locator, Tool::IPTABLES, backend).is_ok_and(|program| program.is_hosts) {
         return Ok(Finding::ok("calls run the host's own iptables"));
     }
-    let ours = node.version().and_then(|version| version.as_ref().ok().copied());
+    let ours = node.version()?.as_ref().ok().copied();
     let Some(root) = node.host.root()? else {
         return Ok(match ours.filter(|&ours| backend == Backend::Nft && ours < NEW_ENCODING) {
             Some(ours) => use_the_hosts(Finding::warn(format!(

@@ -17,13 +17,11 @@ use crate::doctor::snapshot::daemons::Daemons;
 use crate::doctor::snapshot::interfaces::Topology;
 use crate::doctor::snapshot::ruleset::TableRules;
 use crate::doctor::snapshot::sets::Sets;
-use crate::exec::Program;
 use crate::exec::locate::Locator;
 use crate::model::backend::Backend;
 use crate::model::claim::Confidence;
 use crate::model::markers;
 use crate::model::tables::{Family, Table};
-use crate::model::tool::Tool;
 use crate::netfilter::{Probed, require_net_admin};
 use crate::proxy::{self, Host, Settings};
 pub use network::{bridge_sysctl, forwarding_sysctl};
@@ -52,7 +50,7 @@ pub struct Node<'a> {
     /// With `IPTABLES_MODE` ignored, the decision's confidence is `observed`.
     is_observed_unforced: bool,
     rulesets: [Probed<Vec<TableRules>>; 2],
-    version: OnceCell<Option<Result<Version, Vec<u8>>>>,
+    version: OnceCell<Result<Version, Vec<u8>>>,
     topology: Lazy<Probed<Topology>>,
     sets: Sets,
     networks: OnceCell<Vec<Network>>,
@@ -126,14 +124,9 @@ impl<'a> Node<'a> {
         self.host.kubelet_was_in()
     }
 
-    /// The version of the real binary that would run, or what it said instead. `None` without one.
-    pub fn version(&self) -> Option<&Result<Version, Vec<u8>>> {
-        let ask = || {
-            let backend = self.live.as_ref().ok()?.backend;
-            Program::find(self.locator, Tool::IPTABLES, backend).ok()?;
-            Some(Version::by_asking(self.locator, backend))
-        };
-        self.version.get_or_init(ask).as_ref()
+    /// The version of the real binary that would run, or what it said instead.
+    pub fn version(&self) -> Probed<&Result<Version, Vec<u8>>> {
+        self.version.get_or_try_init(|| Ok(Version::by_asking(self.locator, self.backend()?)))
     }
 
     /// Where to read the host's own files: under its root if that is visible, and else here.
