@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use super::{owners, words};
+use crate::doctor::snapshot::condition::Field;
 use crate::doctor::snapshot::interfaces::{Interface, Topology};
+use crate::doctor::snapshot::ruleset::{Rule, TableRules};
 use crate::model::tables::Family;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +26,8 @@ pub struct Network {
     pub size: usize,
     /// Its plugin may forward with BPF, past netfilter.
     pub may_bypass: bool,
+    /// podman keeps it from the outside, by switching forwarding off for its bridge.
+    pub is_internal: bool,
 }
 
 /// A pod or a container.
@@ -36,8 +40,14 @@ pub struct Member<'a> {
     pub is_real: bool,
 }
 
-/// `docker_bridges` are the names that Docker's own rules give, which a user may have chosen.
-pub fn find(all: &[Interface], is_kubernetes: bool, docker_bridges: &[Vec<u8>]) -> Vec<Network> {
+pub fn find(all: &[Interface], tables: &[&TableRules], is_kubernetes: bool) -> Vec<Network> {
+    // A user may choose the name of a bridge, which Docker's own rules then give.
+    let mut docker_bridges = Vec::new();
+    for table in tables {
+        let to_docker = |rule: &&Rule| table.target(rule).is_some_and(|to| to.name == b"DOCKER");
+        let names = table.rules().filter(to_docker).flat_map(|rule| rule.asks(Field::Output));
+        docker_bridges.extend(names.map(|span| span.to_pattern()));
+    }
     let is_inner = |one: &&Interface| {
         let is_uplink = Family::BOTH.iter().any(|&family| one.has_default_route(family));
         // Cilium has a default route of its own, for its proxy.
@@ -52,6 +62,9 @@ pub fn find(all: &[Interface], is_kubernetes: bool, docker_bridges: &[Vec<u8>]) 
         patterns: vec![bridge.name.clone()],
         size: ports(bridge).len(),
         may_bypass: false,
+        is_internal: kind == Kind::Podman
+            && !bridge.settings.forwarding
+            && !has_nat_rule(tables, bridge),
     };
     let (bridges, links): (Vec<_>, Vec<_>) =
         all.iter().filter(is_inner).partition(|one| one.is_bridge());
@@ -92,6 +105,15 @@ pub fn find(all: &[Interface], is_kubernetes: bool, docker_bridges: &[Vec<u8>]) 
     networks
 }
 
+/// Whether a nat rule is for the addresses on `bridge` alone. podman writes none for an internal network.
+fn has_nat_rule(tables: &[&TableRules], bridge: &Interface) -> bool {
+    let nat = tables.iter().filter(|table| table.name == b"nat" || table.name == b"netavark");
+    nat.flat_map(|table| table.rules()).flat_map(|rule| rule.asks(Field::Source)).any(|span| {
+        let mut subnets = bridge.routes(Family::Ip).map(|route| route.destination);
+        subnets.any(|subnet| subnet.contains(span.first) && subnet.contains(span.last))
+    })
+}
+
 fn routed(
     kind: Kind,
     all: &[Interface],
@@ -125,7 +147,7 @@ fn routed(
         }
     }
     let (size, members) = (members.len(), members.into_iter().cloned().collect());
-    (size > 0).then_some(Network { kind, members, patterns, size, may_bypass })
+    (size > 0).then_some(Network { kind, members, patterns, size, may_bypass, is_internal: false })
 }
 
 impl Network {

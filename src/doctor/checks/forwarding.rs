@@ -4,7 +4,7 @@ use super::NO_CONTAINERS;
 use crate::doctor::commands::{quote, set_sysctl};
 use crate::doctor::error::Result;
 use crate::doctor::finding::Finding;
-use crate::doctor::networks::Kind;
+use crate::doctor::networks::{Kind, Network};
 use crate::doctor::node::{Node, Role, forwarding_sysctl};
 use crate::doctor::snapshot::interfaces::Interface;
 use crate::doctor::{connections, owners, remedy, words};
@@ -12,7 +12,11 @@ use crate::model::tables::Family;
 
 pub fn check(node: &Node) -> Result<Finding> {
     let is_kubernetes = node.is_kubernetes()?;
-    if !is_kubernetes && !node.runs_docker()? {
+    let in_use = node.networks()?.iter().filter(|network| network.size > 0 && !network.is_internal);
+    let has_podman = in_use
+        .clone()
+        .any(|network| network.kind == Kind::Podman && !network.routed(Family::Ip).is_empty());
+    if !is_kubernetes && !node.runs_docker()? && !has_podman {
         return match node.role {
             Some(Role::Docker) => before_docker_starts(node),
             _ => Ok(Finding::skip(NO_CONTAINERS)),
@@ -20,7 +24,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
     let whose = if is_kubernetes { "pods'" } else { "containers'" };
     let (open, mut shut): (Vec<_>, Vec<_>) =
-        interfaces(node)?.into_iter().partition(|one| one.settings.forwarding);
+        interfaces(node, in_use.collect())?.into_iter().partition(|one| one.settings.forwarding);
     let mut off = Vec::new();
     for &family in node.families()? {
         // IPv4 goes by the switch of the interface that a packet arrives on, which ip_forward only sets.
@@ -48,7 +52,7 @@ pub fn check(node: &Node) -> Result<Finding> {
         "{}, so {whose} traffic cannot cross the node",
         causes.join(" and ")
     ));
-    if !is_kubernetes && is_ipv4_off {
+    if !is_kubernetes && is_ipv4_off && node.runs_docker()? {
         return docker_remedy(node, finding);
     }
     if !shut.is_empty() {
@@ -121,19 +125,18 @@ fn docker_remedy(node: &Node, finding: Finding) -> Result<Finding> {
 /// The names of the routed interfaces that are not the pods' own, or on a Docker host the containers'.
 fn host_networks<'a>(node: &'a Node) -> Result<Vec<&'a [u8]>> {
     let is_kubernetes = node.is_kubernetes()?;
-    let mut outer =
-        node.outer_interfaces(&|network| network.kind == Kind::Pods || !is_kubernetes)?;
+    // Setting ip_forward also turns on the switch that keeps an internal network closed.
+    let is_own =
+        |network: &Network| network.kind == Kind::Pods || !is_kubernetes && !network.is_internal;
+    let mut outer = node.outer_interfaces(&is_own)?;
     outer.retain(|one| Family::BOTH.iter().any(|&family| one.is_routed(family)));
     Ok(outer.into_iter().map(|one| &*one.name).collect())
 }
 
 /// The interfaces that containers' IPv4 packets and their replies arrive on.
-fn interfaces<'a>(node: &'a Node) -> Result<Vec<&'a Interface>> {
-    let mut needed = Vec::new();
-    for network in node.networks()?.iter().filter(|network| network.size > 0 && !network.may_bypass)
-    {
-        needed.extend(network.routed(Family::Ip));
-    }
+fn interfaces<'a>(node: &'a Node, networks: Vec<&'a Network>) -> Result<Vec<&'a Interface>> {
+    let by_netfilter = networks.into_iter().filter(|network| !network.may_bypass);
+    let mut needed: Vec<_> = by_netfilter.flat_map(|network| network.routed(Family::Ip)).collect();
     if needed.is_empty() {
         return Ok(needed);
     }

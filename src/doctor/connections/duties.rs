@@ -48,7 +48,9 @@ pub fn all<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Probed<Vec<Duty<'a>>>
                 planner.api_server()?;
             }
             planner.neighbours();
-            planner.outside()?;
+            if !network.is_internal {
+                planner.outside()?;
+            }
             if network.kind == Kind::Pods {
                 planner.other_nodes();
                 planner.services()?;
@@ -123,14 +125,6 @@ impl<'a> Planner<'_, 'a> {
     }
 
     fn outside(&mut self) -> Probed<()> {
-        let topology = self.walker.topology;
-        // podman makes a network internal by switching forwarding off for its bridge.
-        if self.network.kind == Kind::Podman
-            && topology.settings.forwarding
-            && !self.members[0].link.settings.forwarding
-        {
-            return Ok(());
-        }
         let Some(uplink) = uplink(self.node, self.walker, self.family)? else { return Ok(()) };
         if let Some(address) = visitor(self.walker, uplink, self.family) {
             let phrase = format!("from {} out of {}", self.name, printable(&uplink.name));

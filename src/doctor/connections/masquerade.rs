@@ -62,6 +62,8 @@ pub fn check<'a>(
             (duty.network.patterns[0] == b"docker0" || !has_another)
                 && !["ip-masq", "iptables"].iter().any(|option| daemons.docker_disables(option))
         }
+        // podman's default network is always masqueraded.
+        Kind::Podman if duty.network.patterns[0].ends_with(b"podman0") => true,
         Kind::Pods if has_chain("FLANNEL-POSTRTG") || has_chain("KIND-MASQ-AGENT") => true,
         _ => {
             let mut tables = judge.walker.tables.iter().filter(|table| table.sees(duty.family));

@@ -2,7 +2,6 @@
 
 use super::Node;
 use crate::doctor::networks::Network;
-use crate::doctor::snapshot::condition::Field;
 use crate::doctor::snapshot::interfaces::{Interface, Topology};
 use crate::doctor::snapshot::ruleset::TableRules;
 use crate::doctor::{networks, owners};
@@ -20,20 +19,8 @@ impl Node<'_> {
     }
 
     pub fn networks(&self) -> Probed<&[Network]> {
-        let find = || {
-            let mut docker_bridges = Vec::new();
-            for table in self.all_tables()? {
-                let to_docker = table
-                    .rules()
-                    .filter(|rule| table.target(rule).is_some_and(|to| to.name == b"DOCKER"));
-                docker_bridges.extend(
-                    to_docker
-                        .flat_map(|rule| rule.asks(Field::Output))
-                        .map(|span| span.to_pattern()),
-                );
-            }
-            Ok(networks::find(self.interfaces()?, self.is_kubernetes()?, &docker_bridges))
-        };
+        let find =
+            || Ok(networks::find(self.interfaces()?, &self.all_tables()?, self.is_kubernetes()?));
         self.networks.get_or_try_init(find).map(Vec::as_slice)
     }
 
@@ -67,7 +54,8 @@ impl Node<'_> {
         let is_addressed = |one: &Interface| one.addresses(Family::Ip6).next().is_some();
         let mut uses_ipv6 = self.table(Family::Ip6, "nat")?.is_some_and(is_service)
             || self.interfaces()?.iter().any(|one| one.name == b"kube-ipvs0" && is_addressed(one));
-        let mut members = self.networks()?.iter().flat_map(|network| &network.members);
+        let networks = self.networks()?.iter().filter(|network| !network.is_internal);
+        let mut members = networks.flat_map(|network| &network.members);
         uses_ipv6 |= members.any(|member| member.is_routed(Family::Ip6) || is_addressed(member));
         Ok(if uses_ipv6 { &Family::BOTH } else { &[Family::Ip] })
     }

@@ -334,3 +334,14 @@ fn strays_stay_while_the_copy_in_the_hosts_backend_is_stale() {
         a.reaches(&outside);
     });
 }
+
+#[test]
+fn podmans_internal_network_stays_closed() {
+    sandbox(|| {
+        let ([_, _, outside], internal) = (docker_host(Nft), Peer::bridged("podman1", 5, 1));
+        Nft.real("iptables -P FORWARD ACCEPT");
+        run("sysctl -w net.ipv4.conf.podman1.forwarding=0");
+        internal.is_cut_off_from(&outside);
+        has_no_problem();
+    });
+}

@@ -293,3 +293,28 @@ fn a_node_without_any_chain_is_known_by_its_plugin_or_its_kubelet() {
         has_no_problem();
     });
 }
+
+#[test]
+fn podman_needs_forwarding_and_its_masquerade() {
+    sandbox(|| {
+        private_etc();
+        let (container, outside) = (Peer::bridged("podman0", 0, 1), Peer::outside());
+        run("sysctl -w net.ipv4.ip_forward=0 && ip -n eth0 route delete default");
+        // So far it looks like an internal network.
+        has_no_problem();
+        Nft.real("iptables -t nat -A POSTROUTING -s 10.2.0.0/24 -j MASQUERADE");
+        container.is_cut_off_from(&outside);
+        fixes("forwarding", "fail");
+        container.reaches(&outside);
+
+        Nft.flush();
+        container.is_cut_off_from(&outside);
+        assert!(finds("forward-path", "fail").fix.contains("podman network reload"));
+
+        let internal = Peer::bridged("podman1", 1, 1);
+        Nft.real("iptables -t nat -A POSTROUTING -s 10.2.0.0/24 -j MASQUERADE");
+        run("sysctl -w net.ipv4.ip_forward=0 && ip -n eth0 route add default via 192.0.2.1");
+        run(&finds("forwarding", "fail").fix);
+        internal.is_cut_off_from(&outside);
+    });
+}
