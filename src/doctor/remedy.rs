@@ -57,6 +57,7 @@ pub fn for_fault(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) ->
         }
         (Flaw::StaleDnat(_), _) if duty.goal == Goal::Published => finding
             .note("The rule has outlived its container. Delete it, and recreate the container that should have the port."),
+        (Flaw::NoDnat, _) if kind == Kind::Docker => restart_docker(finding),
         (Flaw::NoDnat | Flaw::StaleDnat(_), _) => finding.note("Restart kube-proxy on this node, which makes it write all of its rules again."),
         (Flaw::NoMasquerade, _) => match kind {
             Kind::Docker => restart_docker(finding),

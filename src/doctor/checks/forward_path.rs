@@ -108,6 +108,9 @@ fn report(judge: &Judge, duty: &Duty, fault: &Fault, doubt: Option<&str>) -> Fin
         (Flaw::NoMasquerade, ..) => {
             format!("no rule masquerades {connections}, so no reply finds its way back")
         }
+        (Flaw::NoDnat, ..) if duty.goal == Goal::Published => {
+            format!("{connections} never meet Docker's nat rules")
+        }
         (Flaw::NoDnat, ..) => format!("{connections} never meet kube-proxy's rules"),
         (Flaw::Down(link), ..) => format!("{connections} die: {} is down", printable(&link.name)),
         (Flaw::StaleDnat(place), ..) => {

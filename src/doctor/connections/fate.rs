@@ -5,6 +5,7 @@
 
 use super::judge::{Fault, Flaw, Judge, is_aimed};
 use super::{Duty, Goal, allow_list, masquerade, services};
+use crate::doctor::networks::Kind;
 use crate::doctor::owners;
 use crate::doctor::snapshot::condition::Field;
 use crate::doctor::snapshot::interfaces::Interface;
@@ -63,7 +64,10 @@ impl<'a> Judge<'a> {
                 && walk.translated[1].is_none()
                 && walk.hook() != Some(libc::NF_INET_PRE_ROUTING as u32) =>
             {
-                return Ok(Fate::Carried);
+                if walk.verdict == Verdict::Accept || !self.lacks_jump_to_docker(duty, &walk) {
+                    return Ok(Fate::Carried);
+                }
+                Flaw::NoDnat
             }
             (_, Cause::Rule) if self.is_meant(duty, &walk) => return Ok(Fate::Denied(walk)),
             (_, Cause::Rule) => Flaw::Dropped,
@@ -151,6 +155,17 @@ impl<'a> Judge<'a> {
         let uplinks = self.node.uplinks(duty.family)?;
         Ok(uplinks.iter().any(|uplink| uplink.index == walk.links[1])
             && uplinks.iter().any(|uplink| uplink.has_carrier))
+    }
+
+    /// Whether PREROUTING has lost its jump to Docker's translations. An operator who keeps packets
+    /// from them on purpose puts a rule ahead of that jump.
+    fn lacks_jump_to_docker(&self, duty: &Duty, walk: &Walk) -> bool {
+        let has_jump = |&(table, chain): &(&TableRules, &Chain)| {
+            let mut targets = chain.rules.iter().filter_map(|rule| table.target(rule));
+            table.name == b"nat" && targets.any(|to| to.name == b"DOCKER")
+        };
+        let is_native = self.walker.tables.iter().any(|table| table.name == b"docker-bridges");
+        duty.network.kind == Kind::Docker && !is_native && !walk.entered.iter().any(has_jump)
     }
 
     /// Whether a connection to a service passes without ever meeting kube-proxy's rules.

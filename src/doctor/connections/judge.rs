@@ -23,7 +23,7 @@ pub enum Flaw<'a> {
     /// The walk says by what.
     Dropped,
     NoMasquerade,
-    /// A service's address is not translated.
+    /// A service's address or a published port is not translated.
     NoDnat,
     /// This rule translates it to an address that no container has.
     StaleDnat(Place<'a>),

@@ -364,6 +364,13 @@ fn a_published_port_may_be_restricted_but_not_dead() {
             assert!(!dials(BRIEF));
             names_and_traces(&words);
         }
+        // An operator may send the port to a closed INPUT, but Docker's own jump must be there.
+        reset();
+        backend.real("iptables -t nat -I PREROUTING -i eth0 -j RETURN");
+        finds("forward-path", "ok");
+        backend.real("iptables -t nat -F PREROUTING");
+        assert!(!dials(BRIEF));
+        names_and_traces(&["8080/tcp", "never meet Docker's nat rules"]);
         // Docker 28's guard drops the reply, but what is wrong is the missing masquerade.
         reset();
         backend.real("iptables -t raw -A PREROUTING -d 10.2.0.2 ! -i docker0 -j DROP");
