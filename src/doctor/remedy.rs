@@ -116,9 +116,17 @@ fn for_drop(
             let command = format!("ufw allow in on {input} from {} to any port {port} proto {protocol}", from.as_deref().unwrap_or("NODES"));
             finding.note("ufw decides what reaches this host. To admit this traffic:").run_if(from.is_some(), [command])
         }
-        (Firewall::Ufw, Some(input), Some(output)) if walk.leg() == Leg::Request => finding
-            .note("ufw decides what this host forwards. To admit all that takes this way:")
-            .run_if(duty.is_vital() || duty.goal == Goal::Outside, [format!("ufw route allow in on {input} out on {output}")]),
+        (Firewall::Ufw, Some(input), Some(output)) if walk.leg() == Leg::Request => {
+            let mut command = format!("ufw route allow in on {input} out on {output}");
+            if duty.goal == Goal::ApiServer {
+                command += &format!(" to {} port {port} proto {protocol}", server.ip());
+            }
+            let note = match duty.is_vital() {
+                true => "To admit this traffic:".into(),
+                false => format!("This would admit it, and also open every private network behind {output}:"),
+            };
+            finding.note(format!("ufw decides what this host forwards. {note}")).run_if(duty.is_vital(), [command])
+        }
         (Firewall::Unknown, ..) if !lacks_dockers && !is_ahead_of_dockers => match admit::command(judge, duty, fault) {
             Some(command) => finding
                 .note(format!("This admits those connections and no others. To make it last, add it to whatever sets up {}.", place.table))

@@ -41,8 +41,10 @@ drops_pods() {
     start_ufw
     not answers server client "$(pod_address server 4)" "$POD_PORT"
     expect_contains forward-path "DROP policy" "$(check forward-path summary)"
-    # A run admits one kind of connection: to the API server, to other pods, outside, and to kubelet.
-    for _ in 1 2 3 4; do run_fix forward-path; done
+    # A run admits one kind of connection. The way out is left to the operator, as it opens private networks.
+    for _ in 1 2 3 4; do
+        if check forward-path fix | grep -q '^#   '; then follow_advice forward-path; else run_fix forward-path; fi
+    done
     expect_equal forward-path ok "$(check forward-path status)"
     for family in 4 6; do wait_until 10 answers server client "$(pod_address server $family)" "$POD_PORT"; done
     not answers client guest "$(pod_address client 4)" "$POD_PORT"

@@ -345,3 +345,32 @@ fn podmans_internal_network_stays_closed() {
         has_no_problem();
     });
 }
+
+#[test]
+fn ufw_is_not_told_to_open_all_that_lies_behind_the_uplink() {
+    sandbox(|| {
+        let _peers = peers(Nft, ["calia", "calib"]);
+        Nft.restore(
+            "ip",
+            "filter",
+            ":FORWARD DROP\n:ufw-user-forward -\n-A FORWARD -j ufw-user-forward",
+        );
+        Nft.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES
+-A KUBE-SVC-API -p tcp -j DNAT --to 192.0.2.2:6443
+-A KUBE-SERVICES -d 10.96.0.1 -p tcp --dport 443 -m comment --comment default/kubernetes:https -j KUBE-SVC-API");
+        assert_eq!(
+            run_fix(&finds("forward-path", "fail").fix),
+            "ufw route allow in on cali+ out on eth0 to 192.0.2.2 port 6443 proto tcp\n"
+        );
+        for admitted in ["-o cali+", "-p tcp --dport 6443"] {
+            Nft.real(&format!("iptables -A ufw-user-forward {admitted} -j ACCEPT"));
+        }
+        let found = finds("forward-path", "fail");
+        assert!(
+            found.fix.contains("#   ufw route allow in on cali+ out on eth0\n"),
+            "{}",
+            found.fix
+        );
+        assert_eq!(run_fix(&found.fix), "");
+    });
+}
