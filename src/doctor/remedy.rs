@@ -8,10 +8,10 @@ use super::commands::quote;
 use super::connections::judge::{Fault, Flaw, Judge, is_aimed};
 use super::connections::{Duty, Goal};
 use super::finding::Finding;
-use super::networks::Kind;
+use super::networks::{Kind, Network};
 use super::owners;
 use super::snapshot::condition::to_address;
-use super::snapshot::ruleset::{ChainKind, FORWARD_HOOK};
+use super::snapshot::ruleset::{ChainKind, FORWARD_HOOK, TableRules};
 use super::walk::{Leg, Place, spell};
 use crate::netfilter::Probed;
 
@@ -75,6 +75,11 @@ fn for_drop(
     place: Place,
 ) -> Probed<Finding> {
     let (kind, walk) = (duty.network.kind, &fault.walk);
+    // Only the walk shows which of the engine's networks a published port leads to.
+    let is_on_the_way = |network: &&Network| walk.links.iter().any(|&index| network.has(index));
+    let reached =
+        judge.node.networks()?.iter().find(is_on_the_way).filter(|_| duty.goal == Goal::Published);
+    let network = &quote(&reached.unwrap_or(duty.network).patterns[0]);
     let [input, output] = walk.links.map(|index| match &duty.network.patterns[..] {
         [pattern] if duty.network.has(index) => Some(quote(pattern)),
         _ => judge.walker.topology.interface(index).map(|link| quote(&link.name)),
@@ -87,7 +92,7 @@ fn for_drop(
     let nodes = admit::nodes_subnet(judge, fault.sample.source.ip())
         .map(|span| format!("{}/{}", to_address(duty.family, span.first), span.bits()));
     // Without Docker's own rules, an ACCEPT would also open what Docker keeps closed.
-    let is_dockers = |table: &&super::snapshot::ruleset::TableRules| {
+    let is_dockers = |table: &&TableRules| {
         table.name == b"docker-bridges" || table.name == b"filter" && table.has_jump_to("DOCKER")
     };
     let lacks_dockers = kind == Kind::Docker && !judge.walker.tables.iter().any(is_dockers);
@@ -104,10 +109,12 @@ fn for_drop(
             spell::line(place, duty.family, judge.walker.sets)
         )),
         _ if lacks_dockers && !judge.node.daemons()?.docker_disables("iptables") => restart_docker(finding),
+        (Firewall::Docker, ..) if !judge.is_live(place.table) && judge.node.has_chain("filter", "DOCKER")? => finding
+            .note(format!("Docker has chains in both backends, and does not update those left in {}. A reboot clears them.", place.table.backend)),
         (Firewall::Docker, ..) if kind == Kind::Docker => restart_docker(finding),
         (Firewall::Firewalld, ..) if kind == Kind::Docker => finding
             .note("Docker keeps its bridges in the zone `docker`, and does not start if one is in another.")
-            .run(bind("docker", &quote(&duty.network.patterns[0]))),
+            .run(bind("docker", network)),
         (Firewall::Firewalld, ..) if is_new_input => finding
             .note("No zone of firewalld's admits this. The default zone would admit everybody in it, so consider a zone for the cluster:")
             .suggest(["", " --permanent"].map(|when| format!("firewall-cmd{when} --add-port={port}/{protocol}"))),
@@ -131,9 +138,9 @@ fn for_drop(
             Some(command) => finding
                 .note(format!("This admits those connections and no others. To make it last, add it to whatever sets up {}.", place.table))
                 .run([command]),
-            None => advise(finding, place, Firewall::Unknown, &quote(&duty.network.patterns[0])),
+            None => advise(finding, place, Firewall::Unknown, network),
         },
-        (firewall, ..) => advise(finding, place, firewall, &quote(&duty.network.patterns[0])),
+        (firewall, ..) => advise(finding, place, firewall, network),
     })
 }
 

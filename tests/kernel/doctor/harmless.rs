@@ -374,3 +374,29 @@ fn ufw_is_not_told_to_open_all_that_lies_behind_the_uplink() {
         assert_eq!(run_fix(&found.fix), "");
     });
 }
+
+#[test]
+fn docker_is_not_restarted_for_its_leftovers_in_the_other_backend() {
+    sandbox(|| {
+        let [container, _, outside] = docker_host(Nft);
+        reaches("iptables", Nft);
+        Legacy.restore("ip", "filter", ":FORWARD DROP\n:DOCKER -\n-A FORWARD -o docker0 -j DOCKER");
+        container.is_cut_off_from(&outside);
+        let fix = finds_with(host_root(Nft), "forward-path", "fail").fix;
+        assert!(fix.contains("left in legacy") && run_fix(&fix).is_empty(), "{fix}");
+    });
+}
+
+#[test]
+fn firewalld_is_given_the_bridge_that_a_published_port_leads_to() {
+    sandbox(|| {
+        let _peers = docker_host(Nft);
+        Nft.real("iptables -A FORWARD -j ACCEPT");
+        Nft.real("iptables -t nat -A DOCKER -p tcp --dport 8080 -j DNAT --to 10.2.0.2:80");
+        run(
+            "nft 'table inet firewalld { chain filter_FORWARD { type filter hook forward priority 10; ct status dnat reject; }; }'",
+        );
+        let fix = finds("forward-path", "fail").fix;
+        assert!(fix.contains("--change-interface=docker0\n"), "{fix}");
+    });
+}
