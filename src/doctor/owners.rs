@@ -46,7 +46,7 @@ const OTHERS: [(&str, &str); 11] = [
 
 /// The chains in which a network plugin enforces network policies.
 const NETWORK_POLICIES: &str =
-    "cali- KUBE-POD-FW- KUBE-NWPLCY- KUBE-ROUTER- WEAVE-NPC CILIUM_ ANTREA-";
+    "cali- KUBE-POD-FW- KUBE-NWPLCY- KUBE-ROUTER- WEAVE-NPC CILIUM_ ANTREA- AZURE-NPM";
 const POD_BRIDGES: &str = "cni cbr kube-bridge weave";
 /// How network plugins begin the names of the links that they route to single pods.
 pub const POD_LINKS: &str = "cali lxc eni azv gke veth";

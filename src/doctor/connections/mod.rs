@@ -102,6 +102,7 @@ pub fn broken_by(node: &Node, changes: &[Change]) -> Probed<Option<String>> {
             let fate = match (before.verdict, after.verdict) {
                 (Verdict::Drop, _) => continue,
                 (_, Verdict::Drop) => format!("be dropped by {}", after.reason),
+                (Verdict::Accept, Verdict::Unknown) => format!("be in doubt: {}", after.reason),
                 _ if lost(0) || lost(1) => "lose their address translation".into(),
                 _ => continue,
             };

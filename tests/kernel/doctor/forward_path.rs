@@ -100,6 +100,7 @@ fn denying_some_pods_or_a_match_that_cannot_be_evaluated_is_no_fault() {
             "-A FORWARD -i calia -j DROP",
             "-A FORWARD -i cali+ -o eth0 -j REJECT",
             ":cali-fw-all -\n-A FORWARD -i cali+ -j cali-fw-all\n-A cali-fw-all -j DROP",
+            ":AZURE-NPM -\n-A FORWARD -j AZURE-NPM\n-A AZURE-NPM -j DROP",
             "-A FORWARD -m length --length 1 -j ACCEPT\n-A FORWARD -j DROP",
             "-A FORWARD -o cali+ -j ACCEPT\n-A FORWARD -d 192.0.2.9 -p tcp --dport 3128 -j ACCEPT\n-A FORWARD -j DROP",
         ] {

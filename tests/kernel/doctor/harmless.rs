@@ -271,6 +271,10 @@ fn with_br_netfilter_working_pods_are_not_sent_into_a_firewall() {
         finds("bridge-netfilter", "fail");
         run_all_fixes();
         pods[0].reaches(&pods[1]);
+        // Nor into one that the walker cannot judge.
+        backend.real("iptables -A FORWARD -m length --length 1 -j ACCEPT");
+        run_fix(&finds("bridge-netfilter", "fail").fix);
+        pods[0].reaches(&pods[1]);
     });
 }
 
