@@ -80,7 +80,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     if has_drop_policy || owners.is_empty() || owners.iter().any(|owner| !owner.serves_pods) {
         finding = finding
             .note("A policy, a host daemon's rules or an unknown program's may be a live firewall, so they are left alone.")
-            .note(format!("Move their owner to {backend}, and have it remove them. {}-save lists them.", iptables(Family::Ip, other)));
+            .note(format!("Have their owner remove them, and then move it to {backend}. {}-save lists them.", iptables(Family::Ip, other)));
     }
     Ok(finding)
 }
