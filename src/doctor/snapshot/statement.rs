@@ -65,12 +65,16 @@ pub enum NatKind {
     Masquerade,
 }
 
-/// Of a range of addresses or ports, only the first is kept.
+/// Of a range of addresses, only the first is kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Nat {
     pub kind: NatKind,
     pub address: Option<Value>,
     pub port: Option<Value>,
+    /// The end of the range that begins with `port`.
+    pub last_port: Option<u16>,
+    /// The port that is translated to `port`, if one range is shifted onto another.
+    pub base_port: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! iptables' matches and targets, whose data is the same in both backends. The layouts are from
 //! the kernel's `xt_*.h`.
 
-use super::condition::{End, Field, Rarity, Side, Span, from_word, number};
+use super::condition::{End, Field, Rarity, Side, Span, from_port, from_word, number};
 use super::ruleset::{Draft, Verdict};
 use super::statement::{Nat, NatKind, Statement, Test, Value};
 use crate::model::bytes::{bytes_at, until_nul};
@@ -11,6 +11,10 @@ use crate::model::text;
 /// The targets after which a packet goes on to the next rule, and that change no modelled field.
 const HARMLESS_TARGETS: &str = "LOG NFLOG ULOG AUDIT TRACE TCPMSS TCPOPTSTRIP CHECKSUM CLASSIFY \
     DSCP TOS TTL HL ECN SECMARK CONNSECMARK IDLETIMER RATEEST TEE CT";
+
+const NF_NAT_RANGE_MAP_IPS: u32 = 1;
+const NF_NAT_RANGE_PROTO_SPECIFIED: u32 = 1 << 1;
+const NF_NAT_RANGE_PROTO_OFFSET: u32 = 1 << 5;
 
 /// One match or target.
 pub struct Extension<'a> {
@@ -248,15 +252,19 @@ impl Extension<'_> {
     fn nat(&self, kind: NatKind) -> Option<Statement> {
         let is_compat = self.family == Family::Ip && self.revision == 0;
         let (flags, address, port) = if is_compat { (4, 8, 16) } else { (0, 4, 36) };
-        let (flags, port) = (self.word(flags)?, self.data.get(port..port + 2)?);
-        let given = |flag, bytes| (flags & flag != 0).then(|| Value::constant(number(bytes)));
-        let nat = Nat { kind, address: given(1, self.address(address)?), port: given(2, port) };
-        (flags & NAT_SHIFTS == 0).then(|| Statement::Nat(nat.into()))
+        let flags = self.word(flags)?;
+        let port = |index: usize| bytes_at(self.data, port + 2 * index).map(u16::from_be_bytes);
+        let given = |flag, value| (flags & flag != 0).then(|| Value::constant(value));
+        let nat = Nat {
+            kind,
+            address: given(NF_NAT_RANGE_MAP_IPS, number(self.address(address)?)),
+            port: given(NF_NAT_RANGE_PROTO_SPECIFIED, from_port(port(0)?)),
+            last_port: port(1),
+            base_port: port(2).filter(|_| flags & NF_NAT_RANGE_PROTO_OFFSET != 0),
+        };
+        Some(Statement::Nat(nat.into()))
     }
 }
-
-/// `NF_NAT_RANGE_PROTO_OFFSET` and `NF_NAT_RANGE_NETMAP`, which map one range onto another.
-pub const NAT_SHIFTS: u32 = 1 << 5 | 1 << 6;
 
 /// An interface pattern. The name still has its `+`, which the mask leaves out.
 pub fn interface(name: &[u8], mask: &[u8]) -> Span {

@@ -258,7 +258,15 @@ impl<'a> Run<'_, 'a> {
                 given(&nat.address)?.map_or(packet.address(end), |value| to_address(family, value))
             }
         };
-        let port = given(&nat.port)?.map_or(packet.ends[end as usize].port(), to_port);
+        let own = packet.ends[end as usize].port();
+        let first = given(&nat.port)?.map_or(own, to_port);
+        let range = first..=nat.last_port.unwrap_or(first).max(first);
+        let port = match nat.base_port {
+            Some(base) => first + (usize::from(own.wrapping_sub(base)) % range.len()) as u16,
+            // The kernel keeps a port that is in the range, and otherwise picks one at random.
+            None if range.contains(&own) => own,
+            None => first,
+        };
         packet.bind(end, SocketAddr::new(address, port));
         Ok(())
     }

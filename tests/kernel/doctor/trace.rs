@@ -155,6 +155,31 @@ fn routing_can_end_a_connection_too() {
 }
 
 #[test]
+fn a_range_of_ports_keeps_or_shifts_the_port() {
+    on_each_backend(|backend| {
+        let [a, b] = pods();
+        b.serve(8005);
+        backend.restore("ip", "filter", "-A FORWARD -d 10.1.1.2 -p tcp ! --dport 8005 -j DROP");
+        backend.restore(
+            "ip",
+            "nat",
+            "-A PREROUTING -d 10.96.0.1 -p tcp -j DNAT --to 10.1.1.2:8000-8010
+-A PREROUTING -d 10.96.0.2 -p tcp -j DNAT --to 10.1.1.2:8000-8010/9000",
+        );
+        run("nft 'table ip site { chain in { type nat hook prerouting priority -110
+            ip daddr 10.96.0.3 meta l4proto tcp dnat to 10.1.1.2:8000-8010; }; }'");
+        for (service, rule) in [
+            ("10.96.0.1:8005", "--to-destination 10.1.1.2:8000-8010\n"),
+            ("10.96.0.2:9005", "--to-destination 10.1.1.2:8000-8010/9000\n"),
+            ("10.96.0.3:8005", "dnat to 10.1.1.2:8000-8010\n"),
+        ] {
+            assert!(a.dials(next_port(), service.parse().unwrap(), Protocol::Tcp, PATIENT));
+            says(&format!("10.1.0.2 {service}"), 0, rule);
+        }
+    });
+}
+
+#[test]
 fn deep_and_branching_jumps_end_with_a_message() {
     sandbox(|| {
         pods();

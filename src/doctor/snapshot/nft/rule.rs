@@ -2,10 +2,10 @@
 //! from `nf_tables.h`.
 
 use super::expression::{Loaded, equals, value_of, within};
-use crate::doctor::snapshot::condition::{Field, Span, number};
+use crate::doctor::snapshot::condition::{Field, Span, number, to_port};
 use crate::doctor::snapshot::ruleset::{Draft, Origin, Rule, Verdict};
 use crate::doctor::snapshot::statement::{Lookup, Nat, NatKind, Statement, Test, Value};
-use crate::doctor::snapshot::xtables::{Extension, NAT_SHIFTS};
+use crate::doctor::snapshot::xtables::Extension;
 use crate::model::bytes::until_nul;
 use crate::model::tables::Family;
 use crate::model::text;
@@ -23,6 +23,7 @@ const NFTA_DATA_VERDICT: u16 = 2;
 const NFTA_VERDICT_CODE: u16 = 1;
 const NFTA_VERDICT_CHAIN: u16 = 2;
 const NFT_REG_VERDICT: u32 = 0;
+const NF_NAT_RANGE_NETMAP: u32 = 1 << 6;
 
 /// Finds a chain of the rule's table by name.
 pub type Chains<'a> = &'a dyn Fn(&[u8]) -> Option<usize>;
@@ -324,12 +325,12 @@ impl Reader<'_> {
     }
 
     /// `nat` has TYPE 1, FAMILY 2, REG_ADDR_MIN 3, REG_PROTO_MIN 5 and FLAGS 7. REG_PROTO_MIN is 2
-    /// in `masq` and 1 in `redir`.
+    /// in `masq` and 1 in `redir`. REG_PROTO_MAX follows it in each.
     fn nat(&mut self, name: &[u8], data: Attributes) -> Probed<()> {
         let (kind, address, port) = match name {
-            b"masq" => (NatKind::Masquerade, None, data.be32(2)?),
-            b"redir" => (NatKind::Redirect, None, data.be32(1)?),
-            _ if data.be32(7)?.unwrap_or(0) & NAT_SHIFTS != 0 => {
+            b"masq" => (NatKind::Masquerade, None, 2),
+            b"redir" => (NatKind::Redirect, None, 1),
+            _ if data.be32(7)?.unwrap_or(0) & NF_NAT_RANGE_NETMAP != 0 => {
                 self.give_up(b"netmap");
                 return Ok(());
             }
@@ -341,11 +342,17 @@ impl Reader<'_> {
                     self.rule.statements.push(Statement::If(test));
                 }
                 let kind = if data.be32(1)? == Some(0) { NatKind::Snat } else { NatKind::Dnat };
-                (kind, data.be32(3)?, data.be32(5)?)
+                (kind, data.be32(3)?, 5)
             }
         };
-        let [address, port] = [address, port].map(|one| one.map(|_| self.held(one).value));
-        self.rule.statements.push(Statement::Nat(Nat { kind, address, port }.into()));
+        let [address, port, last] = [address, data.be32(port)?, data.be32(port + 1)?]
+            .map(|register| register.map(|_| self.held(register).value));
+        let last_port = match last {
+            Some(Value::Constant(bytes)) => Some(to_port(number(&bytes))),
+            _ => None,
+        };
+        let nat = Nat { kind, address, port, last_port, base_port: None };
+        self.rule.statements.push(Statement::Nat(nat.into()));
         Ok(())
     }
 }

@@ -126,7 +126,13 @@ impl Speller<'_> {
         };
         let address = nat.address.as_ref().map(|address| self.value(address, Field::Source));
         let port = nat.port.as_ref().filter(|port| !matches!(port, Value::Mapped(_, 1..)));
-        let to = match (address, port.map(|port| self.value(port, Field::SourcePort))) {
+        let port = port.map(|port| {
+            let first = self.value(port, Field::SourcePort);
+            let last = nat.last_port.map(|last| last.to_string()).filter(|last| *last != first);
+            let base = nat.base_port.map_or(String::new(), |base| format!("/{base}"));
+            last.map_or(first.clone(), |last| format!("{first}-{last}{base}"))
+        });
+        let to = match (address, port) {
             (None, None) => return self.action(name),
             (Some(address), None) => address,
             (Some(address), Some(port)) if self.family == Family::Ip6 => {
