@@ -204,7 +204,9 @@ impl<'a> Run<'_, 'a> {
         self.below_ip(path, input.is_bridge());
         if self.walker.filters(input, path.packet.family()) {
             path.packet.bridged[Side::In as usize] = Some(source.ip());
-        } else if self.walker.is_on_link(input, &path.packet) {
+        } else if self.walker.is_on_link(input, &path.packet)
+            && (input.is_bridge() || !self.is_translated(&path.packet))
+        {
             path.packet.output = path.packet.input;
             let why = if input.is_bridge() {
                 "bridge netfilter is off"
@@ -214,6 +216,13 @@ impl<'a> Run<'_, 'a> {
             self.record(path, None, format!("no rule sees it: both ends are on {name}, and {why}"));
         }
         Ok(())
+    }
+
+    /// Whether the prerouting hook would change its destination. This host then answers for that
+    /// address without having it, as it does for a load balancer's under MetalLB.
+    fn is_translated(&self, packet: &Packet) -> bool {
+        let paths = Run::new(self.walker).hook(PREROUTING, vec![Path::new(packet.clone())]);
+        paths.iter().any(|path| path.packet.needs_route)
     }
 
     /// The decision after the prerouting hook.

@@ -180,6 +180,23 @@ fn a_range_of_ports_keeps_or_shifts_the_port() {
 }
 
 #[test]
+fn a_load_balancers_address_in_the_clients_subnet_is_followed() {
+    sandbox(|| {
+        let ([_, b], outside) = (pods(), Peer::outside());
+        let balancer = "192.0.2.200:80".parse().unwrap();
+        b.serve(80);
+        run("ip -n eth0 route add 192.0.2.200 via 192.0.2.1");
+        Nft.real("iptables -t nat -A PREROUTING -d 192.0.2.200 -j DNAT --to 10.1.1.2");
+        assert!(outside.dials(next_port(), balancer, Protocol::Tcp, PATIENT));
+        says("192.0.2.2 192.0.2.200:80", 0, "becomes 10.1.1.2:80");
+        Nft.real("iptables -P FORWARD DROP");
+        assert!(!outside.dials(next_port(), balancer, Protocol::Tcp, BRIEF));
+        says("192.0.2.2 192.0.2.200:80", 1, "the DROP policy");
+        says("192.0.2.2 192.0.2.3:80", 0, "this host is not on the way");
+    });
+}
+
+#[test]
 fn deep_and_branching_jumps_end_with_a_message() {
     sandbox(|| {
         pods();
