@@ -66,8 +66,11 @@ fn address_and_port(text: &str) -> Result<(IpAddr, Option<u16>), String> {
     let address = bare.parse::<IpAddr>().map(|address| address.to_canonical());
     let address = address
         .map_err(|_| format!("{bare:?} is not an IP address, and names are not looked up"))?;
-    let is_link_local = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
-    if address.is_unspecified() || address.is_multicast() || is_link_local {
+    let is_for_one_link = match address {
+        IpAddr::V4(address) => address.is_broadcast(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    if address.is_unspecified() || address.is_multicast() || is_for_one_link {
         return Err(format!("{address} is not a unicast address that can be routed"));
     }
     let parse = |port: &str| {

@@ -67,6 +67,7 @@ pub struct Interface {
 pub struct Settings {
     pub forwarding: bool,
     pub rp_filter: u32,
+    pub accept_local: bool,
     pub src_valid_mark: bool,
     pub route_localnet: bool,
 }
@@ -100,6 +101,7 @@ impl Interface {
             settings: Settings {
                 forwarding: setting(1) != 0,
                 rp_filter: setting(8),
+                accept_local: setting(23) != 0,
                 src_valid_mark: setting(24) != 0,
                 route_localnet: setting(26) != 0,
             },
@@ -232,6 +234,7 @@ impl Topology {
             settings: Settings {
                 forwarding: all("forwarding")? != 0,
                 rp_filter: all("rp_filter")?,
+                accept_local: all("accept_local")? != 0,
                 src_valid_mark: all("src_valid_mark")? != 0,
                 route_localnet: all("route_localnet")? != 0,
             },

@@ -70,9 +70,10 @@ impl<'a> Run<'_, 'a> {
     pub fn entrance(&self, connection: &Connection) -> Result<Link, Stop> {
         let (source, topology) = (connection.source.ip(), self.walker.topology);
         match connection.input {
-            Some(input) => Ok(Link::of(input)),
-            None if topology.routing.is_local(source) => Ok(Link::NONE),
-            None => {
+            // Whatever comes in by loopback was sent by this host, and has passed its output hook.
+            Some(input) if input.index != Link::LOOPBACK_INDEX => Ok(Link::of(input)),
+            _ if topology.routing.is_local(source) => Ok(Link::NONE),
+            _ => {
                 let mut back =
                     Packet::new(connection.protocol, [connection.destination, connection.source]);
                 self.find_route(&mut back, number(b"lo")).map(|()| back.output)
@@ -264,22 +265,23 @@ impl<'a> Run<'_, 'a> {
         Ok(())
     }
 
-    /// The `rp_filter` sysctl.
+    /// IPv4's checks of the source address: the `accept_local` and `rp_filter` sysctls.
     fn filter_source(&self, packet: &Packet, input: &Interface) -> Result<(), Stop> {
-        let (own, all) = (input.settings, self.walker.topology.settings);
+        let (topology, source) = (self.walker.topology, packet.address(End::Source));
+        let (own, all) = (input.settings, topology.settings);
         let mode = own.rp_filter.max(all.rp_filter);
         let mark = packet.mark.filter(|_| own.src_valid_mark || all.src_valid_mark).unwrap_or(0);
-        if packet.family() == Family::Ip6
-            || mode == 0
-            || self.way_back(packet, mark, mode > 1)? != 0
-        {
+        let name = printable(&input.name);
+        let reason = if source.is_ipv6() {
             return Ok(());
-        }
-        let (source, name) = (packet.address(End::Source), printable(&input.name));
-        Err(Stop::drop(
-            Cause::Routing,
-            format!("rp_filter refuses {source} on {name}, which does not lead back to it"),
-        ))
+        } else if topology.routing.is_local(source) && !own.accept_local && !all.accept_local {
+            format!("{source} is this host's own address, and accept_local is off on {name}")
+        } else if mode != 0 && self.way_back(packet, mark, mode > 1)? == 0 {
+            format!("rp_filter refuses {source} on {name}, which does not lead back to it")
+        } else {
+            return Ok(());
+        };
+        Err(Stop::drop(Cause::Routing, reason))
     }
 
     /// The index of the interface that leads back to the packet's source, or 0. Unless `is_loose`,

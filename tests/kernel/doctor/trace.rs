@@ -131,6 +131,11 @@ fn routing_can_end_a_connection_too() {
                 "sysctl -w net.ipv4.conf.calia.forwarding=1",
                 "forwarding is off on calia",
             ),
+            (
+                "ip address add 10.1.0.2 dev lo",
+                "ip address delete 10.1.0.2/32 dev lo",
+                "accept_local",
+            ),
             ("ip route add blackhole 10.1.1.2", "ip route delete 10.1.1.2", "blackhole"),
             (
                 "ip route add prohibit default table 7 && ip rule add fwmark 1 table 7 && iptables -t mangle -A PREROUTING -j MARK --set-mark 1",
@@ -151,6 +156,12 @@ fn routing_can_end_a_connection_too() {
             says("10.1.0.2 10.1.1.2:80", 0, "accept");
         }
         says("10.1.0.2 198.51.100.1:80", 1, "no route leads to 198.51.100.1");
+        Nft.real("iptables -P OUTPUT DROP");
+        says(
+            "--udp --interface lo 127.0.0.1 10.1.0.1:80",
+            1,
+            "request\n               127.0.0.1:50000 > 10.1.0.1:80 is sent by this host",
+        );
     });
 }
 
@@ -228,6 +239,7 @@ fn bad_input_is_named() {
             ("web 10.1.1.2:80", "\"web\" is not an IP address"),
             ("10.1.0.0/24 10.1.1.2:80", "prefix length"),
             ("10.1.0.2 0.0.0.0:80", "not a unicast address"),
+            ("10.1.0.2 255.255.255.255:67", "not a unicast address"),
             ("10.1.0.2 '[fd00::1]:80'", "not both IPv4"),
             ("--interface eth9 10.1.0.2 10.1.1.2:80", "no interface named eth9"),
         ] {
