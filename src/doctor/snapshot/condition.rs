@@ -148,8 +148,9 @@ pub enum Field {
     EtherType,
     Protocol,
     TcpFlags,
-    /// A field that is zero in an ordinary unicast packet, such as the fragment offset.
-    Zero(Rarity),
+    /// IPv4's flags and fragment offset.
+    Fragment,
+    PacketType,
     Mark,
     CtMark,
     /// With the bits in `state`.
@@ -173,17 +174,10 @@ pub enum Field {
         uses_mark: bool,
         is_flag: bool,
     },
-    /// The name of the bridge port, which only br_netfilter shows to rules.
-    BridgePort(Side),
+    /// Whether br_netfilter shows rules a bridge port on that side.
     HasBridgePort(Side),
     /// The number that a load balancer draws, counted from 0.
     Draw,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rarity {
-    Fragment,
-    PacketType,
 }
 
 /// Connection states, with the bits that nftables gives them.

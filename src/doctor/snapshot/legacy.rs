@@ -2,10 +2,10 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::condition::{Field, Rarity, Span, number};
+use super::condition::{Field, Span, from_port, number};
 use super::ruleset::{Chain, ChainKind, Copies, Draft, Origin, Rule, TableRules, Verdict};
 use super::statement::{Statement, Test};
-use super::xtables::{self, Extension, half_word, word};
+use super::xtables::{Extension, half_word, word};
 use crate::model::backend::Backend;
 use crate::model::bytes::until_nul;
 use crate::model::tables::{BUILT_IN_CHAINS, Family};
@@ -29,6 +29,7 @@ const IPT_INV_PROTO: u8 = 0x40;
 const IPT_F_FRAG: u8 = 0x01;
 const IPT_F_GOTO: u8 = 0x02;
 const IP6T_F_GOTO: u8 = 0x04;
+const IP_OFFMASK: u16 = 0x1fff;
 const IFNAMSIZ: usize = 16;
 
 /// Every registered table. Only one table's blob is in memory at a time.
@@ -124,7 +125,7 @@ fn rule(family: Family, entry: &Entry, starts: &[u64], next: u64) -> Option<Rule
     let mut rule = Draft { statements: fixed_matches(&layout, fields)?, ..Draft::default() };
     let flags = fields[layout.inverted - 1];
     if family == Family::Ip && flags & IPT_F_FRAG != 0 {
-        let is_whole = Test::Is(Field::Zero(Rarity::Fragment), Span::of(&[0, 0]));
+        let is_whole = Test::masked(Field::Fragment, 0, from_port(IP_OFFMASK));
         rule.statements.push(is_whole.negated_if(fields[layout.inverted] & IPT_INV_FRAG == 0));
     }
     while !matches.is_empty() {
@@ -172,7 +173,10 @@ fn fixed_matches(layout: &EntryLayout, fields: &[u8]) -> Option<Vec<Statement>> 
         let (value, mask) = (&fields[start..][..length], &fields[start + 2 * length..][..length]);
         if is_negated(flag) || mask.iter().any(|&byte| byte != 0) {
             let test = match field {
-                Field::Input | Field::Output => Test::Is(field, xtables::interface(value, mask)),
+                // The name still has its `+`, which the mask leaves out.
+                Field::Input | Field::Output => {
+                    Test::Is(field, Span::of(&value[..until_nul(mask).len()]))
+                }
                 _ => Test::masked(field, number(value), number(mask)),
             };
             matches.push(test.negated_if(is_negated(flag)));

@@ -207,10 +207,6 @@ impl Routing {
         self.best(libc::RT_TABLE_LOCAL.into(), address)
     }
 
-    pub fn uses_marks(&self) -> bool {
-        self.rules.iter().any(|rule| rule.mask != 0)
-    }
-
     pub fn is_local(&self, address: IpAddr) -> bool {
         self.local(address).is_some_and(|route| route.kind == libc::RTN_LOCAL)
     }

@@ -1,7 +1,7 @@
 //! iptables' matches and targets, whose data is the same in both backends. The layouts are from
 //! the kernel's `xt_*.h`.
 
-use super::condition::{End, Field, Rarity, Side, Span, from_port, from_word, number};
+use super::condition::{End, Field, Side, Span, from_port, from_word, number};
 use super::ruleset::{Draft, Verdict};
 use super::statement::{Nat, NatKind, Statement, Test, Value};
 use crate::model::bytes::{bytes_at, until_nul};
@@ -107,7 +107,7 @@ impl Extension<'_> {
             (b"physdev", 0) => self.physdev(all)?,
             (b"pkttype", 0) => {
                 let span = Span::of(&[self.word(0)? as u8]);
-                let test = Test::Is(Field::Zero(Rarity::PacketType), span);
+                let test = Test::Is(Field::PacketType, span);
                 all.push(test.negated_if(self.word(4)? != 0));
             }
             (b"statistic", 0) => all.push(Statement::If(Test::Chance)),
@@ -199,14 +199,10 @@ impl Extension<'_> {
         for bit in (0..5).filter(|bit| asked & 1 << bit != 0) {
             // `--physdev-is-bridged` and `--physdev-is-out` are the same test.
             let side = if matches!(bit, 0 | 3) { Side::In } else { Side::Out };
-            let test = match bit {
-                0 | 1 => {
-                    let (name, mask) = self.data[32 * bit..][..32].split_at(16);
-                    Test::Is(Field::BridgePort(side), interface(name, mask))
-                }
-                _ => Test::Is(Field::HasBridgePort(side), Span::of(&[1])),
-            };
-            all.push(test.negated_if(negated & 1 << bit != 0));
+            let has_port = Test::Is(Field::HasBridgePort(side), Span::of(&[1]));
+            let (is_negated, names_port) = (negated & 1 << bit != 0, bit < 2);
+            all.extend((!names_port || !is_negated).then(|| has_port.negated_if(is_negated)));
+            all.extend(names_port.then(|| Statement::If(Test::Unknown("physdev".into()))));
         }
         Some(())
     }
@@ -231,7 +227,6 @@ impl Extension<'_> {
                     _ => copy(Field::Mark, !mask, Field::CtMark, ct_mask),
                 }
             }
-            (b"HMARK", _) => set(Field::Mark, Value::Unknown("HMARK".into())),
             // The set to add to, and then the one to delete from. All ones stand for none.
             (b"SET", 1..) => match [self.half_word(0)?, self.half_word(4)?] {
                 [index, u16::MAX] | [u16::MAX, index] => {
@@ -264,11 +259,6 @@ impl Extension<'_> {
         };
         Some(Statement::Nat(nat.into()))
     }
-}
-
-/// An interface pattern. The name still has its `+`, which the mask leaves out.
-pub fn interface(name: &[u8], mask: &[u8]) -> Span {
-    Span::of(&name[..until_nul(mask).len()])
 }
 
 pub fn word(data: &[u8], offset: usize) -> Option<u32> {

@@ -204,8 +204,7 @@ impl<'a> Run<'_, 'a> {
                 let mark = match self.value(value, packet, table) {
                     // CONNMARK passes over a packet that has no connection.
                     Err(Lack::Absent) if matches!(**value, Value::Xor(_)) => packet.mark,
-                    Err(Lack::Absent) => return Err(Lack::Absent),
-                    mark => mark.ok().map(to_word),
+                    mark => to_word(mark?),
                 };
                 match (field, &mut packet.entry) {
                     (Field::CtMark, Some(entry)) => entry.mark = mark,

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::packet::{IPS_NAT, Link, Packet, TCP};
 use super::steps::Run;
 use crate::doctor::snapshot::condition::{
-    End, Field, Side, from_address, from_port, from_word, number, state, to_word,
+    End, Field, from_address, from_port, from_word, number, state, to_word,
 };
 use crate::doctor::snapshot::ipset;
 use crate::doctor::snapshot::ruleset::TableRules;
@@ -122,11 +122,13 @@ impl Run<'_, '_> {
             }
             Field::Protocol => byte(packet.protocol),
             Field::TcpFlags if packet.protocol == TCP => byte(packet.tcp_flags),
-            Field::Zero(_) => 0,
+            // Linux sets "don't fragment" by default.
+            Field::Fragment => from_port(0x4000),
+            Field::PacketType => byte(libc::PACKET_HOST),
             Field::Draw if self.is_in_nat => 0,
             Field::TcpFlags | Field::Draw => return Err(Lack::Unknown),
-            Field::Mark => from_word(packet.mark.ok_or(Lack::Unknown)?),
-            Field::CtMark => from_word(entry()?.mark.ok_or(Lack::Unknown)?),
+            Field::Mark => from_word(packet.mark),
+            Field::CtMark => from_word(entry()?.mark),
             Field::CtState => from_word(packet.state),
             Field::XtState if packet.state == state::UNTRACKED => from_word(1 << 8),
             Field::XtState => {
@@ -143,12 +145,11 @@ impl Run<'_, '_> {
                 from_word(self.address_type(packet.address(end), side.map(link)).into())
             }
             Field::ReversePath { is_loose, uses_mark, is_flag } => {
-                let mark = if uses_mark { packet.mark.ok_or(Lack::Unknown)? } else { 0 };
+                let mark = if uses_mark { packet.mark } else { 0 };
                 let index = self.way_back(packet, mark, is_loose).map_err(|_| Lack::Unknown)?;
                 if is_flag { byte(index != 0) } else { from_word(index) }
             }
             Field::HasBridgePort(side) => byte(packet.bridged[side as usize].is_some()),
-            Field::BridgePort(side) => self.bridge_port(packet, side)?,
         })
     }
 
@@ -156,13 +157,6 @@ impl Run<'_, '_> {
         let route = self.walker.topology.routing.local(address);
         let on_link = route.filter(|route| link.is_none_or(|link| link.index == route.interface));
         on_link.map_or(libc::RTN_UNICAST, |route| route.kind)
-    }
-
-    fn bridge_port(&self, packet: &Packet, side: Side) -> Found<u128> {
-        let Some(address) = packet.bridged[side as usize] else { return Ok(0) };
-        let mut ports = self.walker.topology.interfaces.iter().filter(|one| one.master.is_some());
-        let port = ports.find(|port| port.peer_addresses.contains(&address));
-        port.map(|port| number(&port.name)).ok_or(Lack::Unknown)
     }
 }
 

@@ -45,8 +45,7 @@ pub struct Packet {
     pub input: Link,
     pub output: Link,
     pub next_hop: Option<IpAddr>,
-    /// `None` once a rule has set it to something unknown.
-    pub mark: Option<u32>,
+    pub mark: u32,
     pub state: u32,
     pub is_reply: bool,
     /// By `Side`, the address behind the bridge port, where br_netfilter shows rules that port.
@@ -65,7 +64,7 @@ pub struct Packet {
 pub struct Entry {
     /// The original tuple, and the one that a reply has.
     pub tuples: [[SocketAddr; 2]; 2],
-    pub mark: Option<u32>,
+    pub mark: u32,
     pub status: u32,
 }
 
@@ -78,7 +77,7 @@ impl Packet {
             input: Link::NONE,
             output: Link::NONE,
             next_hop: None,
-            mark: Some(0),
+            mark: 0,
             // That is what rules see before conntrack has run.
             state: state::INVALID,
             is_reply: false,
@@ -131,7 +130,7 @@ impl Packet {
             None if is_tcp && self.tcp_flags == SYN | ACK => {}
             None => {
                 let tuples = [ends, [ends[1], ends[0]]];
-                self.entry = Some(Entry { tuples, mark: Some(0), status: 0 });
+                self.entry = Some(Entry { tuples, mark: 0, status: 0 });
                 self.state = state::NEW;
             }
         }

@@ -138,12 +138,8 @@ impl<'a> Run<'_, 'a> {
     /// Sets the packet's output, unless it is for this host.
     fn find_route(&self, packet: &mut Packet, input: u128) -> Result<(), Stop> {
         let [source, destination] = packet.ends.map(|end| end.ip());
-        let flow = |mark| Flow { source, destination, input, mark };
-        if packet.mark.is_none() && self.walker.topology.routing.uses_marks() {
-            return Err(Stop::unknown("the route depends on a mark that is not known"));
-        }
         let refuse = |reason| Err(Stop::drop(Cause::Routing, reason));
-        match self.look_up_route(&flow(packet.mark.unwrap_or(0)))? {
+        match self.look_up_route(&Flow { source, destination, input, mark: packet.mark })? {
             Some(route) if route.kind == libc::RTN_LOCAL => packet.output = Link::NONE,
             Some(route) if route.kind == libc::RTN_UNICAST => {
                 packet.output = Link::of(self.interface(Link { name: 0, index: route.interface })?);
@@ -270,7 +266,7 @@ impl<'a> Run<'_, 'a> {
         let (topology, source) = (self.walker.topology, packet.address(End::Source));
         let (own, all) = (input.settings, topology.settings);
         let mode = own.rp_filter.max(all.rp_filter);
-        let mark = packet.mark.filter(|_| own.src_valid_mark || all.src_valid_mark).unwrap_or(0);
+        let mark = if own.src_valid_mark || all.src_valid_mark { packet.mark } else { 0 };
         let name = printable(&input.name);
         let reason = if source.is_ipv6() {
             return Ok(());

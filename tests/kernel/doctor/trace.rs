@@ -208,6 +208,33 @@ fn a_load_balancers_address_in_the_clients_subnet_is_followed() {
 }
 
 #[test]
+fn rare_fields_have_their_real_value_or_none() {
+    sandbox(|| {
+        let [a, b] = pods();
+        let only = |rules: &str| {
+            run(&format!(
+                "nft 'flush ruleset; table ip site {{ chain pass {{ type filter hook forward priority 5; {rules}; }}; }}'"
+            ));
+        };
+        only("ip frag-off != 0 drop");
+        a.is_cut_off_from(&b);
+        says("10.1.0.2 10.1.1.2:80", 1, "ip frag-off != 0x0000 drop");
+        only("numgen inc mod 9 offset 1 > 1 drop");
+        says("10.1.0.2 10.1.1.2:80", 3, "numgen");
+        only("meta mark set meta length; meta mark 60 drop");
+        says("10.1.0.2 10.1.1.2:80", 3, "meta mark set meta length");
+        only("ip frag-off & 0x1fff != 0 drop");
+        Legacy.restore(
+            "ip",
+            "filter",
+            "-A FORWARD -f -j DROP\n-A FORWARD -m physdev --physdev-in calia -j DROP",
+        );
+        a.reaches(&b);
+        says("10.1.0.2 10.1.1.2:80", 0, "accept");
+    });
+}
+
+#[test]
 fn deep_and_branching_jumps_end_with_a_message() {
     sandbox(|| {
         pods();

@@ -1,7 +1,7 @@
 //! The nf_tables expressions that load something into a register, and tests of that.
 //! Numbers are from `nf_tables.h`.
 
-use crate::doctor::snapshot::condition::{End, Field, Rarity, Side, Span, number, to_word};
+use crate::doctor::snapshot::condition::{End, Field, Side, Span, number, to_word};
 use crate::doctor::snapshot::statement::{Test, Value};
 use crate::model::tables::Family;
 use crate::netfilter::Probed;
@@ -56,7 +56,7 @@ impl Loaded {
             libc::NFT_META_OIF => Self::field(Field::OutputIndex, 4),
             libc::NFT_META_L4PROTO => Self::field(Field::Protocol, 1),
             libc::NFT_META_MARK => Self::field(Field::Mark, 4),
-            libc::NFT_META_PKTTYPE => Self::field(Field::Zero(Rarity::PacketType), 1),
+            libc::NFT_META_PKTTYPE => Self::field(Field::PacketType, 1),
             libc::NFT_META_NFPROTO => Self::field(Field::Family, 1).unusual(),
             libc::NFT_META_PROTOCOL => Self::field(Field::EtherType, 2).unusual(),
             libc::NFT_META_LEN => Self::unknown("meta length").unusual(),
@@ -102,7 +102,7 @@ impl Loaded {
             (TRANSPORT, _, 0, 1..=4) => Field::SourcePort,
             (TRANSPORT, _, 2, 1..=2) => Field::DestinationPort,
             (TRANSPORT, _, 13, 1) => Field::TcpFlags,
-            (NETWORK, Some(Family::Ip), 6, 2) => Field::Zero(Rarity::Fragment),
+            (NETWORK, Some(Family::Ip), 6, 2) => Field::Fragment,
             (NETWORK, Some(Family::Ip), 9, 1) => Field::Protocol,
             (NETWORK, Some(Family::Ip), 12, 1..=8) => Field::Source,
             (NETWORK, Some(Family::Ip), 16, 1..=4) => Field::Destination,

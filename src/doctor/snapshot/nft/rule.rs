@@ -237,11 +237,10 @@ impl Reader<'_> {
     }
 
     fn draw(&mut self, register: Option<u32>, offset: Option<u32>) {
-        let value = match offset {
-            None | Some(0) => Value::Field(Field::Draw),
-            Some(offset) => Value::bits(Field::Draw, 0, offset),
-        };
-        self.load(register, Loaded::new(value, 4));
+        let is_from_zero = offset.unwrap_or(0) == 0;
+        let loaded =
+            if is_from_zero { Loaded::field(Field::Draw, 4) } else { Loaded::unknown("numgen") };
+        self.load(register, loaded);
     }
 
     /// SREG 1 and DREG 2. `bitwise` has MASK 4 and XOR 5, and `byteorder` has SIZE 5.
@@ -306,7 +305,7 @@ impl Reader<'_> {
             }
         }
         // The length of a map's result is not known.
-        if keys.first().is_none_or(|(key, _)| matches!(key, Value::Mapped(..))) {
+        if keys.is_empty() || keys.iter().any(|(key, _)| matches!(key, Value::Mapped(..))) {
             keys = vec![(Value::Unknown("register".into()), 4)];
         }
         let lookup = Box::new(Lookup { set: data.string(1)?.ok_or(MALFORMED)?.into(), keys });

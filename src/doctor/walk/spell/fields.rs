@@ -1,9 +1,7 @@
 //! How iptables and nft name a packet's fields, and write their values.
 
 use super::Speller;
-use crate::doctor::snapshot::condition::{
-    End, Field, Rarity, Side, Span, to_address, to_port, to_word,
-};
+use crate::doctor::snapshot::condition::{End, Field, Side, Span, to_address, to_port, to_word};
 use crate::model::bytes::until_nul;
 use crate::model::tables::Family;
 use crate::model::text::printable;
@@ -33,7 +31,7 @@ impl Speller<'_> {
             Field::Source | Field::Destination | Field::Tuple { is_port: false, .. }
         );
         match field {
-            Field::Input | Field::Output | Field::BridgePort(_) => {
+            Field::Input | Field::Output => {
                 let (name, pattern) = (span.first.to_be_bytes(), span.to_pattern());
                 let name = printable(until_nul(&name));
                 let wildcard =
@@ -59,7 +57,7 @@ impl Speller<'_> {
             }
             Field::Protocol => protocol(byte),
             Field::Family => if byte == Family::Ip.number() { "ipv4" } else { "ipv6" }.into(),
-            Field::EtherType => format!("{:#06x}", to_port(value)),
+            Field::EtherType | Field::Fragment => format!("{:#06x}", to_port(value)),
             Field::TcpFlags => self.flags(field, byte.into()),
             Field::CtState | Field::XtState | Field::CtStatus => self.flags(field, word),
             Field::CtDirection => self.word(if byte == 0 { "original" } else { "reply" }),
@@ -67,7 +65,7 @@ impl Speller<'_> {
             Field::ReversePath { is_flag: true, .. } => {
                 if byte == 0 { "missing" } else { "exists" }.into()
             }
-            Field::Zero(_) => byte.to_string(),
+            Field::PacketType => byte.to_string(),
             Field::Mark | Field::CtMark => format!("{word:#x}"),
             _ => word.to_string(),
         }
@@ -122,14 +120,14 @@ impl Speller<'_> {
             Field::EtherType => "meta protocol".into(),
             Field::Protocol => "meta l4proto".into(),
             Field::TcpFlags => "tcp flags".into(),
-            Field::Zero(Rarity::Fragment) => "ip frag-off".into(),
-            Field::Zero(Rarity::PacketType) => "meta pkttype".into(),
+            Field::Fragment => "ip frag-off".into(),
+            Field::PacketType => "meta pkttype".into(),
             Field::Mark => "meta mark".into(),
             Field::CtMark => "ct mark".into(),
             Field::CtState | Field::XtState => "ct state".into(),
             Field::CtStatus => "ct status".into(),
             Field::CtDirection => "ct direction".into(),
-            Field::BridgePort(_) | Field::HasBridgePort(_) => "physdev".into(),
+            Field::HasBridgePort(_) => "physdev".into(),
             Field::Draw => "numgen ...".into(),
         }
     }
@@ -163,14 +161,10 @@ pub fn option(field: Field) -> (&'static str, &'static str) {
         Field::AddressType(End::Source, _) => ("-m addrtype ", "--src-type"),
         Field::AddressType(End::Destination, _) => ("-m addrtype ", "--dst-type"),
         Field::ReversePath { .. } => ("", "-m rpfilter"),
-        Field::BridgePort(Side::In) => ("-m physdev ", "--physdev-in"),
-        Field::BridgePort(Side::Out) => ("-m physdev ", "--physdev-out"),
         Field::HasBridgePort(Side::In) => ("-m physdev ", "--physdev-is-in"),
         Field::HasBridgePort(Side::Out) => ("-m physdev ", "--physdev-is-bridged"),
-        Field::Zero(Rarity::PacketType) => ("-m pkttype ", "--pkt-type"),
-        Field::Zero(Rarity::Fragment) | Field::Family | Field::EtherType | Field::Draw => {
-            ("", "...")
-        }
+        Field::PacketType => ("-m pkttype ", "--pkt-type"),
+        Field::Fragment | Field::Family | Field::EtherType | Field::Draw => ("", "..."),
     }
 }
 

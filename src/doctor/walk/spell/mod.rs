@@ -99,9 +99,9 @@ impl Speller<'_> {
                         format!("-j {target} --set-xmark {:#x}/{:#x}", word(xor), !word(mask))
                     }
                     Value::Constant(mark) => format!("-j {target} --set-mark {:#x}", word(mark)),
-                    Value::Xor(_) if *field == Field::Mark => "-j CONNMARK --restore-mark".into(),
-                    Value::Xor(_) => "-j CONNMARK --save-mark".into(),
-                    other => format!("-j {} ...", self.value(other, *field)),
+                    Value::Field(_) | Value::Unknown(_) => format!("-j {target} ..."),
+                    _ if *field == Field::Mark => "-j CONNMARK --restore-mark".into(),
+                    _ => "-j CONNMARK --save-mark".into(),
                 }
             }
             Statement::Set(field, value) => {
