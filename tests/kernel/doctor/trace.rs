@@ -26,7 +26,7 @@ fn each_step_is_shown_and_nothing_is_changed() {
 -A SVC -m statistic --mode random --probability 0.5 -p tcp -j DNAT --to 10.1.1.2:6443",
         );
         run(
-            "nft 'table inet site { chain pass { type filter hook forward priority 0; policy drop; tcp dport { 22, 6443 } accept; }; }'",
+            "nft 'table inet site { chain pass { type filter hook forward priority 0; policy drop; ip saddr 10.1.0.0/24 tcp dport { 22, 6443 } accept; }; }'",
         );
         let before = kernel_state();
         let wanted = format!(
@@ -37,7 +37,7 @@ fn each_step_is_shown_and_nothing_is_changed() {
   prerouting   of several endpoints, the first is followed
   prerouting   the destination 10.96.0.1:443 becomes 10.1.1.2:6443
                it is routed out of calib
-  forward      nft inet site pass: meta l4proto tcp th dport {{ 22, 6443 }} accept
+  forward      nft inet site pass: ip saddr 10.1.0.0/24 tcp dport {{ 22, 6443 }} accept
 reply
                10.1.1.2:6443 > 10.1.0.2:50000 comes in by calib
                it is routed out of calia

@@ -13,6 +13,17 @@ use crate::model::text::printable;
 use fields::option;
 pub use fields::protocol;
 
+/// iptables lists these first, in whatever order the kernel holds them.
+const FIRST_OPTIONS: [&str; 5] = ["-s ", "-d ", "-i ", "-o ", "-p "];
+/// nft does not list the test of the protocol that it puts before a match on a header.
+const IMPLIED: [(&str, &str); 5] = [
+    ("meta nfproto ipv4 ip ", "ip "),
+    ("meta nfproto ipv6 ip6 ", "ip6 "),
+    ("meta l4proto tcp tcp ", "tcp "),
+    ("meta l4proto tcp th ", "tcp "),
+    ("meta l4proto udp th ", "udp "),
+];
+
 struct Speller<'a> {
     place: Place<'a>,
     family: Family,
@@ -45,14 +56,15 @@ pub fn statement(statement: &Statement, place: Place, family: Family, sets: &Set
 /// A rule's matches and verdict, in the language of `place`.
 pub fn body(rule: &Rule, place: Place, family: Family, sets: &Sets) -> String {
     let speller = Speller { place, family, sets, is_iptables: is_iptables(place) };
-    let mut words: Vec<_> = rule.statements.iter().map(|one| speller.statement(one)).collect();
-    // iptables lists these first, in whatever order the kernel holds them.
-    let rank = |word: &String| {
-        let options = ["-s ", "-d ", "-i ", "-o ", "-p "];
+    let spelled: Vec<_> = rule.statements.iter().map(|one| speller.statement(one)).collect();
+    let rank = |word: &str| {
         let is_option = |option: &&str| word.trim_start_matches("! ").starts_with(option);
-        options.iter().position(is_option).unwrap_or(options.len())
+        FIRST_OPTIONS.iter().position(is_option).unwrap_or(FIRST_OPTIONS.len())
     };
-    words.sort_by_key(rank);
+    let mut words = Vec::new();
+    for wanted in 0..=FIRST_OPTIONS.len() {
+        words.extend(spelled.iter().filter(|word| rank(word) == wanted).cloned());
+    }
     let chain = |index: usize| printable(&place.table.chains[index].name);
     words.extend(match rule.verdict {
         Verdict::Continue | Verdict::Unknown => None,
@@ -71,7 +83,7 @@ pub fn body(rule: &Rule, place: Place, family: Family, sets: &Sets) -> String {
             format!("{} \"{comment}\"", speller.either("-m comment --comment", "comment")),
         );
     }
-    words.join(" ")
+    IMPLIED.iter().fold(words.join(" "), |line, (long, short)| line.replace(long, short))
 }
 
 impl Speller<'_> {
