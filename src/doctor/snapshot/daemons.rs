@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use procfs::process::all_processes_with_root;
 use serde_json::Value;
 
 use crate::exec::host_root;
@@ -21,16 +20,18 @@ impl Daemons {
         let own_network = std::fs::read_link("/proc/self/ns/net").ok();
         let mut found = Self { has_kubelet: false, dockerd: None, docker_config: Value::Null };
         for proc in [Path::new("/proc"), &root.join("proc")] {
-            for process in all_processes_with_root(proc).into_iter().flatten().flatten() {
-                let name = process.stat().map(|stat| stat.comm).unwrap_or_default();
+            for entry in std::fs::read_dir(proc).into_iter().flatten().flatten() {
+                let read =
+                    |file| std::fs::read_to_string(entry.path().join(file)).unwrap_or_default();
                 // Daemons in containers, as in kind or Docker in Docker, have networks of their own.
-                let is_here = || {
-                    std::fs::read_link(proc.join(format!("{}/ns/net", process.pid))).ok()
-                        == own_network
-                };
-                match &*name {
+                let is_here =
+                    || std::fs::read_link(entry.path().join("ns/net")).ok() == own_network;
+                match read("comm").trim_end() {
                     "kubelet" if is_here() => found.has_kubelet = true,
-                    "dockerd" if is_here() => found.dockerd = process.cmdline().ok(),
+                    "dockerd" if is_here() => {
+                        found.dockerd =
+                            Some(read("cmdline").split('\0').map(String::from).collect());
+                    }
                     _ => {}
                 }
             }

@@ -268,25 +268,19 @@ impl Topology {
     /// Addresses of other hosts that a route leads to: the neighbours that have answered, and then
     /// its first few, of which the very first two are usually the network's and the router's.
     pub fn hosts_in(&self, route: &Route) -> impl Iterator<Item = IpAddr> {
-        let (span, unit) =
-            (route.destination, if route.family == Family::Ip { 1 << 96 } else { 1 });
-        let known = self
-            .interface(route.interface)
-            .into_iter()
-            .flat_map(|one| one.neighbours.iter().copied());
-        let known = known
-            .filter(move |&address| family_of(address) == route.family && route.gateway.is_none());
-        let first = [2, 3, 1, 0]
-            .into_iter()
-            .filter_map(move |offset| span.first.checked_add(offset * unit));
-        let first = first.map(|value| to_address(route.family, value));
-        let unknown = first.filter({
-            let known = known.clone();
-            move |address| known.clone().all(|other| other != *address)
-        });
-        known.chain(unknown).filter(move |&address| {
-            span.has(address) && self.routing.local(address).is_none() && !route.is_default()
-        })
+        let (span, family) = (route.destination, route.family);
+        let link = self.interface(route.interface).filter(|_| route.gateway.is_none());
+        let known = link.map_or(&[][..], |link| &link.neighbours);
+        let unit = if family == Family::Ip { 1 << 96 } else { 1 };
+        let first =
+            [2, 3, 1, 0].into_iter().filter_map(move |nth| span.first.checked_add(nth * unit));
+        let others =
+            first.map(move |value| to_address(family, value)).filter(|one| !known.contains(one));
+        known.iter().copied().filter(move |&one| family_of(one) == family).chain(others).filter(
+            move |&address| {
+                span.has(address) && self.routing.local(address).is_none() && !route.is_default()
+            },
+        )
     }
 
     pub fn ports(&self, bridge: &Interface) -> impl Iterator<Item = &Interface> + Clone {
@@ -294,28 +288,21 @@ impl Topology {
     }
 }
 
-/// Asks for the addresses in the namespaces that veths lead to. Only a strict socket can, on Linux
+/// Asks for the addresses on each veth's other end. Only a strict socket can, on Linux
 /// 4.20 and later. Any other would give this namespace's addresses.
 fn read_peers(interfaces: &mut [Interface]) {
     let mut netlink = Netlink::new(SockProtocol::NetlinkRoute);
     netlink.is_strict = true;
-    let mut namespaces = HashMap::new();
     for interface in interfaces {
         let Some((namespace, index)) = interface.peer else { continue };
-        let all = namespaces.entry(namespace).or_insert_with(|| {
-            let read = |family: Family| {
-                let mut request = vec![0; ADDRESS_HEADER];
-                request[0] = family.number();
-                push(&mut request, IFA_TARGET_NETNSID, &namespace.to_ne_bytes());
-                let reply = netlink.dump(libc::RTM_GETADDR, &request, |all: &mut Vec<_>, body| {
-                    all.extend(Address::parse(body)?);
-                    Ok(ControlFlow::Continue(()))
-                });
-                reply.ok().and_then(Result::ok).unwrap_or_default()
-            };
-            Family::BOTH.map(read).concat()
-        });
-        let own = all.iter().filter(|address| address.interface == index);
-        interface.peer_addresses = own.map(|address| address.ip).collect();
+        for family in Family::BOTH {
+            let mut request = [[family.number(), 0, 0, 0], index.to_ne_bytes()].concat();
+            push(&mut request, IFA_TARGET_NETNSID, &namespace.to_ne_bytes());
+            let reply = netlink.dump(libc::RTM_GETADDR, &request, |all: &mut Vec<_>, body| {
+                all.extend(Address::parse(body)?.map(|address| address.ip));
+                Ok(ControlFlow::Continue(()))
+            });
+            interface.peer_addresses.extend(reply.into_iter().flatten().flatten());
+        }
     }
 }

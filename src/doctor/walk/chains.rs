@@ -212,7 +212,9 @@ impl<'a> Run<'_, 'a> {
                 }
             }
             Statement::Untrack if packet.state == state::INVALID => packet.state = state::UNTRACKED,
-            Statement::Update(set) => _ = packet.updated.insert(set.clone()),
+            Statement::Update(set) if !packet.updated.contains(set) => {
+                packet.updated.push(set.clone())
+            }
             Statement::Nat(nat) => {
                 self.translate(nat, packet, table)?;
                 return Ok(Verdict::Accept);

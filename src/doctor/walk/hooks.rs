@@ -56,8 +56,9 @@ impl<'a> Run<'_, 'a> {
     /// Stages of equal priority run in the reverse of the order in which they were registered,
     /// which no dump shows. So each gets a turn at being first, with the others in both orders.
     fn in_order(&mut self, mut stages: Vec<(i32, Stage<'a>)>, mut paths: Vec<Path>) -> Vec<Path> {
-        stages.sort_by_key(|&(priority, _)| priority);
-        for tied in stages.chunk_by(|one, other| one.0 == other.0) {
+        while let Some(next) = stages.iter().map(|&(priority, _)| priority).min() {
+            let tied: Vec<_>;
+            (tied, stages) = stages.into_iter().partition(|&(priority, _)| priority == next);
             let (before, count) = (std::mem::take(&mut paths), tied.len());
             for turn in 0..if count > 2 { 2 * count } else { count } {
                 let mut order: Vec<_> = tied.iter().map(|&(_, stage)| stage).collect();

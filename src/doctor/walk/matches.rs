@@ -43,7 +43,7 @@ impl Run<'_, '_> {
                 .iter()
                 .try_fold(false, |any, test| Ok(any || self.passes(test, packet, table)?))?,
             Test::InSet(lookup) => self.look_up(lookup, packet, table)?.is_some(),
-            Test::InIpset { index, .. } if packet.updated.contains(&index.to_be_bytes()[..]) => {
+            Test::InIpset { index, .. } if packet.updated.contains(&index.to_be_bytes().into()) => {
                 return Err(Lack::Unknown);
             }
             Test::InIpset { index, dimensions, sources } => {

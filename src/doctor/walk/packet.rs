@@ -1,6 +1,5 @@
 //! A packet on its way through the host, and what conntrack knows of its connection.
 
-use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::doctor::snapshot::condition::{End, family_of, number, state};
@@ -54,7 +53,7 @@ pub struct Packet {
     pub needs_route: bool,
     pub entry: Option<Entry>,
     /// The sets that the connection's packets have changed, and whose contents are no longer known.
-    pub updated: BTreeSet<Box<[u8]>>,
+    pub updated: Vec<Box<[u8]>>,
     /// The ends with which the connection's first packet arrived, and the interface that it left by.
     pub server: Option<([SocketAddr; 2], Link)>,
 }
@@ -84,7 +83,7 @@ impl Packet {
             bridged: [None; 2],
             needs_route: false,
             entry: None,
-            updated: BTreeSet::new(),
+            updated: Vec::new(),
             server: None,
         }
     }

@@ -91,9 +91,5 @@ fn read_rules(
 /// A chain's rules, which are read now if they were deferred.
 pub fn rules_of<'a>(client: &Client, table: &TableRules, chain: &'a Chain) -> Probed<&'a [Rule]> {
     let Some((head, rules)) = chain.deferred.as_deref() else { return Ok(&chain.rules) };
-    let add = |all: &mut Vec<_>, body: &[u8]| {
-        all.push(parse(body, &|name| position(table, name), &mut |_| {})?);
-        Ok(())
-    };
-    Ok(rules.get_or_try_init(|| client.fold_rules(head, add))?)
+    Ok(rules.get_or_try_init(|| read_rules(client, table, head).map(|(rules, _)| rules))?)
 }

@@ -1,6 +1,6 @@
 //! Reading a set or map of nf_tables. Numbers are from `nf_tables.h`.
 
-use crate::doctor::snapshot::condition::number;
+use crate::doctor::snapshot::condition::{Span, number};
 use crate::doctor::snapshot::ruleset::TableRules;
 use crate::doctor::snapshot::sets::{Element, MOST_ELEMENTS, Set, until_full};
 use crate::netfilter::Probed;
@@ -63,12 +63,12 @@ pub fn parse(body: &[u8]) -> Probed<Vec<Element>> {
 /// An interval is two elements: its first key, and the key after its last, if there is one.
 fn join_intervals(elements: &mut Vec<Element>) {
     let ends = elements.iter().filter(|element| element.is_excluded);
-    let mut ends: Vec<_> = ends.map(|element| number(&element.first)).collect();
+    let mut ends: Vec<_> = ends.map(|element| Span::of(&element.first)).collect();
     ends.sort_unstable();
     elements.retain(|element| !element.is_excluded);
     for Element { first, last, .. } in elements {
-        let end = ends.get(ends.partition_point(|&end| end <= number(first)));
-        let bytes = end.map_or(u128::MAX, |end| end - 1).to_be_bytes();
+        let end = ends.get(ends.partition_point(|end| end.first <= number(first)));
+        let bytes = end.map_or(u128::MAX, |end| end.first - 1).to_be_bytes();
         *last = bytes.into_iter().take(first.len()).collect();
     }
 }
