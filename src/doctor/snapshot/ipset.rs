@@ -1,7 +1,7 @@
 //! Reading an ipset. Numbers are from `ipset/ip_set.h`.
 
 use super::condition::{Span, number};
-use super::sets::{Element, Set, until_full};
+use super::elements::{Element, Set, until_full};
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::Netlink;
 use crate::netfilter::netlink::wire::{Attributes, MALFORMED, push, push_string};

@@ -5,6 +5,7 @@ pub(crate) mod cni;
 pub mod condition;
 pub(crate) mod container;
 pub(crate) mod daemons;
+pub mod elements;
 pub mod interfaces;
 pub mod ipset;
 pub(crate) mod kernel;

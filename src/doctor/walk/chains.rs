@@ -3,10 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::{mem, ptr};
 
+use super::host::Change;
 use super::matches::{Found, Lack};
 use super::packet::Packet;
+use super::spell;
 use super::steps::{Cause, Path, Place, Run, Stop};
-use super::{Change, spell};
 use crate::doctor::snapshot::condition::{End, Field, state, to_address, to_port, to_word};
 use crate::doctor::snapshot::nft;
 use crate::doctor::snapshot::ruleset::{Chain, Effect, Rule, TableRules, Verdict};

@@ -7,9 +7,9 @@ use super::steps::Run;
 use crate::doctor::snapshot::condition::{
     End, Field, from_address, from_port, from_word, number, state, to_word,
 };
+use crate::doctor::snapshot::elements::{Element, Set};
 use crate::doctor::snapshot::ipset;
 use crate::doctor::snapshot::ruleset::TableRules;
-use crate::doctor::snapshot::sets::{Element, Set};
 use crate::doctor::snapshot::statement::{Lookup, Test, Value};
 use crate::model::tables::Family;
 use crate::netfilter::netlink::wire::Attributes;

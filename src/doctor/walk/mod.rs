@@ -6,6 +6,7 @@
 
 mod chains;
 mod hooks;
+mod host;
 mod matches;
 mod packet;
 mod routing;
@@ -15,84 +16,18 @@ mod steps;
 use std::net::{IpAddr, SocketAddr};
 
 use super::snapshot::condition::number;
-use super::snapshot::interfaces::{Interface, Topology};
-use super::snapshot::nft;
-use super::snapshot::ruleset::{Chain, FORWARD_HOOK, Rule, TableRules};
-use super::snapshot::sets::Sets;
+use super::snapshot::ruleset::FORWARD_HOOK;
 use crate::model::tables::Family;
-use crate::netfilter::Probed;
-use crate::netfilter::nft::client::Client;
-use crate::proxy::Host;
+pub use host::{Change, Connection, Walker, outside};
 use packet::{ACK, Link, Packet, SYN};
 pub use packet::{TCP, UDP};
-pub use routing::outside;
 pub use steps::{Cause, Leg, Place, Step, Verdict, Walk};
 use steps::{Path, Run, Stop};
-
-#[derive(Clone)]
-pub struct Walker<'a> {
-    pub tables: Vec<&'a TableRules>,
-    /// The chains that are on a hook.
-    bases: Vec<(&'a TableRules, &'a Chain)>,
-    pub topology: &'a Topology,
-    pub sets: &'a Sets,
-    /// For the chains that are deferred. `None` if nf_tables is not active.
-    client: Option<&'a Client>,
-    /// The host is walked as it would be after these.
-    changes: Vec<Change<'a>>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Change<'a> {
-    /// Forwarding is on, in both families and on every interface.
-    Forwarding,
-    /// Every bridge passes its traffic through the IP hooks.
-    BridgeNetfilter,
-    /// The chain's rules and its policy are gone.
-    Without(&'a Chain),
-    /// The rule is put before the chain's rule with this index, or after its last.
-    Insert(&'a Chain, usize, &'a Rule),
-}
-
-#[derive(Clone, Copy)]
-pub struct Connection<'a> {
-    /// An IP protocol number.
-    pub protocol: u8,
-    pub source: SocketAddr,
-    pub destination: SocketAddr,
-    /// The interface that it comes in by. By default, that is the one that leads to its source.
-    pub input: Option<&'a Interface>,
-    /// No reply is expected, as with a tunnel's packets.
-    pub is_one_way: bool,
-}
 
 /// The source port of a connection that names none: one from Linux's ephemeral range.
 pub const CLIENT_PORT: u16 = 50_000;
 
 impl<'a> Walker<'a> {
-    pub fn new(
-        tables: Vec<&'a TableRules>,
-        topology: &'a Topology,
-        sets: &'a Sets,
-        host: &'a Host,
-    ) -> Probed<Self> {
-        let chains =
-            tables.iter().flat_map(|&table| table.chains.iter().map(move |chain| (table, chain)));
-        let bases =
-            chains.filter(|(table, chain)| chain.hook.is_some() && !table.is_dormant).collect();
-        let client = Some(host.nft()?).filter(|nft| nft.is_active()).map(|nft| nft.client());
-        Ok(Self { tables, bases, topology, sets, client, changes: Vec::new() })
-    }
-
-    pub fn with(mut self, changes: &[Change<'a>]) -> Self {
-        self.changes.extend(changes);
-        self
-    }
-
-    pub fn rules(&self, table: &TableRules, chain: &'a Chain) -> Probed<&'a [Rule]> {
-        self.client.map_or(Ok(&chain.rules), |client| nft::rules_of(client, table, chain))
-    }
-
     /// Follows the first packet, its reply and, for TCP, one more packet each way.
     pub fn walk(&self, connection: &Connection) -> Walk<'a> {
         let &Connection { protocol, source, destination, .. } = connection;
@@ -151,16 +86,6 @@ impl<'a> Walker<'a> {
         let mut run = Run::new(self);
         let paths = run.hook(FORWARD_HOOK, vec![Path::new(packet)]);
         run.accept(paths)
-    }
-
-    fn has(&self, is_wanted: impl Fn(&Change) -> bool) -> bool {
-        self.changes.iter().any(is_wanted)
-    }
-
-    fn filters(&self, bridge: &Interface, family: Family) -> bool {
-        bridge.is_bridge()
-            && (self.topology.filters(bridge, family)
-                || self.has(|change| matches!(change, Change::BridgeNetfilter)))
     }
 }
 

@@ -1,69 +1,15 @@
 //! One packet's way across the host: which hooks it meets, and the routing decisions between them.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
 use super::hooks::{INPUT, OUTPUT, POSTROUTING, PREROUTING};
+use super::host::{Change, Connection};
 use super::packet::{Link, Packet};
 use super::steps::{Cause, Leg, Path, Run, Stop};
-use super::{Change, Connection, Walker};
-use crate::doctor::snapshot::condition::{End, Side, family_of, number};
+use crate::doctor::snapshot::condition::{End, Side, number};
 use crate::doctor::snapshot::interfaces::Interface;
 use crate::doctor::snapshot::routes::{Flow, Route};
 use crate::doctor::snapshot::ruleset::FORWARD_HOOK;
 use crate::model::tables::Family;
 use crate::model::text::printable;
-
-/// An address that stands for the internet. Firewalls treat the ranges for documentation as private.
-pub fn outside(family: Family) -> IpAddr {
-    match family {
-        Family::Ip => Ipv4Addr::new(93, 184, 216, 34).into(),
-        Family::Ip6 => Ipv6Addr::new(0x2606, 0x2800, 0x220, 1, 0, 0, 0, 0x34).into(),
-    }
-}
-
-impl<'a> Walker<'a> {
-    /// The route that a packet of this host's own would take.
-    pub fn route_to(&self, destination: IpAddr) -> Option<&'a Route> {
-        let source = if destination.is_ipv4() {
-            Ipv4Addr::UNSPECIFIED.into()
-        } else {
-            Ipv6Addr::UNSPECIFIED.into()
-        };
-        let flow = Flow { source, destination, input: number(b"lo"), mark: 0 };
-        let route = self.topology.routing.lookup(&flow).ok()?;
-        route.filter(|route| matches!(route.kind, libc::RTN_UNICAST | libc::RTN_LOCAL))
-    }
-
-    /// The source address that this host would use.
-    pub fn source_for(&self, destination: IpAddr) -> Option<IpAddr> {
-        let route = self.route_to(destination)?;
-        let next_hop = route.gateway.unwrap_or(destination);
-        route.preferred_source.or_else(|| self.address_for(route.interface, next_hop))
-    }
-
-    /// The interface's address in the next hop's subnet, or else its first, or else any other's.
-    pub(super) fn address_for(&self, interface: u32, next_hop: IpAddr) -> Option<IpAddr> {
-        let family = family_of(next_hop);
-        let own =
-            self.topology.interface(interface).into_iter().flat_map(|one| one.addresses(family));
-        let near = own.clone().filter(|address| address.subnet.has(next_hop));
-        let any = self.topology.interfaces.iter().flat_map(|one| one.addresses(family));
-        near.chain(own).chain(any).map(|address| address.ip).next()
-    }
-
-    /// Whether both ends are in one subnet of the interface, and so need no router.
-    fn is_on_link(&self, interface: &Interface, packet: &Packet) -> bool {
-        let [source, destination] = packet.ends.map(|end| end.ip());
-        let is_shared = |route: &Route| {
-            route.gateway.is_none()
-                && !route.is_default()
-                && route.destination.has(source)
-                && route.destination.has(destination)
-        };
-        interface.routes(packet.family()).any(is_shared)
-            && !self.topology.routing.is_local(destination)
-    }
-}
 
 impl<'a> Run<'_, 'a> {
     /// The interface that a connection comes in by.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use super::Walker;
+use super::host::Walker;
 use super::packet::{IPS_NAT, Packet};
 use crate::doctor::snapshot::condition::End;
 use crate::doctor::snapshot::ruleset::{self, Chain, Effect, Rule, TableRules};

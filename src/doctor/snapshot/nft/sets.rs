@@ -1,8 +1,8 @@
 //! Reading a set or map of nf_tables. Numbers are from `nf_tables.h`.
 
 use crate::doctor::snapshot::condition::{Span, number};
+use crate::doctor::snapshot::elements::{Element, MOST_ELEMENTS, Set, until_full};
 use crate::doctor::snapshot::ruleset::TableRules;
-use crate::doctor::snapshot::sets::{Element, MOST_ELEMENTS, Set, until_full};
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::Netlink;
 use crate::netfilter::netlink::wire::{Attributes, push_string};

@@ -1,7 +1,8 @@
 //! How iptables and nft name a packet's fields, and write their values.
 
-use super::Speller;
 use crate::doctor::snapshot::condition::{End, Field, Side, Span, to_address, to_port, to_word};
+use crate::doctor::snapshot::sets::Sets;
+use crate::doctor::walk::steps::Place;
 use crate::model::bytes::until_nul;
 use crate::model::tables::Family;
 use crate::model::text::printable;
@@ -23,7 +24,22 @@ const ADDRESS_TYPES: &[&str] = &[
     "prohibit",
 ];
 
+pub struct Speller<'a> {
+    pub place: Place<'a>,
+    pub family: Family,
+    pub sets: &'a Sets,
+    pub is_iptables: bool,
+}
+
 impl Speller<'_> {
+    pub fn either<T>(&self, iptables: T, nft: T) -> T {
+        if self.is_iptables { iptables } else { nft }
+    }
+
+    pub fn word(&self, word: &str) -> String {
+        self.either(word.to_uppercase(), word.into())
+    }
+
     pub fn span(&self, field: Field, span: Span) -> String {
         let (first, last) = (self.single(field, span.first), self.single(field, span.last));
         let is_address = matches!(

@@ -10,8 +10,8 @@ use crate::doctor::snapshot::sets::Sets;
 use crate::doctor::snapshot::statement::{Lookup, Nat, NatKind, Statement, Test, Value};
 use crate::model::tables::Family;
 use crate::model::text::printable;
-use fields::option;
 pub use fields::protocol;
+use fields::{Speller, option};
 
 /// iptables lists these first, in whatever order the kernel holds them.
 const FIRST_OPTIONS: [&str; 5] = ["-s ", "-d ", "-i ", "-o ", "-p "];
@@ -23,13 +23,6 @@ const IMPLIED: [(&str, &str); 5] = [
     ("meta l4proto tcp th ", "tcp "),
     ("meta l4proto udp th ", "udp "),
 ];
-
-struct Speller<'a> {
-    place: Place<'a>,
-    family: Family,
-    sets: &'a Sets,
-    is_iptables: bool,
-}
 
 /// Whether iptables' commands can show and change this place.
 pub fn is_iptables(place: Place) -> bool {
@@ -87,14 +80,6 @@ pub fn body(rule: &Rule, place: Place, family: Family, sets: &Sets) -> String {
 }
 
 impl Speller<'_> {
-    fn either<T>(&self, iptables: T, nft: T) -> T {
-        if self.is_iptables { iptables } else { nft }
-    }
-
-    fn word(&self, word: &str) -> String {
-        self.either(word.to_uppercase(), word.into())
-    }
-
     fn action(&self, name: &str) -> String {
         format!("{}{}", self.either("-j ", ""), self.word(name))
     }
