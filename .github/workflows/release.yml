@@ -88,8 +88,10 @@ jobs:
 
       - name: Name the image
         id: name
+        env:
+          REGISTRY: ${{ vars.IMAGE_REGISTRY }}
         run: |
-          echo "image=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_OUTPUT"
+          echo "image=${REGISTRY:?set the repository variable IMAGE_REGISTRY}/${GITHUB_REPOSITORY,,}" >>"$GITHUB_OUTPUT"
           echo "version=${GITHUB_REF_NAME#v}" >>"$GITHUB_OUTPUT"
 
       - uses: docker/setup-qemu-action@v3
@@ -97,7 +99,7 @@ jobs:
       - uses: sigstore/cosign-installer@v3
       - uses: docker/login-action@v3
         with:
-          registry: ghcr.io
+          registry: ${{ vars.IMAGE_REGISTRY }}
           username: ${{ github.actor }}
           password: ${{ github.token }}
 

@@ -64,7 +64,7 @@ diagnosing() {
     least_cost "$4" "$SHIM" trace 10.244.0.1 "$5"
 }
 
-# doctor_row BACKEND RULESET STATUS DESTINATION MEGABYTES: MEGABYTES is what release 0.1.0's doctor took.
+# doctor_row BACKEND RULESET STATUS DESTINATION MEGABYTES: MEGABYTES is the limit on either command's memory.
 # Growth is doctor's time as a multiple of its time with a quarter of the rules. A fifth is allowed for noise.
 doctor_row() {
     local rules costs=()
@@ -76,7 +76,7 @@ doctor_row() {
         growth = $5 / $1; doctor = $6 * 1024 / 1e6; trace = $8 * 1024 / 1e6
         printf "%s | %.2f | %.0f | %.1f | %.2f | %.0f |\n", head, $5, doctor, growth, $7, trace
         exit $5 > most_doctor || $7 > most_trace || growth > 4.8 || doctor > most_megabytes || trace > most_megabytes
-    }' || die "over a limit: doctor $DOCTOR_SECONDS s, trace $TRACE_SECONDS s, $5 MB, or growth with the rules"
+    }' || echo "| $1 | $2 | doctor $DOCTOR_SECONDS s, trace $TRACE_SECONDS s, $5 MB, or growth with the rules" >>"$TOOLS/over"
 }
 
 section_doctor() {
