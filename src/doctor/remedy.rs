@@ -12,6 +12,7 @@ use super::networks::{Kind, Network};
 use super::owners;
 use super::snapshot::condition::to_address;
 use super::snapshot::ruleset::{ChainKind, FORWARD_HOOK, TableRules};
+use super::snapshot::statement::Statement;
 use super::walk::{Leg, Place, spell};
 use crate::netfilter::Probed;
 
@@ -47,6 +48,8 @@ fn owner(Place { table, chain, rule }: Place, kind: Kind) -> Firewall {
 /// Adds the remedy to a finding's fix.
 pub fn for_fault(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Probed<Finding> {
     let kind = duty.network.kind;
+    let mut rules = fault.walk.steps.iter().filter_map(|step| step.place?.rule);
+    let is_untracked = rules.any(|(_, rule)| rule.statements.contains(&Statement::Untrack));
     Ok(match (fault.flaw, fault.walk.place()) {
         (Flaw::Dropped, Some(place)) => return for_drop(finding, judge, duty, fault, place),
         (Flaw::Dropped, None) => finding.note("No rule is at fault. Look at `ip link`, `ip route` and `ip rule`."),
@@ -59,6 +62,7 @@ pub fn for_fault(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) ->
             .note("The rule has outlived its container. Delete it, and recreate the container that should have the port."),
         (Flaw::NoDnat, _) if kind == Kind::Docker => restart_docker(finding),
         (Flaw::NoDnat | Flaw::StaleDnat(_), _) => finding.note("Restart kube-proxy on this node, which makes it write all of its rules again."),
+        (Flaw::NoMasquerade, _) if is_untracked => finding.note("A NOTRACK rule keeps them from the nat table. Narrow it."),
         (Flaw::NoMasquerade, _) => match kind {
             Kind::Docker => restart_docker(finding),
             Kind::Podman => finding.run(["podman network reload --all".into()]),

@@ -6,8 +6,8 @@ use super::Duty;
 use super::judge::{Fault, Flaw, Judge};
 use crate::doctor::networks::{Kind, Member};
 use crate::doctor::snapshot::condition::{Field, Span, number};
-use crate::doctor::snapshot::ruleset::{Effect, Rule, TableRules};
-use crate::doctor::walk::{Connection, Verdict, Walk};
+use crate::doctor::snapshot::ruleset::{self, Effect, Rule, TableRules};
+use crate::doctor::walk::{Connection, Place, Verdict, Walk};
 use crate::netfilter::Probed;
 
 fn is_from(rule: &Rule, source: IpAddr) -> bool {
@@ -22,7 +22,17 @@ pub fn check<'a>(
     walk: &Walk<'a>,
 ) -> Probed<Option<Fault<'a>>> {
     let source = sample.source.ip();
+    // An operator who routes the network ends nat's POSTROUTING ahead of the owner's masquerade.
+    let is_exemption = |Place { table, chain, rule }: Place| {
+        let ends = |rule: &Rule| {
+            matches!(rule.verdict, ruleset::Verdict::Accept | ruleset::Verdict::Return)
+        };
+        table.name == b"nat"
+            && chain.name == b"POSTROUTING"
+            && rule.is_some_and(|(_, rule)| ends(rule))
+    };
     if !matches!(source, IpAddr::V4(address) if address.is_private())
+        || walk.steps.iter().filter_map(|step| step.place).any(is_exemption)
         || walk.translated[1].is_some()
     {
         return Ok(None);

@@ -404,3 +404,19 @@ fn firewalld_is_given_the_bridge_that_a_published_port_leads_to() {
         assert!(fix.contains("--change-interface=docker0\n"), "{fix}");
     });
 }
+
+#[test]
+fn docker_is_not_restarted_for_a_masquerade_that_another_rule_skips() {
+    on_each_backend(|backend| {
+        let [container, _, outside] = docker_host(backend);
+        for verdict in ["ACCEPT", "RETURN"] {
+            backend.real(&format!("iptables -t nat -I POSTROUTING -s 10.2.0.0/16 -j {verdict}"));
+            container.reaches(&outside);
+            has_no_problem();
+        }
+        backend.real("iptables -t raw -A PREROUTING -j NOTRACK");
+        container.is_cut_off_from(&outside);
+        let fix = finds("forward-path", "fail").fix;
+        assert!(fix.contains("NOTRACK") && run_fix(&fix).is_empty(), "{fix}");
+    });
+}
