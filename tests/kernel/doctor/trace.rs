@@ -235,6 +235,29 @@ fn rare_fields_have_their_real_value_or_none() {
 }
 
 #[test]
+fn a_rule_is_spelled_as_it_was_written() {
+    on_each_backend(|backend| {
+        pods();
+        for rule in ["! -f -j DROP", "-m pkttype ! --pkt-type broadcast -j DROP"] {
+            backend.restore("ip", "filter", &format!("-I FORWARD {rule}"));
+            says("10.1.0.2 10.1.1.2:80", 1, &format!(": -A FORWARD {rule}\n"));
+        }
+        backend.real("iptables -F");
+        for (rule, status, spelled) in [
+            ("ip saddr 10.1.0.2-10.1.0.9 tcp dport 70-90 drop", 1, None),
+            ("tcp flags & (syn | ack) == syn drop", 1, None),
+            ("ct status ! dnat drop", 1, None),
+            ("ip ttl & 1 == 1 drop", 3, Some("ip ttl ... drop")),
+        ] {
+            run(&format!(
+                "nft 'flush ruleset; table ip site {{ chain pass {{ type filter hook forward priority 5; {rule}; }}; }}'"
+            ));
+            says("10.1.0.2 10.1.1.2:80", status, &format!(": {}\n", spelled.unwrap_or(rule)));
+        }
+    });
+}
+
+#[test]
 fn deep_and_branching_jumps_end_with_a_message() {
     sandbox(|| {
         pods();

@@ -62,7 +62,7 @@ impl Loaded {
             libc::NFT_META_LEN => Self::unknown("meta length").unusual(),
             libc::NFT_META_SKUID => Self::unknown("meta skuid").unusual(),
             libc::NFT_META_SKGID => Self::unknown("meta skgid").unusual(),
-            key => Self::unknown(format!("meta {key}")).unusual(),
+            _ => Self::unknown("meta").unusual(),
         })
     }
 
@@ -86,7 +86,7 @@ impl Loaded {
             libc::NFT_CT_DST_IP => tuple(End::Destination, 4),
             libc::NFT_CT_SRC_IP6 => tuple(End::Source, 16),
             libc::NFT_CT_DST_IP6 => tuple(End::Destination, 16),
-            key => Self::unknown(format!("ct {key}")),
+            _ => Self::unknown("ct"),
         })
     }
 
@@ -143,6 +143,7 @@ impl Loaded {
 pub fn within(value: Value, span: Span) -> Test {
     match value {
         Value::Field(field) => Test::Is(field, span),
+        Value::Unknown(name) => Test::Unknown(name),
         value => Test::Among(value.into(), [span].into()),
     }
 }

@@ -203,7 +203,7 @@ impl Reader<'_> {
     fn held(&self, register: Option<u32>) -> Loaded {
         let loaded = register.and_then(|register| self.at(slot(register)));
         let single = loaded.filter(|loaded| self.halves(loaded).is_none());
-        single.cloned().unwrap_or_else(|| Loaded::unknown("register"))
+        single.cloned().unwrap_or_else(|| Loaded::unknown("payload"))
     }
 
     /// The two fields that one load covers, and the length of the first.
@@ -247,6 +247,7 @@ impl Reader<'_> {
     fn transform(&mut self, name: &[u8], data: Attributes) -> Probed<()> {
         let Loaded { value, length, .. } = self.held(data.be32(1)?);
         let value = match name {
+            _ if matches!(value, Value::Unknown(_)) => value,
             b"byteorder" if cfg!(target_endian = "big") => value,
             b"byteorder" => {
                 Value::Swapped(value.into(), data.be32(5)?.unwrap_or(4).min(16) as usize)
@@ -274,6 +275,14 @@ impl Reader<'_> {
         }
         let (value, equal) = (self.held(register).value, Span::of(bytes));
         match (&value, operator, bytes) {
+            // nft may write a range as two comparisons.
+            (Value::Field(field), libc::NFT_CMP_LTE, _) => match self.rule.statements.last_mut() {
+                Some(Statement::If(Test::Is(own, span))) if own == field => {
+                    span.last = equal.last.min(span.last);
+                    return Ok(());
+                }
+                _ => {}
+            },
             (Value::Field(Field::Family), libc::NFT_CMP_EQ, &[number]) => {
                 self.family = Family::from_number(number);
             }

@@ -12,6 +12,7 @@ const XT_STATES: &[&str] =
     &["invalid", "established", "related", "new", "", "", "snat", "dnat", "untracked"];
 const STATUSES: &[&str] = &["expected", "seen-reply", "assured", "confirmed", "snat", "dnat"];
 const TCP_FLAGS: &[&str] = &["fin", "syn", "rst", "psh", "ack", "urg", "ecn", "cwr"];
+const PACKET_TYPES: &[&str] = &["unicast", "broadcast", "multicast"];
 const ADDRESS_TYPES: &[&str] = &[
     "unspec",
     "unicast",
@@ -81,7 +82,7 @@ impl Speller<'_> {
             Field::ReversePath { is_flag: true, .. } => {
                 if byte == 0 { "missing" } else { "exists" }.into()
             }
-            Field::PacketType => byte.to_string(),
+            Field::PacketType => (*PACKET_TYPES.get(byte as usize).unwrap_or(&"other")).into(),
             Field::Mark | Field::CtMark => format!("{word:#x}"),
             _ => word.to_string(),
         }
@@ -100,7 +101,13 @@ impl Speller<'_> {
         if self.is_iptables && field != Field::TcpFlags {
             set.reverse();
         }
-        if set.is_empty() { self.either("NONE", "0").into() } else { self.word(&set.join(",")) }
+        match set.len() {
+            0 => self.either("NONE", "0").into(),
+            2.. if field == Field::TcpFlags && !self.is_iptables => {
+                format!("({})", set.join(" | "))
+            }
+            _ => self.word(&set.join(",")),
+        }
     }
 
     /// nft's name for a field.

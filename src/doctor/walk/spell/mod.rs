@@ -175,6 +175,7 @@ impl Speller<'_> {
             },
             Test::Bits { field, mask, value: 0 } => {
                 compare(*field, "", !is_negated, format!(" {}", self.flags(*field, *mask)))
+                    .replace("!= ", "! ")
             }
             Test::Bits { field, value, .. } => {
                 compare(*field, "", is_negated, format!(" {}", self.flags(*field, *value)))
@@ -191,6 +192,7 @@ impl Speller<'_> {
                             if is_negated { "!=" } else { "==" }
                         )
                     }
+                    (_, Field::Fragment) => format!("{}-f", not(!is_negated)),
                     (Value::Bitwise { mask, .. }, _) => {
                         let mask = self.single(field, number(mask));
                         let values = if field == Field::TcpFlags {
