@@ -91,12 +91,8 @@ impl Trace {
             (_, true) => libc::IPPROTO_IPIP as u8,
             _ => TCP,
         };
-        let trace = trace::trace(
-            host,
-            protocol,
-            ends,
-            self.interface.as_ref().map(|name| name.as_bytes()),
-        )?;
+        let input = self.interface.as_ref().map(|name| name.as_bytes());
+        let trace = trace::trace(host, protocol, ends, input)?;
         if self.json { super::print_json(&trace) } else { super::print(&text(&trace)) }?;
         Ok(match trace.verdict {
             Verdict::Accept => 0,

@@ -46,7 +46,6 @@ pub struct Interface {
     pub has_carrier: bool,
     /// As a bridge's port, it sends a packet back the way that it came.
     pub is_hairpin: bool,
-    /// Its own IPv4 settings.
     pub settings: Settings,
     /// The UDP port of a VXLAN tunnel.
     pub tunnel_port: Option<u16>,
@@ -62,7 +61,7 @@ pub struct Interface {
     routes: Vec<Route>,
 }
 
-/// The sysctls under `net.ipv4.conf.NAME` that can cost a packet.
+/// The sysctls under `net.ipv4.conf.NAME` that can cost a packet, as they apply together with `all`.
 #[derive(Clone, Copy, Default)]
 pub struct Settings {
     pub forwarding: bool,
@@ -76,11 +75,9 @@ pub struct Settings {
 pub struct Topology {
     pub interfaces: Vec<Interface>,
     pub routing: Routing,
-    /// `net.ipv4.conf.all`.
-    pub settings: Settings,
     pub forwards_ipv6: bool,
     /// br_netfilter's sysctl for each family, if it is loaded.
-    bridges_call_iptables: [Option<u32>; 2],
+    pub bridges_call_iptables: [Option<u32>; 2],
 }
 
 impl Interface {
@@ -188,13 +185,8 @@ fn list<T: IntoIterator>(
     request: &[u8],
     parse: impl Fn(&[u8]) -> Probed<T>,
 ) -> Probed<Vec<T::Item>> {
-    netlink::list(
-        SockProtocol::NetlinkRoute,
-        kind,
-        request,
-        "listing the interfaces and routes",
-        parse,
-    )
+    let what = "listing the interfaces and routes";
+    netlink::list(SockProtocol::NetlinkRoute, kind, request, what, parse)
 }
 
 impl Topology {
@@ -228,28 +220,23 @@ impl Topology {
         }
         read_peers(&mut interfaces);
         let all = |name| sysctl(&format!("ipv4/conf/all/{name}")).map(|value| value.unwrap_or(0));
+        let (rp_filter, accept_local) = (all("rp_filter")?, all("accept_local")?);
+        let (src_valid_mark, route_localnet) = (all("src_valid_mark")?, all("route_localnet")?);
+        for Interface { settings, .. } in &mut interfaces {
+            settings.rp_filter = settings.rp_filter.max(rp_filter);
+            settings.accept_local |= accept_local != 0;
+            settings.src_valid_mark |= src_valid_mark != 0;
+            settings.route_localnet |= route_localnet != 0;
+        }
         Ok(Self {
             interfaces,
             routing: Routing { routes, rules },
-            settings: Settings {
-                forwarding: all("forwarding")? != 0,
-                rp_filter: all("rp_filter")?,
-                accept_local: all("accept_local")? != 0,
-                src_valid_mark: all("src_valid_mark")? != 0,
-                route_localnet: all("route_localnet")? != 0,
-            },
             forwards_ipv6: sysctl("ipv6/conf/all/forwarding")? > Some(0),
             bridges_call_iptables: [
                 sysctl("bridge/bridge-nf-call-iptables")?,
                 sysctl("bridge/bridge-nf-call-ip6tables")?,
             ],
         })
-    }
-
-    /// Whether what a bridge carries between its own ports passes through the IP hooks.
-    pub fn filters(&self, bridge: &Interface, family: Family) -> bool {
-        self.bridges_call_iptables[family as usize]
-            .is_some_and(|value| value != 0 || bridge.calls_iptables(family))
     }
 
     pub fn interface(&self, index: u32) -> Option<&Interface> {

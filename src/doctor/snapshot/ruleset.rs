@@ -5,8 +5,8 @@ use std::fmt;
 
 use once_cell::unsync::OnceCell;
 
-use super::condition::{Field, Span};
-use super::statement::{NatKind, Statement, Test};
+use super::condition::{End, Field, Span};
+use super::statement::{Statement, Test};
 use crate::model::backend::Backend;
 pub use crate::model::tables::ChainKind;
 use crate::model::tables::{Family, Table};
@@ -196,9 +196,7 @@ impl Rule {
 
     pub fn effect(&self) -> Effect {
         let effect = |statement: &Statement| match statement {
-            Statement::Nat(nat) if matches!(nat.kind, NatKind::Dnat | NatKind::Redirect) => {
-                Some(Effect::Dnat)
-            }
+            Statement::Nat(nat) if nat.kind.end() == End::Destination => Some(Effect::Dnat),
             Statement::Nat(_) => Some(Effect::Snat),
             Statement::If(_) | Statement::Unless(_) | Statement::Other(_) => None,
             _ => Some(Effect::Other),

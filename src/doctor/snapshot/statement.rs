@@ -1,6 +1,6 @@
 //! The matches and actions that a rule is made of, in one form for iptables and nftables.
 
-use super::condition::{Field, Span, from_word};
+use super::condition::{End, Field, Span, from_word};
 
 /// Something that is computed from a packet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,6 +93,13 @@ pub enum Statement {
     /// The name of an action that changes nothing that is modelled, such as `LOG`. If the rule's
     /// verdict is unknown, the name of the action that makes it so.
     Other(Box<str>),
+}
+
+impl NatKind {
+    /// The end of the connection that it translates.
+    pub fn end(self) -> End {
+        if matches!(self, Self::Dnat | Self::Redirect) { End::Destination } else { End::Source }
+    }
 }
 
 impl Value {

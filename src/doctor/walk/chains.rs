@@ -11,7 +11,7 @@ use super::steps::{Cause, Path, Place, Run, Stop};
 use crate::doctor::snapshot::condition::{End, Field, state, to_address, to_port, to_word};
 use crate::doctor::snapshot::nft;
 use crate::doctor::snapshot::ruleset::{Chain, Effect, Rule, TableRules, Verdict};
-use crate::doctor::snapshot::statement::{Nat, NatKind, Statement, Test, Value};
+use crate::doctor::snapshot::statement::{Lookup, Nat, NatKind, Statement, Test, Value};
 use crate::model::tables::Family;
 use crate::netfilter::netlink::wire::Attributes;
 
@@ -28,7 +28,7 @@ impl<'a> Run<'_, 'a> {
         chain: &'a Chain,
         paths: Vec<Path>,
     ) -> Vec<Path> {
-        if self.is_removed(chain) {
+        if self.walker.is_removed(chain) {
             return paths;
         }
         let (mut accepted, place) = (Vec::new(), Place { table, chain, rule: None });
@@ -41,10 +41,6 @@ impl<'a> Run<'_, 'a> {
             }
         }
         accepted
-    }
-
-    fn is_removed(&self, chain: &Chain) -> bool {
-        self.walker.has(|change| matches!(change, Change::Without(gone) if ptr::eq(*gone, chain)))
     }
 
     fn drop(&mut self, path: Path, place: Place) {
@@ -64,7 +60,7 @@ impl<'a> Run<'_, 'a> {
         accepted: &mut Vec<Path>,
     ) -> Vec<Path> {
         let rules = match self.walker.rules(table, chain) {
-            _ if self.is_removed(chain) => return paths,
+            _ if self.walker.is_removed(chain) => return paths,
             _ if self.depth > DEEPEST_JUMP => {
                 Err(format!("jumps loop, or nest more than {DEEPEST_JUMP} deep"))
             }
@@ -78,17 +74,11 @@ impl<'a> Run<'_, 'a> {
             Err(reason) => return self.each(paths, |_, _| Err(Stop::unknown(&*reason))),
         };
         self.entered.push((table, chain));
-        let (split, inserted) = self
-            .walker
-            .changes
-            .iter()
-            .find_map(|change| match *change {
-                Change::Insert(into, index, rule) if ptr::eq(into, chain) => {
-                    Some((index, Some(rule)))
-                }
-                _ => None,
-            })
-            .unwrap_or((0, None));
+        let insertion = |change: &Change<'a>| match *change {
+            Change::Insert(into, index, rule) if ptr::eq(into, chain) => Some((index, Some(rule))),
+            _ => None,
+        };
+        let (split, inserted) = self.walker.changes.iter().find_map(insertion).unwrap_or((0, None));
         let mut returned = Vec::new();
         for (index, rule) in
             rules[..split].iter().chain(inserted).chain(&rules[split..]).enumerate()
@@ -179,12 +169,12 @@ impl<'a> Run<'_, 'a> {
             }
         }
         if path.last == start && (verdict != Verdict::Continue || path.packet != before) {
-            let note = if self.is_in_nat && draws(rule) {
-                "of several endpoints, the first is followed"
-            } else {
-                ""
-            };
-            self.record(&mut path, Some(place), note);
+            let note = "of several endpoints, the first is followed";
+            self.record(
+                &mut path,
+                Some(place),
+                if self.is_in_nat && draws(rule) { note } else { "" },
+            );
         }
         Some((path, verdict))
     }
@@ -236,29 +226,19 @@ impl<'a> Run<'_, 'a> {
             value.as_ref().map(|value| self.value(value, packet, table)).transpose()
         };
         let (family, topology) = (packet.family(), self.walker.topology);
-        let end = if matches!(nat.kind, NatKind::Dnat | NatKind::Redirect) {
-            End::Destination
-        } else {
-            End::Source
-        };
-        let address: IpAddr = match (nat.kind, family) {
-            (NatKind::Masquerade, _) => {
+        let (end, input) = (nat.kind.end(), packet.input.index);
+        let address: IpAddr = match nat.kind {
+            NatKind::Masquerade => {
                 let next_hop = packet.next_hop.unwrap_or(packet.address(End::Destination));
                 self.walker.address_for(packet.output.index, next_hop).ok_or(Lack::Unknown)?
             }
-            (NatKind::Redirect, Family::Ip) if packet.input.index == 0 => {
-                Ipv4Addr::LOCALHOST.into()
-            }
-            (NatKind::Redirect, Family::Ip6) if packet.input.index == 0 => {
-                Ipv6Addr::LOCALHOST.into()
-            }
-            (NatKind::Redirect, _) => {
-                let input = topology.interface(packet.input.index);
+            NatKind::Redirect if input == 0 && family == Family::Ip => Ipv4Addr::LOCALHOST.into(),
+            NatKind::Redirect if input == 0 => Ipv6Addr::LOCALHOST.into(),
+            NatKind::Redirect => {
+                let input = topology.interface(input);
                 input.and_then(|input| input.addresses(family).next()).ok_or(Lack::Unknown)?.ip
             }
-            _ => {
-                given(&nat.address)?.map_or(packet.address(end), |value| to_address(family, value))
-            }
+            _ => given(&nat.address)?.map_or(packet.address(end), |to| to_address(family, to)),
         };
         let own = packet.ends[end as usize].port();
         let first = given(&nat.port)?.map_or(own, to_port);
@@ -281,11 +261,10 @@ fn is_idle(rule: &Rule) -> bool {
 
 /// Whether it picks one of several endpoints.
 fn draws(rule: &Rule) -> bool {
+    let is_drawn = |lookup: &Lookup| lookup.keys[0].0 == Value::Field(Field::Draw);
     rule.statements.iter().any(|statement| match statement {
-        Statement::Dispatch(lookup) => lookup.keys[0].0 == Value::Field(Field::Draw),
-        Statement::Nat(nat) => {
-            matches!(&nat.address, Some(Value::Mapped(lookup, _)) if lookup.keys[0].0 == Value::Field(Field::Draw))
-        }
+        Statement::Dispatch(lookup) => is_drawn(lookup),
+        Statement::Nat(nat) => matches!(&nat.address, Some(Value::Mapped(map, _)) if is_drawn(map)),
         _ => *statement == Statement::If(Test::Chance),
     })
 }

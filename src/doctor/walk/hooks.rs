@@ -68,11 +68,9 @@ impl<'a> Run<'_, 'a> {
                 }
                 let mut open = before.clone();
                 for path in open.iter_mut().filter(|_| turn > 0) {
-                    let names: Vec<_> = order.iter().map(Stage::name).collect();
-                    let doubt = format!(
-                        "the order of {}, which share a priority, is not known",
-                        names.join(" and ")
-                    );
+                    let names = order.iter().map(Stage::name).collect::<Vec<_>>().join(" and ");
+                    let doubt =
+                        format!("the order of {names}, which share a priority, is not known");
                     self.assume(path, None, doubt);
                 }
                 for stage in order {
@@ -148,11 +146,8 @@ impl<'a> Run<'_, 'a> {
             if applies {
                 let mut copy = path.clone();
                 let name = Stage::Chain(table, chain).name();
-                self.assume(
-                    &mut copy,
-                    None,
-                    format!("{name} may see it, and its devices are not modelled"),
-                );
+                let doubt = format!("{name} may see it, and its devices are not modelled");
+                self.assume(&mut copy, None, doubt);
                 for after in self.base_chain(table, chain, vec![copy]) {
                     if after.packet != path.packet {
                         self.end(after, Stop::unknown(format!("{name} may change it")));

@@ -83,14 +83,25 @@ impl<'a> Walker<'a> {
         self.client.map_or(Ok(&chain.rules), |client| nft::rules_of(client, table, chain))
     }
 
-    pub(super) fn has(&self, is_wanted: impl Fn(&Change) -> bool) -> bool {
+    fn has(&self, is_wanted: impl Fn(&Change) -> bool) -> bool {
         self.changes.iter().any(is_wanted)
     }
 
+    pub(super) fn is_removed(&self, chain: &Chain) -> bool {
+        self.has(|change| matches!(change, Change::Without(gone) if std::ptr::eq(*gone, chain)))
+    }
+
+    pub(super) fn forwards(&self, input: &Interface, family: Family) -> bool {
+        [input.settings.forwarding, self.topology.forwards_ipv6][family as usize]
+            || self.has(|change| matches!(change, Change::Forwarding))
+    }
+
+    /// Whether what a bridge carries between its own ports passes through the IP hooks.
     pub(super) fn filters(&self, bridge: &Interface, family: Family) -> bool {
+        let sysctl = self.topology.bridges_call_iptables[family as usize];
+        let is_on = sysctl.is_some_and(|value| value != 0 || bridge.calls_iptables(family));
         bridge.is_bridge()
-            && (self.topology.filters(bridge, family)
-                || self.has(|change| matches!(change, Change::BridgeNetfilter)))
+            && (is_on || self.has(|change| matches!(change, Change::BridgeNetfilter)))
     }
 
     /// The route that a packet of this host's own would take.

@@ -1,11 +1,11 @@
 //! One packet's way across the host: which hooks it meets, and the routing decisions between them.
 
 use super::hooks::{INPUT, OUTPUT, POSTROUTING, PREROUTING};
-use super::host::{Change, Connection};
+use super::host::Connection;
 use super::packet::{Link, Packet};
 use super::steps::{Cause, Leg, Path, Run, Stop};
 use crate::doctor::snapshot::condition::{End, Side, number};
-use crate::doctor::snapshot::interfaces::Interface;
+use crate::doctor::snapshot::interfaces::{Interface, Settings};
 use crate::doctor::snapshot::routes::{Flow, Route};
 use crate::doctor::snapshot::ruleset::FORWARD_HOOK;
 use crate::model::tables::Family;
@@ -71,8 +71,8 @@ impl<'a> Run<'_, 'a> {
         delivered
     }
 
-    fn interface(&self, link: Link) -> Result<&'a Interface, Stop> {
-        let known = self.walker.topology.interface(link.index);
+    fn interface(&self, index: u32) -> Result<&'a Interface, Stop> {
+        let known = self.walker.topology.interface(index);
         known.ok_or_else(|| Stop::unknown("the interfaces changed while they were read"))
     }
 
@@ -84,23 +84,20 @@ impl<'a> Run<'_, 'a> {
     /// Sets the packet's output, unless it is for this host.
     fn find_route(&self, packet: &mut Packet, input: u128) -> Result<(), Stop> {
         let [source, destination] = packet.ends.map(|end| end.ip());
-        let refuse = |reason| Err(Stop::drop(Cause::Routing, reason));
-        match self.look_up_route(&Flow { source, destination, input, mark: packet.mark })? {
-            Some(route) if route.kind == libc::RTN_LOCAL => packet.output = Link::NONE,
-            Some(route) if route.kind == libc::RTN_UNICAST => {
-                packet.output = Link::of(self.interface(Link { name: 0, index: route.interface })?);
-                packet.next_hop = route.gateway;
-            }
-            Some(route) if route.kind < libc::RTN_BLACKHOLE => {
-                return Err(Stop::unknown(format!("{destination} is not a unicast address")));
-            }
-            Some(_) => {
+        let flow = Flow { source, destination, input, mark: packet.mark };
+        let Some(route) = self.look_up_route(&flow)? else {
+            return refuse(format!("no route leads to {destination}"));
+        };
+        (packet.output, packet.next_hop) = match route.kind {
+            libc::RTN_LOCAL => (Link::NONE, None),
+            libc::RTN_UNICAST => (Link::of(self.interface(route.interface)?), route.gateway),
+            libc::RTN_BLACKHOLE.. => {
                 return refuse(format!(
                     "the route to {destination} is a blackhole, or unreachable"
                 ));
             }
-            None => return refuse(format!("no route leads to {destination}")),
-        }
+            _ => return Err(Stop::unknown(format!("{destination} is not a unicast address"))),
+        };
         Ok(())
     }
 
@@ -110,34 +107,19 @@ impl<'a> Run<'_, 'a> {
         if packet.output == Link::NONE {
             packet.output = Link { name: number(b"lo"), index: Link::LOOPBACK_INDEX };
         }
-        let ([source, destination], output) = (packet.ends, self.interface(packet.output)?);
+        let ([source, destination], output) = (packet.ends, self.interface(packet.output.index)?);
         if output.index != Link::LOOPBACK_INDEX {
-            self.refuse_loopback(packet, output)?;
+            refuse_loopback(packet, output)?;
         }
-        self.record(
-            path,
-            None,
-            format!("{source} > {destination} is {what}, out of {}", printable(&output.name)),
-        );
+        let name = printable(&output.name);
+        self.record(path, None, format!("{source} > {destination} is {what}, out of {name}"));
         Ok(())
-    }
-
-    fn refuse_loopback(&self, packet: &Packet, interface: &Interface) -> Result<(), Stop> {
-        let is_allowed = packet.family() == Family::Ip
-            && (interface.settings.route_localnet || self.walker.topology.settings.route_localnet);
-        if is_allowed || !packet.ends.iter().any(|end| end.ip().is_loopback()) {
-            return Ok(());
-        }
-        let name = printable(&interface.name);
-        Err(Stop::drop(
-            Cause::Routing,
-            format!("a loopback address is not routed on {name}, where route_localnet is off"),
-        ))
     }
 
     /// Sets the output of a packet that passes no hook.
     fn arrive(&mut self, path: &mut Path) -> Result<(), Stop> {
-        let (input, [source, destination]) = (self.interface(path.packet.input)?, path.packet.ends);
+        let (input, [source, destination]) =
+            (self.interface(path.packet.input.index)?, path.packet.ends);
         let name = printable(&input.name);
         self.record(path, None, format!("{source} > {destination} comes in by {name}"));
         let master = input.master.and_then(|index| self.walker.topology.interface(index));
@@ -170,8 +152,8 @@ impl<'a> Run<'_, 'a> {
 
     /// The decision after the prerouting hook.
     fn route(&mut self, path: &mut Path) -> Result<(), Stop> {
-        let (packet, topology) = (&mut path.packet, self.walker.topology);
-        let input = self.interface(packet.input)?;
+        let packet = &mut path.packet;
+        let input = self.interface(packet.input.index)?;
         let (name, is_from_port) =
             (printable(&input.name), packet.bridged[Side::In as usize].is_some());
         if input.index == Link::LOOPBACK_INDEX {
@@ -179,18 +161,10 @@ impl<'a> Run<'_, 'a> {
         } else if is_from_port && !packet.needs_route && self.walker.is_on_link(input, packet) {
             packet.output = packet.input;
         } else {
-            self.refuse_loopback(packet, input)?;
+            refuse_loopback(packet, input)?;
             self.find_route(packet, packet.input.name)?;
-            let forwards = if packet.family() == Family::Ip {
-                input.settings.forwarding
-            } else {
-                topology.forwards_ipv6
-            };
-            if packet.output != Link::NONE
-                && !forwards
-                && !self.walker.has(|change| matches!(change, Change::Forwarding))
-            {
-                return Err(Stop::drop(Cause::Routing, format!("forwarding is off on {name}")));
+            if packet.output != Link::NONE && !self.walker.forwards(input, packet.family()) {
+                return refuse(format!("forwarding is off on {name}"));
             }
             self.filter_source(packet, input)?;
         }
@@ -201,7 +175,7 @@ impl<'a> Run<'_, 'a> {
         } else if packet.output == Link::NONE {
             "it is for this host".into()
         } else {
-            format!("it is routed out of {}", printable(&self.interface(packet.output)?.name))
+            format!("it is routed out of {}", printable(&self.interface(packet.output.index)?.name))
         };
         self.record(path, None, note);
         Ok(())
@@ -209,21 +183,20 @@ impl<'a> Run<'_, 'a> {
 
     /// IPv4's checks of the source address: the `accept_local` and `rp_filter` sysctls.
     fn filter_source(&self, packet: &Packet, input: &Interface) -> Result<(), Stop> {
-        let (topology, source) = (self.walker.topology, packet.address(End::Source));
-        let (own, all) = (input.settings, topology.settings);
-        let mode = own.rp_filter.max(all.rp_filter);
-        let mark = if own.src_valid_mark || all.src_valid_mark { packet.mark } else { 0 };
-        let name = printable(&input.name);
-        let reason = if source.is_ipv6() {
-            return Ok(());
-        } else if topology.routing.is_local(source) && !own.accept_local && !all.accept_local {
-            format!("{source} is this host's own address, and accept_local is off on {name}")
-        } else if mode != 0 && self.way_back(packet, mark, mode > 1)? == 0 {
-            format!("rp_filter refuses {source} on {name}, which does not lead back to it")
+        let Settings { rp_filter, accept_local, src_valid_mark, .. } = input.settings;
+        let mark = if src_valid_mark { packet.mark } else { 0 };
+        let (source, name) = (packet.address(End::Source), printable(&input.name));
+        if source.is_ipv6() {
+            Ok(())
+        } else if !accept_local && self.walker.topology.routing.is_local(source) {
+            refuse(format!(
+                "{source} is this host's own address, and accept_local is off on {name}"
+            ))
+        } else if rp_filter != 0 && self.way_back(packet, mark, rp_filter > 1)? == 0 {
+            refuse(format!("rp_filter refuses {source} on {name}, which does not lead back to it"))
         } else {
-            return Ok(());
-        };
-        Err(Stop::drop(Cause::Routing, reason))
+            Ok(())
+        }
     }
 
     /// The index of the interface that leads back to the packet's source, or 0. Unless `is_loose`,
@@ -256,35 +229,41 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn leave(&mut self, path: &mut Path) -> Result<(), Stop> {
-        let output = self.interface(path.packet.output)?;
+        let output = self.interface(path.packet.output.index)?;
         let (name, [source, destination]) =
             (printable(&output.name), path.packet.ends.map(|end| end.ip()));
         self.below_ip(path, output.is_bridge());
         let is_own_port = |port: &&Interface| port.peer_addresses.contains(&destination);
         let port = self.walker.topology.ports(output).find(is_own_port);
-        if path.packet.bridged == [Some(destination); 2]
-            && port.is_some_and(|port| !port.is_hairpin)
-        {
+        let is_hairpin = path.packet.bridged == [Some(destination); 2];
+        let seeks_neighbour = self.leg == Leg::Request && path.packet.next_hop.is_none();
+        if is_hairpin && port.is_some_and(|port| !port.is_hairpin) {
             // A bridge in promiscuous mode gets it there all the same.
-            return Err(Stop::unknown(format!(
-                "it must go back out of its own port of {name}, where hairpin mode is off"
-            )));
+            let reason =
+                format!("it must go back out of its own port of {name}, where hairpin mode is off");
+            Err(Stop::unknown(reason))
         } else if !output.has_carrier {
-            return Err(Stop::drop(Cause::NoCarrier, format!("{name} has no carrier")));
+            Err(Stop::drop(Cause::NoCarrier, format!("{name} has no carrier")))
         } else if source == destination {
-            return Err(Stop::drop(
-                Cause::Routing,
-                format!("{destination} refuses a packet from its own address"),
-            ));
-        } else if self.leg == Leg::Request
-            && path.packet.next_hop.is_none()
-            && self.walker.topology.lacks(output, destination)
-        {
-            return Err(Stop::drop(
-                Cause::NoSuchHost,
-                format!("nothing on {name} has the address {destination}"),
-            ));
+            refuse(format!("{destination} refuses a packet from its own address"))
+        } else if seeks_neighbour && self.walker.topology.lacks(output, destination) {
+            let reason = format!("nothing on {name} has the address {destination}");
+            Err(Stop::drop(Cause::NoSuchHost, reason))
+        } else {
+            Ok(())
         }
-        Ok(())
     }
+}
+
+fn refuse_loopback(packet: &Packet, interface: &Interface) -> Result<(), Stop> {
+    let is_allowed = packet.family() == Family::Ip && interface.settings.route_localnet;
+    if is_allowed || !packet.ends.iter().any(|end| end.ip().is_loopback()) {
+        return Ok(());
+    }
+    let name = printable(&interface.name);
+    refuse(format!("a loopback address is not routed on {name}, where route_localnet is off"))
+}
+
+fn refuse(reason: String) -> Result<(), Stop> {
+    Err(Stop::drop(Cause::Routing, reason))
 }

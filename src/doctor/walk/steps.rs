@@ -226,11 +226,8 @@ impl<'w, 'a> Run<'w, 'a> {
         steps.reverse();
         let (verdict, cause, reason) = match doubt.map(|index| &self.steps[index].0) {
             Some(Step { place, note, hook, .. }) => {
-                let cause = if place.is_none() && hook.is_some() {
-                    Cause::Order
-                } else {
-                    Cause::NotModelled
-                };
+                let is_order = place.is_none() && hook.is_some();
+                let cause = if is_order { Cause::Order } else { Cause::NotModelled };
                 let place = place.map(|place| format!(", in {place}")).unwrap_or_default();
                 (Verdict::Unknown, cause, format!("{note}{place}"))
             }
@@ -241,19 +238,10 @@ impl<'w, 'a> Run<'w, 'a> {
             let entry = entry.filter(|entry| entry.status & IPS_NAT[end as usize] != 0);
             entry.map(|entry| entry.tuples[1][1 - end as usize])
         });
-        let (family, links) =
-            (path.packet.family(), [path.packet.input.index, path.packet.output.index]);
-        Walk {
-            verdict,
-            cause,
-            reason,
-            family,
-            steps,
-            entered: self.entered,
-            translated,
-            links,
-            work: self.work,
-        }
+        let family = path.packet.family();
+        let links = [path.packet.input.index, path.packet.output.index];
+        let Self { entered, work, .. } = self;
+        Walk { verdict, cause, reason, family, steps, entered, translated, links, work }
     }
 }
 
@@ -291,18 +279,14 @@ impl<'a> Walk<'a> {
 
 impl fmt::Display for Place<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.rule.map(|(index, rule)| (index + 1, rule.verdict)) {
-            None if self.chain.policy_is_drop => write!(formatter, "the DROP policy"),
-            None => write!(formatter, "the ACCEPT policy"),
-            Some((number, ruleset::Verdict::Drop)) => {
-                write!(formatter, "the DROP in rule {number}")
-            }
-            Some((number, ruleset::Verdict::Reject)) => {
-                write!(formatter, "the REJECT in rule {number}")
-            }
-            Some((number, _)) => write!(formatter, "rule {number}"),
-        }?;
+        let place = match self.rule.map(|(index, rule)| (index + 1, rule.verdict)) {
+            None if self.chain.policy_is_drop => "the DROP policy".into(),
+            None => "the ACCEPT policy".into(),
+            Some((number, ruleset::Verdict::Drop)) => format!("the DROP in rule {number}"),
+            Some((number, ruleset::Verdict::Reject)) => format!("the REJECT in rule {number}"),
+            Some((number, _)) => format!("rule {number}"),
+        };
         let (chain, table) = (text::printable(&self.chain.name), self.table);
-        write!(formatter, " of {chain} in {table} ({})", table.backend)
+        write!(formatter, "{place} of {chain} in {table} ({})", table.backend)
     }
 }

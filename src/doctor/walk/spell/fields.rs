@@ -13,17 +13,7 @@ const XT_STATES: &[&str] =
 const STATUSES: &[&str] = &["expected", "seen-reply", "assured", "confirmed", "snat", "dnat"];
 const TCP_FLAGS: &[&str] = &["fin", "syn", "rst", "psh", "ack", "urg", "ecn", "cwr"];
 const PACKET_TYPES: &[&str] = &["unicast", "broadcast", "multicast"];
-const ADDRESS_TYPES: &[&str] = &[
-    "unspec",
-    "unicast",
-    "local",
-    "broadcast",
-    "anycast",
-    "multicast",
-    "blackhole",
-    "unreachable",
-    "prohibit",
-];
+const ADDRESS_TYPES: &[&str] = &["unspec", "unicast", "local", "broadcast", "anycast", "multicast"];
 
 pub struct Speller<'a> {
     pub place: Place<'a>,
@@ -127,11 +117,8 @@ impl Speller<'_> {
                 format!("fib {}{} type", of(end, "addr"), side.map_or("", on))
             }
             Field::ReversePath { is_loose, uses_mark, .. } => {
-                format!(
-                    "fib saddr{}{} oif",
-                    if uses_mark { " . mark" } else { "" },
-                    if is_loose { "" } else { " . iif" }
-                )
+                let mark = if uses_mark { " . mark" } else { "" };
+                format!("fib saddr{mark}{} oif", if is_loose { "" } else { on(Side::In) })
             }
             Field::Input => "iifname".into(),
             Field::Output => "oifname".into(),

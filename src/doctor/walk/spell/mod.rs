@@ -71,10 +71,8 @@ pub fn body(rule: &Rule, place: Place, family: Family, sets: &Sets) -> String {
     if !rule.comment.is_empty() {
         let comment = printable(&rule.comment).replace('"', "\\\"");
         let place = if speller.is_iptables { rule.tests().count() } else { words.len() };
-        words.insert(
-            place,
-            format!("{} \"{comment}\"", speller.either("-m comment --comment", "comment")),
-        );
+        let option = speller.either("-m comment --comment", "comment");
+        words.insert(place, format!("{option} \"{comment}\""));
     }
     IMPLIED.iter().fold(words.join(" "), |line, (long, short)| line.replace(long, short))
 }
@@ -96,9 +94,9 @@ impl Speller<'_> {
                         format!("-j {target} --set-xmark {:#x}/{:#x}", word(xor), !word(mask))
                     }
                     Value::Constant(mark) => format!("-j {target} --set-mark {:#x}", word(mark)),
-                    Value::Field(_) | Value::Unknown(_) => format!("-j {target} ..."),
-                    _ if *field == Field::Mark => "-j CONNMARK --restore-mark".into(),
-                    _ => "-j CONNMARK --save-mark".into(),
+                    Value::Xor(_) if *field == Field::Mark => "-j CONNMARK --restore-mark".into(),
+                    Value::Xor(_) => "-j CONNMARK --save-mark".into(),
+                    _ => format!("-j {target} ..."),
                 }
             }
             Statement::Set(field, value) => {
@@ -143,14 +141,12 @@ impl Speller<'_> {
 
     fn test(&self, test: &Test, is_negated: bool) -> String {
         let not = |is_negated| if is_negated { self.either("! ", "!= ") } else { "" };
+        let operator = if is_negated { "!=" } else { "==" };
         let compare = |field, module: &str, is_negated, values: String| {
             let (own_module, option) = option(field);
             let module = if module.is_empty() { own_module } else { module };
-            let iptables = format!("{module}{}{option}{values}", not(is_negated));
-            self.either(
-                iptables,
-                format!("{} {}{}", self.expression(field), not(is_negated), values.trim()),
-            )
+            let nft = format!("{} {}{}", self.expression(field), not(is_negated), values.trim());
+            self.either(format!("{module}{}{option}{values}", not(is_negated)), nft)
         };
         match test {
             Test::Is(field @ (Field::HasBridgePort(_) | Field::ReversePath { .. }), _)
@@ -167,11 +163,7 @@ impl Speller<'_> {
                 _ if self.is_iptables => {
                     compare(*field, "", is_negated, format!(" {value:#x}/{mask:#x}"))
                 }
-                _ => format!(
-                    "{} & {mask:#x} {} {value:#x}",
-                    self.expression(*field),
-                    if is_negated { "!=" } else { "==" }
-                ),
+                _ => format!("{} & {mask:#x} {operator} {value:#x}", self.expression(*field)),
             },
             Test::Bits { field, mask, value: 0 } => {
                 compare(*field, "", !is_negated, format!(" {}", self.flags(*field, *mask)))
@@ -186,11 +178,7 @@ impl Speller<'_> {
                     spans.iter().map(|&span| self.span(field, span)).collect::<Vec<_>>().join(",");
                 match (&**value, field) {
                     _ if !self.is_iptables => {
-                        format!(
-                            "{} {} {list}",
-                            self.value(value, field),
-                            if is_negated { "!=" } else { "==" }
-                        )
+                        format!("{} {operator} {list}", self.value(value, field))
                     }
                     (_, Field::Fragment) => format!("{}-f", not(!is_negated)),
                     (Value::Bitwise { mask, .. }, _) => {
@@ -220,11 +208,8 @@ impl Speller<'_> {
                 let name = self.sets.ipset(*index).map_or("...".into(), |set| printable(&set.name));
                 let ends = (1..=(*dimensions).min(7))
                     .map(|bit| if sources & 1 << bit != 0 { "src" } else { "dst" });
-                format!(
-                    "-m set {}--match-set {name} {}",
-                    not(is_negated),
-                    ends.collect::<Vec<_>>().join(",")
-                )
+                let ends = ends.collect::<Vec<_>>().join(",");
+                format!("-m set {}--match-set {name} {ends}", not(is_negated))
             }
             Test::Chance => "-m statistic ...".into(),
             Test::Never(name) | Test::Unknown(name) => {
