@@ -22,14 +22,14 @@ pub fn check<'a>(
     walk: &Walk<'a>,
 ) -> Probed<Option<Fault<'a>>> {
     let source = sample.source.ip();
-    // An operator who routes the network ends nat's POSTROUTING ahead of the owner's masquerade.
+    // An operator who routes the network names it in a rule ahead of the owner's masquerade.
     let is_exemption = |Place { table, chain, rule }: Place| {
         let ends = |rule: &Rule| {
             matches!(rule.verdict, ruleset::Verdict::Accept | ruleset::Verdict::Return)
         };
         table.name == b"nat"
             && chain.name == b"POSTROUTING"
-            && rule.is_some_and(|(_, rule)| ends(rule))
+            && rule.is_some_and(|(_, rule)| ends(rule) && is_from(rule, source))
     };
     if !matches!(source, IpAddr::V4(address) if address.is_private())
         || walk.steps.iter().filter_map(|step| step.place).any(is_exemption)

@@ -414,6 +414,8 @@ fn docker_is_not_restarted_for_a_masquerade_that_another_rule_skips() {
             container.reaches(&outside);
             has_no_problem();
         }
+        backend.real("iptables -t nat -I POSTROUTING -o eth0 -j ACCEPT");
+        finds("forward-path", "fail");
         backend.real("iptables -t raw -A PREROUTING -j NOTRACK");
         container.is_cut_off_from(&outside);
         let fix = finds("forward-path", "fail").fix;
