@@ -86,10 +86,14 @@ impl<'a> Cache<'a> {
             }
         };
         let line = self.frame(&name, &format::encode(claim))?;
-        for directory in homes.iter().rev().filter_map(Home::create) {
+        for home in homes.iter().rev() {
+            let Some(directory) = home.create() else { continue };
             match directory.write_new(&name, &line) {
                 Ok(()) => {
-                    _ = cleaning::prune(&directory, self.boot().ok()?);
+                    // A directory that was not there before has nothing to prune.
+                    if home.open().is_ok_and(|earlier| earlier.is_some()) {
+                        _ = cleaning::prune(&directory, self.boot().ok()?);
+                    }
                     return None;
                 }
                 Err(Errno::EEXIST) => {}

@@ -33,6 +33,7 @@ pub struct Netlink {
     /// Opened on first use and kept, because closing one waits out a running nf_tables commit.
     socket: Option<OwnedFd>,
     sequence: u32,
+    /// Empty until `widen`.
     buffer: Vec<u8>,
     was_interrupted: bool,
     /// The kernel heeds the filters in a request for a dump, which it would otherwise ignore.
@@ -168,16 +169,16 @@ impl Netlink {
         is_dump: bool,
         each: &mut dyn FnMut(&[u8]) -> Probed<ControlFlow<()>>,
     ) -> Probed<Reply<End>> {
-        if self.buffer.is_empty() {
-            self.buffer = vec![0; SMALL_BUFFER];
-        }
+        // On the heap, musl would map and unmap memory for it, which a usual call would notice.
+        let mut small = [0; SMALL_BUFFER];
+        let buffer = if self.buffer.is_empty() { &mut small[..] } else { &mut self.buffer };
         loop {
             // With MSG_TRUNC, a datagram that did not fit reports its full length. The kernel
             // queues each reply before send or recv returns, so there is never cause to wait.
             let flags = MsgFlags::MSG_TRUNC | MsgFlags::MSG_DONTWAIT;
-            let length = socket::recv(socket.as_raw_fd(), &mut self.buffer, flags)
+            let length = socket::recv(socket.as_raw_fd(), buffer, flags)
                 .map_err(|errno| ProbeError::failed("receiving a netlink reply", errno))?;
-            let datagram = self.buffer.get(..length).filter(|_| length > 0).ok_or(MALFORMED)?;
+            let datagram = buffer.get(..length).filter(|_| length > 0).ok_or(MALFORMED)?;
             for message in wire::messages(datagram) {
                 let message = message?;
                 if message.sequence != self.sequence {

@@ -222,11 +222,14 @@ impl Rules for Nft {
     }
 
     fn is_empty(&self) -> Probed<bool> {
-        // The cheapest probes come first. A table that is being replaced can look empty, so only that
-        // answer is confirmed by a consistent read.
-        Ok(!(self.any_built_in(is_in_use)?
-            || self.holds_anything()?
-            || self.read_consistent(|| self.holds_anything())?))
+        // A table that is being replaced can look empty, so that answer takes a consistent read. A chain
+        // that any reading has seen is there.
+        let is_used = Cell::new(self.any_built_in(is_in_use)?);
+        let search = || {
+            is_used.set(is_used.get() || self.holds_anything()?);
+            Ok(is_used.get())
+        };
+        Ok(!(is_used.get() || self.read_consistent(search)?))
     }
 
     fn has_drop_policy(&self) -> Probed<bool> {
