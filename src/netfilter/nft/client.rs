@@ -1,7 +1,7 @@
 //! The requests that the shim makes of nf_tables. None of them commits a change.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use nix::errno::Errno;
@@ -163,7 +163,8 @@ impl Client {
     pub fn chains(&self, family: u8, wanted: impl Fn(&[u8]) -> bool) -> Probed<Vec<ChainHead>> {
         let mut netlink = self.0.borrow_mut();
         netlink.widen();
-        let mut seen = HashSet::new();
+        // Not a hash set, which would abort the call if getrandom failed.
+        let mut seen = BTreeSet::new();
         answer(netlink.dump(
             wire::GET_CHAIN,
             &wire::about_family(family),

@@ -3,7 +3,7 @@
 //! The kernel keeps no count of rules. It does report each chain's uses: its rules plus the jumps
 //! to it. Nothing jumps to a built-in chain, and an iptables rule makes at most one jump.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::client::{ChainHead, Client};
 use super::wire::RuleMessage;
@@ -96,7 +96,7 @@ impl<'a> Counter<'a> {
     /// no native rule, and all that those reach. The rest serve the native firewall.
     fn tally_beside_native_chains(&self) -> Probed<Tally> {
         let (mut tally, mut unreached, mut ahead) =
-            (self.tally_without_listing(), HashMap::new(), Vec::new());
+            (self.tally_without_listing(), BTreeMap::new(), Vec::new());
         tally.user_chains = 0;
         for chain in &self.chains {
             let listed = self.list(chain, true)?;
