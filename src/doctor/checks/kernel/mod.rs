@@ -150,9 +150,10 @@ fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Res
         },
         Probe::LegacyCore(family) => is_unlisted || is_answering(family)? || can_load()?,
         Probe::LegacyTable(table) if node.host.legacy()?.tables().contains(&table) => true,
+        Probe::LegacyTable(_) if is_unlisted => false,
         // Asking for a table leaves it registered, so that is the last resort.
         Probe::LegacyTable(_) if inventory.is_active(&part.module)? => true,
-        Probe::LegacyTable(table) if !is_unlisted && !is_answering(table.family)? => can_load()?,
+        Probe::LegacyTable(table) if !is_answering(table.family)? => can_load()?,
         Probe::LegacyTable(table) => Legacy::open(&[table])?.tables().contains(&table),
         Probe::Extension(family, name) => match kernel::has_extension(backend, family, name)? {
             Some(answer) => answer,
