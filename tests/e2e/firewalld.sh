@@ -41,13 +41,24 @@ reload_firewalld() {
     not has_chain "$BACKEND" KUBE-KUBELET-CANARY
 }
 
+# If kube-proxy polls in the middle of a reload, it restores its rules before the flush has ended, and
+# then finds its canary in place. Another reload makes it notice.
+reload_under_kube_proxy() {
+    local address
+    reload_firewalld
+    if ! (for address in "${WEB_ADDRESSES[@]}"; do wait_until 20 answers first client "$address"; done); then
+        expect_other_untouched
+        reload_firewalld
+    fi
+    expect_web_reaches first
+}
+
 # reload BACKEND FIREWALLD_BACKEND IMAGE
 reload() {
     serve_behind_firewalld "$@"
 
     say "Reloading under a running kube-proxy"
-    reload_firewalld
-    expect_web_reaches first
+    reload_under_kube_proxy
     kubelet_chains "$BACKEND"
 
     # Stopped first, so that its successor finds neither a cache nor any of its rules.
@@ -69,8 +80,7 @@ reload() {
 reload_beside_stray_rules() {
     serve_behind_firewalld "$1" nftables writable
     add_stray_rules
-    reload_firewalld
-    expect_web_reaches first
+    reload_under_kube_proxy
 }
 
 # outweighs_stray_rules BACKEND: on a host without kubelet.
