@@ -54,7 +54,7 @@ pub fn run(arguments: &[&CStr]) -> u8 {
 }
 
 /// `IPTABLES_SHIM_PIN`, which the build without subcommands ignores.
-fn pin(_locator: &exec::locate::Locator, _backend: model::backend::Backend) {
+fn pin(_locator: &exec::Locator, _backend: model::Backend) {
     // A read-only image is normal, and the call must go on whatever the cause.
     #[cfg(feature = "cli")]
     let _ = install::pin_on_first_use(_locator, _backend);

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 #[cfg(feature = "cli")]
 use nix::errno::Errno;
 
-use super::CLAIM_PREFIX;
 use super::directory::{Directory, UNFINISHED};
-use super::key::{self, Boot};
+use super::key::Boot;
+use super::{CLAIM_PREFIX, key};
 
 /// Above `MOST_FILES`, keep this boot's oldest claims, which include the host's own, and the newest ones.
 const MOST_FILES: usize = 256;

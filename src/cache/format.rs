@@ -3,9 +3,8 @@
 //! Text that does not parse is ignored. A release that changes what the words mean must use new
 //! file names, because other releases may share the directory.
 
-use crate::model::backend::Backend;
-use crate::model::claim::Confidence::{Guess, Inferred, Observed};
-use crate::model::claim::{Basis, Claim, Confidence, Signs};
+use crate::model::Confidence::{Guess, Inferred, Observed};
+use crate::model::{Backend, Basis, Claim, Confidence, Signs};
 
 pub fn frame(boot: &str, name: &str, words: &str) -> String {
     [boot, " ", name, " ", words, "\n"].concat()

@@ -7,9 +7,8 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType};
 use nix::sys::stat;
 
-use crate::os;
 use crate::os::sys::SocketOption;
-use crate::os::{files, sys};
+use crate::os::{self, files, sys};
 
 /// How many seconds two readings of the time of boot may differ by.
 const CLOCK_SLACK: u64 = 2;

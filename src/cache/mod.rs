@@ -15,8 +15,7 @@ use nix::errno::Errno;
 use once_cell::unsync::OnceCell;
 use thiserror::Error;
 
-use crate::model::claim::{Basis, Cached, Claim};
-use crate::model::text;
+use crate::model::{Basis, Cached, Claim, text};
 use crate::os::{self, files};
 #[cfg(feature = "cli")]
 pub use cleaning::clear;

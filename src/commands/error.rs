@@ -24,7 +24,7 @@ pub enum Error {
     Mounts(#[from] install::mounts::Error),
 
     #[error("cannot trace: {0}")]
-    Trace(#[from] crate::doctor::error::Error),
+    Trace(#[from] crate::doctor::Error),
 
     #[error("{} and {} are not both IPv4 or both IPv6", .0[0], .0[1])]
     MixedFamilies([std::net::IpAddr; 2]),
@@ -62,7 +62,7 @@ impl Error {
             Self::Install(install::Error::Binary(error)) => error.status(),
             Self::Install(install::Error::Undecided(error)) => error.status(),
             Self::NoCheck => 2,
-            Self::MixedFamilies(_) | Self::Trace(crate::doctor::error::Error::NoInterface(_)) => 2,
+            Self::MixedFamilies(_) | Self::Trace(crate::doctor::Error::NoInterface(_)) => 2,
             Self::CouldNotWatch(_) | Self::Trace(_) => 4,
             Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
             Self::CannotRun(..) => 126,

@@ -9,10 +9,9 @@ use clap::Args;
 use nix::unistd::execvpe;
 
 use super::{Error, seconds};
-use crate::exec::locate::Locator;
-use crate::os;
+use crate::exec::Locator;
 use crate::os::signals::Signals;
-use crate::os::sys;
+use crate::os::{self, sys};
 use crate::proxy::{Host, Settings};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);

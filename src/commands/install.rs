@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::Error;
 use crate::install::{self, Options};
-use crate::model::backend::Backend;
+use crate::model::Backend;
 use crate::proxy::Settings;
 
 #[derive(Args)]

@@ -7,8 +7,8 @@ use clap::Parser;
 use super::Error;
 use super::install::{Pin, parse_backend};
 use crate::doctor::snapshot::container;
-use crate::exec::locate::Locator;
-use crate::model::backend::Backend;
+use crate::exec::Locator;
+use crate::model::Backend;
 use crate::proxy::{Host, Settings};
 
 /// `iptables-detect.sh`

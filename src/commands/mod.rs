@@ -18,7 +18,7 @@ use std::os::unix::ffi::OsStrExt;
 use clap::{Parser, Subcommand};
 use nix::unistd::{getegid, geteuid, getgid, getuid};
 
-use crate::exec::locate::Locator;
+use crate::exec::Locator;
 use crate::proxy::invocation::Invocation;
 use crate::proxy::{Host, Settings};
 use crate::{cache, os};

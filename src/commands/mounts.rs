@@ -6,8 +6,7 @@ use clap::{Args, ValueEnum};
 
 use super::Error;
 use crate::doctor::snapshot::container;
-use crate::exec::locate::Locator;
-use crate::exec::root::Root;
+use crate::exec::{Locator, Root};
 use crate::install::mounts::{self, Kind, Plan, formats, installed};
 use crate::{os, proxy};
 

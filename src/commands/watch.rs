@@ -8,15 +8,13 @@ use nix::sys::signal::Signal;
 use serde::Serialize;
 
 use super::{Error, seconds};
-use crate::doctor::watch::events::{Event, Tracker};
-use crate::doctor::watch::hook::Hook;
-use crate::doctor::watch::poller::Poller;
-use crate::exec::locate::Locator;
-use crate::model::backend::Backend;
+use crate::doctor::watch::{Event, Hook, Poller, Tracker};
+use crate::exec::Locator;
+use crate::model::Backend;
 use crate::netfilter::require_net_admin;
-use crate::os;
 use crate::os::signals::Signals;
-use crate::proxy::{self, Host, Settings};
+use crate::proxy::{Host, Settings};
+use crate::{os, proxy};
 
 /// How long a running command gets to end after SIGTERM. Container runtimes allow ten seconds.
 const GRACE: Duration = Duration::from_secs(3);

@@ -2,13 +2,11 @@
 
 use std::cmp::Ordering;
 
-use super::decision::{Decision, Doubt, Reason};
-use super::evidence::{Evidence, Fact, View};
-use super::guess;
-use crate::model::backend::Backend::{self, Legacy, Nft};
-use crate::model::claim::Confidence::{Guess, Inferred, Observed};
-use crate::model::claim::{Basis, Claim};
+use super::{Decision, Doubt, Evidence, Fact, Reason, View, guess};
+use crate::model::Backend::{Legacy, Nft};
+use crate::model::Confidence::{Guess, Inferred, Observed};
 use crate::model::markers::{DAEMONS, KUBELET};
+use crate::model::{Backend, Basis, Claim};
 
 /// `claim` is the one that has been reopened, if any. It only breaks ties.
 pub fn decide_afresh<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decision, H> {

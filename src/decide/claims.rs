@@ -2,13 +2,11 @@
 //!
 //! Every later call runs this, so each condition asks for the cheapest fact first.
 
-use super::decision::{Decision, Reason};
-use super::evidence::{Evidence, Fact, View};
-use super::{afresh, guess};
-use crate::model::backend::Backend::{self, Legacy, Nft};
-use crate::model::claim::Confidence::{Inferred, Observed};
-use crate::model::claim::{Basis, Claim, Signs};
+use super::{Decision, Evidence, Fact, Reason, View, afresh, guess};
+use crate::model::Backend::{Legacy, Nft};
+use crate::model::Confidence::{Inferred, Observed};
 use crate::model::markers::{ALL_OF_KUBELETS, DAEMONS, KUBELET, Marker};
+use crate::model::{Backend, Basis, Claim, Signs};
 
 /// A shortcut for the usual call on a Kubernetes node. While the claim's backend holds all of kubelet's
 /// chains, the other can at best tie, and only the host's link could give it that tie. With no leftovers

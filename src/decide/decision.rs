@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use crate::model::backend::Backend;
-use crate::model::claim::{Basis, Claim, Confidence};
-use crate::model::tables::Lack;
+use crate::model::{Backend, Basis, Claim, Confidence, Lack};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decision {

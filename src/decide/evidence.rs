@@ -1,8 +1,7 @@
 //! The facts that the decision may ask for.
 
-use crate::model::backend::Backend;
 use crate::model::markers::Marker;
-use crate::model::tables::{Lack, Table};
+use crate::model::{Backend, Lack, Table};
 
 /// A fact, or the reason that it could not be probed.
 pub type Fact<T, H> = Result<T, <H as Evidence>::Error>;

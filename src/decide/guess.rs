@@ -1,10 +1,9 @@
 //! The guess, for a namespace whose rules say nothing, and whether a backend works.
 
-use super::decision::{Decision, Reason};
-use super::evidence::{Evidence, Fact};
-use crate::model::backend::Backend::{self, Legacy, Nft};
-use crate::model::claim::Confidence::Guess;
-use crate::model::tables::{Family, Lack, TABLE_NAMES, Table};
+use super::{Decision, Evidence, Fact, Reason};
+use crate::model::Backend::{Legacy, Nft};
+use crate::model::Confidence::Guess;
+use crate::model::{Backend, Family, Lack, TABLE_NAMES, Table};
 
 /// The preferred backend, unless the other works better.
 pub fn guess<H: Evidence>(host: &H) -> Fact<Decision, H> {

@@ -1,10 +1,8 @@
 //! The decision as `explain`, `pin` and `doctor` need it.
 
 use super::afresh::{by_kubelet, decide_afresh};
-use super::decide;
-use super::decision::{Decision, Doubt, Reason};
-use super::evidence::{Evidence, Fact};
-use crate::model::claim::{Basis, Cached, Confidence};
+use super::{Decision, Doubt, Evidence, Fact, Reason, decide};
+use crate::model::{Basis, Cached, Confidence};
 
 /// Where the next call goes. A call follows its claim without asking why it is right, so this also
 /// says when kubelet's chains still name that backend.

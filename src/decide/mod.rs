@@ -10,11 +10,10 @@ mod evidence;
 mod guess;
 mod live;
 
-use crate::model::backend::Backend::{Legacy, Nft};
-use crate::model::claim::Confidence::{Guess, Inferred};
-use crate::model::claim::{Basis, Cached, Claim};
+use crate::model::Backend::{Legacy, Nft};
+use crate::model::Confidence::{Guess, Inferred};
 use crate::model::markers::ALL_OF_KUBELETS;
-use crate::model::tables::Lack;
+use crate::model::{Basis, Cached, Claim, Lack};
 use afresh::decide_afresh;
 pub use decision::{Decision, Doubt, Reason};
 pub use evidence::{Evidence, Fact, View};

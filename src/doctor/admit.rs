@@ -1,13 +1,12 @@
 //! The one narrow command that lets a dead connection past a rule that has no known owner.
 
 use super::commands::{in_table, quote};
-use super::connections::judge::{Fault, Judge, is_aimed};
-use super::connections::{Duty, Goal};
-use super::snapshot::condition::{Field, Span, from_address, number, state};
-use super::snapshot::ruleset::{Draft, Origin, Rule, Verdict};
-use super::snapshot::statement::{Statement, Test};
+use super::connections::{Duty, Fault, Goal, Judge, is_aimed};
+use super::snapshot::{
+    Draft, Field, Origin, Rule, Span, Statement, Test, Verdict, from_address, number, state,
+};
 use super::walk::{self, Change, Leg, Place, spell};
-use crate::model::tables::Family;
+use crate::model::Family;
 use crate::netfilter::nft::wire::INET_FAMILY;
 
 /// The IPv4 ranges that are not the internet. A cloud's metadata service is in the last.

@@ -1,8 +1,7 @@
 //! Pieces of the shell scripts that fixes are made of.
 
-use crate::doctor::snapshot::ruleset::TableRules;
-use crate::model::backend::Backend;
-use crate::model::tables::Family;
+use super::snapshot::TableRules;
+use crate::model::{Backend, Family};
 
 /// The real command for one backend, whatever the plain name leads to.
 pub fn iptables(family: Family, backend: Backend) -> String {

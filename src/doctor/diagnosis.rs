@@ -2,11 +2,9 @@
 
 use serde::Serialize;
 
-use super::checks;
-use super::finding::{Finding, Status};
-use super::node::{Node, Role};
+use super::{Finding, Node, Role, Status, checks};
 use crate::decide::Decision;
-use crate::exec::locate::Locator;
+use crate::exec::Locator;
 use crate::proxy::{self, Settings};
 
 pub struct Diagnosis {

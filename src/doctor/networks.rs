@@ -2,11 +2,9 @@
 
 use std::net::IpAddr;
 
+use super::snapshot::{Field, Interface, Rule, TableRules, Topology};
 use super::{owners, words};
-use crate::doctor::snapshot::condition::Field;
-use crate::doctor::snapshot::interfaces::{Interface, Topology};
-use crate::doctor::snapshot::ruleset::{Rule, TableRules};
-use crate::model::tables::Family;
+use crate::model::Family;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

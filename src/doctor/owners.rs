@@ -1,6 +1,6 @@
 //! Whose a chain or an interface seems to be, going by its name.
 
-use crate::doctor::snapshot::ruleset::{Chain, TableRules, Verdict};
+use super::snapshot::{Chain, TableRules, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {

@@ -3,11 +3,8 @@
 use std::ffi::OsStr;
 use std::process::Stdio;
 
-use crate::exec::Program;
-use crate::exec::locate::Locator;
-use crate::model::backend::Backend;
-use crate::model::tables::Family;
-use crate::model::tool::Tool;
+use crate::exec::{Locator, Program};
+use crate::model::{Backend, Family, Tool};
 
 pub struct Answer {
     pub succeeded: bool,

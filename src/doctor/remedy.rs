@@ -3,17 +3,12 @@
 //! doctor cannot know an owner's policy, so it writes no rule in an owner's place. A remedy that
 //! would admit more than the dead connection is printed as a comment, with what else it admits.
 
-use super::admit;
 use super::commands::quote;
-use super::connections::judge::{Fault, Flaw, Judge, is_aimed};
-use super::connections::{Duty, Goal};
-use super::finding::Finding;
+use super::connections::{Duty, Fault, Flaw, Goal, Judge, is_aimed};
 use super::networks::{Kind, Network};
-use super::owners;
-use super::snapshot::condition::to_address;
-use super::snapshot::ruleset::{ChainKind, FORWARD_HOOK, TableRules};
-use super::snapshot::statement::Statement;
+use super::snapshot::{ChainKind, FORWARD_HOOK, Statement, TableRules, to_address};
 use super::walk::{Leg, Place, spell};
+use super::{Finding, admit, owners};
 use crate::netfilter::Probed;
 
 /// Whose a dropping rule is.

@@ -6,15 +6,11 @@
 use std::collections::HashMap;
 
 use super::commands::{backup, iptables, quote};
-use super::connections;
-use super::error::Result;
-use super::finding::Finding;
-use super::node::Node;
-use super::owners::{self, CNI_PLUGINS, POD_NETWORKS};
-use super::snapshot::ruleset::{Chain, ChainKind, Origin, TableRules};
+use super::owners::{CNI_PLUGINS, POD_NETWORKS};
+use super::snapshot::{Chain, ChainKind, Origin, TableRules};
 use super::walk::Change;
-use crate::model::backend::Backend;
-use crate::model::tables::Family;
+use super::{Finding, Node, Result, connections, owners};
+use crate::model::{Backend, Family};
 
 /// `remove_chains IPTABLES TABLE PATTERN EXCEPT` removes the chains that match, and the jumps to them, in
 /// one transaction. It names them by pattern because kube-proxy's can number tens of thousands. It prints

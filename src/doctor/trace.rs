@@ -4,14 +4,11 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
-use super::error::{Error, Result};
-use super::snapshot::interfaces::Topology;
-use super::snapshot::sets::Sets;
-use super::snapshot::{self, ruleset::Effect};
-use super::walk::{self, Connection, Leg, Verdict, Walker, spell};
-use crate::model::backend::Backend;
-use crate::model::tables::BUILT_IN_CHAINS;
+use super::snapshot::{Effect, Sets, Topology};
+use super::walk::{Connection, Leg, Verdict, Walker, spell};
+use super::{Error, Result, snapshot, walk};
 use crate::model::text::printable;
+use crate::model::{BUILT_IN_CHAINS, Backend};
 use crate::proxy::Host;
 pub use walk::{CLIENT_PORT, TCP, UDP};
 

@@ -5,9 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use super::real;
-use crate::exec::locate::Locator;
-use crate::model::backend::Backend;
-use crate::model::tables::Family;
+use crate::exec::Locator;
+use crate::model::{Backend, Family};
 use crate::os::files;
 
 /// Several times the size of a static xtables binary.

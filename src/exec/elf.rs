@@ -9,8 +9,8 @@ use nix::errno::Errno;
 use nix::sys::stat::{SFlag, stat};
 use nix::sys::uio::pread;
 
-use super::error::Unusable;
-use crate::model::bytes::{bytes_at, until_nul};
+use super::Unusable;
+use crate::model::{bytes_at, until_nul};
 use crate::os::files;
 
 const DT_NEEDED: u64 = 1;

@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use thiserror::Error;
 
-use crate::model::backend::Backend;
-use crate::model::text;
-use crate::model::tool::Tool;
+use crate::model::{Backend, Tool, text};
 use crate::os::{self, describe};
 
 #[derive(Debug, Error)]

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::sys::stat::{self, SFlag};
 
-use super::root::Root;
-use crate::os;
-use crate::os::files;
+use super::Root;
+use crate::os::{self, files};
 
 /// The kernel gives the initial PID namespace this fixed inode number.
 const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";

@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{geteuid, getuid};
 
-use super::elf::{self, Elf, Source};
-use super::error::Unusable;
+use super::elf::{Elf, Source};
 use super::host_root::PATH;
-use super::root::{Entry, Root};
-use crate::model::backend::Backend;
-use crate::model::tool::Tool;
+use super::{Entry, Root, Unusable, elf};
+use crate::model::{Backend, Tool};
 
 /// The file that iptables-legacy locks, unless `XTABLES_LOCKFILE` names another.
 pub const LOCK: &str = "/run/xtables.lock";

@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::stat;
 
 use super::elf::Elf;
-use super::error::Unusable;
-use super::root::{Entry, Root};
+use super::{Entry, Root, Unusable};
 use crate::os::files;
 
 /// What it takes to run one binary.

@@ -7,13 +7,9 @@ use nix::errno::Errno;
 use nix::sys::stat::{self, SFlag};
 use once_cell::unsync::OnceCell;
 
-use super::error::Error;
-use super::host_root::{self, HostRoot, Mount};
-use super::hosts;
-use super::root::Root;
-use crate::model::backend::Backend;
-use crate::model::text;
-use crate::model::tool::Tool;
+use super::host_root::{HostRoot, Mount};
+use super::{Error, Root, host_root, hosts};
+use crate::model::{Backend, Tool, text};
 use crate::os::files::SYSTEM_DIRECTORIES;
 use crate::os::{self, files, with_retries};
 

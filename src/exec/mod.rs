@@ -7,7 +7,9 @@ pub mod hosts;
 pub mod libraries;
 pub mod locate;
 mod program;
-pub mod root;
+mod root;
 
 pub use error::{Error, Unusable};
+pub use locate::{Locator, SearchSettings};
 pub use program::Program;
+pub use root::{Entry, MOST_LINKS, Root};

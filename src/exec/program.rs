@@ -6,13 +6,9 @@ use std::path::PathBuf;
 
 use nix::unistd::{execv, execve};
 
-use super::error::{Error, Unusable};
-use super::hosts;
 use super::libraries::Loading;
-use super::locate::Locator;
-use super::root::Root;
-use crate::model::backend::Backend;
-use crate::model::tool::Tool;
+use super::{Error, Locator, Root, Unusable, hosts};
+use crate::model::{Backend, Tool};
 use crate::os::sys;
 
 /// Prefixes of the environment entries that would make a host's binary load the image's files.

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
 
-use super::error::Unusable;
+use super::Unusable;
 use crate::os::files;
 
 /// As many symlinks as the kernel follows in one path.

@@ -10,9 +10,8 @@ use std::process::{Command, Stdio};
 
 use super::Error;
 use super::record::{Group, StoredPath};
-use crate::model::tool::Tool;
-use crate::os::files;
-use crate::os::files::SYSTEM_DIRECTORIES;
+use crate::model::Tool;
+use crate::os::files::{self, SYSTEM_DIRECTORIES};
 
 /// Above the distributions' own, which are 10 and 20.
 const PRIORITY: &str = "100";

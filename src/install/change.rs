@@ -5,12 +5,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Error;
-use super::alternatives::{self, Alternatives};
-use super::directory::{self, Directory, Occupant};
+use super::alternatives::Alternatives;
+use super::directory::{Directory, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
-use crate::model::text;
-use crate::model::tool::Tool;
+use super::{Error, alternatives, directory};
+use crate::model::{Tool, text};
 
 pub struct Change<'a> {
     directory: &'a Directory,

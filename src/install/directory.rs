@@ -9,8 +9,8 @@ use std::path::{Component, Path, PathBuf};
 use nix::fcntl::{Flock, FlockArg};
 use nix::sys::stat::lstat;
 
-use super::Error;
-use super::record::{self, Before, Record};
+use super::record::{Before, Record};
+use super::{Error, record};
 use crate::os::files;
 
 /// Whatever is about to be renamed into place. The lock makes one name enough.

@@ -4,15 +4,13 @@ use std::path::Path;
 
 use nix::fcntl::FlockArg;
 
-use super::alternatives::{self, Alternatives};
+use super::alternatives::Alternatives;
 use super::change::Change;
 use super::directory::Directory;
 use super::removal::Removal;
-use super::{Error, place, search_path};
-use crate::exec::locate::{Locator, SearchSettings};
-use crate::model::backend::Backend;
-use crate::model::text;
-use crate::model::tool::Tool;
+use super::{Error, alternatives, place, search_path};
+use crate::exec::{Locator, SearchSettings};
+use crate::model::{Backend, Tool, text};
 use crate::os;
 
 #[derive(Clone, Copy)]

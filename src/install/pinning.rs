@@ -4,16 +4,15 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::FlockArg;
 
-use super::Error;
 use super::change::Change;
-use super::directory::{self, Directory};
+use super::directory::Directory;
 use super::linking::Options;
 use super::place::own_place;
-use crate::exec::locate::{self, Locator};
-use crate::model::backend::Backend;
-use crate::model::tool::Tool;
-use crate::os;
-use crate::proxy::{self, Host, Settings};
+use super::{Error, directory};
+use crate::exec::{Locator, locate};
+use crate::model::{Backend, Tool};
+use crate::proxy::{Host, Settings};
+use crate::{os, proxy};
 
 /// Pins `backend`, or else the host's. Returns the lines that say what it did.
 pub fn pin(

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Error, directory};
-use crate::exec::locate::Locator;
+use crate::exec::Locator;
 use crate::os::files::SYSTEM_DIRECTORIES;
 
 /// The shim's own file and the directory that it is in.

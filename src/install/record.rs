@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::tool::Tool;
+use crate::model::Tool;
 
 pub const FILE_NAME: &str = ".iptables-shim.json";
 const VERSION: u64 = 1;

@@ -1,9 +1,9 @@
 //! Putting back what the record says was there. The record goes last, so this can be run again.
 
-use super::Error;
 use super::alternatives::Alternatives;
-use super::directory::{self, Directory, Occupant};
+use super::directory::{Directory, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
+use super::{Error, directory};
 use crate::model::text;
 
 pub struct Removal<'a> {

@@ -1,6 +1,6 @@
 //! What one call leaves in the cache for the next.
 
-use super::backend::Backend;
+use super::Backend;
 
 /// Where the calls of one network namespace go. It has no clock, and lasts for the boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,7 +3,7 @@
 //! Chains that pods make (`KUBE-SERVICES`, `KUBE-PROXY-CANARY`, `cali-*`) are left out on purpose:
 //! they only echo some wrapper's earlier guess.
 
-use crate::model::tables::{Family, Table};
+use super::{Family, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {

@@ -1,9 +1,11 @@
 //! The types that every other directory shares. Nothing here does I/O.
 
-pub mod backend;
-pub mod bytes;
-pub mod claim;
+mod backend;
+mod bytes;
+mod claim;
 pub mod markers;
-pub mod tables;
+mod tables;
 pub mod text;
-pub mod tool;
+mod tool;
+
+pub use {backend::*, bytes::*, claim::*, tables::*, tool::*};

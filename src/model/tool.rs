@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::backend::Backend;
+use super::Backend;
 
 /// A command that the shim stands in for, such as `ip6tables-save`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

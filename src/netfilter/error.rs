@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 use thiserror::Error;
 
-use crate::model::tables::Family;
+use crate::model::Family;
 use crate::os::{self, Transient};
 
 /// A probe that got no answer. This is never the same as an answer of "nothing".

@@ -3,8 +3,8 @@
 //! Opening the socket loads nfnetlink and any request loads nf_tables. That would mislead the
 //! tools that choose a backend from the list of loaded modules.
 
+use super::Probed;
 use super::modules::Modules;
-use crate::netfilter::Probed;
 use crate::os::files;
 
 #[derive(Debug, PartialEq, Eq)]

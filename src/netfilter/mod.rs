@@ -8,7 +8,7 @@ pub mod netlink;
 pub mod nft;
 pub mod trial;
 
-use crate::model::tables::{Bounds, Table, Tally};
+use crate::model::{Bounds, Table, Tally};
 use crate::os::privilege;
 pub use error::{ProbeError, Probed};
 

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use once_cell::unsync::OnceCell;
 
-use crate::model::tables::Table;
-use crate::netfilter::Probed;
+use super::Probed;
+use crate::model::Table;
 use crate::os::{files, privilege};
 
 enum List {

@@ -10,7 +10,7 @@ use super::modules::Modules;
 use super::nft::Nft;
 use super::nft::client::answer;
 use super::{Probed, Rules};
-use crate::model::tables::{Family, Lack, Table};
+use crate::model::{Family, Lack, Table};
 
 pub fn legacy(listing: &Listing, modules: &Modules) -> Probed<Option<Lack>> {
     let lack = legacy_family(

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use nix::errno::Errno;
 
-use crate::os::{files, sys};
+use super::{files, sys};
 
 pub const NET_ADMIN: u32 = 12;
 pub const NET_RAW: u32 = 13;

@@ -11,7 +11,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::sys::mman::{self, MapFlags, ProtFlags};
 
-use crate::model::tables::Family;
+use crate::model::Family;
 
 /// Socket options whose value is plain bytes, with no pointer for the kernel to follow.
 #[derive(Clone, Copy)]

@@ -6,15 +6,10 @@ use std::fmt::Display;
 
 use nix::unistd;
 
-use super::error::Error;
-use super::host::Host;
 use super::invocation::Call;
-use super::settings::Settings;
-use crate::exec::Program;
-use crate::exec::locate::Locator;
-use crate::model::backend::Backend;
-use crate::model::text;
-use crate::model::tool::Tool;
+use super::{Error, Host, Settings};
+use crate::exec::{Locator, Program};
+use crate::model::{Backend, Tool, text};
 use crate::{decide, os};
 
 /// `pin` points the links at one backend, for `IPTABLES_SHIM_PIN`.

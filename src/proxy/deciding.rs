@@ -1,15 +1,14 @@
 //! Running the pure decision on the live host: reading the claim, trying failed probes again, and
 //! storing the outcome.
 
-use super::error::Error;
-use super::host::Host;
-use crate::decide::{self, Decision, Reason};
-use crate::exec;
+use super::{Error, Host};
+use crate::decide::{Decision, Reason};
 use crate::exec::host_root::HostRoot;
-use crate::model::claim::Cached;
-use crate::model::claim::Confidence::Guess;
+use crate::model::Cached;
+use crate::model::Confidence::Guess;
 use crate::netfilter::{ProbeError, Probed};
-use crate::os::{self, with_retries};
+use crate::os::with_retries;
+use crate::{decide, exec, os};
 
 impl Host<'_> {
     /// Where the next call goes, with a mistyped `IPTABLES_SHIM_HOST_ROOT` taken for an unseen link.

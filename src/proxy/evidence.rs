@@ -1,14 +1,14 @@
 //! The running host as evidence for the decision. No policy is here.
 
-use super::host::Host;
+use super::Host;
 use crate::decide::{Evidence, View};
-use crate::model::backend::Backend::{self, Legacy, Nft};
-use crate::model::markers::{self, Marker};
-use crate::model::tables::{Family, Lack, Table};
-use crate::netfilter::gate::{self, Gate};
-use crate::netfilter::legacy::{self, Listing};
+use crate::model::Backend::{Legacy, Nft};
+use crate::model::markers::Marker;
+use crate::model::{Backend, Family, Lack, Table, markers};
+use crate::netfilter::gate::Gate;
+use crate::netfilter::legacy::Listing;
 use crate::netfilter::nft::State;
-use crate::netfilter::{self, ProbeError, Probed, trial};
+use crate::netfilter::{self, ProbeError, Probed, gate, legacy, trial};
 use crate::os::privilege;
 
 impl Evidence for Host<'_> {

@@ -5,19 +5,17 @@ use std::path::Path;
 
 use once_cell::unsync::OnceCell;
 
-use super::settings::Settings;
+use super::Settings;
 use crate::cache::Cache;
-use crate::exec::host_root::{self, HostRoot};
-use crate::exec::locate::Locator;
-use crate::model::backend::Backend;
-use crate::model::claim::{Basis, Cached, Claim};
-use crate::model::markers::{self, Marker, Sighting};
-use crate::model::tables::{Family, Lack, Table};
-use crate::netfilter::gate::{self, Gate};
+use crate::exec::host_root::HostRoot;
+use crate::exec::{Locator, host_root};
+use crate::model::markers::{Marker, Sighting};
+use crate::model::{Backend, Basis, Cached, Claim, Family, Lack, Table, markers};
+use crate::netfilter::gate::Gate;
 use crate::netfilter::legacy::{Legacy, Listing};
-use crate::netfilter::modules::{self, Modules};
+use crate::netfilter::modules::Modules;
 use crate::netfilter::nft::Nft;
-use crate::netfilter::{Probed, Rules};
+use crate::netfilter::{Probed, Rules, gate, modules};
 
 pub struct Host<'a> {
     pub(super) settings: &'a Settings,

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::stat::stat;
 
-use crate::model::backend::Backend;
-use crate::model::tool::Tool;
+use crate::model::{Backend, Tool};
 use crate::os::{files, sys};
 
 /// The short names that a multi binary takes as its first argument.

@@ -4,12 +4,10 @@ use std::ffi::{CStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::error::Error;
-use super::invocation;
-use crate::exec::host_root::{self, Mount};
-use crate::exec::locate::SearchSettings;
-use crate::model::backend::Backend;
-use crate::model::text;
+use super::{Error, invocation};
+use crate::exec::host_root::Mount;
+use crate::exec::{SearchSettings, host_root};
+use crate::model::{Backend, text};
 use crate::os::sys;
 
 #[derive(Clone, Debug)]

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 
 use iptables_shim::decide::{Evidence, View};
-use iptables_shim::model::backend::Backend::{self, Legacy};
+use iptables_shim::model::Backend::Legacy;
 use iptables_shim::model::markers::Marker;
-use iptables_shim::model::tables::{Family, Lack, TABLE_NAMES, Table};
+use iptables_shim::model::{Backend, Family, Lack, TABLE_NAMES, Table};
 
 #[derive(Debug, PartialEq)]
 pub struct ProbeFailed;

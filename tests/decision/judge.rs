@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasherDefault, Hasher};
 
-use iptables_shim::model::backend::Backend;
+use iptables_shim::model::Backend;
 
 use super::world::{Command, Event, Sight, World};
 

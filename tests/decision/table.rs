@@ -1,10 +1,9 @@
 //! One case for each rule of the policy.
 
 use iptables_shim::decide::{self, Decision, View, decide};
-use iptables_shim::model::backend::Backend::{self, Legacy, Nft};
-use iptables_shim::model::claim::Confidence::{Guess, Inferred, Observed};
-use iptables_shim::model::claim::{Basis, Cached, Claim, Signs};
-use iptables_shim::model::tables::Lack;
+use iptables_shim::model::Backend::{Legacy, Nft};
+use iptables_shim::model::Confidence::{Guess, Inferred, Observed};
+use iptables_shim::model::{Backend, Basis, Cached, Claim, Lack, Signs};
 
 use super::fake::{Fake, ProbeFailed};
 

@@ -1,8 +1,7 @@
 //! A model host, with a backend that it really uses, and all that can happen on it.
 
 use iptables_shim::decide::decide;
-use iptables_shim::model::backend::Backend;
-use iptables_shim::model::claim::{Cached, Claim};
+use iptables_shim::model::{Backend, Cached, Claim};
 
 use super::fake::{Fake, Side};
 

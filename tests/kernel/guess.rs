@@ -71,7 +71,7 @@ fn no_trial_is_sent_while_packets_wait_in_a_queue() {
     sandbox(|| {
         use std::os::fd::AsRawFd;
 
-        use iptables_shim::netfilter::netlink::wire::{Message, push};
+        use iptables_shim::netfilter::netlink::{Message, push};
         use nix::sys::socket::{
             AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, send, socket,
         };

@@ -5,7 +5,7 @@ mod parse;
 
 use std::os::fd::AsRawFd;
 
-use iptables_shim::netfilter::netlink::wire::Message;
+use iptables_shim::netfilter::netlink::Message;
 use iptables_shim::netfilter::nft::wire;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 use proptest::prelude::*;

@@ -9,7 +9,7 @@ mod fake;
 mod world;
 
 use iptables_shim::cache::format;
-use iptables_shim::model::backend::Backend as Modelled;
+use iptables_shim::model::Backend as Modelled;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};

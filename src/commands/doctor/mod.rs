@@ -7,11 +7,8 @@ use clap::{Args, ValueEnum};
 
 use super::Error;
 use super::explain::Outcome;
-use crate::doctor::checks;
-use crate::doctor::diagnosis::Diagnosis;
-use crate::doctor::finding::Status;
-use crate::doctor::node::Role;
-use crate::exec::locate::Locator;
+use crate::doctor::{Diagnosis, Role, Status, checks};
+use crate::exec::Locator;
 use crate::proxy::Settings;
 use report::Report;
 

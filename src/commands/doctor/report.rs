@@ -5,8 +5,7 @@ use std::io::IsTerminal;
 use serde::Serialize;
 
 use crate::commands::explain::Outcome;
-use crate::doctor::diagnosis::Check;
-use crate::doctor::finding::Status;
+use crate::doctor::{Check, Status};
 
 #[derive(Serialize)]
 pub struct Report {

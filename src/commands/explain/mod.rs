@@ -6,14 +6,9 @@ use serde::Serialize;
 
 use super::Error;
 use crate::decide::Decision;
-use crate::exec::Program;
-use crate::exec::locate::Locator;
-use crate::model::backend::Backend;
-use crate::model::claim::{Basis, Claim};
+use crate::exec::{Locator, Program};
 use crate::model::markers::Marker;
-use crate::model::tables::{Family, Table, Tally};
-use crate::model::tool::Tool;
-use crate::model::{markers, text};
+use crate::model::{Backend, Basis, Claim, Family, Table, Tally, Tool, markers, text};
 use crate::netfilter::{Probed, require_net_admin};
 use crate::proxy::{Host, Settings};
 use crate::{install, proxy};

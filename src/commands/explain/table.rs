@@ -2,10 +2,8 @@
 
 use super::{ChainRow, Explanation, Survey};
 use crate::decide::{Decision, Doubt, Reason};
-use crate::model::backend::Backend;
-use crate::model::claim::Confidence;
-use crate::model::markers::{self, ALL_OF_KUBELETS};
-use crate::model::tables::{Lack, Table};
+use crate::model::markers::ALL_OF_KUBELETS;
+use crate::model::{Backend, Confidence, Lack, Table, markers};
 
 const UNSEEN: &str = "?";
 

@@ -8,23 +8,14 @@ use nix::sys::stat::stat;
 
 use super::kernel::parts::EXTENSIONS;
 use crate::doctor::commands::quote;
-use crate::doctor::error::Result;
-use crate::doctor::finding::{Finding, Status};
-use crate::doctor::node::Node;
 use crate::doctor::snapshot::{container, kernel};
-use crate::doctor::version::Version;
-use crate::doctor::{real, words};
-use crate::exec::host_root::{self, Mount};
+use crate::doctor::{Finding, Node, Result, Status, Version, real, words};
+use crate::exec::host_root::Mount;
 use crate::exec::hosts::LOCK;
-use crate::exec::root::Root;
-use crate::exec::{Error, Program, locate};
-use crate::install;
+use crate::exec::{Error, Program, Root, host_root, locate};
 use crate::install::mounts::installed;
-use crate::install::search_path;
-use crate::model::backend::Backend;
-use crate::model::tables::Family;
-use crate::model::text;
-use crate::model::tool::Tool;
+use crate::install::{self, search_path};
+use crate::model::{Backend, Family, Tool, text};
 use crate::os::files::SYSTEM_DIRECTORIES;
 
 const MOUNT: &str =

@@ -3,14 +3,11 @@
 
 use super::NOT_KUBERNETES;
 use crate::doctor::commands::{quote, set_sysctl};
-use crate::doctor::error::Result;
-use crate::doctor::finding::{Finding, Status};
 use crate::doctor::networks::Kind;
-use crate::doctor::node::{Node, bridge_sysctl};
-use crate::doctor::snapshot::interfaces::Interface;
+use crate::doctor::snapshot::Interface;
 use crate::doctor::walk::Change;
-use crate::doctor::{connections, words};
-use crate::model::tables::Family;
+use crate::doctor::{Finding, Node, Result, Status, bridge_sysctl, connections, words};
+use crate::model::Family;
 
 pub fn check(node: &Node) -> Result<Finding> {
     if !node.is_kubernetes()? {

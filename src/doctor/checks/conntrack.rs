@@ -1,9 +1,7 @@
 //! `conntrack`: a connection tracking table that is nearly full. A full one drops new connections.
 
 use crate::doctor::commands::set_sysctl;
-use crate::doctor::error::Result;
-use crate::doctor::finding::{Finding, Status};
-use crate::doctor::node::Node;
+use crate::doctor::{Finding, Node, Result, Status};
 
 const COUNT: &str = "net.netfilter.nf_conntrack_count";
 const MAX: &str = "net.netfilter.nf_conntrack_max";

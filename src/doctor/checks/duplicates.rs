@@ -1,12 +1,8 @@
 //! `duplicates`: one rule many times over, as a client leaves it whose `iptables -C` never finds it.
 
 use crate::doctor::commands::{in_table, quote};
-use crate::doctor::error::Result;
-use crate::doctor::finding::Finding;
-use crate::doctor::node::Node;
-use crate::doctor::words;
-use crate::model::backend::Backend;
-use crate::model::text;
+use crate::doctor::{Finding, Node, Result, words};
+use crate::model::{Backend, text};
 
 const TOO_MANY: usize = 100;
 

@@ -2,9 +2,7 @@
 //! `forward-path`'s to report.
 
 use super::NO_CONTAINERS;
-use crate::doctor::error::Result;
-use crate::doctor::finding::Finding;
-use crate::doctor::node::Node;
+use crate::doctor::{Finding, Node, Result};
 use crate::exec::host_root;
 use crate::model::markers::Owner;
 

@@ -1,17 +1,12 @@
 //! `flushed`: rules that a firewall reload has deleted, and that have not come back.
 
 use crate::doctor::commands::{iptables, quote};
-use crate::doctor::error::Result;
-use crate::doctor::finding::Finding;
 use crate::doctor::networks::{Kind, Network};
-use crate::doctor::node::Node;
 use crate::doctor::remedy::restart_docker;
-use crate::doctor::snapshot::cni::{self, Attachment};
-use crate::doctor::snapshot::condition::{Field, Span};
-use crate::doctor::snapshot::ruleset::{Chain, Effect, Rule};
-use crate::doctor::{networks, strays, words};
-use crate::model::backend::Backend;
-use crate::model::tables::{Family, Table};
+use crate::doctor::snapshot::cni::Attachment;
+use crate::doctor::snapshot::{Chain, Effect, Field, Rule, Span, cni};
+use crate::doctor::{Finding, Node, Result, networks, strays, words};
+use crate::model::{Backend, Family, Table};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let has_kubelet = node.has_kubelet_chains()?;

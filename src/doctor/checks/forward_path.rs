@@ -3,18 +3,16 @@
 use std::net::Ipv4Addr;
 
 use crate::doctor::commands::quote;
-use crate::doctor::connections::judge::{Fault, Flaw, Judge};
-use crate::doctor::connections::{self, Duty, Fate, Goal};
-use crate::doctor::error::Result;
-use crate::doctor::finding::{Finding, Status};
+use crate::doctor::connections::{Duty, Fate, Fault, Flaw, Goal, Judge};
 use crate::doctor::networks::{Kind, Network};
-use crate::doctor::node::{Node, Role};
-use crate::doctor::snapshot::ruleset::{Rule, Verdict};
-use crate::doctor::walk::{self, Cause, Connection, Leg, UDP, spell};
-use crate::doctor::{commands, networks, owners, remedy, words};
-use crate::model::backend::Backend;
-use crate::model::tables::Family;
+use crate::doctor::snapshot::{Rule, Verdict};
+use crate::doctor::walk::{Cause, Connection, Leg, UDP, spell};
+use crate::doctor::{
+    Finding, Node, Result, Role, Status, commands, connections, networks, owners, remedy, walk,
+    words,
+};
 use crate::model::text::printable;
+use crate::model::{Backend, Family};
 use crate::netfilter::Probed;
 
 /// How many rules may be tried in all, which takes about a second. Thousands of published ports

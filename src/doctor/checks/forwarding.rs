@@ -2,13 +2,12 @@
 
 use super::NO_CONTAINERS;
 use crate::doctor::commands::{quote, set_sysctl};
-use crate::doctor::error::Result;
-use crate::doctor::finding::Finding;
 use crate::doctor::networks::{Kind, Network};
-use crate::doctor::node::{Node, Role, forwarding_sysctl};
-use crate::doctor::snapshot::interfaces::Interface;
-use crate::doctor::{connections, owners, remedy, words};
-use crate::model::tables::Family;
+use crate::doctor::snapshot::Interface;
+use crate::doctor::{
+    Finding, Node, Result, Role, connections, forwarding_sysctl, owners, remedy, words,
+};
+use crate::model::Family;
 
 pub fn check(node: &Node) -> Result<Finding> {
     let is_kubernetes = node.is_kubernetes()?;

@@ -5,16 +5,12 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::NO_CONTAINERS;
-use crate::doctor::connections::judge::is_aimed;
-use crate::doctor::error::Result;
-use crate::doctor::finding::Finding;
+use crate::doctor::connections::is_aimed;
 use crate::doctor::networks::Kind;
-use crate::doctor::node::{Node, forwarding_sysctl};
-use crate::doctor::snapshot::condition::Field;
-use crate::doctor::snapshot::ruleset::{self, Rule};
-use crate::doctor::walk::{self, Verdict};
-use crate::doctor::{owners, words};
-use crate::model::tables::Family;
+use crate::doctor::snapshot::{self, Field, Rule};
+use crate::doctor::walk::Verdict;
+use crate::doctor::{Finding, Node, Result, forwarding_sysctl, owners, walk, words};
+use crate::model::Family;
 use crate::netfilter::Probed;
 
 /// How many of the source ranges in the rules are tried.
@@ -85,7 +81,7 @@ fn accepting<'a>(node: &'a Node, family: Family) -> Probed<impl Iterator<Item = 
         .into_iter()
         .filter(move |table| table.sees(family) && table.name != b"nat");
     let rules = tables.flat_map(|table| table.rules());
-    Ok(rules.filter(|rule| rule.verdict == ruleset::Verdict::Accept || rule.target().is_some()))
+    Ok(rules.filter(|rule| rule.verdict == snapshot::Verdict::Accept || rule.target().is_some()))
 }
 
 fn candidates(node: &Node) -> Probed<Vec<Candidate>> {

@@ -12,11 +12,8 @@ use procfs::LockType;
 use procfs::process::{Process, all_processes};
 
 use crate::doctor::commands::quote;
-use crate::doctor::error::{Error, Result};
-use crate::doctor::finding::{Finding, Status};
-use crate::doctor::node::Node;
-use crate::model::backend::Backend;
-use crate::model::text;
+use crate::doctor::{Error, Finding, Node, Result, Status};
+use crate::model::{Backend, text};
 use crate::os::files;
 
 /// Longer than a large iptables-restore takes, and most of the five seconds that kube-proxy waits.

@@ -17,9 +17,7 @@ mod split_rules;
 mod stale_hint;
 mod version_skew;
 
-use super::finding::Finding;
-use super::node::Node;
-use crate::doctor::error::Result;
+use super::{Finding, Node, Result};
 
 pub type Check = fn(&Node) -> Result<Finding>;
 

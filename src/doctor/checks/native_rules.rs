@@ -3,13 +3,9 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::doctor::error::Result;
-use crate::doctor::finding::{Finding, Status};
-use crate::doctor::node::Node;
-use crate::doctor::snapshot::ruleset::{Chain, ChainKind, Origin, TableRules};
-use crate::doctor::{owners, real, words};
-use crate::model::backend::Backend;
-use crate::model::text;
+use crate::doctor::snapshot::{Chain, ChainKind, Origin, TableRules};
+use crate::doctor::{Finding, Node, Result, Status, owners, real, words};
+use crate::model::{Backend, text};
 
 /// The real iptables takes kilobytes for each rule that it lists, so a table with more rules than
 /// this is not listed whole. Only its chains with an unusual rule are.

@@ -13,14 +13,11 @@ use procfs::FromRead;
 use procfs::process::MountInfos;
 
 use crate::doctor::commands::quote;
-use crate::doctor::error::Result;
-use crate::doctor::finding::Finding;
-use crate::doctor::node::Node;
 use crate::doctor::snapshot::container;
+use crate::doctor::{Finding, Node, Result};
 use crate::exec::host_root::{self, HostRoot};
 use crate::exec::hosts::LOCK;
-use crate::model::backend::Backend;
-use crate::model::text;
+use crate::model::{Backend, text};
 use crate::os::{files, privilege};
 
 /// What a host's /run holds and a container's own does not.

@@ -2,13 +2,9 @@
 //! or a stale DNAT there acts on traffic while the host's own iptables shows nothing.
 
 use crate::doctor::commands::iptables;
-use crate::doctor::error::Result;
-use crate::doctor::finding::{Finding, Status};
-use crate::doctor::node::Node;
-use crate::doctor::snapshot::ruleset::{Chain, ChainKind, Rule, TableRules};
-use crate::doctor::{owners, strays, words};
-use crate::model::backend::Backend;
-use crate::model::tables::Family;
+use crate::doctor::snapshot::{Chain, ChainKind, Rule, TableRules};
+use crate::doctor::{Finding, Node, Result, Status, owners, strays, words};
+use crate::model::{Backend, Family};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;

@@ -2,12 +2,8 @@
 
 use super::NOT_KUBERNETES;
 use crate::doctor::commands::{backup, iptables};
-use crate::doctor::error::Result;
-use crate::doctor::finding::Finding;
-use crate::doctor::node::Node;
-use crate::model::backend::Backend;
-use crate::model::markers;
-use crate::model::tables::Family;
+use crate::doctor::{Finding, Node, Result};
+use crate::model::{Backend, Family, markers};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;

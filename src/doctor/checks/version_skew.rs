@@ -4,13 +4,9 @@
 //! rewrites a rule, which has turned kubelet's "DROP if marked" into a bare DROP. It makes no
 //! difference which of the two is the host's.
 
-use crate::doctor::error::{Error, Result};
-use crate::doctor::finding::Finding;
-use crate::doctor::node::Node;
-use crate::doctor::version::Version;
+use crate::doctor::{Error, Finding, Node, Result, Version};
 use crate::exec::{Program, host_root};
-use crate::model::backend::Backend;
-use crate::model::tool::Tool;
+use crate::model::{Backend, Tool};
 
 const NEW_ENCODING: Version = Version(1, 8, 8);
 

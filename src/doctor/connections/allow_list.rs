@@ -1,15 +1,12 @@
 //! Whether a firewall that drops a connection is an allow list, which admits others like it.
 
-use super::judge::{Fault, Judge};
-use super::{Duty, Goal, visitor};
+use super::{Duty, Fault, Goal, Judge, visitor};
 use crate::doctor::owners;
-use crate::doctor::snapshot::condition::{Field, Span, number, to_port};
-use crate::doctor::snapshot::elements::Element;
-use crate::doctor::snapshot::interfaces::Interface;
-use crate::doctor::snapshot::ruleset::{Rule, TableRules};
-use crate::doctor::snapshot::statement::{Test, Value};
+use crate::doctor::snapshot::{
+    Element, Field, Interface, Rule, Span, TableRules, Test, Value, number, to_port,
+};
 use crate::doctor::walk::{CLIENT_PORT, Connection, Leg, Verdict};
-use crate::model::tables::Family;
+use crate::model::Family;
 
 /// How many of the addresses that rules name are tried, and how many interfaces.
 const MOST_TRIES: usize = 16;

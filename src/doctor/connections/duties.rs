@@ -3,13 +3,11 @@
 use std::net::IpAddr;
 
 use super::{Duty, Goal, connection, services, uplink, visitor};
-use crate::doctor::networks::{self, Kind, Member, Network};
-use crate::doctor::node::Node;
-use crate::doctor::owners;
-use crate::doctor::snapshot::condition::{Span, from_address};
-use crate::doctor::snapshot::routes::Route;
+use crate::doctor::networks::{Kind, Member, Network};
+use crate::doctor::snapshot::{Route, Span, from_address};
 use crate::doctor::walk::{Connection, TCP, UDP, Walker};
-use crate::model::tables::Family;
+use crate::doctor::{Node, networks, owners};
+use crate::model::Family;
 use crate::model::text::printable;
 use crate::netfilter::Probed;
 

@@ -3,13 +3,10 @@
 //! A rule that singles traffic out is taken to be intended, and so are a network policy and an allow
 //! list. A rule or a chain's policy that drops whatever is left is not.
 
-use super::judge::{Fault, Flaw, Judge, is_aimed};
-use super::{Duty, Goal, allow_list, masquerade, services};
+use super::{Duty, Fault, Flaw, Goal, Judge, allow_list, is_aimed, masquerade, services};
 use crate::doctor::networks::Kind;
 use crate::doctor::owners;
-use crate::doctor::snapshot::condition::Field;
-use crate::doctor::snapshot::interfaces::Interface;
-use crate::doctor::snapshot::ruleset::{Chain, Effect, TableRules};
+use crate::doctor::snapshot::{Chain, Effect, Field, Interface, TableRules};
 use crate::doctor::walk::{Cause, Change, Connection, Leg, Place, Verdict, Walk};
 use crate::netfilter::Probed;
 

@@ -2,14 +2,10 @@
 
 use std::cell::Cell;
 
-use crate::doctor::node::Node;
-use crate::doctor::owners;
-use crate::doctor::snapshot::condition::Field;
-use crate::doctor::snapshot::interfaces::Interface;
-use crate::doctor::snapshot::ruleset::TableRules;
-use crate::doctor::snapshot::statement::Test;
+use crate::doctor::snapshot::{Field, Interface, TableRules, Test};
 use crate::doctor::walk::{Change, Connection, Place, Walk, Walker};
-use crate::model::backend::Backend;
+use crate::doctor::{Node, owners};
+use crate::model::Backend;
 use crate::netfilter::Probed;
 
 pub struct Fault<'a> {

@@ -2,11 +2,9 @@
 
 use std::net::IpAddr;
 
-use super::Duty;
-use super::judge::{Fault, Flaw, Judge};
+use super::{Duty, Fault, Flaw, Judge};
 use crate::doctor::networks::{Kind, Member};
-use crate::doctor::snapshot::condition::{Field, Span, number};
-use crate::doctor::snapshot::ruleset::{self, Effect, Rule, TableRules};
+use crate::doctor::snapshot::{self, Effect, Field, Rule, Span, TableRules, number};
 use crate::doctor::walk::{Connection, Place, Verdict, Walk};
 use crate::netfilter::Probed;
 
@@ -25,7 +23,7 @@ pub fn check<'a>(
     // An operator who routes the network names it in a rule ahead of the owner's masquerade.
     let is_exemption = |Place { table, chain, rule }: Place| {
         let ends = |rule: &Rule| {
-            matches!(rule.verdict, ruleset::Verdict::Accept | ruleset::Verdict::Return)
+            matches!(rule.verdict, snapshot::Verdict::Accept | snapshot::Verdict::Return)
         };
         table.name == b"nat"
             && chain.name == b"POSTROUTING"

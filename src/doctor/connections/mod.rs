@@ -3,20 +3,19 @@
 mod allow_list;
 mod duties;
 mod fate;
-pub mod judge;
+mod judge;
 mod masquerade;
 mod services;
 
 use std::net::IpAddr;
 
 use super::networks::{Kind, Network};
-use super::node::Node;
-use super::snapshot::interfaces::Interface;
-use super::walk::{self, CLIENT_PORT, Change, Connection, Verdict, Walker};
-use crate::model::tables::Family;
+use super::snapshot::Interface;
+use super::walk::{CLIENT_PORT, Change, Connection, Verdict, Walker};
+use super::{Node, walk};
+use crate::model::Family;
 use crate::netfilter::Probed;
-pub use duties::all;
-pub use fate::Fate;
+pub use {duties::all, fate::Fate, judge::*};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {

@@ -7,16 +7,15 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::{Duty, Goal, connection, uplink, visitor};
 use crate::doctor::networks::Kind;
-use crate::doctor::node::Node;
-use crate::doctor::owners;
-use crate::doctor::snapshot::condition::{Field, number, to_address, to_port};
-use crate::doctor::snapshot::elements::Element;
-use crate::doctor::snapshot::nft::{self, KUBE_PROXY};
-use crate::doctor::snapshot::ruleset::{Chain, Effect, Rule, TableRules, Verdict};
+use crate::doctor::snapshot::nft::KUBE_PROXY;
+use crate::doctor::snapshot::{
+    Chain, Effect, Element, Field, Rule, TableRules, Verdict, nft, number, to_address, to_port,
+};
 use crate::doctor::walk::{Connection, TCP, UDP, Walker, spell};
-use crate::model::tables::Family;
+use crate::doctor::{Node, owners};
+use crate::model::Family;
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::wire::Attributes;
+use crate::netfilter::netlink::Attributes;
 
 const API_SERVICE: &[u8] = b"default/kubernetes";
 

@@ -1,11 +1,9 @@
 //! The node's interfaces, container networks and sysctls.
 
-use super::Node;
 use crate::doctor::networks::Network;
-use crate::doctor::snapshot::interfaces::{Interface, Topology};
-use crate::doctor::snapshot::ruleset::TableRules;
-use crate::doctor::{networks, owners};
-use crate::model::tables::Family;
+use crate::doctor::snapshot::{Interface, TableRules, Topology};
+use crate::doctor::{Node, networks, owners};
+use crate::model::Family;
 use crate::netfilter::{ProbeError, Probed};
 use crate::os::files;
 

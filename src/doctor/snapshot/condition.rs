@@ -6,8 +6,7 @@
 
 use std::net::IpAddr;
 
-use crate::model::bytes::until_nul;
-use crate::model::tables::Family;
+use crate::model::{Family, until_nul};
 
 /// A range of values, both ends included. It is packed because most rules hold several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,13 +7,11 @@ use std::ops::ControlFlow;
 
 use nix::sys::socket::SockProtocol;
 
-use super::condition::{Span, family_of, from_address, to_address};
-use super::routes::{self, Route, Routing, RoutingRule};
 use super::xtables::word;
-use crate::model::tables::Family;
-use crate::netfilter::Probed;
-use crate::netfilter::netlink::wire::{Attributes, MALFORMED, push};
-use crate::netfilter::netlink::{self, Netlink};
+use super::{Route, Routing, RoutingRule, Span, family_of, from_address, routes, to_address};
+use crate::model::Family;
+use crate::netfilter::netlink::{Attributes, MALFORMED, Netlink, push};
+use crate::netfilter::{Probed, netlink};
 use crate::os::files;
 
 /// The sizes of `ifinfomsg`, `ifaddrmsg` and `ndmsg`.

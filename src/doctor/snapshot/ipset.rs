@@ -1,10 +1,8 @@
 //! Reading an ipset. Numbers are from `ipset/ip_set.h`.
 
-use super::condition::{Span, number};
-use super::elements::{Element, Set, until_full};
+use super::{Element, Set, Span, number, until_full};
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::Netlink;
-use crate::netfilter::netlink::wire::{Attributes, MALFORMED, push, push_string};
+use crate::netfilter::netlink::{Attributes, MALFORMED, Netlink, push, push_string};
 use crate::netfilter::nft::wire;
 
 const IPSET_CMD_LIST: u16 = 6 << 8 | 7;

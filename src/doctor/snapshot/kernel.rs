@@ -8,11 +8,10 @@ use once_cell::unsync::{Lazy, OnceCell};
 use procfs::{ConfigSetting, Current, FromRead, KernelConfig};
 
 use crate::exec::host_root;
-use crate::model::backend::Backend;
-use crate::model::tables::Family;
-use crate::netfilter::modules::{self, Modules};
+use crate::model::{Backend, Family};
+use crate::netfilter::modules::Modules;
 use crate::netfilter::nft::Nft;
-use crate::netfilter::{ProbeError, Probed, legacy};
+use crate::netfilter::{ProbeError, Probed, legacy, modules};
 
 /// Whether a backend has a match, or a target if the name is in capitals. `None` if the backend
 /// itself does not answer. This loads the extension's module.

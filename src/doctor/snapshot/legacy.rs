@@ -2,13 +2,12 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::condition::{Field, Span, from_port, number};
-use super::ruleset::{Chain, ChainKind, Copies, Draft, Origin, Rule, TableRules, Verdict};
-use super::statement::{Statement, Test};
 use super::xtables::{Extension, half_word, word};
-use crate::model::backend::Backend;
-use crate::model::bytes::until_nul;
-use crate::model::tables::{BUILT_IN_CHAINS, Family};
+use super::{
+    Chain, ChainKind, Copies, Draft, Field, Origin, Rule, Span, Statement, TableRules, Test,
+    Verdict, from_port, number,
+};
+use crate::model::{BUILT_IN_CHAINS, Backend, Family, until_nul};
 use crate::netfilter::legacy::blob::{Entry, MALFORMED, Shape};
 use crate::netfilter::legacy::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout};
 use crate::netfilter::legacy::{Legacy, blob};

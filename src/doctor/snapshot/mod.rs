@@ -2,24 +2,25 @@
 //! container.
 
 pub(crate) mod cni;
-pub mod condition;
+mod condition;
 pub(crate) mod container;
 pub(crate) mod daemons;
-pub mod elements;
-pub mod interfaces;
+mod elements;
+mod interfaces;
 pub mod ipset;
 pub(crate) mod kernel;
 pub mod legacy;
 pub mod nft;
-pub mod routes;
-pub mod ruleset;
-pub mod sets;
-pub mod statement;
+mod routes;
+mod ruleset;
+mod sets;
+mod statement;
 mod xtables;
 
-use crate::model::backend::Backend;
+use crate::model::Backend;
 use crate::netfilter::{Probed, require_net_admin};
 use crate::proxy::Host;
+pub use {condition::*, elements::*, interfaces::*, routes::*, ruleset::*, sets::*, statement::*};
 
 /// One backend's tables. The chains of an nft table that `is_deferred` are read only on demand.
 pub(crate) fn read(

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use super::condition::{Span, family_of, from_address, number, to_address};
 use super::xtables::{half_word, word};
-use crate::model::tables::Family;
+use super::{Span, family_of, from_address, number, to_address};
+use crate::model::Family;
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::wire::{Attributes, MALFORMED};
+use crate::netfilter::netlink::{Attributes, MALFORMED};
 
 /// The size of `rtmsg` and of `fib_rule_hdr`, and that of `rtnexthop`.
 pub(super) const HEADER: usize = 12;

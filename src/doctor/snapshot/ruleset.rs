@@ -5,12 +5,9 @@ use std::fmt;
 
 use once_cell::unsync::OnceCell;
 
-use super::condition::{End, Field, Span};
-use super::statement::{Statement, Test};
-use crate::model::backend::Backend;
-pub use crate::model::tables::ChainKind;
-use crate::model::tables::{Family, Table};
-use crate::model::text;
+use super::{End, Field, Span, Statement, Test};
+pub use crate::model::ChainKind;
+use crate::model::{Backend, Family, Table, text};
 use crate::netfilter::nft::client::ChainHead;
 use crate::netfilter::nft::wire::{ChainType, INET_FAMILY};
 

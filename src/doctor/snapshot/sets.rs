@@ -6,9 +6,7 @@ use std::rc::Rc;
 
 use nix::sys::socket::SockProtocol;
 
-use super::elements::{MOST_ELEMENTS, Set};
-use super::ruleset::TableRules;
-use super::{ipset, nft};
+use super::{MOST_ELEMENTS, Set, TableRules, ipset, nft};
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::Netlink;
 

@@ -1,6 +1,6 @@
 //! The matches and actions that a rule is made of, in one form for iptables and nftables.
 
-use super::condition::{End, Field, Span, from_word};
+use super::{End, Field, Span, from_word};
 
 /// Something that is computed from a packet.
 #[derive(Clone, Debug, PartialEq, Eq)]

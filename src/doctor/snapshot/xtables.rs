@@ -1,12 +1,11 @@
 //! iptables' matches and targets, whose data is the same in both backends. The layouts are from
 //! the kernel's `xt_*.h`.
 
-use super::condition::{End, Field, Side, Span, from_port, from_word, number};
-use super::ruleset::{Draft, Verdict};
-use super::statement::{Nat, NatKind, Statement, Test, Value};
-use crate::model::bytes::{bytes_at, until_nul};
-use crate::model::tables::Family;
-use crate::model::text;
+use super::{
+    Draft, End, Field, Nat, NatKind, Side, Span, Statement, Test, Value, Verdict, from_port,
+    from_word, number,
+};
+use crate::model::{Family, bytes_at, text, until_nul};
 
 /// The targets after which a packet goes on to the next rule, and that change no modelled field.
 const HARMLESS_TARGETS: &str = "LOG NFLOG ULOG AUDIT TRACE TCPMSS TCPOPTSTRIP CHECKSUM CLASSIFY \

@@ -3,17 +3,14 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::{mem, ptr};
 
-use super::host::Change;
 use super::matches::{Found, Lack};
-use super::packet::Packet;
-use super::spell;
-use super::steps::{Cause, Path, Place, Run, Stop};
-use crate::doctor::snapshot::condition::{End, Field, state, to_address, to_port, to_word};
-use crate::doctor::snapshot::nft;
-use crate::doctor::snapshot::ruleset::{Chain, Effect, Rule, TableRules, Verdict};
-use crate::doctor::snapshot::statement::{Lookup, Nat, NatKind, Statement, Test, Value};
-use crate::model::tables::Family;
-use crate::netfilter::netlink::wire::Attributes;
+use super::{Cause, Change, Packet, Path, Place, Run, Stop, spell};
+use crate::doctor::snapshot::{
+    Chain, Effect, End, Field, Lookup, Nat, NatKind, Rule, Statement, TableRules, Test, Value,
+    Verdict, nft, state, to_address, to_port, to_word,
+};
+use crate::model::Family;
+use crate::netfilter::netlink::Attributes;
 
 /// The kernel refuses a loop, but rules that change while they are read can show one.
 const DEEPEST_JUMP: usize = 256;

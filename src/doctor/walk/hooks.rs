@@ -1,9 +1,8 @@
 //! One netfilter hook: the base chains of every table, conntrack and NAT, in order of priority.
 
-use super::steps::{Path, Run, Stop};
-use crate::doctor::snapshot::condition::End;
+use super::{Path, Run, Stop};
 use crate::doctor::snapshot::legacy::nat_priority;
-use crate::doctor::snapshot::ruleset::{Chain, FORWARD_HOOK, TableRules};
+use crate::doctor::snapshot::{Chain, End, FORWARD_HOOK, TableRules};
 use crate::model::text;
 use crate::netfilter::nft::wire::ChainType;
 

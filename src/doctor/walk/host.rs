@@ -2,14 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use super::packet::Packet;
-use crate::doctor::snapshot::condition::{family_of, number, to_address};
-use crate::doctor::snapshot::interfaces::{Interface, Topology};
-use crate::doctor::snapshot::nft;
-use crate::doctor::snapshot::routes::{Flow, Route};
-use crate::doctor::snapshot::ruleset::{Chain, Rule, TableRules};
-use crate::doctor::snapshot::sets::Sets;
-use crate::model::tables::Family;
+use super::Packet;
+use crate::doctor::snapshot::{
+    Chain, Flow, Interface, Route, Rule, Sets, TableRules, Topology, family_of, nft, number,
+    to_address,
+};
+use crate::model::Family;
 use crate::netfilter::Probed;
 use crate::netfilter::nft::client::Client;
 use crate::proxy::Host;

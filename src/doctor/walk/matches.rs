@@ -2,17 +2,13 @@
 
 use std::net::IpAddr;
 
-use super::packet::{IPS_NAT, Link, Packet, TCP};
-use super::steps::Run;
-use crate::doctor::snapshot::condition::{
-    End, Field, from_address, from_port, from_word, number, state, to_word,
+use super::{IPS_NAT, Link, Packet, Run, TCP};
+use crate::doctor::snapshot::{
+    Element, End, Field, Lookup, Set, TableRules, Test, Value, from_address, from_port, from_word,
+    ipset, number, state, to_word,
 };
-use crate::doctor::snapshot::elements::{Element, Set};
-use crate::doctor::snapshot::ipset;
-use crate::doctor::snapshot::ruleset::TableRules;
-use crate::doctor::snapshot::statement::{Lookup, Test, Value};
-use crate::model::tables::Family;
-use crate::netfilter::netlink::wire::Attributes;
+use crate::model::Family;
+use crate::netfilter::netlink::Attributes;
 
 /// Why there is no value.
 #[derive(Clone, Copy, PartialEq)]

@@ -15,11 +15,10 @@ mod steps;
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::snapshot::condition::number;
-use super::snapshot::ruleset::FORWARD_HOOK;
-use crate::model::tables::Family;
+use super::snapshot::{FORWARD_HOOK, number};
+use crate::model::Family;
 pub use host::{Change, Connection, Walker, outside};
-use packet::{ACK, Link, Packet, SYN};
+use packet::{ACK, IPS_NAT, Link, Packet, SYN};
 pub use packet::{TCP, UDP};
 pub use steps::{Cause, Leg, Place, Step, Verdict, Walk};
 use steps::{Path, Run, Stop};

@@ -2,9 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::doctor::snapshot::condition::{End, family_of, number, state};
-use crate::doctor::snapshot::interfaces::Interface;
-use crate::model::tables::Family;
+use crate::doctor::snapshot::{End, Interface, family_of, number, state};
+use crate::model::Family;
 
 pub const TCP: u8 = libc::IPPROTO_TCP as u8;
 pub const UDP: u8 = libc::IPPROTO_UDP as u8;

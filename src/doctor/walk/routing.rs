@@ -1,14 +1,9 @@
 //! One packet's way across the host: which hooks it meets, and the routing decisions between them.
 
 use super::hooks::{INPUT, OUTPUT, POSTROUTING, PREROUTING};
-use super::host::Connection;
-use super::packet::{Link, Packet};
-use super::steps::{Cause, Leg, Path, Run, Stop};
-use crate::doctor::snapshot::condition::{End, Side, number};
-use crate::doctor::snapshot::interfaces::{Interface, Settings};
-use crate::doctor::snapshot::routes::{Flow, Route};
-use crate::doctor::snapshot::ruleset::FORWARD_HOOK;
-use crate::model::tables::Family;
+use super::{Cause, Connection, Leg, Link, Packet, Path, Run, Stop};
+use crate::doctor::snapshot::{End, FORWARD_HOOK, Flow, Interface, Route, Settings, Side, number};
+use crate::model::Family;
 use crate::model::text::printable;
 
 impl<'a> Run<'_, 'a> {

@@ -3,12 +3,9 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use super::host::Walker;
-use super::packet::{IPS_NAT, Packet};
-use crate::doctor::snapshot::condition::End;
-use crate::doctor::snapshot::ruleset::{self, Chain, Effect, Rule, TableRules};
-use crate::model::tables::Family;
-use crate::model::text;
+use super::{IPS_NAT, Packet, Walker};
+use crate::doctor::snapshot::{self, Chain, Effect, End, Rule, TableRules};
+use crate::model::{Family, text};
 
 /// How many different packets the matches that cannot be judged may leave at one point.
 const MOST_PATHS: usize = 32;
@@ -282,8 +279,8 @@ impl fmt::Display for Place<'_> {
         let place = match self.rule.map(|(index, rule)| (index + 1, rule.verdict)) {
             None if self.chain.policy_is_drop => "the DROP policy".into(),
             None => "the ACCEPT policy".into(),
-            Some((number, ruleset::Verdict::Drop)) => format!("the DROP in rule {number}"),
-            Some((number, ruleset::Verdict::Reject)) => format!("the REJECT in rule {number}"),
+            Some((number, snapshot::Verdict::Drop)) => format!("the DROP in rule {number}"),
+            Some((number, snapshot::Verdict::Reject)) => format!("the REJECT in rule {number}"),
             Some((number, _)) => format!("rule {number}"),
         };
         let (chain, table) = (text::printable(&self.chain.name), self.table);

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::vitals::{Vital, Vitals};
-use crate::model::backend::Backend;
+use super::{Vital, Vitals};
+use crate::model::Backend;
 
 pub const FLUSHED: &str = "flushed";
 

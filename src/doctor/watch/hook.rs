@@ -8,9 +8,8 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::events::FLUSHED;
-use crate::model::backend::Backend;
-use crate::model::text;
+use super::FLUSHED;
+use crate::model::{Backend, text};
 use crate::os;
 
 pub struct Hook<'a> {

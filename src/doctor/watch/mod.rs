@@ -1,6 +1,8 @@
 //! Noticing a flush, or a change of backend, from one poll to the next.
 
-pub mod events;
-pub mod hook;
-pub mod poller;
+mod events;
+mod hook;
+mod poller;
 mod vitals;
+
+pub use {events::*, hook::*, poller::*, vitals::*};

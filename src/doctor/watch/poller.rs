@@ -2,11 +2,9 @@
 
 use std::time::Instant;
 
-use super::events::Poll;
-use super::vitals::Vitals;
+use super::{Poll, Vitals};
 use crate::decide::Evidence;
-use crate::model::backend::Backend;
-use crate::model::backend::Backend::{Legacy, Nft};
+use crate::model::Backend::{self, Legacy, Nft};
 use crate::netfilter::Probed;
 use crate::netfilter::legacy::blob::Shape;
 use crate::proxy::Host;

@@ -1,11 +1,8 @@
 //! The rules that a node cannot do without, in a form that is cheap to read at any size.
 
 use crate::decide::Evidence;
-use crate::model::backend::Backend;
-use crate::model::bytes::bytes_at;
-use crate::model::markers;
 use crate::model::markers::Owner;
-use crate::model::tables::{BUILT_IN_CHAINS, Family, Table};
+use crate::model::{BUILT_IN_CHAINS, Backend, Family, Table, bytes_at, markers};
 use crate::netfilter::Probed;
 use crate::netfilter::legacy::blob;
 use crate::proxy::Host;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::formats::CDI_KIND;
+use crate::exec::Root;
 use crate::exec::hosts::LOCK;
-use crate::exec::root::Root;
 use crate::os::files;
 
 /// Creates the xtables lock now and at every boot. An engine starts no container while a source is

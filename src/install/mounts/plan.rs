@@ -9,13 +9,11 @@ use std::path::{Component, Path, PathBuf};
 use nix::sys::stat::stat;
 
 use super::error::Error;
-use crate::exec::elf::{self, Elf, Source};
-use crate::exec::hosts::{self, LOCK};
+use crate::exec::elf::{Elf, Source};
+use crate::exec::hosts::LOCK;
 use crate::exec::libraries::Loading;
-use crate::exec::root::{Entry, MOST_LINKS, Root};
-use crate::exec::{Unusable, host_root};
-use crate::model::backend::Backend;
-use crate::model::tool::Tool;
+use crate::exec::{Entry, MOST_LINKS, Root, Unusable, elf, host_root, hosts};
+use crate::model::{Backend, Tool};
 
 /// Every iptables package has its names lead to one of these programs, in one of these directories.
 const IMAGE_PROGRAMS: [&str; 3] = ["xtables-legacy-multi", "xtables-nft-multi", "xtables-multi"];

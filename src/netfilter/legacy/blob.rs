@@ -7,9 +7,7 @@ use std::iter;
 use std::mem::offset_of;
 
 use super::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout, GetInfo};
-use crate::model::bytes::{bytes_at, until_nul};
-use crate::model::markers;
-use crate::model::tables::{Family, Tally};
+use crate::model::{Family, Tally, bytes_at, markers, until_nul};
 use crate::netfilter::{ProbeError, Probed};
 
 pub const MALFORMED: ProbeError = ProbeError::MalformedTable;

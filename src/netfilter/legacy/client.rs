@@ -13,7 +13,7 @@ use once_cell::unsync::OnceCell;
 
 use super::blob::Shape;
 use super::layout::{GetEntries, GetInfo};
-use crate::model::tables::{Family, Table};
+use crate::model::{Family, Table};
 use crate::netfilter::{ProbeError, Probed};
 use crate::os::sys::SocketOption;
 use crate::os::{files, sys};

@@ -5,7 +5,7 @@
 
 use std::mem::offset_of;
 
-use crate::model::tables::Family;
+use crate::model::Family;
 
 #[repr(C)]
 pub struct GetInfo {

@@ -2,7 +2,7 @@
 
 use nix::errno::Errno;
 
-use crate::model::tables::{Family, Table};
+use crate::model::{Family, Table};
 use crate::netfilter::Probed;
 use crate::os::{self, files};
 

@@ -7,9 +7,8 @@ mod listing;
 
 use once_cell::unsync::OnceCell;
 
-use super::Rules;
-use crate::model::tables::{Bounds, Family, Table, Tally};
-use crate::netfilter::Probed;
+use super::{Probed, Rules};
+use crate::model::{Bounds, Family, Table, Tally};
 use crate::os::privilege;
 use blob::{Shape, Summary};
 pub use client::{Client, Snapshot, has_ipv6};

@@ -1,6 +1,6 @@
 //! Requests and replies over a netlink socket.
 
-pub mod wire;
+mod wire;
 
 use std::ops::ControlFlow;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -9,9 +9,9 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 
-use crate::model::bytes::bytes_at;
-use crate::netfilter::{ProbeError, Probed};
-use wire::{MALFORMED, Message};
+use super::{ProbeError, Probed};
+use crate::model::bytes_at;
+pub use wire::*;
 
 const REQUEST: u16 = libc::NLM_F_REQUEST as u16;
 const ACKNOWLEDGE: u16 = libc::NLM_F_ACK as u16;

@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use crate::model::bytes::{bytes_at, until_nul};
+use crate::model::{bytes_at, until_nul};
 use crate::netfilter::{ProbeError, Probed};
 
 const MESSAGE_HEADER: usize = 16;

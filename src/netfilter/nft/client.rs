@@ -8,8 +8,7 @@ use nix::errno::Errno;
 use nix::sys::socket::SockProtocol;
 
 use super::wire::{self, ChainMessage, TableMessage};
-use crate::model::tables::{ChainKind, Family, Table};
-use crate::model::text;
+use crate::model::{ChainKind, Family, Table, text};
 use crate::netfilter::netlink::{Netlink, Reply};
 use crate::netfilter::{ProbeError, Probed};
 

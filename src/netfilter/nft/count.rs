@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::client::{ChainHead, Client};
 use super::wire::RuleMessage;
-use crate::model::tables::{Bounds, ChainKind, Table, Tally};
+use crate::model::{Bounds, ChainKind, Table, Tally};
 use crate::netfilter::Probed;
 
 /// Past this length a chain is slow to list, and worth counting from its uses instead.

@@ -11,9 +11,8 @@ use std::cell::Cell;
 
 use nix::errno::Errno;
 
-use super::{Rules, gate};
-use crate::model::tables::{BUILT_IN_CHAINS, Bounds, ChainKind, Family, Table, Tally};
-use crate::netfilter::Probed;
+use super::{Probed, Rules, gate};
+use crate::model::{BUILT_IN_CHAINS, Bounds, ChainKind, Family, Table, Tally};
 use client::{ChainHead, Client, TableHead, answer};
 use count::Counter;
 use wire::ChainMessage;

@@ -1,8 +1,8 @@
 //! The nf_tables messages that the shim sends and reads. Numbers are from `nf_tables.h`.
 
-use crate::model::tables::{BUILT_IN_CHAINS, ChainKind, Family};
+use crate::model::{BUILT_IN_CHAINS, ChainKind, Family};
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::wire::{Attributes, MALFORMED, push, push_string};
+use crate::netfilter::netlink::{Attributes, MALFORMED, push, push_string};
 
 const SUBSYSTEM: u16 = 10 << 8;
 const NEW_TABLE: u16 = SUBSYSTEM;

@@ -2,16 +2,15 @@
 //! Each function returns how many things parsed, so that a test can tell that it got anywhere.
 
 use iptables_shim::cache::format;
-use iptables_shim::doctor::snapshot;
-use iptables_shim::doctor::snapshot::interfaces::Interface;
+use iptables_shim::doctor::snapshot::{self, Interface};
 use iptables_shim::exec::elf::Elf;
-use iptables_shim::model::tables::Family;
+use iptables_shim::model::Family;
 use iptables_shim::netfilter::legacy::blob;
 use iptables_shim::netfilter::{netlink, nft};
 
 /// A datagram, with each message read as every kind that the shim knows.
 pub fn netlink(datagram: &[u8]) -> usize {
-    let messages: Vec<_> = netlink::wire::messages(datagram).take(datagram.len() + 1).collect();
+    let messages: Vec<_> = netlink::messages(datagram).take(datagram.len() + 1).collect();
     assert!(messages.len() <= datagram.len(), "the walk does not end");
     let kinds = messages.into_iter().flatten().flat_map(|message| {
         [
@@ -21,10 +20,10 @@ pub fn netlink(datagram: &[u8]) -> usize {
             nft::wire::generation(message.body).is_ok(),
             snapshot::nft::parse(message.body, &|_| Some(0), &mut |_| {}).is_ok(),
             snapshot::ipset::parse(&mut Default::default(), message.body).is_ok(),
-            snapshot::routes::RoutingRule::parse(message.body).is_ok(),
-            snapshot::interfaces::Address::parse(message.body).is_ok(),
+            snapshot::RoutingRule::parse(message.body).is_ok(),
+            snapshot::Address::parse(message.body).is_ok(),
             snapshot::nft::sets::parse(message.body).is_ok_and(|elements| !elements.is_empty()),
-            snapshot::routes::Route::parse(message.body).is_ok_and(|routes| !routes.is_empty()),
+            snapshot::Route::parse(message.body).is_ok_and(|routes| !routes.is_empty()),
             Interface::parse(message.body).is_ok(),
         ]
     });

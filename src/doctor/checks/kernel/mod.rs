@@ -5,13 +5,10 @@
 
 pub mod parts;
 
-use crate::doctor::error::Result;
-use crate::doctor::finding::{Finding, Status};
-use crate::doctor::node::{Node, Role};
 use crate::doctor::snapshot::kernel::{self, Inventory};
 use crate::doctor::snapshot::nft::KUBE_PROXY;
-use crate::model::backend::Backend;
-use crate::model::tables::Family;
+use crate::doctor::{Finding, Node, Result, Role, Status};
+use crate::model::{Backend, Family};
 use crate::netfilter::legacy::{Legacy, Listing};
 use crate::netfilter::{Rules, require_net_admin};
 use crate::os::files;

@@ -1,7 +1,6 @@
 //! The modules that each backend needs, and who needs them.
 
-use crate::model::backend::Backend;
-use crate::model::tables::{Family, Table};
+use crate::model::{Backend, Family, Table};
 
 /// The programs that need a module, as a set of the bits below.
 pub type Users = u8;

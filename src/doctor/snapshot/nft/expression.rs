@@ -1,11 +1,10 @@
 //! The nf_tables expressions that load something into a register, and tests of that.
 //! Numbers are from `nf_tables.h`.
 
-use crate::doctor::snapshot::condition::{End, Field, Side, Span, number, to_word};
-use crate::doctor::snapshot::statement::{Test, Value};
-use crate::model::tables::Family;
+use crate::doctor::snapshot::{End, Field, Side, Span, Test, Value, number, to_word};
+use crate::model::Family;
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::wire::{Attributes, MALFORMED};
+use crate::netfilter::netlink::{Attributes, MALFORMED};
 
 const NFTA_META_KEY: u16 = 2;
 const NFTA_CT_KEY: u16 = 2;

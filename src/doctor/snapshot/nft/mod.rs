@@ -6,8 +6,8 @@ pub mod sets;
 
 use std::hash::{DefaultHasher, Hasher};
 
-use super::ruleset::{Chain, Copies, Rule, TableRules};
-use crate::model::backend::Backend;
+use super::{Chain, Copies, Rule, TableRules};
+use crate::model::Backend;
 use crate::netfilter::Probed;
 use crate::netfilter::nft::client::{ChainHead, Client, answer};
 pub use rule::{parse, verdict};

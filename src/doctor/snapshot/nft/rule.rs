@@ -2,15 +2,14 @@
 //! from `nf_tables.h`.
 
 use super::expression::{Loaded, equals, value_of, within};
-use crate::doctor::snapshot::condition::{Field, Span, number, to_port};
-use crate::doctor::snapshot::ruleset::{Draft, Origin, Rule, Verdict};
-use crate::doctor::snapshot::statement::{Lookup, Nat, NatKind, Statement, Test, Value};
 use crate::doctor::snapshot::xtables::Extension;
-use crate::model::bytes::until_nul;
-use crate::model::tables::Family;
-use crate::model::text;
+use crate::doctor::snapshot::{
+    Draft, Field, Lookup, Nat, NatKind, Origin, Rule, Span, Statement, Test, Value, Verdict,
+    number, to_port,
+};
+use crate::model::{Family, text, until_nul};
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::wire::{Attributes, MALFORMED};
+use crate::netfilter::netlink::{Attributes, MALFORMED};
 use crate::netfilter::nft::wire;
 
 const NFTA_RULE_HANDLE: u16 = 3;

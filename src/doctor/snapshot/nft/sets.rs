@@ -1,14 +1,10 @@
 //! Reading a set or map of nf_tables. Numbers are from `nf_tables.h`.
 
-use crate::doctor::snapshot::condition::{Span, number};
-use crate::doctor::snapshot::elements::{Element, MOST_ELEMENTS, Set, until_full};
-use crate::doctor::snapshot::ruleset::TableRules;
-use crate::netfilter::Probed;
-use crate::netfilter::netlink::Netlink;
-use crate::netfilter::netlink::wire::{Attributes, push_string};
-use crate::netfilter::nft::wire;
-
 use super::expression::value_of;
+use crate::doctor::snapshot::{Element, MOST_ELEMENTS, Set, Span, TableRules, number, until_full};
+use crate::netfilter::Probed;
+use crate::netfilter::netlink::{Attributes, Netlink, push_string};
+use crate::netfilter::nft::wire;
 
 const NFT_MSG_GETSET: u16 = 10 << 8 | 10;
 const NFT_MSG_GETSETELEM: u16 = 10 << 8 | 13;

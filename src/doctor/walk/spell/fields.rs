@@ -1,11 +1,9 @@
 //! How iptables and nft name a packet's fields, and write their values.
 
-use crate::doctor::snapshot::condition::{End, Field, Side, Span, to_address, to_port, to_word};
-use crate::doctor::snapshot::sets::Sets;
-use crate::doctor::walk::steps::Place;
-use crate::model::bytes::until_nul;
-use crate::model::tables::Family;
+use crate::doctor::snapshot::{End, Field, Sets, Side, Span, to_address, to_port, to_word};
+use crate::doctor::walk::Place;
 use crate::model::text::printable;
+use crate::model::{Family, until_nul};
 
 const STATES: &[&str] = &["invalid", "established", "related", "new", "", "", "untracked"];
 const XT_STATES: &[&str] =

@@ -3,12 +3,12 @@
 
 mod fields;
 
-use super::steps::Place;
-use crate::doctor::snapshot::condition::{Field, Span, number, to_word};
-use crate::doctor::snapshot::ruleset::{ChainKind, Rule, Verdict};
-use crate::doctor::snapshot::sets::Sets;
-use crate::doctor::snapshot::statement::{Lookup, Nat, NatKind, Statement, Test, Value};
-use crate::model::tables::Family;
+use super::Place;
+use crate::doctor::snapshot::{
+    ChainKind, Field, Lookup, Nat, NatKind, Rule, Sets, Span, Statement, Test, Value, Verdict,
+    number, to_word,
+};
+use crate::model::Family;
 use crate::model::text::printable;
 pub use fields::protocol;
 use fields::{Speller, option};
