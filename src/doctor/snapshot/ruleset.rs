@@ -8,8 +8,7 @@ use once_cell::unsync::OnceCell;
 use super::{End, Field, Span, Statement, Test};
 pub use crate::model::ChainKind;
 use crate::model::{Backend, Family, Table, text};
-use crate::netfilter::nft::client::ChainHead;
-use crate::netfilter::nft::wire::{ChainType, INET_FAMILY};
+use crate::netfilter::nft::wire::{ChainHead, ChainType, INET_FAMILY};
 
 pub const FORWARD_HOOK: u32 = libc::NF_INET_FORWARD as u32;
 

@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use nix::errno::Errno;
 use nix::sys::socket::SockProtocol;
 
-use super::wire::{self, ChainMessage, TableMessage};
-use crate::model::{ChainKind, Family, Table, text};
+use super::wire::{self, ChainHead, TableHead};
+use crate::model::{Family, Table, text};
 use crate::netfilter::netlink::{Netlink, Reply};
 use crate::netfilter::{ProbeError, Probed};
 
@@ -19,26 +19,6 @@ const LONGEST_READABLE_CHAIN: u64 = 200_000;
 const CONSISTENT_READ_TRIES: usize = 5;
 
 pub struct Client(RefCell<Netlink>);
-
-pub struct TableHead {
-    pub family: u8,
-    pub name: Vec<u8>,
-    /// No packet passes through a dormant table.
-    pub is_dormant: bool,
-}
-
-pub struct ChainHead {
-    pub family: u8,
-    pub table: Vec<u8>,
-    pub name: Vec<u8>,
-    pub kind: ChainKind,
-    pub hook: Option<u32>,
-    pub priority: i32,
-    pub chain_type: wire::ChainType,
-    pub policy_is_drop: bool,
-    /// Its rules plus the jumps to it.
-    pub uses: u64,
-}
 
 /// Takes any error number from the kernel for a failed probe.
 pub fn answer<T>(reply: Reply<T>) -> Probed<T> {
@@ -68,8 +48,7 @@ impl Client {
     fn list_tables(&self) -> Probed<Reply<Vec<TableHead>>> {
         let request = wire::about_family(wire::ANY_FAMILY);
         self.0.borrow_mut().dump(wire::GET_TABLE, &request, |all: &mut Vec<_>, body| {
-            let TableMessage { family, name, is_dormant } = TableMessage::parse(body)?;
-            all.push(TableHead { family, name: name.into(), is_dormant });
+            all.push(TableHead::parse(body)?);
             Ok(ControlFlow::Continue(()))
         })
     }
@@ -112,13 +91,13 @@ impl Client {
         &self,
         table: Table,
         chain: &str,
-        test: impl Fn(&ChainMessage) -> bool,
+        test: impl Fn(&ChainHead) -> bool,
     ) -> Probed<bool> {
         let request =
             wire::about_chain(table.family.number(), table.name.as_bytes(), chain.as_bytes());
         match self.0.borrow_mut().get(wire::GET_CHAIN, &request)? {
             Err(Errno::ENOENT) => Ok(false),
-            reply => Ok(test(&ChainMessage::parse(&answer(reply)?)?)),
+            reply => Ok(test(&ChainHead::parse(&answer(reply)?)?)),
         }
     }
 
@@ -149,10 +128,10 @@ impl Client {
     }
 
     /// Whether any chain of the family passes `test`. Stops at the first that does.
-    pub fn any_chain(&self, family: u8, test: impl Fn(&ChainMessage) -> bool) -> Probed<bool> {
+    pub fn any_chain(&self, family: u8, test: impl Fn(&ChainHead) -> bool) -> Probed<bool> {
         let request = wire::about_family(family);
         answer(self.0.borrow_mut().dump(wire::GET_CHAIN, &request, |found: &mut bool, body| {
-            *found = test(&ChainMessage::parse(body)?);
+            *found = test(&ChainHead::parse(body)?);
             Ok(if *found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?)
     }
@@ -164,37 +143,14 @@ impl Client {
         netlink.widen();
         // Not a hash set, which would abort the call if getrandom failed.
         let mut seen = BTreeSet::new();
-        answer(netlink.dump(
-            wire::GET_CHAIN,
-            &wire::about_family(family),
-            |all: &mut Vec<_>, body| {
-                let ChainMessage {
-                    table,
-                    name,
-                    kind,
-                    hook,
-                    priority,
-                    chain_type,
-                    policy_is_drop,
-                    uses,
-                } = ChainMessage::parse(body)?;
-                if wanted(table) && seen.insert([table, name].join(&0)) {
-                    let (table, name, uses) = (table.into(), name.into(), uses.into());
-                    all.push(ChainHead {
-                        family,
-                        table,
-                        name,
-                        kind,
-                        hook,
-                        priority,
-                        chain_type,
-                        policy_is_drop,
-                        uses,
-                    });
-                }
-                Ok(ControlFlow::Continue(()))
-            },
-        )?)
+        let request = wire::about_family(family);
+        answer(netlink.dump(wire::GET_CHAIN, &request, |all: &mut Vec<_>, body| {
+            let chain = ChainHead::parse(body)?;
+            if wanted(&chain.table) && seen.insert([&chain.table[..], &chain.name].join(&0)) {
+                all.push(chain);
+            }
+            Ok(ControlFlow::Continue(()))
+        })?)
     }
 
     /// Folds a chain's rule messages into a `T`. Rules are read a chain at a time because a dump of a whole

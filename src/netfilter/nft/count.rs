@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::client::{ChainHead, Client};
-use super::wire::RuleMessage;
+use super::client::Client;
+use super::wire::{ChainHead, RuleMessage};
 use crate::model::{Bounds, ChainKind, Table, Tally};
 use crate::netfilter::Probed;
 

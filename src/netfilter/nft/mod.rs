@@ -13,9 +13,9 @@ use nix::errno::Errno;
 
 use super::{Probed, Rules, gate};
 use crate::model::{BUILT_IN_CHAINS, Bounds, ChainKind, Family, Table, Tally};
-use client::{ChainHead, Client, TableHead, answer};
+use client::{Client, answer};
 use count::Counter;
-use wire::ChainMessage;
+use wire::{ChainHead, TableHead};
 
 pub const FIREWALLD: &[u8] = b"firewalld";
 
@@ -92,7 +92,7 @@ impl Nft {
     pub fn has_nat_chains(&self, families: &[Family]) -> Probed<Option<bool>> {
         let mut unproven = Vec::new();
         for &family in families {
-            let is_proof = |chain: &ChainMessage| chain.hook.is_some();
+            let is_proof = |chain: &ChainHead| chain.hook.is_some();
             if !self.chain_passes(Table::new(family, "nat"), "POSTROUTING", is_proof)? {
                 unproven.push(family);
             }
@@ -111,14 +111,14 @@ impl Nft {
         &self,
         table: Table,
         chain: &str,
-        test: impl Fn(&ChainMessage) -> bool,
+        test: impl Fn(&ChainHead) -> bool,
     ) -> Probed<bool> {
         Ok(self.tables.contains(&table) && self.client.chain_passes(table, chain, test)?)
     }
 
     /// Whether any built-in chain passes `test`. Asking by name is quick beside any number of native chains.
-    fn any_built_in(&self, test: impl Fn(&ChainMessage) -> bool) -> Probed<bool> {
-        let passes = |chain: &ChainMessage| chain.kind == ChainKind::BuiltIn && test(chain);
+    fn any_built_in(&self, test: impl Fn(&ChainHead) -> bool) -> Probed<bool> {
+        let passes = |chain: &ChainHead| chain.kind == ChainKind::BuiltIn && test(chain);
         for &table in &self.tables {
             for chain in BUILT_IN_CHAINS {
                 if self.client.chain_passes(table, chain, passes)? {
@@ -168,10 +168,10 @@ impl Nft {
     }
 
     /// Whether any chain of an iptables table passes `test`. It stops at the first that does.
-    fn any_chain(&self, test: impl Fn(&ChainMessage) -> bool) -> Probed<bool> {
+    fn any_chain(&self, test: impl Fn(&ChainHead) -> bool) -> Probed<bool> {
         for family in self.families() {
             let passes =
-                |chain: &ChainMessage| Table::named(family, chain.table).is_some() && test(chain);
+                |chain: &ChainHead| Table::named(family, &chain.table).is_some() && test(chain);
             if self.client.any_chain(family.number(), passes)? {
                 return Ok(true);
             }
@@ -181,7 +181,7 @@ impl Nft {
 
     fn holds_anything(&self) -> Probed<bool> {
         let (has_user_chain, has_foreign_chain) = (Cell::new(false), Cell::new(false));
-        let is_used_built_in = |chain: &ChainMessage| {
+        let is_used_built_in = |chain: &ChainHead| {
             match chain.kind {
                 ChainKind::BuiltIn => return is_in_use(chain),
                 ChainKind::User => has_user_chain.set(true),
@@ -207,7 +207,7 @@ impl Nft {
 }
 
 /// Whether a built-in chain has a rule or a DROP policy.
-fn is_in_use(chain: &ChainMessage) -> bool {
+fn is_in_use(chain: &ChainHead) -> bool {
     chain.uses > 0 || chain.policy_is_drop
 }
 

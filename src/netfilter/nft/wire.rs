@@ -122,20 +122,19 @@ pub fn generation(body: &[u8]) -> Probed<u32> {
     split(body)?.1.be32(NFTA_GEN_ID)?.ok_or(MALFORMED)
 }
 
-pub struct TableMessage<'a> {
+pub struct TableHead {
     pub family: u8,
-    pub name: &'a [u8],
+    pub name: Vec<u8>,
+    /// No packet passes through a dormant table.
     pub is_dormant: bool,
 }
 
-impl<'a> TableMessage<'a> {
-    pub fn parse(body: &'a [u8]) -> Probed<Self> {
+impl TableHead {
+    pub fn parse(body: &[u8]) -> Probed<Self> {
         let (family, attributes) = split(body)?;
-        Ok(Self {
-            family,
-            name: attributes.string(NFTA_TABLE_NAME)?.ok_or(MALFORMED)?,
-            is_dormant: attributes.be32(NFTA_TABLE_FLAGS)?.unwrap_or(0) & NFT_TABLE_F_DORMANT != 0,
-        })
+        let name = attributes.string(NFTA_TABLE_NAME)?.ok_or(MALFORMED)?.into();
+        let is_dormant = attributes.be32(NFTA_TABLE_FLAGS)?.unwrap_or(0) & NFT_TABLE_F_DORMANT != 0;
+        Ok(Self { family, name, is_dormant })
     }
 }
 
@@ -147,47 +146,47 @@ pub enum ChainType {
     Route,
 }
 
-pub struct ChainMessage<'a> {
-    pub table: &'a [u8],
-    pub name: &'a [u8],
+/// A chain without its rules.
+pub struct ChainHead {
+    pub family: u8,
+    pub table: Vec<u8>,
+    pub name: Vec<u8>,
     pub kind: ChainKind,
+    /// The kernel's number for the hook that a base chain is on.
     pub hook: Option<u32>,
     pub priority: i32,
     pub chain_type: ChainType,
     pub policy_is_drop: bool,
     /// Its rules plus the jumps to it.
-    pub uses: u32,
+    pub uses: u64,
 }
 
-impl<'a> ChainMessage<'a> {
-    pub fn parse(body: &'a [u8]) -> Probed<Self> {
-        let attributes = split(body)?.1;
+impl ChainHead {
+    pub fn parse(body: &[u8]) -> Probed<Self> {
+        let (family, attributes) = split(body)?;
         let name = attributes.string(NFTA_CHAIN_NAME)?.ok_or(MALFORMED)?;
-        let hook = attributes.nested(NFTA_CHAIN_HOOK)?.be32(NFTA_HOOK_HOOKNUM)?;
-        let is_base = hook.is_some();
-        let kind = if is_base && BUILT_IN_CHAINS.iter().any(|known| known.as_bytes() == name) {
-            ChainKind::BuiltIn
-        } else if is_base
-            || attributes.be32(NFTA_CHAIN_FLAGS)?.unwrap_or(0) & NFT_CHAIN_BINDING != 0
-        {
-            ChainKind::Foreign
-        } else {
-            ChainKind::User
-        };
+        let base = attributes.nested(NFTA_CHAIN_HOOK)?;
+        let hook = base.be32(NFTA_HOOK_HOOKNUM)?;
+        let is_bound = attributes.be32(NFTA_CHAIN_FLAGS)?.unwrap_or(0) & NFT_CHAIN_BINDING != 0;
+        let is_named_as_built_in = BUILT_IN_CHAINS.iter().any(|known| known.as_bytes() == name);
         Ok(Self {
-            table: attributes.string(NFTA_CHAIN_TABLE)?.ok_or(MALFORMED)?,
-            name,
-            kind,
+            family,
+            table: attributes.string(NFTA_CHAIN_TABLE)?.ok_or(MALFORMED)?.into(),
+            name: name.into(),
+            kind: match hook {
+                Some(_) if is_named_as_built_in => ChainKind::BuiltIn,
+                None if !is_bound => ChainKind::User,
+                _ => ChainKind::Foreign,
+            },
             hook,
-            priority: attributes.nested(NFTA_CHAIN_HOOK)?.be32(NFTA_HOOK_PRIORITY)?.unwrap_or(0)
-                as i32,
+            priority: base.be32(NFTA_HOOK_PRIORITY)?.unwrap_or(0) as i32,
             chain_type: match attributes.string(NFTA_CHAIN_TYPE)? {
                 Some(b"nat") => ChainType::Nat,
                 Some(b"route") => ChainType::Route,
                 _ => ChainType::Filter,
             },
             policy_is_drop: attributes.be32(NFTA_CHAIN_POLICY)? == Some(libc::NF_DROP as u32),
-            uses: attributes.be32(NFTA_CHAIN_USE)?.ok_or(MALFORMED)?,
+            uses: attributes.be32(NFTA_CHAIN_USE)?.ok_or(MALFORMED)?.into(),
         })
     }
 }

@@ -14,8 +14,8 @@ pub fn netlink(datagram: &[u8]) -> usize {
     assert!(messages.len() <= datagram.len(), "the walk does not end");
     let kinds = messages.into_iter().flatten().flat_map(|message| {
         [
-            nft::wire::TableMessage::parse(message.body).is_ok(),
-            nft::wire::ChainMessage::parse(message.body).is_ok(),
+            nft::wire::TableHead::parse(message.body).is_ok(),
+            nft::wire::ChainHead::parse(message.body).is_ok(),
             nft::wire::RuleMessage::parse(message.body).is_ok(),
             nft::wire::generation(message.body).is_ok(),
             snapshot::nft::parse(message.body, &|_| Some(0), &mut |_| {}).is_ok(),

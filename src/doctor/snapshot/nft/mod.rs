@@ -9,7 +9,8 @@ use std::hash::{DefaultHasher, Hasher};
 use super::{Chain, Copies, Rule, TableRules};
 use crate::model::Backend;
 use crate::netfilter::Probed;
-use crate::netfilter::nft::client::{ChainHead, Client, answer};
+use crate::netfilter::nft::client::{Client, answer};
+use crate::netfilter::nft::wire::ChainHead;
 pub use rule::{parse, verdict};
 
 /// The table of kube-proxy's nftables mode, which can have very many chains.
