@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use clap::Args;
 
 use super::Error;
-use crate::doctor::trace::{self, CLIENT_PORT, Place, TCP, UDP};
-use crate::doctor::walk::{Leg, Verdict};
+use crate::doctor::trace::{self, Place};
+use crate::doctor::walk::{CLIENT_PORT, IPIP, Leg, TCP, UDP, Verdict};
 use crate::proxy::Host;
 
 #[derive(Args)]
@@ -51,21 +51,16 @@ fn destination(text: &str) -> Result<SocketAddr, String> {
 fn address_and_port(text: &str) -> Result<(IpAddr, Option<u16>), String> {
     let text = text.trim();
     if text.contains('/') {
-        return Err(
-            "give one address, without a prefix length, a scheme or a protocol; --udp selects UDP"
-                .into(),
-        );
+        let without = "without a prefix length, a scheme or a protocol";
+        return Err(format!("give one address, {without}; --udp selects UDP"));
     }
-    let (address, port) = match text.rsplit_once(':') {
-        Some((address, port)) if address.ends_with(']') || !address.contains(':') => {
-            (address, Some(port))
-        }
-        _ => (text, None),
-    };
+    let has_port = |(address, _): &(&str, &str)| address.ends_with(']') || !address.contains(':');
+    let (address, port) = text.rsplit_once(':').filter(has_port).unzip();
+    let address = address.unwrap_or(text);
     let bare = address.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(address);
-    let address = bare.parse::<IpAddr>().map(|address| address.to_canonical());
-    let address = address
-        .map_err(|_| format!("{bare:?} is not an IP address, and names are not looked up"))?;
+    let Ok(address) = bare.parse().map(|address: IpAddr| address.to_canonical()) else {
+        return Err(format!("{bare:?} is not an IP address, and names are not looked up"));
+    };
     let is_for_one_link = match address {
         IpAddr::V4(address) => address.is_broadcast(),
         IpAddr::V6(address) => address.is_unicast_link_local(),
@@ -88,7 +83,7 @@ impl Trace {
         }
         let protocol = match (self.udp, self.ipip) {
             (true, _) => UDP,
-            (_, true) => libc::IPPROTO_IPIP as u8,
+            (_, true) => IPIP,
             _ => TCP,
         };
         let input = self.interface.as_ref().map(|name| name.as_bytes());
@@ -109,6 +104,7 @@ fn text(trace: &trace::Trace) -> String {
             Leg::Request => "request\n",
             Leg::Reply => "reply\n",
             Leg::Established => "later packets\n",
+            Leg::Tunnel => "the tunnel's own packets\n",
         };
         for step in steps {
             let rule = step.place.as_ref().map(|Place { backend, table, chain, rule, .. }| {
@@ -116,7 +112,8 @@ fn text(trace: &trace::Trace) -> String {
                 let chain = if rule.starts_with('-') { String::new() } else { format!(" {chain}") };
                 format!("{backend} {table}{chain}: {rule}")
             });
-            for line in rule.iter().chain(&step.note) {
+            // The verdict's line repeats the last note.
+            for line in rule.iter().chain(&step.note).filter(|line| **line != trace.reason) {
                 text += &format!("  {:<12} {line}\n", step.hook.as_deref().unwrap_or(""));
             }
         }

@@ -2,10 +2,9 @@
 
 use super::commands::{in_table, quote};
 use super::connections::{Duty, Fault, Goal, Judge, is_aimed};
-use super::snapshot::{
-    Draft, Field, Origin, Rule, Span, Statement, Test, Verdict, from_address, number, state,
-};
-use super::walk::{self, Change, Leg, Place, spell};
+use super::snapshot::{Field, Rule, Span, Statement, Test, Verdict, from_address};
+use super::snapshot::{hook, number, state};
+use super::walk::{self, Change, Leg, Place};
 use crate::model::Family;
 use crate::netfilter::nft::wire::INET_FAMILY;
 
@@ -17,26 +16,23 @@ const PRIVATE: [([u8; 2], u32); 5] =
 pub fn command(judge: &Judge, duty: &Duty, fault: &Fault) -> Option<String> {
     let place = fault.walk.place().filter(|_| !is_aimed(&fault.walk))?;
     // An ACCEPT would also skip these, and they may deny some of the traffic on purpose.
-    let has_more = |place: Place| {
-        let later = place.rule.and_then(|(index, _)| place.chain.rules.get(index + 1..));
-        later
-            .unwrap_or_default()
-            .iter()
-            .any(|rule| !matches!(rule.verdict, Verdict::Accept | Verdict::Continue))
+    let decides = |rule: &Rule| !matches!(rule.verdict, Verdict::Accept | Verdict::Continue);
+    let has_more = |Place { chain, rule, .. }: Place| {
+        rule.is_some_and(|(index, _)| chain.rules.iter().skip(index + 1).any(decides))
     };
     if fault.walk.stack().any(has_more) {
         return None;
     }
-    let mut tests = tests(judge, duty, fault)?;
+    let mut statements = tests(judge, duty, fault)?;
     if place.table.family == INET_FAMILY {
-        tests.insert(0, Statement::If(Test::Is(Field::Family, Span::of(&[duty.family.number()]))));
+        statements.insert(0, Statement::If(Test::is(Field::Family, &[duty.family.number()])));
     }
-    let rule = Draft { statements: tests, verdict: Verdict::Accept, ..Draft::default() }
-        .finish(Origin::Iptables, 0);
+    let rule = Rule { statements, verdict: Verdict::Accept, ..Rule::default() };
     let index = place.rule.map_or(place.chain.rules.len(), |(index, _)| index);
     let after = judge.walker.clone().with(&[Change::Insert(place.chain, index, &rule)]);
-    (after.walk(&fault.sample).verdict == walk::Verdict::Accept)
-        .then(|| spell_command(judge, place, &rule, duty.family))?
+    let body = judge.walker.speller(place, duty.family).rule(&rule);
+    spell_command(place, &body)
+        .filter(|_| after.walk(&fault.sample).verdict == walk::Verdict::Accept)
 }
 
 /// What the new rule matches: no more than the duty's own connections.
@@ -57,45 +53,41 @@ fn tests(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fault) -> Opti
         }
         tests.push(is(field, stem.map_or(Span::around(number(name), 128), Span::of)));
     }
-    let server = walk.translated[1].unwrap_or(sample.destination);
+    let server = walk.server(sample.destination);
     let bits = if duty.family == Family::Ip { 32 } else { 128 };
     let port = [
         is(Field::Protocol, Span::of(&[sample.protocol])),
         is(Field::DestinationPort, Span::ports(server.port(), server.port())),
     ];
-    match (walk.hook()? as i32, duty.goal) {
-        (libc::NF_INET_PRE_ROUTING | libc::NF_INET_POST_ROUTING, _) => return None,
-        _ if walk.leg() != Leg::Request => tests.push(Statement::any_bit(
-            if spell::is_iptables(walk.place()?) { Field::XtState } else { Field::CtState },
-            state::ESTABLISHED | state::RELATED,
-            false,
-        )),
+    let states = if walk.place()?.is_iptables() { Field::XtState } else { Field::CtState };
+    let replies = Statement::any_bit(states, state::ESTABLISHED | state::RELATED, false);
+    // Other networks behind the uplink must stay closed.
+    let is_plain_uplink = topology.interface(walk.links[1]).is_some_and(|uplink| {
+        uplink.routes(duty.family).all(|route| route.is_default() || route.gateway.is_none())
+    });
+    let private = |(start, bits): ([u8; 2], u32)| {
+        Statement::Unless(Test::among(Field::Destination, [Span::around(number(&start), bits)]))
+    };
+    match (walk.hook()?, duty.goal) {
+        (hook::PREROUTING | hook::POSTROUTING, _) => return None,
+        _ if walk.leg() != Leg::Request => tests.push(replies),
         (_, Goal::Neighbour | Goal::Overlay | Goal::FromKubelet) => {}
         (_, Goal::ApiServer | Goal::Kubelet) => {
             tests.push(is(Field::Destination, Span::around(from_address(server.ip()), bits)));
             tests.extend(port);
         }
-        (_, Goal::Tunnel) => {
-            tests.push(is(Field::Source, nodes_subnet(judge, sample.source.ip())?));
+        (hook, Goal::Tunnel) => {
+            let (field, far) = match hook {
+                hook::INPUT => (Field::Source, sample.source),
+                _ => (Field::Destination, server),
+            };
+            tests.push(is(field, nodes_subnet(judge, far.ip())?));
             tests.extend(port.into_iter().take(if server.port() == 0 { 1 } else { 2 }));
         }
-        // Other networks behind the uplink stay closed.
-        (_, Goal::Outside)
-            if topology
-                .interface(walk.links[1])?
-                .routes(duty.family)
-                .all(|route| route.is_default() || route.gateway.is_none()) =>
-        {
-            match duty.family {
-                Family::Ip => tests.extend(PRIVATE.map(|(start, bits)| {
-                    Statement::Unless(Test::among(
-                        Field::Destination,
-                        [Span::around(number(&start), bits)],
-                    ))
-                })),
-                Family::Ip6 => tests.push(is(Field::Destination, Span::around(number(&[0x20]), 3))),
-            }
-        }
+        (_, Goal::Outside) if is_plain_uplink => match duty.family {
+            Family::Ip => tests.extend(PRIVATE.map(private)),
+            Family::Ip6 => tests.push(is(Field::Destination, Span::around(number(&[0x20]), 3))),
+        },
         // Who may reach a published port, or what a service leads to, is the operator's to say.
         _ => return None,
     }
@@ -104,8 +96,7 @@ fn tests(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fault) -> Opti
 
 /// The subnet that this node shares with another. A tunnel must not be opened to anybody else.
 pub fn nodes_subnet(judge: &Judge, peer: std::net::IpAddr) -> Option<Span> {
-    let route = judge.walker.route_to(peer)?;
-    (route.gateway.is_none() && !route.is_default()).then_some(route.destination)
+    judge.walker.route_to(peer).filter(|route| route.is_on_link()).map(|route| route.destination)
 }
 
 /// Whether a shell, iptables and nft all read a name as it stands.
@@ -114,13 +105,12 @@ fn is_plain(name: &[u8]) -> bool {
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte))
 }
 
-fn spell_command(judge: &Judge, place: Place, rule: &Rule, family: Family) -> Option<String> {
-    let body = spell::body(rule, place, family, judge.walker.sets);
+fn spell_command(place: Place, body: &str) -> Option<String> {
     if !is_plain(&place.table.name) || !is_plain(&place.chain.name) {
         return None;
     }
     let (table, chain) = (place.table, quote(&place.chain.name));
-    Some(match (spell::is_iptables(place), place.rule) {
+    Some(match (place.is_iptables(), place.rule) {
         (true, None) => format!("{} -A {chain} {body}", in_table(table)),
         // Rules move, so this makes sure that the number still is that of a drop.
         (true, Some((index, _))) => format!(

@@ -1,5 +1,8 @@
 //! Pieces of the shell scripts that fixes are made of.
 
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use super::snapshot::TableRules;
 use crate::model::{Backend, Family};
 
@@ -21,10 +24,12 @@ pub fn backup(family: Family, backend: Backend) -> String {
 
 /// Sets a sysctl, now and at every boot.
 pub fn set_sysctl(sysctl: &str, value: u64) -> [String; 2] {
-    [
-        format!("sysctl -w {sysctl}={value}"),
-        format!("echo '{sysctl} = {value}' > /etc/sysctl.d/99-zz-{sysctl}.conf"),
-    ]
+    let lasting = format!("echo '{sysctl} = {value}' > /etc/sysctl.d/99-zz-{sysctl}.conf");
+    [format!("sysctl -w {sysctl}={value}"), lasting]
+}
+
+pub fn quote_path(path: &Path) -> String {
+    quote(path.as_os_str().as_bytes())
 }
 
 /// One shell word, in printable ASCII, that stands for exactly these bytes.

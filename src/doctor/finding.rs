@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Status {
     Fail,
     Warn,
@@ -18,19 +19,7 @@ impl Status {
     pub const ALL: [Self; 5] = [Self::Fail, Self::Warn, Self::Unknown, Self::Ok, Self::Skip];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Fail => "fail",
-            Self::Warn => "warn",
-            Self::Unknown => "unknown",
-            Self::Ok => "ok",
-            Self::Skip => "skip",
-        }
-    }
-}
-
-impl Serialize for Status {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
+        ["fail", "warn", "unknown", "ok", "skip"][self as usize]
     }
 }
 
@@ -63,6 +52,11 @@ impl Finding {
         Self::new(Status::Fail, summary)
     }
 
+    /// A failure if `is_failure`, and otherwise a warning.
+    pub fn problem(is_failure: bool, summary: impl Into<String>) -> Self {
+        Self::new(if is_failure { Status::Fail } else { Status::Warn }, summary)
+    }
+
     pub fn unknown(cause: impl Display) -> Self {
         Self::new(Status::Unknown, format!("could not probe: {cause}"))
     }
@@ -71,11 +65,12 @@ impl Finding {
         self.run([format!("# {comment}")])
     }
 
+    pub fn note_if(self, applies: bool, comment: impl Display) -> Self {
+        if applies { self.note(comment) } else { self }
+    }
+
     pub fn run(mut self, commands: impl IntoIterator<Item = String>) -> Self {
-        for command in commands {
-            self.fix += &command;
-            self.fix.push('\n');
-        }
+        self.fix.extend(commands.into_iter().map(|command| command + "\n"));
         self
     }
 

@@ -15,9 +15,8 @@ mod remedy;
 pub mod snapshot;
 mod strays;
 pub(crate) mod trace;
-mod version;
 pub(crate) mod walk;
 pub(crate) mod watch;
 mod words;
 
-pub(crate) use {diagnosis::*, error::*, finding::*, node::*, version::*};
+pub(crate) use {diagnosis::*, error::*, finding::*, node::*, real::Version};

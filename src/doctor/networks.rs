@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use super::snapshot::{Field, Interface, Rule, TableRules, Topology};
+use super::snapshot::{Field, Interface, Rule, TableRules, Topology, family_of};
+use super::walk::Connection;
 use super::{owners, words};
 use crate::model::Family;
 
@@ -38,7 +39,13 @@ pub struct Member<'a> {
     pub is_real: bool,
 }
 
-pub fn find(all: &[Interface], tables: &[&TableRules], is_kubernetes: bool) -> Vec<Network> {
+impl<'a> Member<'a> {
+    pub fn dials(&self, protocol: u8, to: IpAddr, port: u16) -> Connection<'a> {
+        Connection { input: Some(self.link), ..Connection::new(protocol, self.address, to, port) }
+    }
+}
+
+pub fn find(topology: &Topology, tables: &[&TableRules], is_kubernetes: bool) -> Vec<Network> {
     // A user may choose the name of a bridge, which Docker's own rules then give.
     let mut docker_bridges = Vec::new();
     for table in tables {
@@ -51,21 +58,17 @@ pub fn find(all: &[Interface], tables: &[&TableRules], is_kubernetes: bool) -> V
         // Cilium has a default route of its own, for its proxy.
         one.master.is_none() && (!is_uplink || one.name == b"cilium_host")
     };
-    let ports = |bridge: &Interface| -> Vec<&Interface> {
-        all.iter().filter(|port| port.master == Some(bridge.index)).collect()
-    };
     let bridged = |kind, bridge: &Interface| Network {
         kind,
         members: vec![bridge.clone()],
         patterns: vec![bridge.name.clone()],
-        size: ports(bridge).len(),
+        size: topology.ports(bridge).count(),
         may_bypass: false,
-        is_internal: kind == Kind::Podman
-            && !bridge.settings.forwarding
-            && !has_nat_rule(tables, bridge),
+        is_internal: kind == Kind::Podman && !bridge.forwarding && !has_nat_rule(tables, bridge),
     };
-    let (bridges, links): (Vec<_>, Vec<_>) =
-        all.iter().filter(is_inner).partition(|one| one.is_bridge());
+    let all = &topology.interfaces;
+    let inner = all.iter().filter(is_inner);
+    let (bridges, links): (Vec<_>, _) = inner.partition(|one| one.is_bridge());
 
     let mut networks = Vec::new();
     for bridge in &bridges {
@@ -77,23 +80,19 @@ pub fn find(all: &[Interface], tables: &[&TableRules], is_kubernetes: bool) -> V
         };
         networks.push(bridged(kind, bridge));
     }
-    let routed =
-        |kind, is_member: &dyn Fn(&Interface) -> bool| routed(kind, all, &links, is_member);
-    networks.extend(routed(Kind::Docker, &|link| {
-        link.leads_to_namespace && owners::is_docker_bridge(&link.name)
-    }));
-    networks.extend(routed(Kind::Pods, &|link| {
-        let is_named =
-            owners::begins(&link.name, if is_kubernetes { owners::POD_LINKS } else { "cali" });
-        link.leads_to_namespace && is_named || link.name == b"cilium_host"
-    }));
+    let routed = |kind, is_member: Filter| routed(kind, all, &links, is_member);
+    let is_dockers = |link: &Interface| owners::is_docker_bridge(&link.name);
+    networks.extend(routed(Kind::Docker, &|link| link.leads_to_namespace && is_dockers(link)));
+    let pod_links = if is_kubernetes { owners::POD_LINKS } else { "cali" };
+    let is_pods = |one: &Interface| one.leads_to_namespace && owners::begins(&one.name, pod_links);
+    networks.extend(routed(Kind::Pods, &|link| is_pods(link) || link.name == b"cilium_host"));
 
     // Failing all usual names, pods are told by how they are attached.
     if is_kubernetes && networks.iter().all(|network| network.kind != Kind::Pods) {
         // CNI's bridge plugin names its ports so. So do LXC and Incus, on bridges of known names.
         let is_cni = |bridge: &&&Interface| {
             !owners::begins(&bridge.name, "lxc lxd incus podman cni-podman")
-                && ports(bridge).iter().any(|port| owners::has_id(&port.name, "veth", 8))
+                && topology.ports(bridge).any(|port| owners::has_id(&port.name, "veth", 8))
         };
         networks.extend(bridges.iter().filter(is_cni).map(|bridge| bridged(Kind::Pods, bridge)));
         networks.extend(routed(Kind::Pods, &|link| {
@@ -112,21 +111,19 @@ fn has_nat_rule(tables: &[&TableRules], bridge: &Interface) -> bool {
     })
 }
 
-fn routed(
-    kind: Kind,
-    all: &[Interface],
-    links: &[&Interface],
-    is_member: &dyn Fn(&Interface) -> bool,
-) -> Option<Network> {
+type Filter<'a> = &'a dyn Fn(&Interface) -> bool;
+
+/// The network of those `links` that are routed to its members, if there are any.
+fn routed(kind: Kind, all: &[Interface], links: &[&Interface], is_its: Filter) -> Option<Network> {
     let may_bypass = links.iter().any(|link| owners::is_bpf_datapath(&link.name));
     // Cilium routes all of its pods through `cilium_host`.
-    let is_routed =
-        |link: &Interface| may_bypass || Family::BOTH.iter().any(|&family| link.is_routed(family));
-    let members: Vec<&Interface> =
-        links.iter().copied().filter(|link| is_member(link) && is_routed(link)).collect();
+    let is_routed = |link: &Interface| may_bypass || link.is_routed_at_all();
+    let members = links.iter().copied().filter(|link| is_its(link) && is_routed(link));
+    let members = Vec::from_iter(members.cloned());
     // Uplinks and bridges too. Packets from a bridge's ports bear the bridge's name.
     let is_other = |one: &&Interface| {
-        one.master.is_none() && members.iter().all(|member| member.index != one.index)
+        let is_member = members.iter().any(|member| member.index == one.index);
+        one.master.is_none() && !is_member && (is_routed(one) || one.is_bridge())
     };
     let others: Vec<_> = all.iter().filter(is_other).collect();
     let mut patterns = Vec::new();
@@ -134,9 +131,7 @@ fn routed(
         // A wildcard also covers the pods that are yet to come, but it must cover nothing else.
         let covers = |prefix: &&str| {
             owners::begins(&member.name, prefix)
-                && !others.iter().any(|other| {
-                    owners::begins(&other.name, prefix) && (is_routed(other) || other.is_bridge())
-                })
+                && !others.iter().any(|other| owners::begins(&other.name, prefix))
         };
         let prefix = owners::POD_LINKS.split(' ').find(covers);
         let pattern = prefix.map_or(member.name.clone(), |prefix| format!("{prefix}+").into());
@@ -144,7 +139,7 @@ fn routed(
             patterns.push(pattern);
         }
     }
-    let (size, members) = (members.len(), members.into_iter().cloned().collect());
+    let size = members.len();
     (size > 0).then_some(Network { kind, members, patterns, size, may_bypass, is_internal: false })
 }
 
@@ -160,38 +155,27 @@ impl Network {
     /// Its pods or containers. If their namespaces cannot be read, addresses are taken from the routes.
     pub fn hosts<'a>(&'a self, topology: &'a Topology, family: Family) -> Vec<Member<'a>> {
         let (mut real, mut guessed, mut is_readable) = (Vec::new(), Vec::new(), false);
-        for link in self.routed(family) {
-            let addresses =
-                topology.ports(link).chain([link]).flat_map(|port| &port.peer_addresses);
-            is_readable |= addresses.clone().next().is_some();
-            let is_routed = |address: &&IpAddr| {
-                address.is_ipv4() == (family == Family::Ip)
-                    && (self.may_bypass
-                        || link.routes(family).any(|route| route.destination.has(**address)))
+        let has_family = self.is_routed(family);
+        for link in &self.members {
+            let peers = topology.ports(link).chain([link]).flat_map(|port| &port.peer_addresses);
+            is_readable |= peers.clone().next().is_some();
+            // A bridge that is down has lost its routes, and kept its subnet.
+            let is_its = |&&address: &&IpAddr| {
+                let is_routed = link.routes(family).any(|route| route.destination.has(address));
+                family_of(address) == family
+                    && (is_routed || link.is_in_subnet(address) || self.may_bypass && has_family)
             };
-            real.extend(addresses.filter(is_routed).map(|&address| Member {
-                address,
-                link,
-                is_real: true,
-            }));
+            let member = |address, is_real| Member { address, link, is_real };
+            real.extend(peers.filter(is_its).map(|&address| member(address, true)));
             let addresses = link.routes(family).flat_map(|route| topology.hosts_in(route));
             let count = if link.is_bridge() { self.size.clamp(1, 2) } else { 1 };
-            guessed.extend(addresses.take(count).map(|address| Member {
-                address,
-                link,
-                is_real: false,
-            }));
+            guessed.extend(addresses.take(count).map(|address| member(address, false)));
         }
         if is_readable { real } else { guessed }
     }
 
-    /// The members that carry this family.
-    pub fn routed(&self, family: Family) -> Vec<&Interface> {
-        let has_family = self.members.iter().any(|member| member.is_routed(family));
-        self.members
-            .iter()
-            .filter(|member| member.is_routed(family) || self.may_bypass && has_family)
-            .collect()
+    pub fn is_routed(&self, family: Family) -> bool {
+        self.members.iter().any(|member| member.is_routed(family))
     }
 }
 

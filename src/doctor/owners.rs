@@ -1,47 +1,35 @@
 //! Whose a chain or an interface seems to be, going by its name.
 
-use super::snapshot::{Chain, TableRules, Verdict};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Owner {
-    pub name: &'static str,
-    /// Kubernetes or a network plugin: pods depend on its rules.
-    pub serves_pods: bool,
-}
+use super::snapshot::{Chain, Interface, TableRules};
 
 pub const CNI_PLUGINS: &str = "CNI plugins";
 
-/// The first prefix that matches wins.
-pub const POD_NETWORKS: [(&str, &str); 15] = [
-    ("KUBE-ROUTER-", "kube-router"),
-    ("KUBE-NWPLCY-", "kube-router"),
-    ("KUBE-POD-FW-", "kube-router"),
-    ("KUBE-", "Kubernetes"),
-    ("CNI-", CNI_PLUGINS),
-    ("cali-", "Calico"),
-    ("CILIUM_", "Cilium"),
-    ("FLANNEL-", "flannel"),
-    ("WEAVE", "Weave Net"),
-    ("ANTREA-", "Antrea"),
-    ("AWS-SNAT-CHAIN", "the AWS VPC plugin"),
-    ("AWS-CONNMARK-CHAIN", "the AWS VPC plugin"),
-    ("OVN-KUBE-", "OVN"),
-    ("KIND-MASQ", "kindnet"),
-    ("IP-MASQ", "ip-masq-agent"),
+/// Each owner and how its chains' names begin. The first that matches wins.
+pub const POD_NETWORKS: [(&str, &str); 12] = [
+    ("kube-router", "KUBE-ROUTER- KUBE-NWPLCY- KUBE-POD-FW-"),
+    ("Kubernetes", "KUBE-"),
+    (CNI_PLUGINS, "CNI-"),
+    ("Calico", "cali-"),
+    ("Cilium", "CILIUM_"),
+    ("flannel", "FLANNEL-"),
+    ("Weave Net", "WEAVE"),
+    ("Antrea", "ANTREA-"),
+    ("the AWS VPC plugin", "AWS-SNAT-CHAIN AWS-CONNMARK-CHAIN"),
+    ("OVN", "OVN-KUBE-"),
+    ("kindnet", "KIND-MASQ"),
+    ("ip-masq-agent", "IP-MASQ"),
 ];
 
-const OTHERS: [(&str, &str); 11] = [
-    ("DOCKER", "Docker"),
-    ("NETAVARK", "podman"),
+const OTHERS: [(&str, &str); 9] = [
+    ("Docker", "DOCKER"),
+    ("podman", "NETAVARK"),
     ("ufw", "ufw"),
-    ("LIBVIRT_", "libvirt"),
-    ("INPUT_ZONES", "firewalld"),
-    ("INPUT_direct", "firewalld"),
-    ("FORWARD_ZONES", "firewalld"),
-    ("f2b-", "fail2ban"),
-    ("ts-", "Tailscale"),
-    ("ISTIO_", "Istio"),
-    ("PROXY_INIT_", "Linkerd"),
+    ("libvirt", "LIBVIRT_"),
+    ("firewalld", "INPUT_ZONES INPUT_direct FORWARD_ZONES"),
+    ("fail2ban", "f2b-"),
+    ("Tailscale", "ts-"),
+    ("Istio", "ISTIO_"),
+    ("Linkerd", "PROXY_INIT_"),
 ];
 
 /// The chains in which a network plugin enforces network policies.
@@ -57,29 +45,18 @@ pub fn begins(name: &[u8], prefixes: &str) -> bool {
     prefixes.split(' ').any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
-pub fn of_chain(chain: &[u8]) -> Option<Owner> {
-    let search = |list: &[(&str, &'static str)], serves_pods| {
-        let &(_, name) = list.iter().find(|(prefix, _)| chain.starts_with(prefix.as_bytes()))?;
-        Some(Owner { name, serves_pods })
-    };
-    search(&POD_NETWORKS, true).or_else(|| search(&OTHERS, false))
+pub fn of_chain(chain: &[u8]) -> Option<&'static str> {
+    let mut all = POD_NETWORKS.into_iter().chain(OTHERS);
+    all.find_map(|(owner, prefixes)| begins(chain, prefixes).then_some(owner))
 }
 
+/// Whether it is a chain of Kubernetes or a network plugin, on whose rules pods depend.
 pub fn serves_pods(chain: &[u8]) -> bool {
-    of_chain(chain).is_some_and(|owner| owner.serves_pods)
-}
-
-pub fn accepts(chain: &Chain) -> bool {
-    chain.rules.iter().any(|rule| rule.verdict == Verdict::Accept)
+    POD_NETWORKS.iter().any(|(_, prefixes)| begins(chain, prefixes))
 }
 
 pub fn drops(chain: &Chain) -> bool {
     chain.policy_is_drop || chain.rules.iter().any(|rule| rule.drops())
-}
-
-/// Whether a chain drops packets, and belongs to neither Kubernetes nor a network plugin.
-pub fn is_firewall(chain: &Chain) -> bool {
-    drops(chain) && !serves_pods(&chain.name)
 }
 
 /// Whether a chain drops what a user has asked to have dropped: by a network policy, or by making a
@@ -122,6 +99,6 @@ pub fn has_id(name: &[u8], prefix: &str, digits: usize) -> bool {
 }
 
 /// Whether it is a tunnel to the pods of other nodes.
-pub fn is_overlay(interface: &[u8]) -> bool {
-    begins(interface, OVERLAYS)
+pub fn is_overlay(interface: &Interface) -> bool {
+    begins(&interface.name, OVERLAYS)
 }

@@ -6,9 +6,10 @@
 use super::commands::quote;
 use super::connections::{Duty, Fault, Flaw, Goal, Judge, is_aimed};
 use super::networks::{Kind, Network};
-use super::snapshot::{ChainKind, FORWARD_HOOK, Statement, TableRules, to_address};
-use super::walk::{Leg, Place, spell};
+use super::snapshot::{TableRules, hook, to_address};
+use super::walk::{Leg, Place, protocol_name};
 use super::{Finding, admit, owners};
+use crate::model::ChainKind;
 use crate::netfilter::Probed;
 
 /// Whose a dropping rule is.
@@ -28,14 +29,14 @@ fn owner(Place { table, chain, rule }: Place, kind: Kind) -> Firewall {
     // A built-in chain's policy belongs to the firewall that runs in the table.
     let is_policy = chain.kind == ChainKind::BuiltIn && rule.is_none();
     let is_in = |prefix| owners::begins(&chain.name, prefix) || is_policy && has_chain(prefix);
-    let is_dockers = is_in("DOCKER") && (chain.hook == Some(FORWARD_HOOK) || chain.hook.is_none());
+    let is_dockers = is_in("DOCKER") && (chain.hook == Some(hook::FORWARD) || chain.hook.is_none());
     match owners::of_chain(&chain.name) {
         _ if chain.name == b"DOCKER-USER" => Firewall::DockerUser,
         _ if is_dockers && kind == Kind::Docker => Firewall::Docker,
         None if owners::is_firewalld(table) => Firewall::Firewalld,
         _ if is_in("ufw") => Firewall::Ufw,
         _ if is_dockers => Firewall::Docker,
-        Some(owner) => Firewall::Other(owner.name),
+        Some(owner) => Firewall::Other(owner),
         None => Firewall::Unknown,
     }
 }
@@ -43,22 +44,16 @@ fn owner(Place { table, chain, rule }: Place, kind: Kind) -> Firewall {
 /// Adds the remedy to a finding's fix.
 pub fn for_fault(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Probed<Finding> {
     let kind = duty.network.kind;
-    let mut rules = fault.walk.steps.iter().filter_map(|step| step.place?.rule);
-    let is_untracked = rules.any(|(_, rule)| rule.statements.contains(&Statement::Untrack));
-    Ok(match (fault.flaw, fault.walk.place()) {
-        (Flaw::Dropped, Some(place)) => return for_drop(finding, judge, duty, fault, place),
-        (Flaw::Dropped, None) => finding.note("No rule is at fault. Look at `ip link`, `ip route` and `ip rule`."),
-        (Flaw::Order, _) => finding.note("Remove the chain that is left over, or give the two different priorities."),
-        (Flaw::StaleSnat(_), _) => finding.note("If the host's address has changed, correct the rule, or use a masquerade, which follows the address."),
-        (Flaw::Down(_), _) => {
-            finding.note("Bring the link up with `ip link`, or restart the program that made it.")
-        }
-        (Flaw::StaleDnat(_), _) if duty.goal == Goal::Published => finding
+    Ok(match fault.flaw {
+        Flaw::Dropped => return for_drop(finding, judge, duty, fault),
+        Flaw::Order => finding.note("Remove the chain that is left over, or give the two different priorities."),
+        Flaw::StaleSnat(_) => finding.note("If the host's address has changed, correct the rule, or use a masquerade, which follows the address."),
+        Flaw::StaleDnat(_) if duty.goal == Goal::Published => finding
             .note("The rule has outlived its container. Delete it, and recreate the container that should have the port."),
-        (Flaw::NoDnat, _) if kind == Kind::Docker => restart_docker(finding),
-        (Flaw::NoDnat | Flaw::StaleDnat(_), _) => finding.note("Restart kube-proxy on this node, which makes it write all of its rules again."),
-        (Flaw::NoMasquerade, _) if is_untracked => finding.note("A NOTRACK rule keeps them from the nat table. Narrow it."),
-        (Flaw::NoMasquerade, _) => match kind {
+        Flaw::NoDnat | Flaw::NoMasquerade if fault.walk.is_untracked() => finding.note("A NOTRACK rule keeps them from the nat table. Narrow it."),
+        Flaw::NoDnat if kind == Kind::Docker => restart_docker(finding),
+        Flaw::NoDnat | Flaw::StaleDnat(_) => finding.note("Restart kube-proxy on this node, which makes it write all of its rules again."),
+        Flaw::NoMasquerade => match kind {
             Kind::Docker => restart_docker(finding),
             Kind::Podman => finding.run(["podman network reload --all".into()]),
             Kind::Pods => finding.note("Restart the network plugin on this node. If it masquerades each pod by a rule of its own, recreate the pod."),
@@ -66,14 +61,11 @@ pub fn for_fault(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) ->
     })
 }
 
-fn for_drop(
-    finding: Finding,
-    judge: &Judge,
-    duty: &Duty,
-    fault: &Fault,
-    place: Place,
-) -> Probed<Finding> {
+fn for_drop(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Probed<Finding> {
     let (kind, walk) = (duty.network.kind, &fault.walk);
+    let Some(place) = walk.place() else {
+        return Ok(finding.note("No rule is at fault. See `ip link`, `ip route` and `ip rule`."));
+    };
     // Only the walk shows which of the engine's networks a published port leads to.
     let is_on_the_way = |network: &&Network| walk.links.iter().any(|&index| network.has(index));
     let reached =
@@ -83,11 +75,9 @@ fn for_drop(
         [pattern] if duty.network.has(index) => Some(quote(pattern)),
         _ => judge.walker.topology.interface(index).map(|link| quote(&link.name)),
     });
-    let server = walk.translated[1].unwrap_or(fault.sample.destination);
-    let (port, protocol) = (server.port(), spell::protocol(fault.sample.protocol));
-    let is_new_input = walk.leg() == Leg::Request
-        && walk.hook() == Some(libc::NF_INET_LOCAL_IN as u32)
-        && port != 0;
+    let server = walk.server(fault.sample.destination);
+    let (port, protocol) = (server.port(), protocol_name(fault.sample.protocol));
+    let is_new_input = walk.leg() == Leg::Request && walk.hook() == Some(hook::INPUT) && port != 0;
     let nodes = admit::nodes_subnet(judge, fault.sample.source.ip())
         .map(|span| format!("{}/{}", to_address(duty.family, span.first), span.bits()));
     // Without Docker's own rules, an ACCEPT would also open what Docker keeps closed.
@@ -97,6 +87,13 @@ fn for_drop(
     let lacks_dockers = kind == Kind::Docker && !judge.walker.tables.iter().any(is_dockers);
     let is_ahead_of_dockers = kind == Kind::Docker && is_dockers(&place.table);
 
+    let admitted = match (duty.goal, walk.leg()) {
+        (Goal::Outside, Leg::Request) => "them to every port of every public address",
+        _ => "those connections and no others",
+    };
+    let tunnel = format!("the tunnel's port {port}/{protocol}");
+    let whose = if duty.goal == Goal::Tunnel { &tunnel } else { network };
+
     Ok(match (owner(place, kind), input, output) {
         _ if place.table.name == b"firewalld_policy_drop" => finding
             .note("firewalld is in panic mode, or has not finished a reload. Once the cause for panic is gone:")
@@ -105,7 +102,7 @@ fn for_drop(
             .note("For replies, that is: -m conntrack --ctstate RELATED,ESTABLISHED -j RETURN"),
         _ if is_aimed(walk) && place.chain.name != b"DOCKER" => finding.note(format!(
             "Remove or narrow this rule, where it is set up: {}",
-            spell::line(place, duty.family, judge.walker.sets)
+            judge.walker.speller(place, duty.family).line()
         )),
         _ if lacks_dockers && !judge.node.daemons()?.docker_disables("iptables") => restart_docker(finding),
         (Firewall::Docker, ..) if !judge.is_live(place.table) && judge.node.has_chain("filter", "DOCKER")? => finding
@@ -124,7 +121,7 @@ fn for_drop(
         }
         (Firewall::Ufw, Some(input), Some(output)) if walk.leg() == Leg::Request => {
             let mut command = format!("ufw route allow in on {input} out on {output}");
-            if duty.goal == Goal::ApiServer {
+            if matches!(duty.goal, Goal::ApiServer | Goal::Dns) {
                 command += &format!(" to {} port {port} proto {protocol}", server.ip());
             }
             let note = match duty.is_vital() {
@@ -135,11 +132,12 @@ fn for_drop(
         }
         (Firewall::Unknown, ..) if !lacks_dockers && !is_ahead_of_dockers => match admit::command(judge, duty, fault) {
             Some(command) => finding
-                .note(format!("This admits those connections and no others. To make it last, add it to whatever sets up {}.", place.table))
+                .note(format!("This admits {admitted}. To make it last, add it to whatever sets up {}.", place.table))
                 .run([command]),
-            None => advise(finding, place, Firewall::Unknown, network),
+            None => advise(finding, place, Firewall::Unknown, whose),
         },
-        (firewall, ..) => advise(finding, place, firewall, network),
+        (Firewall::Firewalld, ..) => advise(finding, place, Firewall::Firewalld, network),
+        (firewall, ..) => advise(finding, place, firewall, whose),
     })
 }
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::commands::{backup, iptables, quote};
 use super::owners::{CNI_PLUGINS, POD_NETWORKS};
-use super::snapshot::{Chain, ChainKind, Origin, TableRules};
+use super::snapshot::{Chain, Origin, TableRules, Verdict};
 use super::walk::Change;
 use super::{Finding, Node, Result, connections, owners};
 use crate::model::{Backend, Family};
@@ -33,11 +33,8 @@ const REMOVE_CHAINS: &str = r#"remove_chains() {
 pub fn remove(mut finding: Finding, node: &Node) -> Result<Finding> {
     let backend = node.backend()?;
     let (strays, live) = (&node.iptables_tables(backend.other())?, &node.iptables_tables(backend)?);
-    let mut owners: Vec<_> = POD_NETWORKS.iter().map(|&(_, owner)| owner).collect();
-    owners.dedup();
-    owners.retain(|owner| strays.iter().any(|table| holds(table, owner)));
-    let mut removable = Vec::new();
-    for owner in owners {
+    let (all, mut removable) = (POD_NETWORKS.map(|(owner, _)| owner), Vec::new());
+    for owner in all.into_iter().filter(|owner| strays.iter().any(|table| holds(table, owner))) {
         match reason_to_keep(owner, backend, strays, live) {
             Some(reason) => finding = finding.note(reason),
             None => removable.push(owner),
@@ -47,48 +44,42 @@ pub fn remove(mut finding: Finding, node: &Node) -> Result<Finding> {
         return Ok(finding);
     }
     // A copy can be whole and still be stale, as when its owner has moved to the wrong backend.
-    let entered =
-        strays.iter().flat_map(|table| removable.iter().flat_map(|owner| entries(owner, table)));
-    if let Some(harm) = connections::broken_by(node, &Vec::from_iter(entered.map(Change::Without)))?
-    {
-        return Ok(finding.note(format!(
-            "Without these chains, {harm}. Restart their owner on {backend}, and run doctor again."
-        )));
+    let entered = |table| removable.iter().flat_map(move |owner| entries(owner, table));
+    let changes = Vec::from_iter(strays.iter().copied().flat_map(entered).map(Change::Without));
+    if let Some(harm) = connections::broken_by(node, &changes)? {
+        let advice = format!("Restart their owner on {backend}, and run doctor again.");
+        return Ok(finding.note(format!("Without these chains, {harm}. {advice}")));
     }
+    let other = backend.other();
     finding = finding
         .note(format!("{backend} holds a copy of the chains of {}.", removable.join(" and ")))
-        .note(format!(
-            "Check that nothing writes to {} any more. This deletes them there:",
-            backend.other()
-        ))
+        .note(format!("Check that nothing writes to {other} any more. This deletes them there:"))
         .run([REMOVE_CHAINS.into()]);
 
-    let (go, stay): (Vec<_>, Vec<_>) =
-        POD_NETWORKS.iter().partition(|(_, owner)| removable.contains(owner));
-    let go: Vec<_> = go.iter().map(|(prefix, _)| *prefix).collect();
+    let prefixes = |are_removed: bool| {
+        let owners = POD_NETWORKS.iter().filter(|(one, _)| removable.contains(one) == are_removed);
+        Vec::from_iter(owners.flat_map(|(_, prefixes)| prefixes.split(' ')))
+    };
+    let (go, mut stay) = (prefixes(true), prefixes(false));
     // `KUBE-` also begins the names of kube-router's chains.
-    let overlaps = |prefix: &&str| go.iter().any(|shorter| prefix.starts_with(shorter));
-    let stay: Vec<_> =
-        stay.iter().map(|(prefix, _)| *prefix).filter(overlaps).chain(["$"]).collect();
+    stay.retain(|prefix| go.iter().any(|shorter| prefix.starts_with(shorter)));
+    stay.push("$");
     let patterns = format!("'^({})' '^({})'", go.join("|"), stay.join("|"));
     for family in Family::BOTH {
-        let iptables = iptables(family, backend.other());
+        let iptables = iptables(family, other);
         let commands = strays
             .iter()
             .filter(|table| table.family == family.number())
             .filter(|table| removable.iter().any(|owner| holds(table, owner)))
             .map(|table| format!("remove_chains {iptables} {} {patterns}", quote(&table.name)));
-        finding = finding.run_after(backup(family, backend.other()), commands.collect());
+        finding = finding.run_after(backup(family, other), commands.collect());
     }
     Ok(finding)
 }
 
-fn reason_to_keep(
-    owner: &str,
-    backend: Backend,
-    strays: &[&TableRules],
-    live: &[&TableRules],
-) -> Option<String> {
+type Tables<'a> = &'a [&'a TableRules];
+
+fn reason_to_keep(owner: &str, backend: Backend, strays: Tables, live: Tables) -> Option<String> {
     if owner == CNI_PLUGINS {
         // They write a pod's rules once, when it starts, so a running pod has no other copy.
         return Some(format!(
@@ -116,43 +107,33 @@ fn reason_to_keep(
 }
 
 fn is_of(chain: &Chain, owner: &str) -> bool {
-    owners::of_chain(&chain.name).is_some_and(|found| found.name == owner)
+    owners::of_chain(&chain.name) == Some(owner)
 }
 
 fn holds(table: &TableRules, owner: &str) -> bool {
     table.chains.iter().any(|chain| is_of(chain, owner))
 }
 
-/// The chains that a packet can reach.
-pub fn reached(table: &TableRules) -> impl Iterator<Item = &Chain> {
-    let chains = table.chains.iter().zip(table.reached_from(ChainKind::BuiltIn));
-    chains.filter_map(|(chain, is_reached)| is_reached.then_some(chain))
-}
-
 /// The owner's chains that packets enter from a chain that is not the owner's.
 fn entries<'a>(owner: &str, table: &'a TableRules) -> impl Iterator<Item = &'a Chain> {
-    reached(table)
-        .filter(move |chain| !is_of(chain, owner))
-        .flat_map(|chain| &chain.rules)
-        .filter_map(|rule| table.target(rule))
-        .filter(move |chain| is_of(chain, owner))
+    let others = table.reached().filter(move |chain| !is_of(chain, owner));
+    others.flat_map(|chain| table.targets(chain)).filter(move |chain| is_of(chain, owner))
 }
 
 /// Whether the host's backend has, within a packet's reach, each of the owner's chains that packets
 /// enter by or that drops. Its other chains, such as those for endpoints, differ in any old copy.
-fn has_live_copy(owner: &str, stray: &TableRules, live: &[&TableRules]) -> bool {
+fn has_live_copy(owner: &str, stray: &TableRules, live: Tables) -> bool {
     let twin = live.iter().filter(|table| table.iptables() == stray.iptables());
-    let copies: HashMap<_, _> =
-        twin.flat_map(|table| reached(table)).map(|chain| (&chain.name, chain)).collect();
-    let mut needed =
-        entries(owner, stray).chain(reached(stray).filter(|chain| owners::drops(chain)));
-    needed.all(|chain| {
-        let is_copy = |copy: &&Chain| chain.rules.is_empty() || !copy.rules.is_empty();
-        !is_of(chain, owner) || copies.get(&chain.name).is_some_and(is_copy)
+    let copies = twin.flat_map(|table| table.reached()).map(|chain| (&chain.name, chain));
+    let copies = HashMap::<_, _>::from_iter(copies);
+    let dropping = stray.reached().filter(|chain| is_of(chain, owner) && owners::drops(chain));
+    entries(owner, stray).chain(dropping).all(|chain| {
+        copies.get(&chain.name).is_some_and(|copy| chain.rules.is_empty() || !copy.rules.is_empty())
     })
 }
 
 fn accepts_ahead_of_a_firewall(owner: &str, table: &TableRules) -> bool {
-    reached(table).any(|chain| is_of(chain, owner) && owners::accepts(chain))
-        && reached(table).any(owners::is_firewall)
+    let mut own = table.reached().filter(|chain| is_of(chain, owner)).flat_map(|one| &one.rules);
+    own.any(|rule| rule.verdict == Verdict::Accept)
+        && table.reached().any(|chain| owners::drops(chain) && !owners::serves_pods(&chain.name))
 }

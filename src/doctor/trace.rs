@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
-use super::snapshot::{Effect, Sets, Topology};
-use super::walk::{Connection, Leg, Verdict, Walker, spell};
-use super::{Error, Result, snapshot, walk};
+use super::snapshot::{self, Effect, Interface, Sets, Topology, unmodelled};
+use super::walk::{self, Connection, Leg, TCP, UDP, Verdict, Walk, Walker};
+use super::{Error, Result, owners};
 use crate::model::text::printable;
 use crate::model::{BUILT_IN_CHAINS, Backend};
 use crate::proxy::Host;
-pub use walk::{CLIENT_PORT, TCP, UDP};
+
+const TUNNELS: &str = "vxlan ipip geneve gre ip6gre ip6tnl sit wireguard";
 
 #[derive(Serialize)]
 pub struct Trace {
@@ -51,13 +52,9 @@ pub fn trace(
     input: Option<&[u8]>,
 ) -> Result<Trace> {
     let topology = Topology::read()?;
-    let find = |name: &[u8]| {
-        let found = topology.interfaces.iter().find(|one| one.name == name);
-        let found = found.ok_or_else(|| Error::NoInterface(printable(name)))?;
-        // Rules see a packet from a bridge's port as coming from the bridge.
-        Result::Ok(found.master.and_then(|index| topology.interface(index)).unwrap_or(found))
-    };
-    let ([source, destination], input) = (ends, input.map(find).transpose()?);
+    let find = |name| topology.named(name).ok_or_else(|| Error::NoInterface(printable(name)));
+    let input = input.map(find).transpose()?.map(|link| topology.as_rules_see(link));
+    let [source, destination] = ends;
     let [legacy, nft] = Backend::BOTH.map(|backend| snapshot::read(host, backend, |_| true));
     let (legacy, nft, sets) = (legacy?, nft?, Sets::default());
     for backend in Backend::BOTH {
@@ -65,7 +62,9 @@ pub fn trace(
     }
     let walker = Walker::new(legacy.iter().chain(&nft).collect(), &topology, &sets, host)?;
     let is_one_way = ![TCP, UDP].contains(&protocol);
-    let walk = walker.walk(&Connection { protocol, source, destination, input, is_one_way });
+    let mut walk = walker.walk(&Connection { protocol, source, destination, input, is_one_way });
+    let mut notes = Vec::from_iter(needs_route_back(&walker, &walk, ends));
+    notes.extend(follow_tunnel(&walker, &mut walk));
 
     let step = |step: &walk::Step| Step {
         packet: step.leg,
@@ -75,45 +74,86 @@ pub fn trace(
             table: place.table.to_string(),
             chain: printable(&place.chain.name),
             number: place.rule.map(|(index, _)| index + 1),
-            rule: spell::line(place, walk.family, &sets),
+            rule: walker.speller(place, walk.family).line(),
         }),
         note: Some(step.note.clone()).filter(|note| !note.is_empty()),
     };
     // The packets after the handshake are shown only if they are what dies.
-    let is_shown =
-        |step: &&walk::Step| step.leg != Leg::Established || walk.verdict != Verdict::Accept;
+    let passes = walk.verdict == Verdict::Accept;
+    let steps = walk.steps.iter().filter(|step| step.leg != Leg::Established || !passes);
 
-    let mut notes = Vec::new();
-    let server = walk.translated[1].unwrap_or(destination).ip();
-    let is_inner = |address| {
-        walker
-            .route_to(address)
-            .is_some_and(|route| route.kind == libc::RTN_UNICAST && !route.is_default())
+    let (verdict, reason) = match unmodelled(host, &topology, &walk)? {
+        Some(what) if passes => {
+            (Verdict::Unknown, format!("no rule stops it, but {what} may, and is not modelled"))
+        }
+        what => {
+            notes.extend(what.map(|what| format!("It also meets {what}, which is not modelled.")));
+            (walk.verdict, walk.reason.clone())
+        }
     };
-    let is_far = walker.route_to(server).is_some_and(|route| {
-        topology.interface(route.interface).is_some_and(|one| one.has_default_route(walk.family))
-    });
-    if walk.verdict == Verdict::Accept
-        && is_inner(source.ip())
-        && is_far
-        && !topology.routing.is_local(server)
-        && walk.rule_with(Effect::Snat).is_none()
-    {
-        notes.push(format!(
-            "It is not masqueraded, so it works only if {server} has a route back to {}.",
-            source.ip()
-        ));
+    let (protocol, steps) = (walk::protocol_name(protocol), steps.map(step).collect());
+    Ok(Trace { verdict, reason, protocol, source, destination, steps, notes })
+}
+
+/// A connection through a tunnel dies with the tunnel's outer packets, in either direction. Returns
+/// a note if those cannot be followed.
+fn follow_tunnel<'a>(walker: &Walker<'a>, walk: &mut Walk<'a>) -> Option<String> {
+    let is_tunnel = |link: &&Interface| owners::begins(&link.kind, TUNNELS);
+    let mut links = walk.crossed.iter().map(|&(link, _)| link);
+    let tunnel = links.find(is_tunnel).filter(|_| walk.verdict == Verdict::Accept)?;
+    for packets in walker.outer_packets(tunnel) {
+        let walks = Vec::from_iter(packets.iter().map(|packet| walker.walk(packet)));
+        if walks.is_empty() {
+            return Some(format!("{tunnel} is a tunnel, whose own packets are not followed."));
+        }
+        let Some(outer) = walks.iter().find(|outer| outer.verdict != Verdict::Accept) else {
+            continue;
+        };
+        // Which far end the connection leads to is not known.
+        let is_certain = walks.iter().all(|other| other.verdict == outer.verdict);
+        walk.verdict = if is_certain { outer.verdict } else { Verdict::Unknown };
+        let to = if is_certain { "" } else { ", for some of its far ends" };
+        walk.reason = format!("{}, on the outer packets of {tunnel}{to}", outer.reason);
+        walk.steps.retain(|step| step.leg == Leg::Request);
+        let relabel = |step: &walk::Step<'a>| walk::Step { leg: Leg::Tunnel, ..step.clone() };
+        walk.steps.extend(outer.steps.iter().map(relabel));
+        break;
     }
-    if topology.interfaces.iter().any(|one| super::owners::is_bpf_datapath(&one.name)) {
-        notes.push("The network plugin runs BPF programs, which may forward or drop it before any rule sees it.".into());
-    }
-    Ok(Trace {
-        verdict: walk.verdict,
-        protocol: spell::protocol(protocol),
-        source,
-        destination,
-        steps: walk.steps.iter().filter(is_shown).map(step).collect(),
-        reason: walk.reason,
-        notes,
+    None
+}
+
+/// A note on a connection that leaves by the uplink with an address of an inner network.
+fn needs_route_back(walker: &Walker, walk: &Walk, ends: [SocketAddr; 2]) -> Option<String> {
+    let (client, server) = (ends[0].ip(), walk.server(ends[1]).ip());
+    let back = walker.route_to(client)?;
+    let is_inner = back.kind == libc::RTN_UNICAST && !back.is_default();
+    let is_far = walker.link_to(server)?.has_default_route(walk.family)
+        && !walker.topology.routing.is_local(server);
+    let is_bare = walk.verdict == Verdict::Accept && walk.rule_with(Effect::Snat).is_none();
+    (is_inner && is_far && is_bare).then(|| {
+        format!("It is not masqueraded, so it works only if {server} has a route back to {client}.")
     })
+}
+
+/// The first thing on the connection's way that the walker does not follow.
+fn unmodelled(host: &Host, topology: &Topology, walk: &Walk) -> Result<Option<String>> {
+    let is_on_the_way = |one: &&Interface| {
+        walk.crossed.iter().any(|(link, ends)| {
+            // A bridge's port is, unless it is known to lead to another address.
+            let is_to_an_end = ends.iter().any(|end| one.peer_addresses.contains(&end.ip()));
+            let is_port = one.master == Some(link.index);
+            one.index == link.index || is_port && (is_to_an_end || one.peer_addresses.is_empty())
+        })
+    };
+    for interface in topology.interfaces.iter().filter(is_on_the_way) {
+        if let Some(what) = unmodelled::on_interface(interface, host.modules())? {
+            return Ok(Some(what));
+        }
+    }
+    // Its programs also sit on sockets, and seccomp may forbid asking for those on interfaces.
+    if topology.interfaces.iter().any(|one| owners::is_bpf_datapath(&one.name)) {
+        return Ok(Some("the network plugin's BPF".into()));
+    }
+    let flows = Vec::from_iter(walk.crossed.iter().map(|&(_, ends)| ends));
+    Ok(unmodelled::has_ipsec_policy(&flows)?.then(|| "an IPsec policy".into()))
 }

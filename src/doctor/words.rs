@@ -1,18 +1,19 @@
-//! Lists and counts for summaries.
+//! Lists for summaries.
+
+use std::fmt::Display;
+
+use crate::model::text::printable;
 
 /// The first few names, as text.
 pub fn list<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> String {
-    some_of(names.into_iter().map(crate::model::text::printable).collect())
+    some_of(names.into_iter().map(printable))
 }
 
-pub fn some_of(mut names: Vec<String>) -> String {
-    const SHOWN: usize = 4;
-    match names.split_off(SHOWN.min(names.len())).len() {
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names.join(", ")),
+pub fn some_of(names: impl IntoIterator<Item: Display>) -> String {
+    let mut names = names.into_iter();
+    let shown = Vec::from_iter(names.by_ref().take(4).map(|name| name.to_string())).join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
     }
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -37,9 +37,10 @@ pub const TABLE_NAMES: [&str; 5] = ["filter", "mangle", "nat", "raw", "security"
 /// The built-in chains, in the order of the kernel's hook numbers.
 pub const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ChainKind {
     BuiltIn,
+    #[default]
     User,
     /// A chain that iptables cannot have made, such as a base chain named `input`.
     Foreign,

@@ -105,6 +105,17 @@ pub fn effective_capabilities() -> nix::Result<u32> {
     Errno::result(result).map(|_| sets[0])
 }
 
+/// How many BPF programs one of an interface's tcx or netkit hooks has.
+#[cfg(feature = "cli")]
+pub fn attached_programs(interface: u32, hook: u32) -> nix::Result<u32> {
+    const BPF_PROG_QUERY: libc::c_long = 16;
+    let mut query: [u32; 16] = [0; 16];
+    query[..2].copy_from_slice(&[interface, hook]);
+    // SAFETY: the query's pointers are null, so the kernel writes only within these 64 bytes.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_QUERY, query.as_mut_ptr(), 64) };
+    Errno::result(result).map(|_| query[6])
+}
+
 /// The user namespace that owns `namespace`. EPERM if that is outside the caller's own.
 pub fn owner_of(namespace: &OwnedFd) -> nix::Result<OwnedFd> {
     // SAFETY: this request takes no argument.

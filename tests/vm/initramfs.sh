@@ -2,15 +2,15 @@
 # The guest's files, as three uncompressed archives that are joined into one initramfs: Debian's
 # programs and a kernel's modules, both cached, and the tests with the shim.
 
-GUEST_PACKAGES=(bash busybox-static iptables jq kmod nftables util-linux)
+GUEST_PACKAGES=(bash busybox-static ebtables iptables ipvsadm jq kmod nftables util-linux)
 GUEST_PROGRAMS=(
     bin/bash bin/busybox bin/kmod usr/bin/jq usr/bin/setpriv usr/bin/unshare
-    usr/sbin/nft usr/sbin/xtables-legacy-multi usr/sbin/xtables-nft-multi
+    usr/sbin/nft usr/sbin/xtables-legacy-multi usr/sbin/xtables-nft-multi sbin/ipvsadm usr/sbin/ebtables-legacy
 )
 GUEST_EXTENSIONS=(standard tcp comment DNAT)
 GUEST_MODULES=(
     ip{,6}table_{filter,mangle,nat,raw,security} nf_tables nft_compat nft_chain_nat nft_counter
-    xt_comment xt_nat xt_tcpudp br_netfilter veth crc32c_generic
+    xt_comment xt_nat xt_tcpudp br_netfilter veth crc32c_generic ip_vs_rr ebtable_filter
     xt_{addrtype,conntrack,mark,MASQUERADE,multiport,owner,recent,set,statistic} ip{,6}t_REJECT
 )
 

@@ -1,13 +1,12 @@
 //! `binaries`: the real iptables that a call runs, and the links that lead to the shim.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::stat;
 
 use super::kernel::parts::EXTENSIONS;
-use crate::doctor::commands::quote;
+use crate::doctor::commands::quote_path;
 use crate::doctor::snapshot::{container, kernel};
 use crate::doctor::{Finding, Node, Result, Status, Version, real, words};
 use crate::exec::host_root::Mount;
@@ -21,6 +20,8 @@ use crate::os::files::SYSTEM_DIRECTORIES;
 const MOUNT: &str =
     "Mount the host's root read-only and not noexec, and name it in IPTABLES_SHIM_HOST_ROOT.";
 const REMOUNT: &str = "On the host, check that iptables works, and run `iptables-shim mounts` again. Then recreate this container.";
+const REINSTALL_HOSTS: &str =
+    "That is the host's binary, so reinstall or upgrade iptables on the host.";
 
 pub fn check(node: &Node) -> Result<Finding> {
     match real_binary(node) {
@@ -46,54 +47,48 @@ fn real_binary(node: &Node) -> Result<Finding> {
         Err(error) => return Ok(Finding::fail(error.to_string()).note(MOUNT)),
     };
     let binary = text::path(&program.binary);
-    let install = |finding: Finding, backend| match program.is_hosts {
-        true => {
-            finding.note("That is the host's binary, so reinstall or upgrade iptables on the host.")
-        }
+    let reinstall = |finding: Finding| match program.is_hosts {
+        true => finding.note(REINSTALL_HOSTS),
         false => install(finding, backend),
     };
     let version = match node.version()? {
         Ok(version) => *version,
         Err(said) => {
             let said = text::printable(said.trim_ascii());
-            return Ok(install(
-                Finding::fail(format!("{binary} does not report a version: {said}")),
-                backend,
-            ));
+            let summary = format!("{binary} does not report a version: {said}");
+            return Ok(reinstall(Finding::fail(summary)));
         }
     };
 
     let missing = missing_extensions(node, backend);
     if !missing.is_empty() {
-        let names = words::list(missing.iter().map(|name| name.as_bytes()));
+        let names = words::some_of(missing);
         let finding = Finding::fail(format!("{binary} cannot load its extensions for {names}"))
             .note("They are the files libxt_*.so, in the xtables directory or in XTABLES_LIBDIR.");
-        return Ok(install(finding, backend));
+        return Ok(reinstall(finding));
     }
 
     if let Some(finding) = uncovered_by_mount(node) {
         return Ok(finding);
     }
-    let strays = bypassing_links(node, backend);
+    // The links that a caller would reach, and that lead straight to the other backend or nowhere.
+    let other = backend.other();
+    let bypasses = |link: &PathBuf| !link.exists() || locate::leads_to(link) == Some(other);
+    let strays = Vec::from_iter(commands_in_path(node).filter(bypasses));
     if let Some(directory) = strays.first().and_then(|link| link.parent()) {
-        let names = words::list(strays.iter().map(|link| link.as_os_str().as_bytes()));
-        let summary = format!(
-            "the host uses {backend}, but these bypass the shim and lead to {} or nowhere: {names}",
-            backend.other()
-        );
-        return Ok(Finding::warn(summary).run([install_into(node, directory)]));
+        let names = words::some_of(strays.iter().map(|link| text::path(link)));
+        let these = format!("these bypass the shim and lead to {other} or nowhere: {names}");
+        let finding = Finding::warn(format!("the host uses {backend}, but {these}"));
+        return Ok(finding.run([install_into(node, directory)]));
     }
     if let Some(finding) = unreached_links(node) {
         return Ok(finding);
     }
     if let Some(root) = hosts_root.filter(|_| !program.is_hosts) {
-        let summary = format!(
-            "{} has no {backend} iptables, so the image's {binary} runs; is the host's root mounted there?",
-            text::path(root.path)
-        );
-        return Ok(Finding::warn(summary)
-            .note(MOUNT)
-            .note("If the host has none, unset IPTABLES_SHIM_PREFER."));
+        let lack = format!("{} has no {backend} iptables", text::path(root.path));
+        let question = "is the host's root mounted there?";
+        let finding = Finding::warn(format!("{lack}, so the image's {binary} runs; {question}"));
+        return Ok(finding.note(MOUNT).note("If the host has none, unset IPTABLES_SHIM_PREFER."));
     }
     let trouble = match (backend, version) {
         (Backend::Nft, Version(1, 8, 0..=3)) => "can hang, and its -C fails to find rules",
@@ -106,7 +101,7 @@ fn real_binary(node: &Node) -> Result<Finding> {
         _ => return Ok(Finding::ok(format!("{binary} is iptables {version}"))),
     };
     let finding = Finding::warn(format!("{binary} is iptables {version}, which {trouble}"));
-    Ok(install(finding.note("Move to iptables 1.8.9, or to 1.8.13 or later."), backend))
+    Ok(reinstall(finding.note("Move to iptables 1.8.9, or to 1.8.13 or later.")))
 }
 
 /// The extensions that the kernel has and the real binary cannot load. Asking for an extension's help
@@ -117,21 +112,21 @@ fn missing_extensions(node: &Node, backend: Backend) -> Vec<&'static str> {
         let arguments = [if is_target { "-j" } else { "-m" }, name, "--help"].map(OsStr::new);
         let answer = real::ask(node.locator, backend, Family::Ip, &arguments);
         // A target that cannot be loaded is taken for a chain, which has no help of its own.
-        let lacks_help =
-            answer.mentions("Usage:") && !answer.mentions(&format!("{name} target options"));
-        let failed =
-            if is_target { lacks_help } else { !answer.succeeded && answer.mentions("match") };
+        let has_help = answer.mentions(&format!("{name} target options"));
+        let failed = match is_target {
+            true => answer.mentions("Usage:") && !has_help,
+            false => !answer.succeeded && answer.mentions("match"),
+        };
         // iptables says the same of one that the kernel lacks, which is for the `kernel` check.
-        failed
-            && !matches!(kernel::has_extension(backend, Family::Ip, name), Ok(None | Some(false)))
+        let in_kernel = || kernel::has_extension(backend, Family::Ip, name);
+        failed && !matches!(in_kernel(), Ok(None | Some(false)))
     };
     EXTENSIONS.iter().map(|&(name, ..)| name).filter(is_missing).collect()
 }
 
 fn install_into(node: &Node, directory: &Path) -> String {
     let shim = node.locator.own_path().unwrap_or(Path::new("iptables-shim"));
-    let [shim, directory] = [shim, directory].map(|path| quote(path.as_os_str().as_bytes()));
-    format!("{shim} install {directory}")
+    format!("{} install {}", quote_path(shim), quote_path(directory))
 }
 
 /// An install in one system directory, such as an unmerged /sbin, behind another's `iptables` in PATH.
@@ -154,11 +149,10 @@ fn stale_cdi_spec(node: &Node) -> Option<Finding> {
         return None;
     }
     let spec = installed::stale_spec(&Root::new(root.unwrap_or(Path::new("/"))))?;
-    let finding = Finding::warn(format!(
-        "no container with the device of {} can start, because these are gone: {}",
-        text::path(&spec.path),
-        words::list(spec.gone.iter().map(|path| path.as_os_str().as_bytes()))
-    ));
+    let gone = words::some_of(spec.gone.iter().map(|path| text::path(path)));
+    let device = format!("the device of {}", text::path(&spec.path));
+    let summary = format!("no container with {device} can start, because these are gone: {gone}");
+    let finding = Finding::warn(summary);
     if root.is_some() && container::is_containerized(root) {
         return Some(finding.note("Run doctor on the host, for the commands that fix it."));
     }
@@ -167,8 +161,7 @@ fn stale_cdi_spec(node: &Node) -> Option<Finding> {
         commands.push(installed::CREATE_LOCK.into());
     }
     if spec.gone != [Path::new(LOCK)] {
-        let [shim, path] =
-            [node.locator.own_path()?, &spec.path].map(|path| quote(path.as_os_str().as_bytes()));
+        let [shim, path] = [node.locator.own_path()?, &spec.path].map(quote_path);
         // The old spec stays if there is no new one.
         commands.push(format!("{shim} mounts --format cdi >{path}.new && mv {path}.new {path}"));
     }
@@ -184,27 +177,18 @@ fn uncovered_by_mount(node: &Node) -> Option<Finding> {
     Some(Finding::warn(summary).note(format!("Mount the shim over {binary} too, read-only.")))
 }
 
-/// The links that a caller would reach, and that lead straight to the other backend or nowhere.
-fn bypassing_links(node: &Node, backend: Backend) -> Vec<PathBuf> {
-    let bypasses =
-        |link: &PathBuf| !link.exists() || locate::leads_to(link) == Some(backend.other());
-    commands_in_path(node).filter(bypasses).collect()
-}
-
 /// What a caller would reach under each of the six names, unless it is the shim. The shim can be
 /// mounted over a file with a real binary's name.
 fn commands_in_path(node: &Node) -> impl Iterator<Item = PathBuf> {
-    let mut directories: Vec<PathBuf> =
-        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut directories = Vec::from_iter(std::env::split_paths(&path));
     // The fix installs into the directory of the link that is found, and may be run from anywhere.
     directories.retain(|directory| directory.is_absolute());
     directories.extend(node.locator.own_path().and_then(Path::parent).map(PathBuf::from));
     directories.extend(SYSTEM_DIRECTORIES.map(PathBuf::from));
     let reached = move |tool: Tool| {
-        directories
-            .iter()
-            .map(|directory| directory.join(tool.to_string()))
-            .find(|link| link.symlink_metadata().is_ok())
+        let mut links = directories.iter().map(|directory| directory.join(tool.to_string()));
+        links.find(|link| link.symlink_metadata().is_ok())
     };
     let links = Tool::all().filter(|tool| !tool.is_optional()).filter_map(reached);
     links.filter(|link| !stat(link).is_ok_and(|file| node.locator.is_the_shim(&file)))
@@ -212,9 +196,7 @@ fn commands_in_path(node: &Node) -> impl Iterator<Item = PathBuf> {
 
 /// Adds the command that installs or upgrades iptables, with the package manager that is here.
 fn install(finding: Finding, backend: Backend) -> Finding {
-    let has = |program: &str| {
-        SYSTEM_DIRECTORIES.iter().any(|directory| Path::new(directory).join(program).exists())
-    };
+    let has = |program| SYSTEM_DIRECTORIES.iter().any(|one| Path::new(one).join(program).exists());
     let command = if has("apt-get") {
         "apt-get install --reinstall iptables".into()
     } else if has("apk") {

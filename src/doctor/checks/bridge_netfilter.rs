@@ -3,53 +3,44 @@
 
 use super::NOT_KUBERNETES;
 use crate::doctor::commands::{quote, set_sysctl};
-use crate::doctor::networks::Kind;
-use crate::doctor::snapshot::Interface;
+use crate::doctor::networks::{Kind, Network};
+use crate::doctor::snapshot::{Interface, bridge_sysctl};
 use crate::doctor::walk::Change;
-use crate::doctor::{Finding, Node, Result, Status, bridge_sysctl, connections, words};
-use crate::model::Family;
+use crate::doctor::{Finding, Node, Result, connections, words};
 
 pub fn check(node: &Node) -> Result<Finding> {
     if !node.is_kubernetes()? {
         return Ok(Finding::skip(NOT_KUBERNETES));
     }
     let networks = node.networks()?;
-    let with_pods =
-        networks.iter().filter(|network| network.kind == Kind::Pods && network.size > 0);
-    let bridges: Vec<_> = with_pods.clone().filter_map(|network| network.bridge()).collect();
-    let is_preflight = node.role.is_some() && with_pods.count() == 0;
+    let has_pods = |network: &&Network| network.kind == Kind::Pods && network.size > 0;
+    let bridges = Vec::from_iter(networks.iter().filter(has_pods).filter_map(Network::bridge));
+    let is_preflight = node.role.is_some() && !networks.iter().any(|one| has_pods(&one));
     if bridges.is_empty() && !is_preflight {
         return Ok(Finding::skip("no bridge has pods"));
     }
-    let names = if is_preflight {
-        "a bridge".into()
-    } else {
-        words::list(bridges.iter().map(|bridge| &*bridge.name))
-    };
+    let names = if is_preflight { "a bridge".into() } else { words::some_of(&bridges) };
 
     // The sysctls exist exactly when br_netfilter is loaded or built in.
     let (mut off, mut is_loaded) = (Vec::new(), true);
     for &family in node.families()? {
         let value = node.sysctl(&bridge_sysctl(family))?;
-        let has_own_switch =
-            !is_preflight && bridges.iter().all(|bridge| bridge.calls_iptables(family));
+        let has_own_switch = bridges.iter().all(|bridge| bridge.calls_iptables[family as usize]);
+        let is_on = value.is_some_and(|value| value != 0 || has_own_switch && !is_preflight);
         is_loaded &= value.is_some();
-        off.extend((!value.is_some_and(|value| value != 0 || has_own_switch)).then_some(family));
+        off.extend((!is_on).then_some(family));
     }
     if off.is_empty() {
         return Ok(Finding::ok(format!("traffic on {names} passes through iptables")));
     }
     let sysctls: Vec<_> = off.iter().map(|&family| bridge_sysctl(family)).collect();
-    let cause = if is_loaded {
-        format!("{} is 0", sysctls.join(" and "))
-    } else {
-        "br_netfilter is not loaded".into()
+    let cause = match is_loaded {
+        true => format!("{} is 0", sysctls.join(" and ")),
+        false => "br_netfilter is not loaded".into(),
     };
-    let mut finding = Finding::new(
-        // Many network plugins use no bridge.
-        if is_preflight { Status::Warn } else { Status::Fail },
-        format!("{cause}, so pods on {names} cannot reach each other through a service"),
-    );
+    let summary = format!("{cause}, so pods on {names} cannot reach each other through a service");
+    // Many network plugins use no bridge.
+    let mut finding = Finding::problem(!is_preflight, summary);
 
     // Traffic between the pods flows past every firewall today, and is about to meet them.
     let harm = connections::broken_by(node, &[Change::BridgeNetfilter])?;
@@ -59,18 +50,12 @@ pub fn check(node: &Node) -> Result<Finding> {
     let mut commands = Vec::new();
 
     // The sysctls act on every bridge, and would put virtual machines behind the FORWARD chain.
-    let interfaces = node.interfaces()?;
+    // A bridge for those has no ports while they are stopped.
     let is_bystander = |one: &&Interface| {
-        // A bridge for virtual machines has no ports while they are stopped.
-        let is_for_containers = networks
-            .iter()
-            .filter_map(|network| network.bridge())
-            .any(|own| own.index == one.index);
-        one.is_bridge()
-            && (!is_for_containers || interfaces.iter().any(|port| port.master == Some(one.index)))
-            && bridges.iter().all(|bridge| bridge.index != one.index)
+        let is_spared = |network: &Network| network.size == 0 || network.kind == Kind::Pods;
+        one.is_bridge() && !networks.iter().any(|its| its.has(one.index) && is_spared(its))
     };
-    let bystanders: Vec<_> = interfaces.iter().filter(is_bystander).map(|one| &*one.name).collect();
+    let bystanders = words::some_of(node.interfaces()?.iter().filter(is_bystander));
     if bystanders.is_empty() {
         commands.extend((!is_loaded).then(|| "modprobe br_netfilter".into()));
         if !is_loaded || node.host.modules().is_loaded("br_netfilter")? {
@@ -81,25 +66,17 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
     finding = finding
         .note(format!(
-            "The sysctl would also filter {}, so use the pods' bridge's own switch.",
-            words::list(bystanders)
+            "The sysctl would also filter {bystanders}, so use the pods' bridge's own switch."
         ))
         .note("That lasts as long as the bridge does, so repeat it at boot.");
     if !is_loaded && !is_preflight {
         // Loading the module turns all three on.
-        let all_off =
-            ["ip", "ip6", "arp"].map(|name| format!("net.bridge.bridge-nf-call-{name}tables=0"));
-        commands.push(format!("modprobe br_netfilter && sysctl -w {}", all_off.join(" ")));
+        let all = ["ip", "ip6", "arp"].map(|ip| format!("net.bridge.bridge-nf-call-{ip}tables=0"));
+        commands.push(format!("modprobe br_netfilter && sysctl -w {}", all.join(" ")));
     }
-    for bridge in bridges {
-        let set = |family: &Family| {
-            format!(
-                "ip link set {} type bridge nf_call_{}tables 1",
-                quote(&bridge.name),
-                family.name()
-            )
-        };
-        commands.extend(off.iter().map(set));
+    for bridge in bridges.iter().map(|bridge| quote(&bridge.name)) {
+        let set = |ip| format!("ip link set {bridge} type bridge nf_call_{ip}tables 1");
+        commands.extend(off.iter().map(|family| set(family.name())));
     }
     Ok(finding.run_if(harm.is_none(), commands))
 }

@@ -1,7 +1,7 @@
 //! `conntrack`: a connection tracking table that is nearly full. A full one drops new connections.
 
 use crate::doctor::commands::set_sysctl;
-use crate::doctor::{Finding, Node, Result, Status};
+use crate::doctor::{Finding, Node, Result};
 
 const COUNT: &str = "net.netfilter.nf_conntrack_count";
 const MAX: &str = "net.netfilter.nf_conntrack_max";
@@ -18,19 +18,12 @@ pub fn check(node: &Node) -> Result<Finding> {
         return Ok(Finding::ok(state));
     }
     // A full table hovers just under its limit, as entries expire.
-    let (status, outcome) = if count * 100 >= max * 99 {
-        (Status::Fail, "are")
-    } else {
-        (Status::Warn, "will soon be")
-    };
-    Ok(Finding::new(
-        status,
-        format!(
-            "the conntrack table is {}% full ({state}), so new ones {outcome} dropped",
-            count * 100 / max
-        ),
-    )
-    .note("On the host itself, as a container cannot change this. An entry takes about 300 bytes.")
-    .note("kube-proxy sets it too, so raise its conntrack.maxPerCore to match.")
-    .run(set_sysctl(MAX, 2 * max.max(count))))
+    let is_full = count * 100 >= max * 99;
+    let (share, are) = (count * 100 / max, if is_full { "are" } else { "will soon be" });
+    let summary =
+        format!("the conntrack table is {share}% full ({state}), so new ones {are} dropped");
+    Ok(Finding::problem(is_full, summary)
+        .note("On the host itself, as a container cannot change this. An entry takes about 300 bytes.")
+        .note("kube-proxy sets it too, so raise its conntrack.maxPerCore to match.")
+        .run(set_sysctl(MAX, 2 * max.max(count))))
 }

@@ -1,8 +1,9 @@
 //! `duplicates`: one rule many times over, as a client leaves it whose `iptables -C` never finds it.
 
 use crate::doctor::commands::{in_table, quote};
+use crate::doctor::walk::Place;
 use crate::doctor::{Finding, Node, Result, words};
-use crate::model::{Backend, text};
+use crate::model::Backend;
 
 const TOO_MANY: usize = 100;
 
@@ -10,16 +11,10 @@ pub fn check(node: &Node) -> Result<Finding> {
     let (mut places, mut commands) = (Vec::new(), Vec::new());
     for table in node.all_tables()?.into_iter().filter(|table| table.iptables().is_some()) {
         for chain in table.chains.iter().filter(|chain| chain.most_copies >= TOO_MANY) {
-            let (name, backend) = (text::printable(&chain.name), table.backend);
-            places.push(format!(
-                "{name} in {table} ({backend}) holds {} copies of one rule",
-                chain.most_copies
-            ));
-            commands.push(format!(
-                "{} -S {} | sort | uniq -cd",
-                in_table(table),
-                quote(&chain.name)
-            ));
+            let (place, copies) = (Place::of(table, chain).chain_name(), chain.most_copies);
+            places.push(format!("{place} holds {copies} copies of one rule"));
+            let (iptables, chain) = (in_table(table), quote(&chain.name));
+            commands.push(format!("{iptables} -S {chain} | sort | uniq -cd"));
         }
     }
     if places.is_empty() {

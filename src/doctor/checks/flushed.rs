@@ -3,14 +3,14 @@
 use crate::doctor::commands::{iptables, quote};
 use crate::doctor::networks::{Kind, Network};
 use crate::doctor::remedy::restart_docker;
-use crate::doctor::snapshot::cni::Attachment;
-use crate::doctor::snapshot::{Chain, Effect, Field, Rule, Span, cni};
-use crate::doctor::{Finding, Node, Result, networks, strays, words};
+use crate::doctor::snapshot::cni::{self, Attachment, RECORDS};
+use crate::doctor::snapshot::{Chain, Effect, Field, Rule, Span};
+use crate::doctor::{Finding, Node, Result, networks, words};
 use crate::model::{Backend, Family, Table};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let has_kubelet = node.has_kubelet_chains()?;
-    if !has_kubelet && node.cached_kubelet()?.is_some() {
+    if !has_kubelet && node.host.kubelet_was_in()?.is_some() {
         return Ok(Finding::fail(
             "kubelet's chains were here and are gone, as after a firewall reload; kubelet's and kube-proxy's come back \
              by themselves in about a minute, but CNI hostPort rules stay lost until their pods are recreated",
@@ -27,18 +27,12 @@ pub fn check(node: &Node) -> Result<Finding> {
         node.require_whole(Backend::Legacy)?;
         return Ok(finding);
     }
+    let unchecked = format!("the pods' own rules cannot be checked without the host's {RECORDS}");
     Ok(match (has_kubelet, attachments) {
         (true, Some(_)) => Finding::ok("kubelet's chains and the pods' rules are in place"),
-        (true, None) => Finding::ok(format!(
-            "kubelet's chains are in place; the pods' own rules cannot be checked without the host's {}",
-            cni::RECORDS
-        )),
-        (false, _) if node.runs_docker()? => {
-            Finding::ok("no sign that Docker's rules were flushed")
-        }
-        (false, _) => {
-            Finding::skip("no iptables call through the shim has seen kubelet's chains here")
-        }
+        (true, None) => Finding::ok(format!("kubelet's chains are in place; {unchecked}")),
+        _ if node.runs_docker()? => Finding::ok("no sign that Docker's rules were flushed"),
+        _ => Finding::skip("no iptables call through the shim has seen kubelet's chains here"),
     })
 }
 
@@ -48,7 +42,7 @@ fn pods(node: &Node, attachments: &[Attachment]) -> Result<Option<Finding>> {
     let tables = node.all_tables()?;
     let comments = |iptables_chain: &str, native_table: &str| -> Vec<&[u8]> {
         let named = |name: &[u8]| Vec::from_iter(tables.iter().filter(|table| table.name == name));
-        let chains = named(b"nat").into_iter().flat_map(|table| strays::reached(table));
+        let chains = named(b"nat").into_iter().flat_map(|table| table.reached());
         let chains = chains.filter(|chain| chain.name == iptables_chain.as_bytes());
         let native = named(native_table.as_bytes()).into_iter().flat_map(|table| table.rules());
         chains.flat_map(|chain| &chain.rules).chain(native).map(|rule| &*rule.comment).collect()
@@ -80,8 +74,8 @@ fn pods(node: &Node, attachments: &[Attachment]) -> Result<Option<Finding>> {
         [false, true] => "masquerade",
         [false, false] => return Ok(None),
     };
-    let names =
-        words::list(broken.iter().map(|pod| pod.pod.as_ref().unwrap_or(&pod.container).as_bytes()));
+    let names = broken.iter().map(|pod| pod.pod.as_ref().unwrap_or(&pod.container).as_bytes());
+    let names = words::list(names);
     let finding = Finding::fail(format!("a flush has deleted the {what} rules of {names}, and nothing puts those back"))
         .note("Stop each pod's sandbox. kubelet makes a new one, with its rules, and restarts the pod's containers.");
     let backend = node.backend()?;
@@ -93,18 +87,11 @@ fn pods(node: &Node, attachments: &[Attachment]) -> Result<Option<Finding>> {
 /// name it after a hash of the network's name and the sandbox's id.
 fn restart(pod: &Attachment, backend: Backend) -> Vec<String> {
     let [network, id] = [&pod.network, &pod.container].map(|text| quote(text.as_bytes()));
-    let mut commands = Vec::new();
-    for family in Family::BOTH
-        .into_iter()
-        .filter(|&family| pod.is_masqueraded && (family == Family::Ip || pod.has_ipv6))
-    {
-        commands.push(format!(
-            "{} -w -t nat -N \"CNI-$(printf %s {network} {id} | sha512sum | cut -c 1-24)\" || true",
-            iptables(family, backend)
-        ));
-    }
-    commands.push(format!("crictl stopp {id}"));
-    commands
+    let chain = format!("CNI-$(printf %s {network} {id} | sha512sum | cut -c 1-24)");
+    let make = |&family| format!("{} -w -t nat -N \"{chain}\" || true", iptables(family, backend));
+    let families = if pod.has_ipv6 { &Family::BOTH[..] } else { &[Family::Ip] };
+    let chains = families.iter().filter(|_| pod.is_masqueraded).map(make);
+    chains.chain([format!("crictl stopp {id}")]).collect()
 }
 
 /// kube-proxy watches only its canary in mangle, so it is slow to notice that nat alone was flushed.
@@ -124,22 +111,18 @@ fn kube_proxy(node: &Node) -> Result<Option<Finding>> {
 
 /// Docker writes its rules when it starts, and after a reload of firewalld's but of no other firewall.
 fn docker(node: &Node) -> Result<Option<Finding>> {
-    let in_use =
-        node.networks()?.iter().filter(|network| network.kind == Kind::Docker && network.size > 0);
-    let in_use: Vec<_> = in_use.filter(|network| !network.routed(Family::Ip).is_empty()).collect();
-    let daemons = node.daemons()?;
-    if in_use.is_empty()
-        || daemons.docker_disables("iptables")
-        || node.native_table("docker-bridges")?.is_some()
-    {
+    let dockers = node.networks()?.iter().filter(|network| network.kind == Kind::Docker);
+    let in_use = Vec::from_iter(dockers.filter(|one| one.size > 0 && one.is_routed(Family::Ip)));
+    let (daemons, native) = (node.daemons()?, node.native_table("docker-bridges")?);
+    if in_use.is_empty() || daemons.docker_disables("iptables") || native.is_some() {
         return Ok(None);
     }
     let tables = node.all_tables()?;
     let is_dockers = |chain: &Chain| chain.name.starts_with(b"DOCKER");
     let is_in_effect = |name: &'static str| {
-        let mut own =
-            tables.iter().filter(|table| table.iptables() == Some(Table::new(Family::Ip, name)));
-        own.any(|table| strays::reached(table).any(is_dockers))
+        let wanted = Some(Table::new(Family::Ip, name));
+        let mut own = tables.iter().filter(|table| table.iptables() == wanted);
+        own.any(|table| table.reached().any(is_dockers))
     };
     let (lost, outcome) = match (is_in_effect("filter"), is_in_effect("nat")) {
         (true, true) => return Ok(None),
@@ -150,9 +133,9 @@ fn docker(node: &Node) -> Result<Option<Finding>> {
         (false, false) => ("rules", "have no isolation and no published ports"),
     };
     let names = networks::names(&in_use);
-    let finding =
-        Finding::fail(format!("Docker's {lost} are gone, so containers on {names} {outcome}"));
-    if daemons.sees_dockerd() || tables.iter().any(|table| table.chains.iter().any(is_dockers)) {
+    let summary = format!("Docker's {lost} are gone, so containers on {names} {outcome}");
+    let finding = Finding::fail(summary);
+    if daemons.dockerd.is_some() || tables.iter().flat_map(|table| &table.chains).any(is_dockers) {
         return Ok(Some(restart_docker(finding)));
     }
     // Nothing shows that Docker ever wrote a rule, and its command line is out of sight.

@@ -2,16 +2,12 @@
 
 use std::net::Ipv4Addr;
 
-use crate::doctor::commands::quote;
-use crate::doctor::connections::{Duty, Fate, Fault, Flaw, Goal, Judge};
-use crate::doctor::networks::{Kind, Network};
+use crate::doctor::commands::{self, quote};
+use crate::doctor::connections::{self, Duty, Fate, Fault, Flaw, Goal, Judge};
+use crate::doctor::networks::{self, Kind, Network};
 use crate::doctor::snapshot::{Rule, Verdict};
-use crate::doctor::walk::{Cause, Connection, Leg, UDP, spell};
-use crate::doctor::{
-    Finding, Node, Result, Role, Status, commands, connections, networks, owners, remedy, walk,
-    words,
-};
-use crate::model::text::printable;
+use crate::doctor::walk::{self, Cause, Connection, Leg, Place};
+use crate::doctor::{Finding, Node, Result, Role, Status, owners, remedy, words};
 use crate::model::{Backend, Family};
 use crate::netfilter::Probed;
 
@@ -29,19 +25,16 @@ pub fn check(node: &Node) -> Result<Finding> {
     for duty in duties.iter().take_while(|_| judge.work.get() < MOST_WORK) {
         fates.push((duty, judge.fate(duty)?));
     }
-    let admits_ports = fates
-        .iter()
-        .any(|(duty, fate)| duty.goal == Goal::Published && matches!(fate, Fate::Carried));
+    let carried = fates.iter().filter(|(_, fate)| matches!(fate, Fate::Carried));
+    let admits_ports = carried.map(|(duty, _)| duty.goal).any(|goal| goal == Goal::Published);
     let mut faults = Vec::new();
     for (duty, fate) in &fates {
-        let Fate::Dead(fault) = fate else { continue };
+        let Fate::Dead(fault @ Fault { flaw, walk, .. }) = fate else { continue };
         // An operator who admits some published ports has chosen what else may pass.
-        let chosen =
-            fault.walk.place().filter(|_| admits_ports && fault.walk.leg() == Leg::Request);
-        match (chosen, duty.goal, fault.flaw) {
-            (Some(place), Goal::Published, Flaw::Dropped)
-                if place.table.chain("DOCKER").is_none() => {}
-            (Some(place), _, Flaw::Dropped) if place.chain.name == b"DOCKER-USER" => {
+        let is_chosen = admits_ports && matches!((flaw, walk.leg()), (Flaw::Dropped, Leg::Request));
+        match walk.place().filter(|_| is_chosen) {
+            Some(at) if duty.goal == Goal::Published && at.table.chain("DOCKER").is_none() => {}
+            Some(at) if at.chain.name == b"DOCKER-USER" => {
                 faults.push((*duty, fault, Some(", which may be meant")));
             }
             _ => faults.push((*duty, fault, doubt(duty, fault))),
@@ -50,13 +43,18 @@ pub fn check(node: &Node) -> Result<Finding> {
     if !faults.is_empty() {
         let first_certain = faults.iter().position(|(.., doubt)| doubt.is_none());
         let (duty, fault, doubt) = faults.remove(first_certain.unwrap_or(0));
-        let mut finding = report(&judge, duty, fault, doubt);
-        if !faults.is_empty() {
-            let over = |duty: &Duty| if duty.family == Family::Ip6 { " in IPv6" } else { "" };
-            let others = faults.iter().map(|(duty, ..)| duty.phrase.clone() + over(duty)).collect();
-            finding = finding.note(format!("Also dead: connections {}.", words::some_of(others)));
-        }
+        let over = |duty: &Duty| if duty.family == Family::Ip6 { " in IPv6" } else { "" };
+        let others = faults.iter().map(|(duty, ..)| duty.phrase.clone() + over(duty));
+        let also = format!("Also dead: connections {}.", words::some_of(others));
+        let finding = report(duty, fault, doubt).note_if(!faults.is_empty(), also);
         return Ok(remedy::for_fault(finding, &judge, duty, fault)?);
+    }
+    // Its routes have gone with it, so no connection to another node is left to follow.
+    let mut tunnels = node.interfaces()?.iter().filter(|one| owners::is_overlay(one));
+    let down = tunnels.find(|tunnel| !tunnel.is_up && !tunnel.addresses.is_empty());
+    if let Some(tunnel) = down.filter(|_| !duties.is_empty()) {
+        return Ok(Finding::warn(format!("{tunnel} is down, so no pod reaches another node through it"))
+            .note("Restart the network plugin on this node. If it no longer uses this interface, delete it."));
     }
 
     // That Docker's containers pass says nothing of the pods that are to come.
@@ -65,18 +63,19 @@ pub fn check(node: &Node) -> Result<Finding> {
         return without_networks(&judge);
     }
     node.require_whole(Backend::Legacy)?;
-    let is_followed =
-        |network: &&Network| duties.iter().any(|duty| std::ptr::eq(duty.network, *network));
+    for (Duty { phrase, .. }, fate) in &fates {
+        if let Fate::Unknown(walk) = fate {
+            let summary = format!("cannot tell whether connections {phrase} pass: {}", walk.reason);
+            return Ok(Finding::new(Status::Unknown, summary));
+        }
+    }
+    let is_followed = |one: &&Network| duties.iter().any(|duty| std::ptr::eq(duty.network, *one));
     let networks: Vec<_> = node.networks()?.iter().filter(is_followed).collect();
     let mut summary = format!("no fault in the connections of {}", networks::names(&networks));
-    let exception = |(duty, fate): &(&Duty, Fate)| match fate {
-        Fate::Denied(walk) => {
-            Some(format!("; those {} meet {}, which looks meant", duty.phrase, walk.reason))
-        }
-        Fate::Unknown(walk) => Some(format!("; for those {}, {}", duty.phrase, walk.reason)),
+    summary.extend(fates.iter().find_map(|(Duty { phrase, .. }, fate)| match fate {
+        Fate::Denied(by) => Some(format!("; those {phrase} meet {}, which looks meant", by.reason)),
         _ => None,
-    };
-    summary.extend(fates.iter().find_map(exception));
+    }));
     if fates.len() < duties.len() {
         summary += &format!("; {} of {} kinds were followed", fates.len(), duties.len());
     }
@@ -88,7 +87,9 @@ fn doubt(duty: &Duty, fault: &Fault) -> Option<&'static str> {
     match (duty.goal, fault.flaw) {
         _ if duty.network.may_bypass => Some(", unless the network plugin forwards them with BPF"),
         _ if duty.network.size == 0 => Some("; nothing is attached there yet"),
-        (Goal::Service, Flaw::StaleDnat(_)) => Some(", unless kube-proxy is about to catch up"),
+        (Goal::Service | Goal::Dns, Flaw::StaleDnat(_)) => {
+            Some(", unless kube-proxy is about to catch up")
+        }
         (_, Flaw::StaleSnat(_)) => {
             Some(", so replies come back only if the network routes them here")
         }
@@ -97,57 +98,46 @@ fn doubt(duty: &Duty, fault: &Fault) -> Option<&'static str> {
     }
 }
 
-fn report(judge: &Judge, duty: &Duty, fault: &Fault, doubt: Option<&str>) -> Finding {
-    let Fault { flaw, sample, walk } = fault;
+fn report(duty: &Duty, Fault { flaw, sample, walk }: &Fault, doubt: Option<&str>) -> Finding {
     let (ipv6, from) = (if duty.family == Family::Ip6 { "IPv6 " } else { "" }, sample.source.ip());
-    let connections =
-        format!("{ipv6}connections {} ({from} to {})", duty.phrase, sample.destination);
-    let mut summary = match (flaw, walk.cause, walk.leg()) {
-        (Flaw::NoMasquerade, ..) => {
-            format!("no rule masquerades {connections}, so no reply finds its way back")
+    let these = format!("{ipv6}connections {} ({from} to {})", duty.phrase, sample.destination);
+    let source = walk.translated[0].unwrap_or(sample.source).ip();
+    let (server, reason) = (walk.server(sample.destination).ip(), &walk.reason);
+    let whose = if duty.goal == Goal::Published { "Docker's nat" } else { "kube-proxy's" };
+    let summary = match flaw {
+        Flaw::NoMasquerade => {
+            format!("no rule masquerades {these}, so no reply finds its way back")
         }
-        (Flaw::NoDnat, ..) if duty.goal == Goal::Published => {
-            format!("{connections} never meet Docker's nat rules")
+        Flaw::NoDnat => format!("{these} never meet {whose} rules"),
+        Flaw::StaleDnat(by) => {
+            format!("{by} sends {these} to {server}, which no container here has")
         }
-        (Flaw::NoDnat, ..) => format!("{connections} never meet kube-proxy's rules"),
-        (Flaw::Down(link), ..) => format!("{connections} die: {} is down", printable(&link.name)),
-        (Flaw::StaleDnat(place), ..) => {
-            let server = walk.translated[1].unwrap_or(sample.destination).ip();
-            format!("{place} sends {connections} to {server}, which no container here has")
+        Flaw::StaleSnat(by) => {
+            format!("{by} gives {these} the source {source}, which this host does not have")
         }
-        (Flaw::StaleSnat(place), ..) => {
-            let source = walk.translated[0].unwrap_or(sample.source).ip();
-            format!(
-                "{place} gives {connections} the source {source}, which this host does not have"
-            )
+        Flaw::Order => format!("{these} may die: {reason}"),
+        Flaw::Dropped if walk.cause != Cause::Rule => format!("{these} die: {reason}"),
+        Flaw::Dropped if walk.leg() == Leg::Reply => {
+            format!("{reason} drops the replies to {these}")
         }
-        (Flaw::Order, ..) => format!("{connections} may die: {}", walk.reason),
-        (_, Cause::Rule, Leg::Reply) => {
-            format!("{} drops the replies to {connections}", walk.reason)
-        }
-        (_, Cause::Rule, _) => format!("{} drops {connections}", walk.reason),
-        _ => format!("{connections} die: {}", walk.reason),
+        Flaw::Dropped => format!("{reason} drops {these}"),
     };
-    summary.extend(doubt);
-    Finding::new(if doubt.is_some() { Status::Warn } else { Status::Fail }, summary)
-        .note(format!("To see each step: {}", trace_command(judge, sample)))
+    Finding::problem(doubt.is_none(), summary + doubt.unwrap_or(""))
+        .note(format!("To see each step: {}", trace_command(sample)))
 }
 
-fn trace_command(judge: &Judge, sample: &Connection) -> String {
-    let routed = judge.walker.route_to(sample.source.ip()).map(|route| route.interface);
-    let input = sample.input.filter(|input| Some(input.index) != routed);
-    let input =
-        input.map(|input| format!(" --interface {}", quote(&input.name))).unwrap_or_default();
-    let (protocol, mut destination) = (sample.protocol, sample.destination);
-    let option = match protocol {
-        walk::TCP => "",
-        UDP => " --udp",
-        _ => " --ipip",
+fn trace_command(sample: &Connection) -> String {
+    let Connection { protocol, source, mut destination, input, .. } = *sample;
+    let mut options = match protocol {
+        walk::TCP => String::new(),
+        walk::UDP => " --udp".into(),
+        _ => " --ipip".into(),
     };
+    options.extend(input.map(|input| format!(" --interface {}", quote(&input.name))));
     destination.set_port(destination.port().max(1));
     // A shell would take brackets for a pattern.
     let quote = if destination.is_ipv6() { "'" } else { "" };
-    format!("iptables-shim trace{option}{input} {} {quote}{destination}{quote}", sample.source.ip())
+    format!("iptables-shim trace{options} {} {quote}{destination}{quote}", source.ip())
 }
 
 /// Before anything runs, only what drops everybody's connections can be told.
@@ -162,15 +152,15 @@ fn without_networks(judge: &Judge) -> Result<Finding> {
         node.require_whole(Backend::Legacy)?;
         return Ok(Finding::ok("forwarded connections may pass"));
     };
-    let finding = Finding::warn(format!(
-        "{place} drops forwarded connections that nothing has accepted before it"
-    ));
+    let summary =
+        format!("{place} drops forwarded connections that nothing has accepted before it");
+    let finding = Finding::warn(summary);
     if node.is_kubernetes()? {
         return Ok(remedy::for_future_pods(finding, place));
     }
     // Docker puts its own rules first in its own backend, and firewalld gives it a zone.
     let is_handled = owners::is_firewalld(place.table)
-        || spell::is_iptables(place) && place.table.backend == node.backend()?;
+        || place.is_iptables() && place.table.backend == node.backend()?;
     Ok(match is_handled {
         true => Finding::ok("Docker will accept its own containers' connections"),
         false => finding.note("Docker's rules will not overrule it. Run doctor again once Docker has made its bridge."),
@@ -190,17 +180,15 @@ fn bare_drop(node: &Node) -> Probed<Option<Finding>> {
             continue;
         }
         let (iptables, mut deletions) = (commands::in_table(table), Vec::new());
-        for place in (1..=chain.rules.len()).rev().filter(|place| is_bare(&chain.rules[place - 1]))
-        {
+        let bare = (1..=chain.rules.len()).filter(|number| is_bare(&chain.rules[number - 1]));
+        for place in bare.rev() {
             deletions.push(format!("{iptables} -S {CHAIN} {place} | {IS_BARE}"));
             deletions.push(format!("{iptables} -D {CHAIN} {place}"));
         }
+        let name = Place::of(table, chain).chain_name();
         let found = finding.take().unwrap_or_else(|| {
-            Finding::fail(format!(
-                "{CHAIN} in {table} ({}) holds a DROP without a condition, which cuts the node itself off",
-                table.backend
-            ))
-            .note("An iptables-nft of 1.8.7 or older has rewritten the rule. Upgrade that image, or this comes back.")
+            Finding::fail(format!("{name} holds a DROP without a condition, which cuts the node itself off"))
+                .note("An iptables-nft of 1.8.7 or older has rewritten the rule. Upgrade that image, or this comes back.")
         });
         finding = Some(found.run_after(commands::backup(own.family, table.backend), deletions));
     }

@@ -3,27 +3,23 @@
 use super::NO_CONTAINERS;
 use crate::doctor::commands::{quote, set_sysctl};
 use crate::doctor::networks::{Kind, Network};
-use crate::doctor::snapshot::Interface;
-use crate::doctor::{
-    Finding, Node, Result, Role, connections, forwarding_sysctl, owners, remedy, words,
-};
+use crate::doctor::snapshot::{Interface, forwarding_sysctl};
+use crate::doctor::{Finding, Node, Result, Role, owners, remedy, words};
 use crate::model::Family;
 
 pub fn check(node: &Node) -> Result<Finding> {
     let is_kubernetes = node.is_kubernetes()?;
     let in_use = node.networks()?.iter().filter(|network| network.size > 0 && !network.is_internal);
-    let has_podman = in_use
-        .clone()
-        .any(|network| network.kind == Kind::Podman && !network.routed(Family::Ip).is_empty());
-    if !is_kubernetes && !node.runs_docker()? && !has_podman {
+    let is_podmans = |one: &Network| one.kind == Kind::Podman && one.is_routed(Family::Ip);
+    if !is_kubernetes && !node.runs_docker()? && !in_use.clone().any(is_podmans) {
         return match node.role {
             Some(Role::Docker) => before_docker_starts(node),
             _ => Ok(Finding::skip(NO_CONTAINERS)),
         };
     }
     let whose = if is_kubernetes { "pods'" } else { "containers'" };
-    let (open, mut shut): (Vec<_>, Vec<_>) =
-        interfaces(node, in_use.collect())?.into_iter().partition(|one| one.settings.forwarding);
+    let needed = interfaces(node, in_use.collect())?;
+    let (open, mut shut): (Vec<_>, Vec<_>) = needed.into_iter().partition(|one| one.forwarding);
     let mut off = Vec::new();
     for &family in node.families()? {
         // IPv4 goes by the switch of the interface that a packet arrives on, which ip_forward only sets.
@@ -37,36 +33,27 @@ pub fn check(node: &Node) -> Result<Finding> {
     shut.retain(|_| !is_ipv4_off);
     let mut causes: Vec<_> = off.iter().map(|sysctl| format!("{sysctl} is 0")).collect();
     if !shut.is_empty() {
-        causes.push(format!(
-            "IPv4 forwarding is off on {}",
-            words::list(shut.iter().map(|one| &*one.name))
-        ));
+        causes.push(format!("IPv4 forwarding is off on {}", words::some_of(&shut)));
     }
     if causes.is_empty() {
         let families = if node.families()?.len() == 1 { "IPv4 is" } else { "IPv4 and IPv6 are" };
         return Ok(Finding::ok(format!("{families} forwarded")));
     }
 
-    let mut finding = Finding::fail(format!(
-        "{}, so {whose} traffic cannot cross the node",
-        causes.join(" and ")
-    ));
+    let causes = causes.join(" and ");
+    let finding = Finding::fail(format!("{causes}, so {whose} traffic cannot cross the node"));
     if !is_kubernetes && is_ipv4_off && node.runs_docker()? {
         return docker_remedy(node, finding);
     }
-    if !shut.is_empty() {
-        finding = finding.note("A network manager may turn it off again. With systemd-networkd, set IPv4Forwarding=yes.");
-    }
-    let mut is_safe = true;
-    let others = host_networks(node)?;
-    let opens_host_network = !off.is_empty() || shut.iter().any(|one| others.contains(&&*one.name));
-    if opens_host_network && others.len() > 1 {
-        is_safe = false;
-        finding = finding.note(format!(
-            "This also makes the node a router between {}, so first have its firewall keep those apart.",
-            words::list(others)
-        ));
-    }
+    // Setting ip_forward also turns on the switch that keeps an internal network closed.
+    let is_own = |one: &Network| one.kind == Kind::Pods || !is_kubernetes && !one.is_internal;
+    let others = node.outer_interfaces(&is_own)?;
+    let is_other = |one: &&Interface| others.iter().any(|other| other.index == one.index);
+    let mut is_safe = others.len() < 2 || off.is_empty() && !shut.iter().any(is_other);
+    let others = words::some_of(&others);
+    let mut finding = finding
+        .note_if(!shut.is_empty(), "A network manager may turn it off again. With systemd-networkd, set IPv4Forwarding=yes.")
+        .note_if(!is_safe, format!("This also makes the node a router between {others}, so first have its firewall keep those apart."));
     let switch_on = |one: &&Interface| {
         format!("echo 1 > /proc/sys/net/ipv4/conf/{}/forwarding", quote(&one.name))
     };
@@ -93,10 +80,8 @@ fn before_docker_starts(node: &Node) -> Result<Finding> {
             "{sysctl} is 0; Docker turns it on when it starts, unless it is given --firewall-backend=nftables"
         )));
     }
-    let summary = format!(
-        "{sysctl} is 0, and Docker, as it is configured, needs it on and will not turn it on"
-    );
-    docker_remedy(node, Finding::fail(summary))
+    let docker = "Docker, as it is configured, needs it on and will not turn it on";
+    docker_remedy(node, Finding::fail(format!("{sysctl} is 0, and {docker}")))
 }
 
 /// Docker's nftables backend does not, and refuses to start without it.
@@ -111,9 +96,8 @@ fn docker_turns_it_on(node: &Node) -> Result<bool> {
 /// the host a router between all of its networks.
 fn docker_remedy(node: &Node, finding: Finding) -> Result<Finding> {
     if docker_turns_it_on(node)? && !node.daemons()?.docker_disables("iptables") {
-        return Ok(remedy::restart_docker(
-            finding.note("Docker turns forwarding on when it starts."),
-        ));
+        let finding = finding.note("Docker turns forwarding on when it starts.");
+        return Ok(remedy::restart_docker(finding));
     }
     Ok(finding
         .note("With these settings, Docker leaves that to the operator. First have the host's firewall drop")
@@ -121,27 +105,17 @@ fn docker_remedy(node: &Node, finding: Finding) -> Result<Finding> {
         .suggest(set_sysctl(forwarding_sysctl(Family::Ip), 1)))
 }
 
-/// The names of the routed interfaces that are not the pods' own, or on a Docker host the containers'.
-fn host_networks<'a>(node: &'a Node) -> Result<Vec<&'a [u8]>> {
-    let is_kubernetes = node.is_kubernetes()?;
-    // Setting ip_forward also turns on the switch that keeps an internal network closed.
-    let is_own =
-        |network: &Network| network.kind == Kind::Pods || !is_kubernetes && !network.is_internal;
-    let mut outer = node.outer_interfaces(&is_own)?;
-    outer.retain(|one| Family::BOTH.iter().any(|&family| one.is_routed(family)));
-    Ok(outer.into_iter().map(|one| &*one.name).collect())
-}
-
 /// The interfaces that containers' IPv4 packets and their replies arrive on.
 fn interfaces<'a>(node: &'a Node, networks: Vec<&'a Network>) -> Result<Vec<&'a Interface>> {
     let by_netfilter = networks.into_iter().filter(|network| !network.may_bypass);
-    let mut needed: Vec<_> = by_netfilter.flat_map(|network| network.routed(Family::Ip)).collect();
+    let members = by_netfilter.flat_map(|network| &network.members);
+    let mut needed = Vec::from_iter(members.filter(|member| member.is_routed(Family::Ip)));
     if needed.is_empty() {
         return Ok(needed);
     }
-    let is_overlay = |one: &&Interface| owners::is_overlay(&one.name) && one.is_routed(Family::Ip);
+    let is_overlay = |one: &&Interface| owners::is_overlay(one) && one.is_routed(Family::Ip);
     needed.extend(node.interfaces()?.iter().filter(is_overlay));
     // Replies need the uplink that is in use. A second one, as for management, may be closed on purpose.
-    needed.extend(connections::uplink(node, &node.walker()?, Family::Ip)?);
+    needed.extend(node.uplink(Family::Ip)?);
     Ok(needed)
 }

@@ -7,9 +7,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::NO_CONTAINERS;
 use crate::doctor::connections::is_aimed;
 use crate::doctor::networks::Kind;
-use crate::doctor::snapshot::{self, Field, Rule};
+use crate::doctor::snapshot::{self, Field, Rule, forwarding_sysctl};
 use crate::doctor::walk::Verdict;
-use crate::doctor::{Finding, Node, Result, forwarding_sysctl, owners, walk, words};
+use crate::doctor::{Finding, Node, Result, owners, walk, words};
 use crate::model::Family;
 use crate::netfilter::Probed;
 
@@ -48,10 +48,8 @@ pub fn check(node: &Node) -> Result<Finding> {
                 let ranges = accepting(node, family)?.flat_map(|rule| rule.asks(Field::Source));
                 sources.extend(ranges.take(MOST_RANGES).map(|range| range.middle(family)));
             }
-            Ok(sources
-                .into_iter()
-                .map(|source| walker.forward([source, walk::outside(family)], link))
-                .collect())
+            let walk = |source| walker.forward([source, walk::outside(family)], link);
+            Ok(sources.into_iter().map(walk).collect())
         };
         let ipv4 = walks(Family::Ip, Ipv4Addr::new(172, 17, 0, 2).into())?;
         let walks = walks(Family::Ip6, Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 2).into())?;
@@ -63,24 +61,17 @@ pub fn check(node: &Node) -> Result<Finding> {
         }
     }
     shut.dedup();
-    Ok(match first {
-        None => Finding::ok("forwarded IPv6 is treated like IPv4"),
-        Some(stop) => Finding::warn(format!(
-            "IPv6 from {} meets {stop}, without the accept rules that IPv4 has",
-            words::list(shut)
-        ))
+    let Some(stop) = first else { return Ok(Finding::ok("forwarded IPv6 is treated like IPv4")) };
+    let shut = words::list(shut);
+    Ok(Finding::warn(format!("IPv6 from {shut} meets {stop}, without the accept rules that IPv4 has"))
         .note("Have whatever admits their IPv4 do the same for IPv6. Docker does so with \"ip6tables\": true in daemon.json.")
-        .note("Accepting all of their IPv6 would join networks that IPv4 keeps apart."),
-    })
+        .note("Accepting all of their IPv6 would join networks that IPv4 keeps apart."))
 }
 
 /// The filter rules that accept, or that jump and so may.
 fn accepting<'a>(node: &'a Node, family: Family) -> Probed<impl Iterator<Item = &'a Rule>> {
-    let tables = node
-        .all_tables()?
-        .into_iter()
-        .filter(move |table| table.sees(family) && table.name != b"nat");
-    let rules = tables.flat_map(|table| table.rules());
+    let tables = node.all_tables()?.into_iter().filter(move |table| table.sees(family));
+    let rules = tables.filter(|table| table.name != b"nat").flat_map(|table| table.rules());
     Ok(rules.filter(|rule| rule.verdict == snapshot::Verdict::Accept || rule.target().is_some()))
 }
 
@@ -90,15 +81,11 @@ fn candidates(node: &Node) -> Probed<Vec<Candidate>> {
     for network in networks {
         let hosts = Family::BOTH.map(|family| network.hosts(topology, family).first().copied());
         let link = hosts[0].map_or(&network.members[0], |host| host.link).name.clone();
-        all.push(Candidate {
-            kind: network.kind,
-            link,
-            addresses: hosts.map(|host| Some(host?.address)),
-        });
+        let addresses = hosts.map(|host| Some(host?.address));
+        all.push(Candidate { kind: network.kind, link, addresses });
     }
     // Then those that IPv4's rules provide for, though they have no interface yet.
-    let lacks_pods =
-        node.is_kubernetes()? && networks.iter().all(|network| network.kind != Kind::Pods);
+    let lacks_pods = node.is_kubernetes()? && all.iter().all(|one| one.kind != Kind::Pods);
     let mut ranges = 0;
     for rule in accepting(node, Family::Ip)? {
         let source = rule.asks(Field::Source).first().map(|range| range.middle(Family::Ip));

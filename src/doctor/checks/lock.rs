@@ -1,7 +1,6 @@
 //! `lock`: a process that keeps the xtables lock, so that every iptables-legacy call waits or fails.
 
 use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -11,8 +10,8 @@ use nix::fcntl::{Flock, FlockArg};
 use procfs::LockType;
 use procfs::process::{Process, all_processes};
 
-use crate::doctor::commands::quote;
-use crate::doctor::{Error, Finding, Node, Result, Status};
+use crate::doctor::commands::quote_path;
+use crate::doctor::{Error, Finding, Node, Result};
 use crate::model::{Backend, text};
 use crate::os::files;
 
@@ -27,7 +26,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     let (path, start) = (node.locator.lock_path(), Instant::now());
     let shown = text::path(&path);
     if path.is_dir() {
-        let path = quote(path.as_os_str().as_bytes());
+        let path = quote_path(&path);
         return Ok(Finding::fail(format!("{shown} is a directory, so iptables-legacy cannot lock it"))
             .note("A bind mount whose source is absent makes one: `docker -v`, or a hostPath without type: FileOrCreate.")
             .note("Run this on the host, and then restart the containers that mount it:")
@@ -36,35 +35,33 @@ pub fn check(node: &Node) -> Result<Finding> {
     if !path.is_file() {
         return Ok(Finding::ok(format!("there is no {shown} to hold")));
     }
-    loop {
-        match is_held(&path) {
-            Ok(true) if start.elapsed() < TOO_LONG => std::thread::sleep(POLL),
-            Ok(true) => break,
-            Ok(false) => return Ok(Finding::ok(format!("nobody keeps {shown}"))),
-            Err(errno) => return Err(Error::Lock(path, errno)),
+    while is_held(&path).map_err(|errno| Error::Lock(path.clone(), errno))? {
+        if start.elapsed() >= TOO_LONG {
+            return Ok(name_the_holder(&path));
         }
+        std::thread::sleep(POLL);
     }
+    Ok(Finding::ok(format!("nobody keeps {shown}")))
+}
 
-    let outcome = format!(
-        "has held {shown} for {} seconds or more, so iptables calls wait or fail",
-        TOO_LONG.as_secs()
-    );
-    let Some(pid) = holder(&path) else {
-        return Ok(Finding::fail(format!("a process outside this PID namespace {outcome}"))
-            .note("Run doctor on the host, or with the host's PID namespace, to have it named."));
+fn name_the_holder(path: &Path) -> Finding {
+    let held = format!("has held {} for {} seconds or more", text::path(path), TOO_LONG.as_secs());
+    let outcome = format!("{held}, so iptables calls wait or fail");
+    let Some(pid) = holder(path) else {
+        return Finding::fail(format!("a process outside this PID namespace {outcome}"))
+            .note("Run doctor on the host, or with the host's PID namespace, to have it named.");
     };
     let read = |name| std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
     let name = text::printable(read("comm").trim_ascii_end());
     // A restore of a very large table is slow, but it ends.
     let is_working = name.contains("tables")
         && files::lines(&read("status")).any(|line| line.starts_with(b"State:\tR"));
-    Ok(Finding::new(
-        if is_working { Status::Warn } else { Status::Fail },
-        format!("process {pid} ({name}) {outcome}"),
-    )
-    .note("Never delete the file: two programs would then overwrite each other's rules.")
-    .note(format!("See what the process is doing. If it is stuck, `kill {pid}` frees the lock."))
-    .run([format!("ps -o pid,ppid,stat,etime,args -p {pid}")]))
+    Finding::problem(!is_working, format!("process {pid} ({name}) {outcome}"))
+        .note("Never delete the file: two programs would then overwrite each other's rules.")
+        .note(format!(
+            "See what the process is doing. If it is stuck, `kill {pid}` frees the lock."
+        ))
+        .run([format!("ps -o pid,ppid,stat,etime,args -p {pid}")])
 }
 
 /// /proc/locks leaves out holders in other PID namespaces, so this tries the lock. It never waits,
@@ -80,10 +77,8 @@ fn is_held(path: &Path) -> nix::Result<bool> {
 fn holder(path: &Path) -> Option<i32> {
     let file = path.metadata().ok()?;
     let has_it_open = |process: &Process| {
-        let descriptors = process.fd().into_iter().flatten().flatten();
-        let mut opened = descriptors.filter_map(|open| {
-            std::fs::metadata(format!("/proc/{}/fd/{}", process.pid, open.fd)).ok()
-        });
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter();
+        let mut opened = descriptors.flatten().flatten().flat_map(|open| open.path().metadata());
         opened.any(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))
     };
     // The holder is listed before those who wait. The device there can differ from stat's, as on

@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::doctor::snapshot::{Chain, ChainKind, Origin, TableRules};
-use crate::doctor::{Finding, Node, Result, Status, owners, real, words};
-use crate::model::{Backend, text};
+use crate::doctor::snapshot::{Chain, Origin, TableRules};
+use crate::doctor::{Finding, Node, Result, owners, real, words};
+use crate::model::{Backend, ChainKind, text};
 
 /// The real iptables takes kilobytes for each rule that it lists, so a table with more rules than
 /// this is not listed whole. Only its chains with an unusual rule are.
@@ -17,7 +17,7 @@ const MOST_ASKED: usize = 50;
 struct Hidden<'a> {
     table: &'a TableRules,
     chain: Option<&'a Chain>,
-    handles: Vec<String>,
+    handles: String,
 }
 
 pub fn check(node: &Node) -> Result<Finding> {
@@ -45,23 +45,17 @@ pub fn check(node: &Node) -> Result<Finding> {
                     rules.extend(with(Origin::Unusual));
                 }
             }
-            let handles = rules.iter().map(|rule| rule.handle.to_string()).collect();
-            hidden.extend((!rules.is_empty()).then_some(Hidden {
-                table,
-                chain: Some(chain),
-                handles,
-            }));
+            if !rules.is_empty() {
+                let handles = words::some_of(rules.iter().map(|rule| rule.handle));
+                hidden.push(Hidden { table, chain: Some(chain), handles });
+            }
         }
         let is_explained = hidden.len() > before || is_foreign.contains(&true);
-        if can_ask
-            && !is_explained
-            && table.rules().count() <= LARGEST_LISTED
-            && is_refused(node, table, None)
-        {
-            let mut chains =
-                table.chains.iter().filter(|chain| !chain.rules.is_empty()).take(MOST_ASKED);
-            let chain = chains.find(|chain| is_refused(node, table, Some(chain)));
-            hidden.push(Hidden { table, chain, handles: Vec::new() });
+        let may_list = can_ask && table.rules().count() <= LARGEST_LISTED;
+        if may_list && !is_explained && is_refused(node, table, None) {
+            let chains = table.chains.iter().filter(|chain| !chain.rules.is_empty());
+            let chain = chains.take(MOST_ASKED).find(|chain| is_refused(node, table, Some(chain)));
+            hidden.push(Hidden { table, chain, handles: String::new() });
         }
     }
 
@@ -75,11 +69,8 @@ pub fn check(node: &Node) -> Result<Finding> {
         }));
     }
     // This is likely the host's own firewall, so no deletion is offered.
-    let summary = format!(
-        "iptables cannot list the native base chain {}, and some versions hide its whole table",
-        words::some_of(foreign)
-    );
-    Ok(Finding::warn(summary)
+    let chains = words::some_of(foreign);
+    Ok(Finding::warn(format!("iptables cannot list the native base chain {chains}, and some versions hide its whole table"))
         .note("Give the table another name in the file that defines it, often /etc/nftables.conf. To find that:")
         .run(["grep -rnE 'table +(ip6? +)?(filter|nat|mangle|raw|security)\\b' /etc/nftables* /etc/sysconfig/nftables*".into()]))
 }
@@ -103,17 +94,13 @@ fn is_refused(node: &Node, table: &TableRules, chain: Option<&Chain>) -> bool {
 fn report(hidden: Vec<Hidden>) -> Finding {
     let mut chains = hidden.iter().flat_map(|one| &one.table.chains);
     let hurts_pods = chains.any(|chain| owners::serves_pods(&chain.name));
-    let places = words::some_of(hidden.iter().map(|one| place(one.table, one.chain)).collect());
+    let places = words::some_of(hidden.iter().map(|one| place(one.table, one.chain)));
     let summary =
         format!("native nftables rules in {places} make iptables-nft hide or misread the table");
-    let finding = Finding::new(if hurts_pods { Status::Fail } else { Status::Warn }, summary)
+    let finding = Finding::problem(hurts_pods, summary)
         .note("Have their owner write them to a table of another name, and then delete them here.")
         .note("`nft -a list ruleset` shows each rule with its handle.");
-    hidden.into_iter().filter(|one| !one.handles.is_empty()).fold(finding, |finding, one| {
-        finding.note(format!(
-            "{}: handle {}",
-            place(one.table, one.chain),
-            words::some_of(one.handles)
-        ))
+    hidden.into_iter().fold(finding, |finding, Hidden { table, chain, handles }| {
+        finding.note_if(!handles.is_empty(), format!("{}: handle {handles}", place(table, chain)))
     })
 }

@@ -3,16 +3,15 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::sys::stat::stat;
-use nix::unistd::{AccessFlags, eaccess};
+use nix::unistd::{AccessFlags, eaccess, getegid, geteuid};
 use procfs::FromRead;
 use procfs::process::MountInfos;
 
-use crate::doctor::commands::quote;
+use crate::doctor::commands::quote_path;
 use crate::doctor::snapshot::container;
 use crate::doctor::{Finding, Node, Result};
 use crate::exec::host_root::{self, HostRoot};
@@ -26,23 +25,18 @@ const SIGNS_OF_HOSTS_RUN: [&str; 4] =
 
 pub fn check(node: &Node) -> Result<Finding> {
     if !privilege::may_see_rules() {
-        return Ok(grant(Finding::fail(
-            "no CAP_NET_ADMIN, so rules can be neither read nor written",
-        )));
+        return Ok(grant("no CAP_NET_ADMIN, so rules can be neither read nor written"));
     }
     if let HostRoot::Mistyped(root) = node.locator.host_root()? {
-        let summary = format!(
-            "IPTABLES_SHIM_HOST_ROOT names {}, which is not a directory, so the host's root is not visible",
-            text::path(root)
-        );
-        return Ok(Finding::fail(summary)
+        let root = text::path(root);
+        return Ok(Finding::fail(format!("IPTABLES_SHIM_HOST_ROOT names {root}, which is not a directory, so the host's root is not visible"))
             .note("Correct the variable, or mount the host's root there, read-only."));
     }
     if node.backend()? == Backend::Nft {
         return Ok(Finding::ok("has CAP_NET_ADMIN"));
     }
     if !privilege::has(privilege::NET_RAW) {
-        return Ok(grant(Finding::fail("no CAP_NET_RAW, which iptables-legacy needs")));
+        return Ok(grant("no CAP_NET_RAW, which iptables-legacy needs"));
     }
 
     let lock = node.locator.lock_path();
@@ -57,36 +51,30 @@ pub fn check(node: &Node) -> Result<Finding> {
         return Ok(unreadable(&lock));
     }
     let writable = eaccess(if lock.exists() { &lock } else { &directory }, AccessFlags::W_OK);
-    let problem = match (opened, writable) {
-        // `mounts` shows the lock read-only, and has the host create it at boot.
-        (Some(Ok(_)), Err(Errno::EROFS)) if host_root::mount() != host_root::Mount::Trusted => {
-            Some(Finding::warn(format!(
+    let is_read_only = matches!((&opened, writable), (Some(Ok(_)), Err(Errno::EROFS)));
+    let is_usable = opened.map_or(writable.is_ok(), |file| file.is_ok());
+    // `mounts` shows the lock read-only, and has the host create it at boot.
+    if !is_usable || is_read_only && host_root::mount() != host_root::Mount::Trusted {
+        let summary = match is_usable {
+            true => format!(
                 "the lock file {shown} is read-only; iptables-legacy works only while it exists"
-            )))
-        }
-        (Some(Ok(_)), _) | (None, Ok(())) => None,
-        _ => Some(Finding::fail(format!(
-            "iptables-legacy cannot open or create its lock file {shown}"
-        ))),
-    };
-    if let Some(finding) = problem {
-        let [directory, lock] = [directory.components().as_path(), &lock]
-            .map(|path| quote(path.as_os_str().as_bytes()));
-        return Ok(share(finding).note("Otherwise, as root:").run([format!(
-            "mkdir -p {directory} && touch {lock} && chown {} {lock}",
-            nix::unistd::geteuid()
-        )]));
+            ),
+            false => format!("iptables-legacy cannot open or create its lock file {shown}"),
+        };
+        let [directory, lock] = [directory.components().as_path(), &lock].map(quote_path);
+        let make = format!("mkdir -p {directory} && touch {lock} && chown {} {lock}", geteuid());
+        let finding = share(Finding::problem(!is_usable, summary));
+        return Ok(finding.note("Otherwise, as root:").run([make]));
     }
     if is_guest_on_hosts_rules(node)? && !is_shared(&lock, node.host.root()?)? {
-        return Ok(share(Finding::warn(format!(
-            "{shown} is not the host's lock file, so this container and the host can overwrite each other's rules"
-        ))));
+        let harm = "so this container and the host can overwrite each other's rules";
+        return Ok(share(Finding::warn(format!("{shown} is not the host's lock file, {harm}"))));
     }
     Ok(Finding::ok("has CAP_NET_ADMIN, CAP_NET_RAW and the lock file"))
 }
 
-fn grant(finding: Finding) -> Finding {
-    finding
+fn grant(lack: &str) -> Finding {
+    Finding::fail(lack)
         .note("Run as root. Docker and podman: --cap-add NET_ADMIN --cap-add NET_RAW")
         .note("Kubernetes: securityContext: {capabilities: {add: [NET_ADMIN, NET_RAW]}}")
         .note("Any other user loses those at exec. docs/examples/non-root.yaml keeps them.")
@@ -95,14 +83,13 @@ fn grant(finding: Finding) -> Finding {
 /// iptables-legacy creates its lock file with mode 0600, so mounting the host's is not enough for a
 /// user other than root. The fix admits one group, since whoever can read the lock can hold it.
 fn unreadable(lock: &Path) -> Finding {
-    let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
-    let (shown, lock) = (text::path(lock), quote(lock.as_os_str().as_bytes()));
+    let (user, shown, lock) = (geteuid(), text::path(lock), quote_path(lock));
     Finding::fail(format!(
         "user {user} may not read the lock file {shown}, which iptables-legacy needs"
     ))
     .note("Give the process CAP_DAC_OVERRIDE, as docs/examples/non-root.yaml does.")
     .note("Otherwise, as root on the host, after every boot:")
-    .run([format!("chgrp {group} {lock} && chmod g+r {lock}")])
+    .run([format!("chgrp {} {lock} && chmod g+r {lock}", getegid())])
 }
 
 fn share(finding: Finding) -> Finding {
@@ -125,17 +112,13 @@ fn is_guest_on_hosts_rules(node: &Node) -> Result<bool> {
 }
 
 fn is_shared(lock: &Path, host_root: Option<&Path>) -> Result<bool> {
-    let own = stat(lock).ok();
-    if let Some(hosts) =
-        host_root.map(|root| host_root::resolve(root, Path::new(LOCK))).transpose()?.flatten()
-    {
-        return Ok(own
-            .zip(stat(&hosts).ok())
-            .is_some_and(|(own, hosts)| files::is_same(&own, &hosts)));
+    let hosts = host_root.map(|root| host_root::resolve(root, Path::new(LOCK))).transpose()?;
+    if let Some(hosts) = hosts.flatten() {
+        let both = stat(lock).ok().zip(stat(&hosts).ok());
+        return Ok(both.is_some_and(|(own, hosts)| files::is_same(&own, &hosts)));
     }
     let Ok(lock) = lock.canonicalize() else { return Ok(false) };
     let mounts = MountInfos::from_file("/proc/self/mountinfo");
-    let is_mounted =
-        mounts.is_ok_and(|mounts| mounts.iter().any(|mount| mount.mount_point == lock));
+    let is_mounted = mounts.is_ok_and(|all| all.iter().any(|mount| mount.mount_point == lock));
     Ok(is_mounted || SIGNS_OF_HOSTS_RUN.iter().any(|sign| lock.with_file_name(sign).exists()))
 }

@@ -2,68 +2,73 @@
 //! or a stale DNAT there acts on traffic while the host's own iptables shows nothing.
 
 use crate::doctor::commands::iptables;
-use crate::doctor::snapshot::{Chain, ChainKind, Rule, TableRules};
-use crate::doctor::{Finding, Node, Result, Status, owners, strays, words};
-use crate::model::{Backend, Family};
+use crate::doctor::snapshot::{Chain, Rule, TableRules};
+use crate::doctor::{Finding, Node, Result, owners, strays, words};
+use crate::model::{Backend, ChainKind, Family};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;
     let other = backend.other();
     let tables = node.iptables_tables(other)?;
-    let (mut rules, mut has_drop_policy) = (0, false);
-    let (mut in_use, mut owners) = (Vec::new(), Vec::new());
+    let (mut rules, mut has_drop_policy, mut in_use) = (0, false, Vec::new());
+    // Each program that the chains seem to belong to, with whether pods depend on its rules.
+    let mut owners = Vec::new();
     for table in &tables {
         for chain in acting_chains(table) {
             rules += own_rules(chain).count();
             has_drop_policy |= chain.policy_is_drop;
             in_use.push(&*chain.name);
             let targets = own_rules(chain).filter_map(|rule| table.target(rule));
-            for owner in targets.chain([chain]).filter_map(|chain| owners::of_chain(&chain.name)) {
+            for Chain { head, .. } in targets.chain([chain]) {
+                let Some(name) = owners::of_chain(&head.name) else { continue };
+                let owner = (name, owners::serves_pods(&head.name));
                 if let Err(place) = owners.binary_search(&owner) {
                     owners.insert(place, owner);
                 }
             }
         }
     }
+    let forget = format!(
+        "If the host does use {backend}, stop what calls iptables, so that it removes its own rules. Then run `iptables-shim forget`, start it, and ask again."
+    );
     if in_use.is_empty() {
         node.require_whole(other)?;
-        if let Some(finding) = cached_astray(node, backend, None) {
-            return Ok(finding);
-        }
-        return Ok(Finding::ok(if other == Backend::Legacy && !tables.is_empty() {
-            "no rules in legacy; its empty tables alone cause the warning \"iptables-legacy tables present\", which is harmless".into()
+        return Ok(if node.is_cached_elsewhere() {
+            Finding::warn(format!(
+                "the rules point to {backend}, but the cache still sends calls to {other}"
+            ))
+            .note(forget)
+        } else if other == Backend::Legacy && !tables.is_empty() {
+            Finding::ok(
+                "no rules in legacy; its empty tables alone cause the warning \"iptables-legacy tables present\", which is harmless",
+            )
         } else {
-            format!("no rules in {other}")
-        }));
+            Finding::ok(format!("no rules in {other}"))
+        });
     }
 
-    let serves_pods = owners.iter().any(|owner| owner.serves_pods);
+    let serves_pods = owners.iter().any(|&(_, serves_pods)| serves_pods);
     // Leftovers that no packet reaches do no harm.
-    let mut reached = tables.iter().flat_map(|table| strays::reached(table));
+    let mut reached = tables.iter().flat_map(|table| table.reached());
     let acts_on_pods = serves_pods && reached.any(|chain| owners::serves_pods(&chain.name));
     let whose = match owners.is_empty() {
         true => format!("from no known program, in {}", words::list(in_use)),
-        false => format!(
-            "apparently from {}",
-            words::list(owners.iter().map(|owner| owner.name.as_bytes()))
-        ),
+        false => format!("apparently from {}", words::some_of(owners.iter().map(|(name, _)| name))),
     };
-    let (rules, policy) =
-        (words::count(rules, "rule"), if has_drop_policy { " and a DROP policy" } else { "" });
-    let mut finding = Finding::new(
-        if acts_on_pods { Status::Fail } else { Status::Warn },
-        format!("the host uses {backend}, but {other} holds {rules}{policy}, {whose}"),
-    );
+    let rules = format!("{rules} rule{}", if rules == 1 { "" } else { "s" });
+    let policy = if has_drop_policy { " and a DROP policy" } else { "" };
+    let summary = format!("the host uses {backend}, but {other} holds {rules}{policy}, {whose}");
+    let mut finding = Finding::problem(acts_on_pods, summary);
 
     // In these three cases the rules may be the node's live ones, so no deletion is offered.
     if node.is_forced_astray {
-        let note = format!(
-            "IPTABLES_MODE forces {backend}, but the rules point to {other}. Remove it where it is set."
-        );
-        return Ok(finding.note(note).run(["unset IPTABLES_MODE".into()]));
+        return Ok(finding
+            .note(format!("IPTABLES_MODE forces {backend}, but the rules point to {other}. Remove it where it is set."))
+            .run(["unset IPTABLES_MODE".into()]));
     }
-    if let Some(finding) = cached_astray(node, backend, Some(&finding)) {
-        return Ok(finding);
+    if node.is_cached_elsewhere() {
+        finding.summary += "; the cache still sends calls there";
+        return Ok(finding.note(forget));
     }
     if !node.is_observed() {
         return Ok(finding
@@ -73,29 +78,12 @@ pub fn check(node: &Node) -> Result<Finding> {
     if serves_pods {
         finding = strays::remove(finding, node)?;
     }
-    if has_drop_policy || owners.is_empty() || owners.iter().any(|owner| !owner.serves_pods) {
+    if has_drop_policy || owners.is_empty() || owners.iter().any(|(_, serves_pods)| !serves_pods) {
         finding = finding
             .note("A policy, a host daemon's rules or an unknown program's may be a live firewall, so they are left alone.")
             .note(format!("Have their owner remove them, and then move it to {backend}. {}-save lists them.", iptables(Family::Ip, other)));
     }
     Ok(finding)
-}
-
-/// The finding for a cache that sends calls to the other backend. `split` is what that backend holds.
-fn cached_astray(node: &Node, backend: Backend, split: Option<&Finding>) -> Option<Finding> {
-    let cached = node.cached_elsewhere()?;
-    let finding = match split {
-        Some(split) => Finding::new(
-            split.status,
-            format!("{}; the cache still sends calls there", split.summary),
-        ),
-        None => Finding::warn(format!(
-            "the rules point to {backend}, but the cache still sends calls to {cached}"
-        )),
-    };
-    Some(finding.note(format!(
-        "If the host does use {backend}, stop what calls iptables, so that it removes its own rules. Then run `iptables-shim forget`, start it, and ask again."
-    )))
 }
 
 fn own_rules(chain: &Chain) -> impl Iterator<Item = &Rule> {
@@ -104,12 +92,9 @@ fn own_rules(chain: &Chain) -> impl Iterator<Item = &Rule> {
 
 /// The chains that hold an iptables rule or a DROP policy. A chain that only native base chains reach
 /// belongs to nftables, and is left out.
-fn acting_chains(table: &TableRules) -> Vec<&Chain> {
-    let [native, own] =
-        [ChainKind::Foreign, ChainKind::BuiltIn].map(|kind| table.reached_from(kind));
-    let chains = table.chains.iter().enumerate().filter(|&(index, _)| own[index] || !native[index]);
-    chains
-        .map(|(_, chain)| chain)
-        .filter(|chain| own_rules(chain).next().is_some() || chain.policy_is_drop)
-        .collect()
+fn acting_chains(table: &TableRules) -> impl Iterator<Item = &Chain> {
+    let [native, own] = [ChainKind::Foreign, ChainKind::BuiltIn].map(|of| table.reached_from(of));
+    let indexes = (0..table.chains.len()).filter(move |&index| own[index] || !native[index]);
+    let acts = |chain: &&Chain| own_rules(chain).next().is_some() || chain.policy_is_drop;
+    indexes.map(|index| &table.chains[index]).filter(acts)
 }

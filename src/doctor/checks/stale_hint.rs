@@ -17,7 +17,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     };
     if let Some(holder) = holder {
         node.require_whole(holder.other())?;
-        if node.cached_kubelet()? == Some(holder.other()) {
+        if node.host.kubelet_was_in()? == Some(holder.other()) {
             return Ok(moved(holder));
         }
         return Ok(Finding::ok(format!("kubelet's chains are in {holder} only")));
@@ -30,26 +30,20 @@ pub fn check(node: &Node) -> Result<Finding> {
         Ok(Family::BOTH.into_iter().fold(finding, |finding, family| {
             let own = sightings.iter().filter(|seen| seen.family == family);
             let command = iptables(family, stale);
-            finding.run_after(
-                backup(family, stale),
-                own.map(|seen| format!("{command} -w -t mangle -X {}", seen.marker.chain))
-                    .collect(),
-            )
+            let delete = own.map(|seen| format!("{command} -w -t mangle -X {}", seen.marker.chain));
+            finding.run_after(backup(family, stale), delete.collect())
         }))
     };
     if node.is_observed() {
-        return remove(
-            finding.note(format!("Check that kubelet uses {backend}. Then, on the host:")),
-            stale,
-        );
+        let finding =
+            finding.note(format!("Check that kubelet uses {backend}. Then, on the host:"));
+        return remove(finding, stale);
     }
-    let finding =
-        finding.note("Run this on the host, where it asks the iptables that kubelet runs:");
-    let finding = remove(
-        finding.run(["case $(iptables --version) in *nf_tables*)".into()]),
-        Backend::Legacy,
-    )?;
-    Ok(remove(finding.run([";; *legacy*)".into()]), Backend::Nft)?.run([";; esac".into()]))
+    let finding = finding
+        .note("Run this on the host, where it asks the iptables that kubelet runs:")
+        .run(["case $(iptables --version) in *nf_tables*)".into()]);
+    let finding = remove(finding, Backend::Legacy)?.run([";; *legacy*)".into()]);
+    Ok(remove(finding, Backend::Nft)?.run([";; esac".into()]))
 }
 
 /// Either the node has changed backend, or a reload has flushed the real chains and left stale ones.

@@ -32,23 +32,17 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
     // The host's iptables may itself be a wrapper, with the real binary beside it.
     let beside = binary.with_file_name("xtables-nft-multi");
-    let real = if Backend::of_binary(&binary).is_none() && !beside.is_symlink() && beside.exists() {
-        beside
-    } else {
-        binary
-    };
+    let is_wrapper = Backend::of_binary(&binary).is_none();
+    let real = if is_wrapper && !beside.is_symlink() && beside.exists() { beside } else { binary };
     let hosts = Version::by_reading(&real).ok_or(Error::NoVersion(real))?;
     let ours = ours.ok_or(Error::NoIptables)?;
     let pair = format!("iptables is {ours} here and {hosts} on the host");
-    Ok(match (ours < NEW_ENCODING, hosts < NEW_ENCODING) {
-        (true, false) => use_the_hosts(Finding::fail(format!(
-            "{pair}; rewriting the host's rules can lose a match and leave a bare DROP"
-        ))),
-        (false, true) => use_the_hosts(Finding::fail(format!(
-            "{pair}; the host misreads rules that are written here, and rewriting them can leave a bare DROP"
-        ))),
-        _ => Finding::ok(pair),
-    })
+    let harm = match (ours < NEW_ENCODING, hosts < NEW_ENCODING) {
+        (true, false) => "rewriting the host's rules can lose a match and",
+        (false, true) => "the host misreads rules that are written here, and rewriting them can",
+        _ => return Ok(Finding::ok(pair)),
+    };
+    Ok(use_the_hosts(Finding::fail(format!("{pair}; {harm} leave a bare DROP"))))
 }
 
 fn use_the_hosts(finding: Finding) -> Finding {

@@ -1,11 +1,11 @@
 //! Whether a masquerade is missing. Routed pods need none, so there must be a sign that one is meant.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::{Duty, Fault, Flaw, Judge};
 use crate::doctor::networks::{Kind, Member};
-use crate::doctor::snapshot::{self, Effect, Field, Rule, Span, TableRules, number};
-use crate::doctor::walk::{Connection, Place, Verdict, Walk};
+use crate::doctor::snapshot::{Effect, Field, Rule, Span, TableRules, Verdict, number};
+use crate::doctor::walk::{self, Connection, Place, Walk};
 use crate::netfilter::Probed;
 
 fn is_from(rule: &Rule, source: IpAddr) -> bool {
@@ -20,46 +20,43 @@ pub fn check<'a>(
     walk: &Walk<'a>,
 ) -> Probed<Option<Fault<'a>>> {
     let source = sample.source.ip();
+    let fault = |flaw| Some(Fault { flaw, sample: *sample, walk: walk.clone() });
+    let nat = judge.node.table(duty.family, "nat")?;
+    let has_chain = |name| nat.is_some_and(|nat| nat.chain(name).is_some());
+    let is_dockers = duty.network.kind == Kind::Docker && has_chain("DOCKER");
     // An operator who routes the network names it in a rule ahead of the owner's masquerade.
-    let is_exemption = |Place { table, chain, rule }: Place| {
-        let ends = |rule: &Rule| {
-            matches!(rule.verdict, snapshot::Verdict::Accept | snapshot::Verdict::Return)
-        };
-        table.name == b"nat"
-            && chain.name == b"POSTROUTING"
-            && rule.is_some_and(|(_, rule)| ends(rule) && is_from(rule, source))
+    let exempts = |rule: &Rule| {
+        matches!(rule.verdict, Verdict::Accept | Verdict::Return) && is_from(rule, source)
     };
-    if !matches!(source, IpAddr::V4(address) if address.is_private())
-        || walk.steps.iter().filter_map(|step| step.place).any(is_exemption)
-        || walk.translated[1].is_some()
-    {
+    let is_exemption =
+        |at: Place| at.table.name == b"nat" && at.chain.name == b"POSTROUTING" && at.has(exempts);
+    if walk.places().any(is_exemption) || walk.translated[1].is_some() {
         return Ok(None);
     }
-    let nat = judge.node.table(duty.family, "nat")?;
+    let snat = walk.rule_with(Effect::Snat);
+    // Docker 28 drops what comes from outside straight to a container that it masquerades.
+    if is_dockers && snat.is_none() && walk.place().is_some_and(|at| at.table.name == b"raw") {
+        return Ok(fault(Flaw::NoMasquerade));
+    }
+    if !matches!(source, IpAddr::V4(address) if address.is_private()) {
+        return Ok(None);
+    }
     if let Some(member) = nat.and_then(|nat| left_out(judge, duty, nat)) {
         let source = (member.address, sample.source.port()).into();
         let sample = Connection { source, input: Some(member.link), ..*sample };
         let walk = judge.walk(&sample, &[]);
-        if walk.verdict == Verdict::Accept && walk.rule_with(Effect::Snat).is_none() {
+        if walk.verdict == walk::Verdict::Accept && walk.rule_with(Effect::Snat).is_none() {
             return Ok(Some(Fault { flaw: Flaw::NoMasquerade, sample, walk }));
         }
     }
-    let fault = |flaw| Fault { flaw, sample: *sample, walk: walk.clone() };
-    if let Some(place) = walk.rule_with(Effect::Snat) {
-        let is_foreign =
-            walk.translated[0].is_some_and(|new| !judge.walker.topology.routing.is_local(new.ip()));
-        return Ok(is_foreign.then(|| fault(Flaw::StaleSnat(place))));
+    if let Some(place) = snat {
+        let is_foreign = |new: &SocketAddr| !judge.walker.topology.routing.is_local(new.ip());
+        return Ok(walk.translated[0]
+            .filter(is_foreign)
+            .and_then(|_| fault(Flaw::StaleSnat(place))));
     }
-    let has_chain = |name| nat.is_some_and(|nat| nat.chain(name).is_some());
     let is_missing = match duty.network.kind {
-        // Docker 28 drops what comes from outside straight to a container that it masquerades.
-        Kind::Docker
-            if walk.place().is_some_and(|place| place.table.name == b"raw")
-                && has_chain("DOCKER") =>
-        {
-            true
-        }
-        Kind::Docker if has_chain("DOCKER") => {
+        _ if is_dockers => {
             // Only a network that the user made can do without, and then docker0's rule is there.
             let is_for_network = |rule: &Rule| {
                 rule.effect() == Effect::Snat
@@ -78,7 +75,7 @@ pub fn check<'a>(
             tables.any(|table| judge.is_live(table) && has_idle_rule(judge, table, source))
         }
     };
-    Ok(is_missing.then(|| fault(Flaw::NoMasquerade)))
+    Ok(if is_missing { fault(Flaw::NoMasquerade) } else { None })
 }
 
 /// The CNI plugins masquerade each pod by a jump of its own. This is one that lacks what others have.

@@ -2,24 +2,27 @@
 
 mod allow_list;
 mod duties;
-mod fate;
 mod judge;
 mod masquerade;
 mod services;
 
 use std::net::IpAddr;
 
+use super::Node;
 use super::networks::{Kind, Network};
 use super::snapshot::Interface;
-use super::walk::{CLIENT_PORT, Change, Connection, Verdict, Walker};
-use super::{Node, walk};
+use super::walk::{self, Change, Connection, Verdict, Walker};
 use crate::model::Family;
 use crate::netfilter::Probed;
-pub use {duties::all, fate::Fate, judge::*};
+pub use {duties::all, judge::*};
+
+const DNS: u16 = 53;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
     ApiServer,
+    /// The cluster's DNS service.
+    Dns,
     /// Another member of the same network.
     Neighbour,
     /// To or from a pod on another node, through a tunnel's interface.
@@ -30,7 +33,7 @@ pub enum Goal {
     Service,
     Kubelet,
     FromKubelet,
-    /// Another node's packets for the overlay's own port.
+    /// The overlay's own packets, to or from another node.
     Tunnel,
     /// From the outside to a published port.
     Published,
@@ -50,18 +53,13 @@ pub struct Duty<'a> {
 impl Duty<'_> {
     /// No cluster works without it, so a rule that singles it out is a fault too.
     pub fn is_vital(&self) -> bool {
-        // Docker's containers may be kept from each other by design.
-        self.goal == Goal::Neighbour && self.network.kind == Kind::Pods
-            || matches!(
-                self.goal,
-                Goal::ApiServer | Goal::Overlay | Goal::FromKubelet | Goal::Tunnel
-            )
+        match self.goal {
+            // Docker's containers may be kept from each other by design.
+            Goal::Neighbour => self.network.kind == Kind::Pods,
+            Goal::ApiServer | Goal::Dns | Goal::Overlay | Goal::FromKubelet | Goal::Tunnel => true,
+            _ => false,
+        }
     }
-}
-
-fn connection(protocol: u8, source: IpAddr, destination: IpAddr, port: u16) -> Connection<'static> {
-    let (source, destination) = ((source, CLIENT_PORT).into(), (destination, port).into());
-    Connection { protocol, source, destination, input: None, is_one_way: false }
 }
 
 /// An address behind `interface`: one on the internet if it leads there, or else a neighbour's.
@@ -73,36 +71,20 @@ fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpA
     }
 }
 
-/// The interface of the route that is in use for the internet, whatever others have a higher metric.
-pub fn uplink<'a>(
-    node: &'a Node,
-    walker: &Walker<'a>,
-    family: Family,
-) -> Probed<Option<&'a Interface>> {
-    let route = walker.route_to(walk::outside(family));
-    let in_use = route.and_then(|route| walker.topology.interface(route.interface));
-    Ok(in_use.or(node.uplinks(family)?.first().copied()))
-}
-
-/// The walker for duties. It takes forwarding to be on, which `forwarding` checks.
-pub fn walker<'a>(node: &'a Node) -> Probed<Walker<'a>> {
-    Ok(node.walker()?.with(&[Change::Forwarding]))
-}
-
 /// A sentence about a connection that works now and would not after `changes`, if there is one.
 pub fn broken_by(node: &Node, changes: &[Change]) -> Probed<Option<String>> {
-    let now = walker(node)?;
+    let now = Judge::new(node)?.walker;
     let then = now.clone().with(changes);
     for duty in all(node, &now)? {
         for sample in &duty.samples {
             let (before, after) = (now.walk(sample), then.walk(sample));
-            let lost =
-                |end: usize| before.translated[end].is_some() && after.translated[end].is_none();
+            let mut ends = before.translated.iter().zip(after.translated);
+            let loses_nat = ends.any(|(before, after)| before.is_some() && after.is_none());
             let fate = match (before.verdict, after.verdict) {
                 (Verdict::Drop, _) => continue,
                 (_, Verdict::Drop) => format!("be dropped by {}", after.reason),
                 (Verdict::Accept, Verdict::Unknown) => format!("be in doubt: {}", after.reason),
-                _ if lost(0) || lost(1) => "lose their address translation".into(),
+                _ if loses_nat => "lose their address translation".into(),
                 _ => continue,
             };
             return Ok(Some(format!("connections {} would {fate}", duty.phrase)));

@@ -1,23 +1,17 @@
-//! What this host serves: cluster IPs, published ports and listening sockets.
+//! What this host serves: cluster IPs and published ports.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Duty, Goal, connection, uplink, visitor};
+use super::{Duty, Goal, visitor};
 use crate::doctor::networks::Kind;
-use crate::doctor::snapshot::nft::KUBE_PROXY;
-use crate::doctor::snapshot::{
-    Chain, Effect, Element, Field, Rule, TableRules, Verdict, nft, number, to_address, to_port,
-};
-use crate::doctor::walk::{Connection, TCP, UDP, Walker, spell};
+use crate::doctor::snapshot::nft::{self, KUBE_PROXY};
+use crate::doctor::snapshot::{Chain, Effect, Element, Field, Rule, TableRules, Verdict};
+use crate::doctor::snapshot::{address, number, to_address, to_port};
+use crate::doctor::walk::{Connection, TCP, UDP, Walker, protocol_name};
 use crate::doctor::{Node, owners};
 use crate::model::Family;
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::Attributes;
-
-const API_SERVICE: &[u8] = b"default/kubernetes";
 
 pub struct Service {
     pub protocol: u8,
@@ -41,29 +35,20 @@ pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Probed<Vec<S
     let chain = node.table(family, "nat")?.and_then(|table| table.chain("KUBE-SERVICES"));
     let from_rule = |rule: &Rule| {
         let (protocol, port) = port_of(rule).filter(|_| rule.target().is_some())?;
-        let is_api =
-            rule.comment.strip_prefix(API_SERVICE).is_some_and(|rest| rest.starts_with(b":"));
+        let is_api = rule.comment.starts_with(b"default/kubernetes:");
         Some(Service { protocol, address: (destination_of(rule, family)?, port).into(), is_api })
     };
-    let mut all: Vec<_> =
-        chain.iter().flat_map(|chain| &chain.rules).filter_map(from_rule).collect();
+    let mut all = Vec::from_iter(chain.iter().flat_map(|chain| &chain.rules).filter_map(from_rule));
 
-    for table in walker
-        .tables
-        .iter()
-        .filter(|table| table.name == KUBE_PROXY.as_bytes() && table.sees(family))
-    {
+    let native = walker.tables.iter().filter(|table| table.name == KUBE_PROXY.as_bytes());
+    for table in native.filter(|table| table.sees(family)) {
         // The key is an address, a protocol and a port. The chain is named `service-HASH-NAMESPACE/NAME/...`.
         let from_element = |element: &Element| {
-            let (address, rest) =
-                element.first.split_at_checked(element.first.len().checked_sub(8)?)?;
-            let verdict =
-                nft::verdict(Attributes(&element.data), &|name| nft::position(table, name));
-            let Ok(Some(Verdict::Goto(chain))) = verdict else { return None };
-            let mut parts = table.chains[chain].name.splitn(3, |&byte| byte == b'-').skip(2);
-            let is_api =
-                parts.next()?.strip_prefix(API_SERVICE).is_some_and(|rest| rest.starts_with(b"/"));
-            let address = (to_address(family, number(address)), to_port(number(&rest[4..]))).into();
+            let (ip, rest) = element.first.split_last_chunk::<8>()?;
+            let Verdict::Goto(chain) = nft::verdict_of(table, element)? else { return None };
+            let name = table.chains[chain].name.splitn(3, |&byte| byte == b'-').nth(2)?;
+            let is_api = name.starts_with(b"default/kubernetes/");
+            let address = (address(ip), to_port(number(&rest[4..]))).into();
             [TCP, UDP].contains(&rest[0]).then_some(Service { protocol: rest[0], address, is_api })
         };
         let map = walker.sets.native(table, b"service-ips");
@@ -84,86 +69,44 @@ pub fn publisher(table: &TableRules, chain: &Chain) -> Option<Kind> {
 }
 
 /// One duty for each port that a container engine has published.
-pub fn published<'a>(
-    node: &'a Node<'a>,
-    walker: &Walker<'a>,
-    family: Family,
-) -> Probed<Vec<Duty<'a>>> {
+pub fn published<'a>(node: &'a Node, walker: &Walker<'a>, family: Family) -> Probed<Vec<Duty<'a>>> {
     let (topology, networks, backend) = (walker.topology, node.networks()?, node.backend()?);
-    let uplink = uplink(node, walker, family)?;
-    let (mut duties, mut seen) = (Vec::new(), HashSet::new());
+    let uplink = node.uplink(family)?;
+    // The connection from outside that a rule translates.
+    let visit = |rule: &Rule| {
+        let (protocol, port) = port_of(rule).filter(|_| rule.effect() == Effect::Dnat)?;
+        let own = number(&[family.number()]);
+        let (link, ip) = match destination_of(rule, family) {
+            _ if !rule.asks(Field::Family).iter().all(|span| span.contains(own)) => return None,
+            None => (uplink?, uplink?.addresses(family).next()?.ip),
+            Some(ip) => (topology.interface(topology.routing.local(ip)?.interface)?, ip),
+        };
+        let is_inner = ip.is_loopback() || networks.iter().any(|network| network.has(link.index));
+        let source = visitor(walker, link, family).filter(|_| !is_inner)?;
+        Some(Connection { input: Some(link), ..Connection::new(protocol, source, ip, port) })
+    };
     // Docker may run in the other backend. If it has chains in both, those there are left over.
     let has_docker = node.has_chain("nat", "DOCKER")?;
     let is_live = |table: &&&TableRules| {
         let is_dockers_only = || !has_docker && table.chain("DOCKER").is_some();
-        table.sees(family)
-            && (table.backend == backend || table.iptables().is_none() || is_dockers_only())
+        table.backend == backend || table.iptables().is_none() || is_dockers_only()
     };
-    for table in walker.tables.iter().filter(is_live) {
+    let (mut duties, mut seen) = (Vec::new(), HashSet::new());
+    for table in walker.tables.iter().filter(|table| table.sees(family)).filter(is_live) {
         for chain in &table.chains {
             let Some(kind) = publisher(table, chain) else { continue };
             // podman 3 publishes its ports with the CNI plugins.
             let of_kind = |kind| networks.iter().filter(move |network| network.kind == kind);
-            let candidates =
-                of_kind(kind).chain(of_kind(Kind::Podman).filter(|_| kind == Kind::Pods));
-            let Some(network) = candidates.max_by_key(|network| network.size) else { continue };
-            let duty = |rule: &Rule| {
-                let (protocol, port) = port_of(rule).filter(|_| rule.effect() == Effect::Dnat)?;
-                let is_own = rule
-                    .asks(Field::Family)
-                    .iter()
-                    .all(|span| span.contains(number(&[family.number()])));
-                let (link, address) = match destination_of(rule, family) {
-                    _ if !is_own => return None,
-                    None => (uplink?, uplink?.addresses(family).next()?.ip),
-                    Some(address) => {
-                        (topology.interface(topology.routing.local(address)?.interface)?, address)
-                    }
-                };
-                let source = visitor(walker, link, family).filter(|_| !address.is_loopback())?;
-                let is_inner = networks.iter().any(|network| network.has(link.index));
-                let sample =
-                    Connection { input: Some(link), ..connection(protocol, source, address, port) };
-                let phrase = format!(
-                    "from outside to the published port {port}/{}",
-                    spell::protocol(protocol)
-                );
-                (!is_inner && seen.insert((protocol, address, port))).then(|| Duty {
-                    goal: Goal::Published,
-                    network,
-                    family,
-                    phrase,
-                    samples: vec![sample],
-                })
-            };
-            duties.extend(chain.rules.iter().filter_map(duty));
+            let all = of_kind(kind).chain(of_kind(Kind::Podman).filter(|_| kind == Kind::Pods));
+            let Some(network) = all.max_by_key(|network| network.size) else { continue };
+            let samples = chain.rules.iter().filter_map(visit);
+            for sample in samples.filter(|one| seen.insert((one.protocol, one.destination))) {
+                let (port, protocol) = (sample.destination.port(), protocol_name(sample.protocol));
+                let phrase = format!("from outside to the published port {port}/{protocol}");
+                let samples = vec![sample];
+                duties.push(Duty { goal: Goal::Published, network, family, phrase, samples });
+            }
         }
     }
     Ok(duties)
-}
-
-/// The address at which pods reach a TCP port of this host's: the one that it is bound to, or
-/// `own` if it is bound to all.
-pub fn listener(family: Family, port: u16, own: Option<IpAddr>) -> Option<IpAddr> {
-    // The kernel lists the listening sockets first. A node can have 100,000 others, which are not read.
-    let listening = |line: std::io::Result<String>| {
-        let line = line.ok()?;
-        let mut columns = line.split_whitespace();
-        let ((address, port), state) = (columns.nth(1)?.split_once(':')?, columns.nth(1)?);
-        let word = |start| u32::from_str_radix(address.get(start..start + 8)?, 16).ok();
-        let bytes: Vec<_> =
-            [0, 8, 16, 24].into_iter().filter_map(word).flat_map(u32::to_ne_bytes).collect();
-        let address =
-            to_address(if bytes.len() == 4 { Family::Ip } else { Family::Ip6 }, number(&bytes));
-        (state == "0A").then_some((address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
-    };
-    let files = ["/proc/self/net/tcp", "/proc/self/net/tcp6"].into_iter().flat_map(File::open);
-    let sockets = files.flat_map(|file| BufReader::new(file).lines().skip(1).map_while(listening));
-    sockets.filter(|&(_, own)| own == port).find_map(|(address, _)| {
-        let is_family = address.is_ipv4() == (family == Family::Ip);
-        match address.is_unspecified() {
-            true => own.filter(|_| is_family || address.is_ipv6()),
-            false => (is_family && !address.is_loopback()).then_some(address),
-        }
-    })
 }

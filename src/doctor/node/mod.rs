@@ -17,7 +17,6 @@ use crate::exec::Locator;
 use crate::model::{Backend, Confidence, Family, Table, markers};
 use crate::netfilter::{Probed, require_net_admin};
 use crate::proxy::{self, Host, Settings};
-pub use network::{bridge_sysctl, forwarding_sysctl};
 
 /// Interfaces that only a network plugin of Kubernetes makes.
 const PLUGIN_INTERFACES: &str = "cilium_host vxlan.calico antrea-gw0 ovn-k8s-mp0";
@@ -54,16 +53,12 @@ impl<'a> Node<'a> {
     pub fn new(settings: &'a Settings, locator: &'a Locator<'a>, role: Option<Role>) -> Self {
         let host = Host::thorough(settings, locator);
         let (decision, live) = (host.explained(), host.live());
-        let unforced = match settings.forced {
-            Some(_) => {
-                Host::thorough(&Settings { forced: None, ..settings.clone() }, locator).live()
-            }
-            None => live.clone(),
-        };
+        let without_mode = Settings { forced: None, ..settings.clone() };
+        let unforced = settings.forced.map(|_| Host::thorough(&without_mode, locator).live());
+        let unforced = unforced.unwrap_or(live.clone()).ok();
         let is_deferred = |table: &[u8]| table == snapshot::nft::KUBE_PROXY.as_bytes();
         let read = |backend| snapshot::read(&host, backend, is_deferred);
-        let is_astray =
-            |found: &Decision| !found.is_guess() && settings.forced == Some(found.backend.other());
+        let found = unforced.filter(|found| !found.is_guess()).map(|found| found.backend);
         Self {
             rulesets: Backend::BOTH.map(read),
             host,
@@ -71,9 +66,8 @@ impl<'a> Node<'a> {
             role,
             decision,
             live,
-            is_forced_astray: unforced.as_ref().is_ok_and(is_astray),
-            is_observed_unforced: unforced
-                .is_ok_and(|found| found.confidence == Confidence::Observed),
+            is_forced_astray: found.zip(settings.forced).is_some_and(|(one, other)| one != other),
+            is_observed_unforced: unforced.map(|one| one.confidence) == Some(Confidence::Observed),
             version: OnceCell::new(),
             topology: Lazy::new(Topology::read),
             sets: Sets::default(),
@@ -102,19 +96,13 @@ impl<'a> Node<'a> {
         let other = self.backend().map(Backend::other).ok();
         self.is_observed_unforced
             && !self.is_forced_astray
-            && self.cached_kubelet().is_ok_and(|cached| cached != other)
+            && self.host.kubelet_was_in().is_ok_and(|cached| cached != other)
     }
 
-    /// The backend that calls go to, if that is not the one that the live rules point to.
-    pub fn cached_elsewhere(&self) -> Option<Backend> {
-        let (calls, live) = (self.decision.as_ref().ok()?, self.live.as_ref().ok()?);
-        (calls.backend != live.backend && live.confidence > Confidence::Guess)
-            .then_some(calls.backend)
-    }
-
-    /// Where an earlier call found kubelet's chains.
-    pub fn cached_kubelet(&self) -> Probed<Option<Backend>> {
-        self.host.kubelet_was_in()
+    /// Whether calls go to another backend than the one that the live rules point to.
+    pub fn is_cached_elsewhere(&self) -> bool {
+        let (Ok(calls), Ok(live)) = (&self.decision, &self.live) else { return false };
+        calls.backend != live.backend && live.confidence > Confidence::Guess
     }
 
     /// The version of the real binary that would run, or what it said instead.
@@ -188,7 +176,7 @@ impl<'a> Node<'a> {
     /// Whether kubelet or kube-proxy has written to iptables here, or is going to.
     pub fn kubernetes_uses_iptables(&self) -> Probed<bool> {
         Ok(self.role == Some(Role::Kubernetes)
-            || self.cached_kubelet()?.is_some()
+            || self.host.kubelet_was_in()?.is_some()
             || self.has_kubelet_chains()?
             || self.has_chain("nat", "KUBE-SERVICES")?)
     }
@@ -203,12 +191,10 @@ impl<'a> Node<'a> {
 
     /// Docker's containers show that it runs even when its chains have been flushed.
     pub fn runs_docker(&self) -> Probed<bool> {
+        let is_in_use = |network: &Network| network.kind == Kind::Docker && network.size > 0;
         Ok(self.runs(markers::Owner::Docker)?
             || self.native_table("docker-bridges")?.is_some()
-            || self
-                .networks()?
-                .iter()
-                .any(|network| network.kind == Kind::Docker && network.size > 0))
+            || self.networks()?.iter().any(is_in_use))
     }
 
     pub fn is_docker(&self) -> Probed<bool> {
@@ -221,8 +207,7 @@ impl<'a> Node<'a> {
         let mut sightings = self.host.sightings(Backend::Legacy, markers::DAEMONS)?;
         sightings.extend(self.host.sightings(Backend::Nft, markers::DAEMONS)?);
         // A marker chain in nat shows that this is a container of the daemon's, not its host.
-        Ok(sightings
-            .iter()
-            .any(|seen| seen.marker.owner == daemon && seen.marker.table == "filter"))
+        sightings.retain(|seen| seen.marker.table == "filter");
+        Ok(sightings.iter().any(|seen| seen.marker.owner == daemon))
     }
 }

@@ -1,8 +1,8 @@
 //! The node's interfaces, container networks and sysctls.
 
 use crate::doctor::networks::Network;
-use crate::doctor::snapshot::{Interface, TableRules, Topology};
-use crate::doctor::{Node, networks, owners};
+use crate::doctor::snapshot::{self, Interface, Topology};
+use crate::doctor::{Node, networks, owners, walk};
 use crate::model::Family;
 use crate::netfilter::{ProbeError, Probed};
 use crate::os::files;
@@ -18,19 +18,27 @@ impl Node<'_> {
 
     pub fn networks(&self) -> Probed<&[Network]> {
         let find =
-            || Ok(networks::find(self.interfaces()?, &self.all_tables()?, self.is_kubernetes()?));
+            || Ok(networks::find(self.topology()?, &self.all_tables()?, self.is_kubernetes()?));
         self.networks.get_or_try_init(find).map(Vec::as_slice)
     }
 
-    /// All interfaces but loopback, the overlay's and those of the networks that are `is_inner`.
+    /// Whether it is the overlay's interface, or one of a network that `counts`.
+    pub fn is_inner(&self, interface: &Interface, counts: &dyn Fn(&Network) -> bool) -> bool {
+        let mut networks = self.networks().unwrap_or_default().iter();
+        owners::is_overlay(interface) || networks.any(|one| counts(one) && one.has(interface.index))
+    }
+
+    /// All routed interfaces but loopback, the overlay's and those of the networks that are `is_inner`.
     pub fn outer_interfaces(&self, is_inner: &dyn Fn(&Network) -> bool) -> Probed<Vec<&Interface>> {
-        let networks = self.networks()?;
-        let is_outer = |one: &&Interface| {
-            one.name != b"lo"
-                && !owners::is_overlay(&one.name)
-                && !networks.iter().any(|network| is_inner(network) && network.has(one.index))
-        };
-        Ok(self.interfaces()?.iter().filter(is_outer).collect())
+        self.networks()?;
+        let routed = self.interfaces()?.iter().filter(|one| one.is_routed_at_all());
+        Ok(routed.filter(|one| one.name != b"lo" && !self.is_inner(one, is_inner)).collect())
+    }
+
+    /// The interface of the route that is in use for the internet, whatever others have a higher metric.
+    pub fn uplink(&self, family: Family) -> Probed<Option<&Interface>> {
+        let in_use = self.walker()?.link_to(walk::outside(family));
+        Ok(in_use.or(self.uplinks(family)?.first().copied()))
     }
 
     /// The interfaces with a default route. Failing that, all routed ones that are not the containers'.
@@ -46,12 +54,10 @@ impl Node<'_> {
     /// The families that pods, services or containers use. An IPv6 address anywhere else does not
     /// count: many IPv4 nodes have one, and forwarding would cost them their router advertisements.
     pub fn families(&self) -> Probed<&'static [Family]> {
-        let is_service = |table: &TableRules| {
-            table.chains.iter().any(|chain| chain.name.starts_with(b"KUBE-SVC-"))
-        };
+        let mut chains = self.table(Family::Ip6, "nat")?.into_iter().flat_map(|nat| &nat.chains);
         let is_addressed = |one: &Interface| one.addresses(Family::Ip6).next().is_some();
-        let mut uses_ipv6 = self.table(Family::Ip6, "nat")?.is_some_and(is_service)
-            || self.interfaces()?.iter().any(|one| one.name == b"kube-ipvs0" && is_addressed(one));
+        let mut uses_ipv6 = chains.any(|chain| chain.name.starts_with(b"KUBE-SVC-"))
+            || self.topology()?.named(b"kube-ipvs0").is_some_and(is_addressed);
         let networks = self.networks()?.iter().filter(|network| !network.is_internal);
         let mut members = networks.flat_map(|network| &network.members);
         uses_ipv6 |= members.any(|member| member.is_routed(Family::Ip6) || is_addressed(member));
@@ -63,18 +69,6 @@ impl Node<'_> {
         if !files::exists("/proc/sys/net")? {
             return Err(ProbeError::Os(crate::os::Error::NoProc));
         }
-        let text = files::read(format!("/proc/sys/{}", name.replace('.', "/")))?;
-        Ok(text.and_then(|text| String::from_utf8_lossy(text.trim_ascii()).parse().ok()))
+        snapshot::sysctl(name)
     }
-}
-
-pub fn forwarding_sysctl(family: Family) -> &'static str {
-    match family {
-        Family::Ip => "net.ipv4.ip_forward",
-        Family::Ip6 => "net.ipv6.conf.all.forwarding",
-    }
-}
-
-pub fn bridge_sysctl(family: Family) -> String {
-    format!("net.bridge.bridge-nf-call-{}tables", family.name())
 }

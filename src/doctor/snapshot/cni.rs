@@ -2,6 +2,7 @@
 //!
 //! libcni writes one JSON file for each pod and network, and deletes it when the pod goes.
 
+use std::fs::DirEntry;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -34,9 +35,8 @@ pub(crate) fn attachments(root: &Path) -> Probed<Option<Vec<Attachment>>> {
     let directory = host_root::resolve(root, Path::new(RECORDS))?;
     let Some(Ok(entries)) = directory.map(std::fs::read_dir) else { return Ok(None) };
     let mut all = Vec::new();
-    for entry in
-        entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
-    {
+    let is_file = |entry: &DirEntry| entry.file_type().is_ok_and(|kind| kind.is_file());
+    for entry in entries.flatten().filter(is_file) {
         // A record that is half written, or of a later format, says nothing.
         all.extend(files::read(entry.path())?.and_then(|record| parse(&record)));
     }
@@ -48,29 +48,21 @@ fn parse(record: &[u8]) -> Option<Attachment> {
     let config = BASE64_STANDARD.decode(record["config"].as_str()?).ok()?;
     let config: Value = serde_json::from_slice(&config).ok()?;
     let plugins = config["plugins"].as_array().map_or(std::slice::from_ref(&config), |all| all);
-    let argument = |name: &str| {
-        items(&record["cniArgs"])
-            .iter()
-            .find(|pair| pair[0] == name)
-            .and_then(|pair| pair[1].as_str())
-    };
-    let on_host =
-        items(&record["result"]["interfaces"]).iter().filter(|one| one["sandbox"].is_null());
+    let (arguments, result) = (items(&record["cniArgs"]), &record["result"]);
+    let argument = |name: &str| arguments.iter().find(|pair| pair[0] == name)?[1].as_str();
+    let pod = argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME"));
+    let mut addresses = items(&result["ips"]).iter().filter_map(|ip| ip["address"].as_str());
+    let on_host = items(&result["interfaces"]).iter().filter(|one| one["sandbox"].is_null());
+    let mut masquerading = plugins.iter().filter(|plugin| plugin["ipMasq"] == true);
     Some(Attachment {
         container: record["containerId"].as_str()?.into(),
         network: record["networkName"].as_str().unwrap_or_default().into(),
-        has_ipv6: items(&record["result"]["ips"])
-            .iter()
-            .any(|ip| ip["address"].as_str().is_some_and(|text| text.contains(':'))),
-        pod: argument("K8S_POD_NAMESPACE")
-            .zip(argument("K8S_POD_NAME"))
-            .map(|(namespace, name)| format!("{namespace}/{name}")),
+        has_ipv6: addresses.any(|address| address.contains(':')),
+        pod: pod.map(|(namespace, name)| format!("{namespace}/{name}")),
         interfaces: on_host.filter_map(|one| one["name"].as_str().map(String::from)).collect(),
         has_host_port: !items(&record["capabilityArgs"]["portMappings"]).is_empty()
             && plugins.iter().any(|plugin| plugin["type"] == "portmap"),
-        is_masqueraded: plugins.iter().any(|plugin| {
-            plugin["ipMasq"] == true && (plugin["type"] == "bridge" || plugin["type"] == "ptp")
-        }),
+        is_masqueraded: masquerading.any(|one| one["type"] == "bridge" || one["type"] == "ptp"),
     })
 }
 

@@ -54,6 +54,11 @@ pub fn to_address(family: Family, value: u128) -> IpAddr {
     }
 }
 
+/// An address of the family that its length shows.
+pub fn address(bytes: &[u8]) -> IpAddr {
+    to_address(if bytes.len() == 4 { Family::Ip } else { Family::Ip6 }, number(bytes))
+}
+
 pub fn family_of(address: IpAddr) -> Family {
     if address.is_ipv4() { Family::Ip } else { Family::Ip6 }
 }
@@ -78,12 +83,6 @@ impl Span {
 
     pub fn ports(first: u16, last: u16) -> Self {
         Self::between(&first.to_be_bytes(), &last.to_be_bytes())
-    }
-
-    /// The values that give `value` under `mask`. `None` if they do not form one range.
-    pub fn masked(value: u128, mask: u128) -> Option<Self> {
-        let bits = mask.leading_ones();
-        (bits == mask.count_ones() && value & !mask == 0).then(|| Self::around(value, bits))
     }
 
     pub fn contains(self, value: u128) -> bool {
@@ -179,6 +178,12 @@ pub enum Field {
     Draw,
 }
 
+impl Field {
+    pub fn is_interface(self) -> bool {
+        matches!(self, Self::Input | Self::Output | Self::InputIndex | Self::OutputIndex)
+    }
+}
+
 /// Connection states, with the bits that nftables gives them.
 pub mod state {
     pub const INVALID: u32 = 1;
@@ -191,15 +196,6 @@ pub mod state {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_a_prefix_mask_makes_a_span() {
-        let masked = |value: &[u8], mask: &[u8]| Span::masked(number(value), number(mask));
-        assert_eq!(masked(&[10, 1], &[255, 254]), None, "a bit outside the mask can never match");
-        assert_eq!(masked(&[10, 0, 0, 1], &[255, 0, 0, 255]), None);
-        assert_eq!(masked(&[10, 2], &[255, 254]), Some(Span::around(number(&[10, 3, 9]), 15)));
-        assert_eq!(masked(&[0; 4], &[0; 4]), Some(Span::ALL));
-    }
 
     #[test]
     fn a_name_without_its_nul_is_a_wildcard() {

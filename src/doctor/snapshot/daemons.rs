@@ -1,15 +1,17 @@
 //! The kubelet and the dockerd of this network namespace, as far as their processes are visible.
 
+use std::fs;
 use std::path::Path;
 
 use serde_json::Value;
 
 use crate::exec::host_root;
 
+#[derive(Default)]
 pub struct Daemons {
     pub has_kubelet: bool,
     /// dockerd's command line.
-    dockerd: Option<Vec<String>>,
+    pub dockerd: Option<Vec<String>>,
     /// Its daemon.json, or null.
     docker_config: Value,
 }
@@ -17,32 +19,24 @@ pub struct Daemons {
 impl Daemons {
     /// `root` is the host's root. Its /proc shows the host's processes even to a container.
     pub fn find(root: &Path) -> Self {
-        let own_network = std::fs::read_link("/proc/self/ns/net").ok();
-        let mut found = Self { has_kubelet: false, dockerd: None, docker_config: Value::Null };
-        for proc in [Path::new("/proc"), &root.join("proc")] {
-            for entry in std::fs::read_dir(proc).into_iter().flatten().flatten() {
-                let read =
-                    |file| std::fs::read_to_string(entry.path().join(file)).unwrap_or_default();
-                // Daemons in containers, as in kind or Docker in Docker, have networks of their own.
-                let is_here =
-                    || std::fs::read_link(entry.path().join("ns/net")).ok() == own_network;
-                match read("comm").trim_end() {
-                    "kubelet" if is_here() => found.has_kubelet = true,
-                    "dockerd" if is_here() => {
-                        found.dockerd =
-                            Some(read("cmdline").split('\0').map(String::from).collect());
-                    }
-                    _ => {}
-                }
+        let own_network = fs::read_link("/proc/self/ns/net").ok();
+        let mut found = Self::default();
+        let listings = [Path::new("/proc"), &root.join("proc")].map(fs::read_dir);
+        for process in listings.into_iter().flatten().flatten().flatten().map(|entry| entry.path())
+        {
+            let read = |file| fs::read_to_string(process.join(file)).unwrap_or_default();
+            let words = |file| read(file).split('\0').map(String::from).collect();
+            // Daemons in containers, as in kind or Docker in Docker, have networks of their own.
+            let is_here = || fs::read_link(process.join("ns/net")).ok() == own_network;
+            match read("comm").trim_end() {
+                "kubelet" if is_here() => found.has_kubelet = true,
+                "dockerd" if is_here() => found.dockerd = Some(words("cmdline")),
+                _ => {}
             }
         }
         let path = found.docker_flag("config-file").unwrap_or("/etc/docker/daemon.json");
         let config = host_root::read(root, path).unwrap_or_default();
         Self { docker_config: serde_json::from_slice(&config).unwrap_or_default(), ..found }
-    }
-
-    pub fn sees_dockerd(&self) -> bool {
-        self.dockerd.is_some()
     }
 
     /// Whether Docker is told not to do something that it does by default, such as `iptables`.

@@ -1,15 +1,16 @@
 //! This namespace's interfaces, addresses and neighbours, over rtnetlink. /sys may show another
 //! namespace's.
 
-use std::collections::HashMap;
-use std::net::IpAddr;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::ControlFlow;
 
 use nix::sys::socket::SockProtocol;
 
+use super::routes::{self, Route, Routing, RoutingRule, native};
 use super::xtables::word;
-use super::{Route, Routing, RoutingRule, Span, family_of, from_address, routes, to_address};
-use crate::model::Family;
+use super::{Span, address, family_of, from_address, number, to_address, to_port};
+use crate::model::{Family, text};
 use crate::netfilter::netlink::{Attributes, MALFORMED, Netlink, push};
 use crate::netfilter::{Probed, netlink};
 use crate::os::files;
@@ -21,6 +22,7 @@ const NEIGHBOUR_HEADER: usize = 12;
 /// `IFLA_BR_NF_CALL_IPTABLES` and `IFLA_BR_NF_CALL_IP6TABLES`.
 const CALLS_IPTABLES: [u16; 2] = [36, 37];
 const IFLA_BRPORT_MODE: u16 = 4;
+const IFLA_XDP_ATTACHED: u16 = 2;
 const IFLA_VXLAN_PORT: u16 = 15;
 const IFA_TARGET_NETNSID: u16 = 10;
 
@@ -28,7 +30,7 @@ const IFA_TARGET_NETNSID: u16 = 10;
 pub struct Address {
     pub ip: IpAddr,
     pub subnet: Span,
-    interface: u32,
+    pub interface: u32,
 }
 
 #[derive(Clone, Default)]
@@ -41,10 +43,17 @@ pub struct Interface {
     pub master: Option<u32>,
     /// It is one end of a veth or the like, and the other end is in another namespace.
     pub leads_to_namespace: bool,
+    pub is_up: bool,
     pub has_carrier: bool,
     /// As a bridge's port, it sends a packet back the way that it came.
     pub is_hairpin: bool,
-    pub settings: Settings,
+    pub has_xdp: bool,
+    /// These five are the sysctls under `net.ipv4.conf.NAME`, as they apply together with `all`.
+    pub forwarding: bool,
+    pub rp_filter: u32,
+    pub accept_local: bool,
+    pub src_valid_mark: bool,
+    pub route_localnet: bool,
     /// The UDP port of a VXLAN tunnel.
     pub tunnel_port: Option<u16>,
     /// Its addresses of global scope, the primary ones first.
@@ -55,18 +64,9 @@ pub struct Interface {
     pub neighbours: Vec<IpAddr>,
     /// The id of the other end's namespace, and its index there.
     peer: Option<(u32, u32)>,
-    calls_iptables: [bool; 2],
+    /// By family, a bridge's own switch, which does for that bridge what the sysctl does for all.
+    pub calls_iptables: [bool; 2],
     routes: Vec<Route>,
-}
-
-/// The sysctls under `net.ipv4.conf.NAME` that can cost a packet, as they apply together with `all`.
-#[derive(Clone, Copy, Default)]
-pub struct Settings {
-    pub forwarding: bool,
-    pub rp_filter: u32,
-    pub accept_local: bool,
-    pub src_valid_mark: bool,
-    pub route_localnet: bool,
 }
 
 /// All that decides where a packet goes, apart from the rules.
@@ -75,50 +75,48 @@ pub struct Topology {
     pub routing: Routing,
     pub forwards_ipv6: bool,
     /// br_netfilter's sysctl for each family, if it is loaded.
-    pub bridges_call_iptables: [Option<u32>; 2],
+    pub bridges_call_iptables: [Option<u64>; 2],
+    /// The protocol and address of each service of IPVS.
+    pub virtual_services: Vec<(u8, SocketAddr)>,
 }
 
 impl Interface {
     pub fn parse(body: &[u8]) -> Probed<Self> {
         let attributes = Attributes(body.get(LINK_HEADER..).ok_or(MALFORMED)?);
-        let native = |kind| attributes.array(kind).map(|bytes| bytes.map(u32::from_ne_bytes));
+        let flags = word(body, 8).ok_or(MALFORMED)?;
         let info = attributes.nested(libc::IFLA_LINKINFO)?;
         let kind = info.string(libc::IFLA_INFO_KIND)?.unwrap_or_default();
-        let options = info.nested(libc::IFLA_INFO_DATA)?;
-        let namespace =
-            native(libc::IFLA_LINK_NETNSID)?.filter(|_| matches!(kind, b"veth" | b"netkit"));
+        // An option's number means something else for each kind.
+        let option = |of: &[u8], number| {
+            if kind == of { info.nested(libc::IFLA_INFO_DATA)?.get(number) } else { Ok(None) }
+        };
+        let is_on = |value: Option<&[u8]>| value == Some(&[1]);
+        let calls = |family: usize| option(b"bridge", CALLS_IPTABLES[family]).map(is_on);
+        let namespace = native(attributes, libc::IFLA_LINK_NETNSID)?;
+        let namespace = namespace.filter(|_| matches!(kind, b"veth" | b"netkit"));
         // `IFLA_INET_CONF` is an array of the `IPV4_DEVCONF_*` settings, which count from 1.
-        let settings =
-            attributes.nested(libc::IFLA_AF_SPEC)?.nested(libc::AF_INET as u16)?.get(1)?;
-        let setting =
-            |number: usize| settings.and_then(|all| word(all, 4 * (number - 1))).unwrap_or(0);
-        let mut interface = Self {
-            settings: Settings {
-                forwarding: setting(1) != 0,
-                rp_filter: setting(8),
-                accept_local: setting(23) != 0,
-                src_valid_mark: setting(24) != 0,
-                route_localnet: setting(26) != 0,
-            },
+        let all = attributes.nested(libc::IFLA_AF_SPEC)?.nested(libc::AF_INET as u16)?.get(1)?;
+        let setting = |number: usize| all.and_then(|all| word(all, 4 * (number - 1))).unwrap_or(0);
+        Ok(Self {
             index: word(body, 4).ok_or(MALFORMED)?,
             name: attributes.string(libc::IFLA_IFNAME)?.ok_or(MALFORMED)?.into(),
             kind: kind.into(),
-            master: native(libc::IFLA_MASTER)?,
+            master: native(attributes, libc::IFLA_MASTER)?,
             leads_to_namespace: namespace.is_some(),
-            has_carrier: word(body, 8).ok_or(MALFORMED)? & libc::IFF_LOWER_UP as u32 != 0,
-            is_hairpin: info.nested(libc::IFLA_INFO_SLAVE_DATA)?.get(IFLA_BRPORT_MODE)?
-                == Some(&[1]),
-            peer: namespace.zip(native(libc::IFLA_LINK)?),
+            is_up: flags & libc::IFF_UP as u32 != 0,
+            has_carrier: flags & libc::IFF_LOWER_UP as u32 != 0,
+            is_hairpin: is_on(info.nested(libc::IFLA_INFO_SLAVE_DATA)?.get(IFLA_BRPORT_MODE)?),
+            has_xdp: attributes.nested(libc::IFLA_XDP)?.get(IFLA_XDP_ATTACHED)? > Some(&[0]),
+            forwarding: setting(1) != 0,
+            rp_filter: setting(8),
+            accept_local: setting(23) != 0,
+            src_valid_mark: setting(24) != 0,
+            route_localnet: setting(26) != 0,
+            tunnel_port: option(b"vxlan", IFLA_VXLAN_PORT)?.map(|port| to_port(number(port))),
+            peer: namespace.zip(native(attributes, libc::IFLA_LINK)?),
+            calls_iptables: [calls(0)?, calls(1)?],
             ..Self::default()
-        };
-        if kind == b"bridge" {
-            for (calls, option) in interface.calls_iptables.iter_mut().zip(CALLS_IPTABLES) {
-                *calls = options.array(option)? == Some([1]);
-            }
-        } else if kind == b"vxlan" {
-            interface.tunnel_port = options.array(IFLA_VXLAN_PORT)?.map(u16::from_be_bytes);
-        }
-        Ok(interface)
+        })
     }
 
     pub fn is_bridge(&self) -> bool {
@@ -134,17 +132,27 @@ impl Interface {
         self.routes(family).next().is_some()
     }
 
+    pub fn is_routed_at_all(&self) -> bool {
+        !self.routes.is_empty()
+    }
+
+    /// Whether `address` is in the subnet of one of its own. That holds even while it is down.
+    pub fn is_in_subnet(&self, address: IpAddr) -> bool {
+        self.addresses(family_of(address)).any(|own| own.subnet.has(address))
+    }
+
     pub fn has_default_route(&self, family: Family) -> bool {
         self.routes(family).any(Route::is_default)
     }
 
-    /// A bridge's own switch, which does for that bridge what the sysctl does for all.
-    pub fn calls_iptables(&self, family: Family) -> bool {
-        self.calls_iptables[family as usize]
-    }
-
     pub fn addresses(&self, family: Family) -> impl Iterator<Item = &Address> + Clone {
         self.addresses.iter().filter(move |address| family_of(address.ip) == family)
+    }
+}
+
+impl fmt::Display for Interface {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&text::printable(&self.name))
     }
 }
 
@@ -156,7 +164,7 @@ impl Address {
         let is_wanted =
             header[3] == libc::RT_SCOPE_UNIVERSE && Family::from_number(header[0]).is_some();
         let bytes = attributes.get(libc::IFA_LOCAL)?.or(attributes.get(libc::IFA_ADDRESS)?);
-        Ok(bytes.filter(|_| is_wanted).map(routes::address).map(|ip| Self {
+        Ok(bytes.filter(|_| is_wanted).map(address).map(|ip| Self {
             ip,
             subnet: Span::around(from_address(ip), header[1].into()),
             interface: word(header, 4).unwrap_or(0),
@@ -168,21 +176,28 @@ impl Address {
 /// tunnel's forwarding database.
 fn neighbour(body: &[u8]) -> Probed<Option<(u32, IpAddr)>> {
     let attributes = Attributes(body.get(NEIGHBOUR_HEADER..).ok_or(MALFORMED)?);
-    let address = attributes.get(libc::NDA_DST)?.map(routes::address);
+    let ip = attributes.get(libc::NDA_DST)?.map(address);
     let has_answered = attributes.get(libc::NDA_LLADDR)?.is_some();
-    Ok(word(body, 4).zip(address.filter(|ip| has_answered && !ip.is_multicast())))
+    Ok(word(body, 4).zip(ip.filter(|ip| has_answered && !ip.is_multicast())))
 }
 
-fn sysctl(path: &str) -> Probed<Option<u32>> {
-    let text = files::read(format!("/proc/sys/net/{path}"))?;
+/// `None` if the kernel does not have it.
+pub fn sysctl(name: &str) -> Probed<Option<u64>> {
+    let text = files::read(format!("/proc/sys/{}", name.replace('.', "/")))?;
     Ok(text.and_then(|text| String::from_utf8_lossy(text.trim_ascii()).parse().ok()))
 }
 
-fn list<T: IntoIterator>(
-    kind: u16,
-    request: &[u8],
-    parse: impl Fn(&[u8]) -> Probed<T>,
-) -> Probed<Vec<T::Item>> {
+pub fn forwarding_sysctl(family: Family) -> &'static str {
+    ["net.ipv4.ip_forward", "net.ipv6.conf.all.forwarding"][family as usize]
+}
+
+pub fn bridge_sysctl(family: Family) -> String {
+    format!("net.bridge.bridge-nf-call-{}tables", family.name())
+}
+
+type Parser<T> = fn(&[u8]) -> Probed<T>;
+
+fn list<T: IntoIterator>(kind: u16, request: &[u8], parse: Parser<T>) -> Probed<Vec<T::Item>> {
     let what = "listing the interfaces and routes";
     netlink::list(SockProtocol::NetlinkRoute, kind, request, what, parse)
 }
@@ -191,54 +206,59 @@ impl Topology {
     pub fn read() -> Probed<Self> {
         let link = |body: &[u8]| Interface::parse(body).map(Some);
         let mut interfaces = list(libc::RTM_GETLINK, &[0; LINK_HEADER], link)?;
-        let places: HashMap<u32, usize> = interfaces.iter().map(|one| one.index).zip(0..).collect();
         let routes = list(libc::RTM_GETROUTE, &[0; routes::HEADER], Route::parse)?;
-        for route in routes.iter().filter(|route| route.is_forwarding()) {
-            if let Some(&place) = places.get(&route.interface) {
-                interfaces[place].routes.push(route.clone());
-            }
-        }
-        for address in list(libc::RTM_GETADDR, &[0; ADDRESS_HEADER], Address::parse)? {
-            if let Some(&place) = places.get(&address.interface) {
-                interfaces[place].addresses.push(address);
-            }
-        }
+        let addresses = list(libc::RTM_GETADDR, &[0; ADDRESS_HEADER], Address::parse)?;
         // The kernel may lack any of the rest, and a walk can do without it.
         let rule = |body: &[u8]| RoutingRule::parse(body).map(Some);
         let rules = list(libc::RTM_GETRULE, &[0; routes::HEADER], rule).unwrap_or_default();
+        let mut neighbours = Vec::new();
         for family in [libc::AF_BRIDGE, libc::AF_UNSPEC] {
             let mut request = [0; LINK_HEADER];
             request[0] = family as u8;
-            let found = list(libc::RTM_GETNEIGH, &request, neighbour);
-            for (index, address) in found.unwrap_or_default() {
-                if let Some(&place) = places.get(&index) {
-                    interfaces[place].neighbours.push(address);
-                }
-            }
+            neighbours.extend(list(libc::RTM_GETNEIGH, &request, neighbour).unwrap_or_default());
         }
-        read_peers(&mut interfaces);
-        let all = |name| sysctl(&format!("ipv4/conf/all/{name}")).map(|value| value.unwrap_or(0));
+        let all = |name| Probed::Ok(sysctl(&format!("net.ipv4.conf.all.{name}"))?.unwrap_or(0));
         let (rp_filter, accept_local) = (all("rp_filter")?, all("accept_local")?);
         let (src_valid_mark, route_localnet) = (all("src_valid_mark")?, all("route_localnet")?);
-        for Interface { settings, .. } in &mut interfaces {
-            settings.rp_filter = settings.rp_filter.max(rp_filter);
-            settings.accept_local |= accept_local != 0;
-            settings.src_valid_mark |= src_valid_mark != 0;
-            settings.route_localnet |= route_localnet != 0;
+        for one in &mut interfaces {
+            let is_own = |route: &&Route| route.interface == one.index && route.is_forwarding();
+            one.routes.extend(routes.iter().filter(is_own).cloned());
+            one.addresses.extend(addresses.iter().filter(|address| address.interface == one.index));
+            let near = neighbours.iter().filter(|(index, _)| *index == one.index);
+            one.neighbours.extend(near.map(|(_, ip)| ip));
+            one.rp_filter = one.rp_filter.max(rp_filter as u32);
+            one.accept_local |= accept_local != 0;
+            one.src_valid_mark |= src_valid_mark != 0;
+            one.route_localnet |= route_localnet != 0;
         }
+        read_peers(&mut interfaces);
+        let [ip, ip6] = Family::BOTH.map(|family| sysctl(&bridge_sysctl(family)));
         Ok(Self {
             interfaces,
             routing: Routing { routes, rules },
-            forwards_ipv6: sysctl("ipv6/conf/all/forwarding")? > Some(0),
-            bridges_call_iptables: [
-                sysctl("bridge/bridge-nf-call-iptables")?,
-                sysctl("bridge/bridge-nf-call-ip6tables")?,
-            ],
+            forwards_ipv6: sysctl(forwarding_sysctl(Family::Ip6))? > Some(0),
+            bridges_call_iptables: [ip?, ip6?],
+            virtual_services: super::sockets::virtual_services(),
         })
+    }
+
+    pub fn named(&self, name: &[u8]) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.name == name)
     }
 
     pub fn interface(&self, index: u32) -> Option<&Interface> {
         self.interfaces.iter().find(|interface| interface.index == index)
+    }
+
+    /// Rules see a packet from a bridge's port as coming from the bridge.
+    pub fn as_rules_see<'a>(&'a self, interface: &'a Interface) -> &'a Interface {
+        interface.master.and_then(|index| self.interface(index)).unwrap_or(interface)
+    }
+
+    /// The interfaces that lead straight to a namespace with this address.
+    pub fn homes(&self, address: IpAddr) -> impl Iterator<Item = &Interface> + Clone {
+        let links = self.interfaces.iter().filter(move |one| one.peer_addresses.contains(&address));
+        links.map(|link| self.as_rules_see(link))
     }
 
     /// Whether it is certain that nothing on a bridge has `address`: every port leads to a
@@ -257,15 +277,11 @@ impl Topology {
         let link = self.interface(route.interface).filter(|_| route.gateway.is_none());
         let known = link.map_or(&[][..], |link| &link.neighbours);
         let unit = if family == Family::Ip { 1 << 96 } else { 1 };
-        let first =
-            [2, 3, 1, 0].into_iter().filter_map(move |nth| span.first.checked_add(nth * unit));
-        let others =
-            first.map(move |value| to_address(family, value)).filter(|one| !known.contains(one));
-        known.iter().copied().filter(move |&one| family_of(one) == family).chain(others).filter(
-            move |&address| {
-                span.has(address) && self.routing.local(address).is_none() && !route.is_default()
-            },
-        )
+        let first = [2, 3, 1, 0].map(|nth| span.first.checked_add(nth * unit));
+        let first = first.into_iter().flatten().map(move |value| to_address(family, value));
+        let all = known.iter().copied().chain(first.filter(|one| !known.contains(one)));
+        let inside = all.filter(move |&one| family_of(one) == family && span.has(one));
+        inside.filter(|&one| self.routing.local(one).is_none() && !route.is_default())
     }
 
     pub fn ports(&self, bridge: &Interface) -> impl Iterator<Item = &Interface> + Clone {

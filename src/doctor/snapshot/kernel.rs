@@ -45,14 +45,10 @@ pub(crate) struct Inventory<'a> {
 impl<'a> Inventory<'a> {
     pub fn new(modules: &'a Modules, root: &'a Path) -> Probed<Self> {
         let release = crate::model::text::printable(modules::kernel_release()?.as_bytes());
-        Ok(Self {
-            modules,
-            root,
-            release,
-            built_in: Lazy::new(|| modules::built_in().ok().flatten().unwrap_or_default()),
-            index: OnceCell::new(),
-            config: OnceCell::new(),
-        })
+        let built_in: Lazy<_> =
+            Lazy::new(|| modules::built_in().ok().flatten().unwrap_or_default());
+        let (index, config) = Default::default();
+        Ok(Self { modules, root, release, built_in, index, config })
     }
 
     /// Whether a backend's own module, or a legacy table's, is loaded or built in.
@@ -69,24 +65,18 @@ impl<'a> Inventory<'a> {
 
     /// Whether the host has the module, built in or as a file. `None` if its /lib/modules is not visible.
     pub fn is_installed(&self, module: &str) -> Option<bool> {
-        let read = |name| self.read(&format!("/lib/modules/{}/modules.{name}", self.release));
+        let stem = format!("/lib/modules/{}/modules", self.release);
+        let read = |name| host_root::read(self.root, &format!("{stem}.{name}"));
         let both = || Some([read("dep")?, read("builtin").unwrap_or_default()].concat());
         Some(modules::is_in_index(self.index.get_or_init(both).as_ref()?, module))
     }
 
     /// Whether the kernel was built with an option. `None` if its configuration is not visible.
     pub fn is_configured(&self, option: &str) -> Option<bool> {
-        let hosts = || {
-            KernelConfig::from_read(&*self.read(&format!("/boot/config-{}", self.release))?).ok()
-        };
-        let config = self
-            .config
-            .get_or_init(|| hosts().or_else(|| KernelConfig::current().ok()))
-            .as_ref()?;
+        let path = format!("/boot/config-{}", self.release);
+        let hosts = || KernelConfig::from_read(&*host_root::read(self.root, &path)?).ok();
+        let read = || hosts().or_else(|| KernelConfig::current().ok());
+        let config = self.config.get_or_init(read).as_ref()?;
         Some(matches!(config.0.get(option), Some(ConfigSetting::Yes | ConfigSetting::Module)))
-    }
-
-    fn read(&self, path: &str) -> Option<Vec<u8>> {
-        host_root::read(self.root, path)
     }
 }

@@ -3,15 +3,12 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::xtables::{Extension, half_word, word};
-use super::{
-    Chain, ChainKind, Copies, Draft, Field, Origin, Rule, Span, Statement, TableRules, Test,
-    Verdict, from_port, number,
-};
-use crate::model::{BUILT_IN_CHAINS, Backend, Family, until_nul};
-use crate::netfilter::legacy::blob::{Entry, MALFORMED, Shape};
+use super::{Chain, Field, Rule, Statement, TableRules, Test, Verdict, from_port, number};
+use crate::model::{BUILT_IN_CHAINS, Backend, ChainKind, Family, Table, until_nul};
+use crate::netfilter::legacy::Legacy;
+use crate::netfilter::legacy::blob::{self, Entry, MALFORMED, Shape};
 use crate::netfilter::legacy::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout};
-use crate::netfilter::legacy::{Legacy, blob};
-use crate::netfilter::nft::wire::ChainType;
+use crate::netfilter::nft::wire::{ChainHead, ChainType};
 use crate::netfilter::{Probed, Rules};
 
 /// The standard target's verdicts. One that is not negative is the offset of a jump.
@@ -36,92 +33,73 @@ pub(crate) fn read(legacy: &Legacy) -> Probed<Vec<TableRules>> {
     let mut all = Vec::new();
     for table in legacy.tables() {
         let Some(snapshot) = legacy.snapshot(table)? else { continue };
-        let mut chains = chains(table.family, &snapshot.shape, snapshot.blob())?;
-        for chain in chains.iter_mut().filter(|chain| chain.hook.is_some()) {
-            (chain.priority, chain.chain_type) = match table.name {
-                "raw" => (libc::NF_IP_PRI_RAW, ChainType::Filter),
-                "mangle" => (libc::NF_IP_PRI_MANGLE, ChainType::Route),
-                "security" => (libc::NF_IP_PRI_SECURITY, ChainType::Filter),
-                "nat" => (nat_priority(chain.hook.unwrap_or(0)), ChainType::Nat),
-                _ => (libc::NF_IP_PRI_FILTER, ChainType::Filter),
-            };
-        }
-        all.push(TableRules {
-            backend: Backend::Legacy,
-            family: table.family.number(),
-            name: table.name.into(),
-            is_dormant: false,
-            chains,
-        });
+        let chains = chains(table, &snapshot.shape, snapshot.blob())?;
+        let (family, name) = (table.family.number(), table.name.into());
+        all.push(TableRules { backend: Backend::Legacy, family, name, is_dormant: false, chains });
     }
     Ok(all)
 }
 
 /// Where in a hook the kernel translates addresses.
 pub fn nat_priority(hook: u32) -> i32 {
-    match hook as i32 {
-        libc::NF_INET_PRE_ROUTING | libc::NF_INET_LOCAL_OUT => libc::NF_IP_PRI_NAT_DST,
-        _ => libc::NF_IP_PRI_NAT_SRC,
-    }
+    let is_early = matches!(hook, super::hook::PREROUTING | super::hook::OUTPUT);
+    if is_early { libc::NF_IP_PRI_NAT_DST } else { libc::NF_IP_PRI_NAT_SRC }
 }
 
-pub fn chains(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> {
+/// A chain without its rules. Only a built-in one has a hook.
+fn empty_chain(table: Table, name: &[u8], hook: Option<u32>) -> Chain {
+    let (priority, chain_type) = match table.name {
+        "raw" => (libc::NF_IP_PRI_RAW, ChainType::Filter),
+        "mangle" => (libc::NF_IP_PRI_MANGLE, ChainType::Route),
+        "security" => (libc::NF_IP_PRI_SECURITY, ChainType::Filter),
+        "nat" => (nat_priority(hook.unwrap_or(0)), ChainType::Nat),
+        _ => (libc::NF_IP_PRI_FILTER, ChainType::Filter),
+    };
+    let kind = if hook.is_some() { ChainKind::BuiltIn } else { ChainKind::User };
+    Chain::new(ChainHead { name: name.into(), kind, hook, priority, chain_type, ..<_>::default() })
+}
+
+pub fn chains(table: Table, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> {
     // First the chains. Each is known by the offset of its first rule, which is where jumps land.
     let (mut chains, mut starts, mut offset) = (Vec::new(), Vec::new(), 0);
-    for entry in blob::entries(family, blob) {
+    for entry in blob::entries(table.family, blob) {
         let entry = entry?;
-        let hook = shape.hooks.iter().position(|&start| start == Some(offset as u32));
-        let head = match (hook, entry.chain_name()) {
-            (Some(hook), _) => Some((offset, BUILT_IN_CHAINS[hook].as_bytes(), ChainKind::BuiltIn)),
-            (None, name) => name.map(|name| (offset + entry.length as u64, name, ChainKind::User)),
-        };
-        if let Some((start, name, kind)) = head {
-            starts.push(start);
-            chains.push(Chain {
-                name: name.into(),
-                kind,
-                hook: hook.map(|hook| hook as u32),
-                policy_is_drop: false,
-                rules: Vec::new(),
-                most_copies: 0,
-                priority: 0,
-                chain_type: ChainType::Filter,
-                deferred: None,
-            });
+        if let Some(hook) = shape.hooks.iter().position(|&start| start == Some(offset as u32)) {
+            starts.push(offset);
+            chains.push(empty_chain(table, BUILT_IN_CHAINS[hook].as_bytes(), Some(hook as u32)));
+        } else if let Some(name) = entry.chain_name() {
+            starts.push(offset + entry.length as u64);
+            chains.push(empty_chain(table, name, None));
         }
         offset += entry.length as u64;
     }
 
-    let (mut current, mut copies, mut offset) = (None, Copies::default(), 0);
-    for entry in blob::entries(family, blob) {
+    let (mut current, mut hashes, mut offset) = (None, Vec::new(), 0);
+    for entry in blob::entries(table.family, blob) {
         let entry = entry?;
         let start = starts.binary_search(&offset).ok();
         offset += entry.length as u64;
         if let Some(ended) = current.filter(|_| start.is_some() || entry.is_last) {
-            finish(&mut chains[ended], &std::mem::take(&mut copies));
+            // A chain's last entry is no rule. It is the policy, or a user chain's return.
+            let chain: &mut Chain = &mut chains[ended];
+            chain.head.policy_is_drop = chain.rules.pop().is_some_and(|last| last.drops());
+            chain.finish(std::mem::take(&mut hashes));
         }
         current = start.or(current);
         if entry.chain_name().is_none() && !entry.is_last {
-            let rule = rule(family, &entry, &starts, offset).ok_or(MALFORMED)?;
-            copies.add(hash(family, &entry, &rule));
-            chains[current.ok_or(MALFORMED)?].rules.push(rule);
+            let rule = rule(table.family, &entry, &starts, offset).ok_or(MALFORMED)?;
+            hashes.push(hash(table.family, &entry, &rule));
+            chains[current.ok_or(MALFORMED)?].rules.push(rule.compact());
         }
     }
     Ok(chains)
-}
-
-/// A chain's last entry is no rule. It is the policy, or a user chain's return.
-fn finish(chain: &mut Chain, copies: &Copies) {
-    chain.policy_is_drop = chain.rules.pop().is_some_and(|last| last.verdict == Verdict::Drop);
-    chain.rules.shrink_to_fit();
-    chain.most_copies = copies.most();
 }
 
 /// `next` is the offset of the next entry.
 fn rule(family: Family, entry: &Entry, starts: &[u64], next: u64) -> Option<Rule> {
     let layout = EntryLayout::of(family);
     let (fields, mut matches) = entry.conditions.split_at_checked(layout.size)?;
-    let mut rule = Draft { statements: fixed_matches(&layout, fields)?, ..Draft::default() };
+    let mut rule = Rule { statements: fixed_matches(&layout, fields)?, ..Rule::default() };
     let flags = fields[layout.inverted - 1];
     if family == Family::Ip && flags & IPT_F_FRAG != 0 {
         let is_whole = Test::masked(Field::Fragment, 0, from_port(IP_OFFMASK));
@@ -139,7 +117,7 @@ fn rule(family: Family, entry: &Entry, starts: &[u64], next: u64) -> Option<Rule
     if !entry.target_name.is_empty() {
         let (name, revision) = (entry.target_name, entry.target_revision.into());
         Extension { family, name, revision, data: entry.target_data }.set_target(&mut rule);
-        return Some(rule.finish(Origin::Iptables, 0));
+        return Some(rule);
     }
     let is_goto = flags & if family == Family::Ip { IPT_F_GOTO } else { IP6T_F_GOTO } != 0;
     rule.verdict = match word(entry.target_data, 0)? as i32 {
@@ -154,7 +132,7 @@ fn rule(family: Family, entry: &Entry, starts: &[u64], next: u64) -> Option<Rule
             None => Verdict::Unknown,
         },
     };
-    Some(rule.finish(Origin::Iptables, 0))
+    Some(rule)
 }
 
 /// The addresses, interfaces and protocol that every entry has room for.
@@ -173,9 +151,7 @@ fn fixed_matches(layout: &EntryLayout, fields: &[u8]) -> Option<Vec<Statement>> 
         if is_negated(flag) || mask.iter().any(|&byte| byte != 0) {
             let test = match field {
                 // The name still has its `+`, which the mask leaves out.
-                Field::Input | Field::Output => {
-                    Test::Is(field, Span::of(&value[..until_nul(mask).len()]))
-                }
+                Field::Input | Field::Output => Test::is(field, &value[..until_nul(mask).len()]),
                 _ => Test::masked(field, number(value), number(mask)),
             };
             matches.push(test.negated_if(is_negated(flag)));
@@ -183,7 +159,7 @@ fn fixed_matches(layout: &EntryLayout, fields: &[u8]) -> Option<Vec<Statement>> 
     }
     let protocol = half_word(fields, layout.protocol)?;
     if protocol != 0 {
-        let test = Test::Is(Field::Protocol, Span::of(&[protocol as u8]));
+        let test = Test::is(Field::Protocol, &[protocol as u8]);
         matches.push(test.negated_if(is_negated(IPT_INV_PROTO)));
     }
     Some(matches)

@@ -5,7 +5,6 @@ pub(crate) mod cni;
 mod condition;
 pub(crate) mod container;
 pub(crate) mod daemons;
-mod elements;
 mod interfaces;
 pub mod ipset;
 pub(crate) mod kernel;
@@ -14,13 +13,15 @@ pub mod nft;
 mod routes;
 mod ruleset;
 mod sets;
+pub(crate) mod sockets;
 mod statement;
+pub(crate) mod unmodelled;
 mod xtables;
 
 use crate::model::Backend;
 use crate::netfilter::{Probed, require_net_admin};
 use crate::proxy::Host;
-pub use {condition::*, elements::*, interfaces::*, routes::*, ruleset::*, sets::*, statement::*};
+pub use {condition::*, interfaces::*, routes::*, ruleset::*, sets::*, statement::*};
 
 /// One backend's tables. The chains of an nft table that `is_deferred` are read only on demand.
 pub(crate) fn read(

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::xtables::{half_word, word};
-use super::{Span, family_of, from_address, number, to_address};
+use super::{Span, address, family_of, from_address, number, to_address};
 use crate::model::Family;
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::{Attributes, MALFORMED};
@@ -60,17 +60,12 @@ pub struct RoutingRule {
 /// A routing rule that is not modelled applies to the packet, or may.
 pub struct UnknownRule;
 
-#[derive(Default)]
 pub struct Routing {
     pub routes: Vec<Route>,
     pub rules: Vec<RoutingRule>,
 }
 
-pub(super) fn address(bytes: &[u8]) -> IpAddr {
-    to_address(if bytes.len() == 4 { Family::Ip } else { Family::Ip6 }, number(bytes))
-}
-
-fn native(attributes: Attributes, kind: u16) -> Probed<Option<u32>> {
+pub(super) fn native(attributes: Attributes, kind: u16) -> Probed<Option<u32>> {
     Ok(attributes.array(kind)?.map(u32::from_ne_bytes))
 }
 
@@ -94,8 +89,8 @@ impl Route {
             hops.push((native(attributes, libc::RTA_OIF)?.unwrap_or(0), flags as u8, attributes));
         }
         let destination = number(attributes.get(libc::RTA_DST)?.unwrap_or_default());
-        let live = hops.into_iter().filter(|(_, flags, _)| flags & RTNH_F_DEAD == 0);
-        live.map(|(interface, _, hop)| {
+        hops.retain(|(_, flags, _)| flags & RTNH_F_DEAD == 0);
+        let route = |(interface, _, hop): (u32, u8, Attributes)| {
             let via = hop.get(RTA_VIA)?.and_then(|via| via.get(2..));
             Ok(Self {
                 family,
@@ -107,13 +102,18 @@ impl Route {
                 gateway: hop.get(libc::RTA_GATEWAY)?.or(via).map(address),
                 preferred_source: attributes.get(libc::RTA_PREFSRC)?.map(address),
             })
-        })
-        .collect()
+        };
+        hops.into_iter().map(route).collect()
     }
 
     /// A default route, or one of the two halves with which a VPN overrides it.
     pub fn is_default(&self) -> bool {
         self.destination.bits() <= 1
+    }
+
+    /// Whether it leads to a subnet that takes no router to reach.
+    pub fn is_on_link(&self) -> bool {
+        self.gateway.is_none() && !self.is_default()
     }
 
     /// Whether packets can be forwarded along it. Every interface has a route to IPv6's link-local
@@ -180,11 +180,9 @@ impl Routing {
         for rule in rules {
             if rule.applies_to(flow)? {
                 let Some(table) = rule.table else { return Ok(None) };
-                let counts = |route: &&Route| {
-                    route.kind != libc::RTN_THROW
-                        && Some(route.destination.bits()) > rule.longest_ignored
-                };
-                if let Some(route) = self.best(table, flow.destination).filter(counts) {
+                let Some(route) = self.best(table, flow.destination) else { continue };
+                let is_suppressed = Some(route.destination.bits()) <= rule.longest_ignored;
+                if route.kind != libc::RTN_THROW && !is_suppressed {
                     return Ok(Some(route));
                 }
             }

@@ -1,16 +1,23 @@
 //! Rules in a form that is the same for both backends, and for native tables.
 
-use std::collections::HashMap;
 use std::fmt;
+use std::ops::Deref;
 
 use once_cell::unsync::OnceCell;
 
 use super::{End, Field, Span, Statement, Test};
-pub use crate::model::ChainKind;
-use crate::model::{Backend, Family, Table, text};
-use crate::netfilter::nft::wire::{ChainHead, ChainType, INET_FAMILY};
+use crate::model::{Backend, ChainKind, Family, Table, text};
+use crate::netfilter::nft::wire::{ChainHead, INET_FAMILY};
 
-pub const FORWARD_HOOK: u32 = libc::NF_INET_FORWARD as u32;
+/// The kernel's numbers for the hooks.
+pub mod hook {
+    pub const PREROUTING: u32 = 0;
+    pub const INPUT: u32 = 1;
+    pub const FORWARD: u32 = 2;
+    pub const OUTPUT: u32 = 3;
+    pub const POSTROUTING: u32 = 4;
+    pub const INGRESS: u32 = 5;
+}
 
 /// One table, of iptables' or native, and all that it holds.
 pub struct TableRules {
@@ -24,48 +31,24 @@ pub struct TableRules {
 }
 
 pub struct Chain {
-    pub name: Vec<u8>,
-    pub kind: ChainKind,
-    /// The kernel's number for the hook that a base chain is on.
-    pub hook: Option<u32>,
-    pub priority: i32,
-    pub chain_type: ChainType,
-    pub policy_is_drop: bool,
+    pub head: ChainHead,
     /// Empty if the chain is deferred.
     pub rules: Vec<Rule>,
     /// How many times its most repeated rule is there.
     pub most_copies: usize,
     /// For an nft chain whose rules are read only when a walk enters it.
-    pub deferred: Option<Box<(ChainHead, OnceCell<Vec<Rule>>)>>,
+    pub deferred: Option<OnceCell<Vec<Rule>>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rule {
     /// Its matches and actions, in order. The verdict applies to a packet that passes all of them.
-    pub statements: Box<[Statement]>,
+    pub statements: Vec<Statement>,
     pub verdict: Verdict,
     pub comment: Box<[u8]>,
     pub origin: Origin,
     /// nf_tables' number for it, and 0 in legacy.
     pub handle: u64,
-}
-
-/// A rule that is being put together.
-#[derive(Default)]
-pub struct Draft {
-    pub statements: Vec<Statement>,
-    pub verdict: Verdict,
-    pub comment: Box<[u8]>,
-}
-
-impl Draft {
-    pub fn finish(self, origin: Origin, handle: u64) -> Rule {
-        let Self { mut statements, verdict, comment } = self;
-        // A copy of the exact size. Shrinking in place would leave a gap after every rule.
-        let mut exact = Vec::with_capacity(statements.len());
-        exact.append(&mut statements);
-        Rule { statements: exact.into(), verdict, comment, origin, handle }
-    }
 }
 
 /// A chain is given by its index in the table.
@@ -75,7 +58,8 @@ pub enum Verdict {
     Continue,
     Accept,
     Drop,
-    Reject,
+    /// With the number of iptables' `--reject-with`.
+    Reject(Option<u32>),
     Return,
     Jump(usize),
     Goto(usize),
@@ -121,12 +105,11 @@ impl TableRules {
     }
 
     pub fn family_name(&self) -> &'static str {
-        match Family::from_number(self.family) {
-            Some(family) => family.name(),
-            None if self.family == INET_FAMILY => "inet",
-            None if i32::from(self.family) == libc::NFPROTO_BRIDGE => "bridge",
-            None if i32::from(self.family) == libc::NFPROTO_NETDEV => "netdev",
-            None => "other",
+        match self.family.into() {
+            libc::NFPROTO_INET => "inet",
+            libc::NFPROTO_BRIDGE => "bridge",
+            libc::NFPROTO_NETDEV => "netdev",
+            _ => Family::from_number(self.family).map_or("other", Family::name),
         }
     }
 
@@ -141,6 +124,11 @@ impl TableRules {
     /// The chain that a rule jumps or goes to.
     pub fn target(&self, rule: &Rule) -> Option<&Chain> {
         self.chains.get(rule.target()?)
+    }
+
+    /// The chains that the rules of `chain` jump or go to.
+    pub fn targets(&self, chain: &Chain) -> impl Iterator<Item = &Chain> {
+        chain.rules.iter().filter_map(|rule| self.target(rule))
     }
 
     pub fn has_jump_to(&self, name: &str) -> bool {
@@ -159,6 +147,33 @@ impl TableRules {
         }
         reached
     }
+
+    /// The chains that a packet can reach from a built-in one.
+    pub fn reached(&self) -> impl Iterator<Item = &Chain> {
+        let chains = self.chains.iter().zip(self.reached_from(ChainKind::BuiltIn));
+        chains.filter_map(|(chain, is_reached)| is_reached.then_some(chain))
+    }
+}
+
+impl Chain {
+    pub fn new(head: ChainHead) -> Self {
+        Self { head, rules: Vec::new(), most_copies: 0, deferred: None }
+    }
+
+    /// `hashes` has a hash of what each of its rules says.
+    pub(super) fn finish(&mut self, mut hashes: Vec<u64>) {
+        hashes.sort_unstable();
+        self.most_copies = hashes.chunk_by(u64::eq).map(<[_]>::len).max().unwrap_or(0);
+        self.rules.shrink_to_fit();
+    }
+}
+
+impl Deref for Chain {
+    type Target = ChainHead;
+
+    fn deref(&self) -> &ChainHead {
+        &self.head
+    }
 }
 
 impl fmt::Display for TableRules {
@@ -168,6 +183,14 @@ impl fmt::Display for TableRules {
 }
 
 impl Rule {
+    /// Moves the statements to memory of their exact size. Shrinking in place would leave a gap
+    /// after every rule.
+    pub(super) fn compact(mut self) -> Self {
+        let mut statements = Vec::with_capacity(self.statements.len());
+        statements.append(&mut self.statements);
+        Self { statements, ..self }
+    }
+
     /// Whether iptables could have made it.
     pub fn is_iptables(&self) -> bool {
         matches!(self.origin, Origin::Iptables | Origin::Unusual)
@@ -182,7 +205,7 @@ impl Rule {
     }
 
     pub fn drops(&self) -> bool {
-        matches!(self.verdict, Verdict::Drop | Verdict::Reject)
+        matches!(self.verdict, Verdict::Drop | Verdict::Reject(_))
     }
 
     /// Its tests, each with whether it is negated.
@@ -204,19 +227,5 @@ impl Rule {
     pub fn asks(&self, field: Field) -> &[Span] {
         let positive = self.tests().filter(|(_, is_negated)| !is_negated);
         positive.map(|(test, _)| test.spans(field)).find(|spans| !spans.is_empty()).unwrap_or(&[])
-    }
-}
-
-/// Counts the copies of each rule in a chain, by a hash of what the rule says.
-#[derive(Default)]
-pub(super) struct Copies(HashMap<u64, usize>);
-
-impl Copies {
-    pub fn add(&mut self, hash: u64) {
-        *self.0.entry(hash).or_default() += 1;
-    }
-
-    pub fn most(&self) -> usize {
-        self.0.values().copied().max().unwrap_or(0)
     }
 }

@@ -41,7 +41,7 @@ pub enum Test {
     },
     /// The value lies in one of the spans.
     Among(Box<Value>, Box<[Span]>),
-    Any(Box<[Test]>),
+    Either(Box<[Test; 2]>),
     InSet(Box<Lookup>),
     /// Bit N of `sources` says that dimension N, counted from 1, takes the packet's source.
     InIpset {
@@ -127,15 +127,18 @@ impl Value {
 }
 
 impl Test {
+    /// The test that `field` begins with `bytes`.
+    pub fn is(field: Field, bytes: &[u8]) -> Self {
+        Self::Is(field, Span::of(bytes))
+    }
+
     /// The test that `value` gives `wanted` under `mask`.
     pub fn masked(field: Field, wanted: u128, mask: u128) -> Self {
-        match Span::masked(wanted, mask) {
-            Some(span) => Self::Is(field, span),
-            None => {
-                let value = Value::Field(field).bitwise(mask, 0);
-                Self::Among(value.into(), [Span::around(wanted, 128)].into())
-            }
+        let bits = mask.leading_ones();
+        if bits == mask.count_ones() && wanted & !mask == 0 {
+            return Self::Is(field, Span::around(wanted, bits));
         }
+        Self::Among(Value::Field(field).bitwise(mask, 0).into(), [Span::around(wanted, 128)].into())
     }
 
     pub fn among(field: Field, spans: impl IntoIterator<Item = Span>) -> Self {
@@ -151,14 +154,15 @@ impl Test {
         }
     }
 
-    /// Whether its outcome can depend on `field`.
-    pub fn reads(&self, field: Field) -> bool {
+    /// Whether its outcome can depend on a field that `is_wanted`.
+    pub fn reads(&self, is_wanted: &dyn Fn(Field) -> bool) -> bool {
+        let reads = |value: &Value| value.field().is_some_and(is_wanted);
         match self {
-            Self::Is(own, _) | Self::Bits { field: own, .. } => *own == field,
-            Self::Among(value, _) => value.field() == Some(field),
-            Self::Any(tests) => tests.iter().any(|test| test.reads(field)),
-            Self::InSet(lookup) => lookup.keys.iter().any(|(key, _)| key.field() == Some(field)),
-            Self::InIpset { .. } => matches!(field, Field::Source | Field::Destination),
+            Self::Is(field, _) | Self::Bits { field, .. } => is_wanted(*field),
+            Self::Among(value, _) => reads(value),
+            Self::Either(tests) => tests.iter().any(|test| test.reads(is_wanted)),
+            Self::InSet(lookup) => lookup.keys.iter().any(|(key, _)| reads(key)),
+            Self::InIpset { .. } => is_wanted(Field::Source) || is_wanted(Field::Destination),
             Self::Chance | Self::Never(_) | Self::Unknown(_) => false,
         }
     }
@@ -181,5 +185,22 @@ impl Statement {
     /// A match on flags of which any one is enough.
     pub fn any_bit(field: Field, mask: u32, is_negated: bool) -> Self {
         Test::Bits { field, mask, value: 0 }.negated_if(!is_negated)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::snapshot::number;
+
+    #[test]
+    fn only_a_prefix_mask_makes_a_span() {
+        let masked = |value: &[u8], mask: &[u8]| {
+            Test::masked(Field::Source, number(value), number(mask)).spans(Field::Source).to_vec()
+        };
+        assert_eq!(masked(&[10, 1], &[255, 254]), [], "a bit outside the mask can never match");
+        assert_eq!(masked(&[10, 0, 0, 1], &[255, 0, 0, 255]), []);
+        assert_eq!(masked(&[10, 2], &[255, 254]), [Span::around(number(&[10, 3, 9]), 15)]);
+        assert_eq!(masked(&[0; 4], &[0; 4]), [Span::ALL]);
     }
 }

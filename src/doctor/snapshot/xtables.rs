@@ -1,15 +1,13 @@
 //! iptables' matches and targets, whose data is the same in both backends. The layouts are from
 //! the kernel's `xt_*.h`.
 
-use super::{
-    Draft, End, Field, Nat, NatKind, Side, Span, Statement, Test, Value, Verdict, from_port,
-    from_word, number,
-};
+use super::{End, Field, Nat, NatKind, Rule, Side, Span, Statement, Test, Value, Verdict};
+use super::{from_port, from_word, number};
 use crate::model::{Family, bytes_at, text, until_nul};
 
 /// The targets after which a packet goes on to the next rule, and that change no modelled field.
 const HARMLESS_TARGETS: &str = "LOG NFLOG ULOG AUDIT TRACE TCPMSS TCPOPTSTRIP CHECKSUM CLASSIFY \
-    DSCP TOS TTL HL ECN SECMARK CONNSECMARK IDLETIMER RATEEST TEE CT";
+    DSCP TOS ECN SECMARK CONNSECMARK IDLETIMER RATEEST TEE CT";
 
 const NF_NAT_RANGE_MAP_IPS: u32 = 1;
 const NF_NAT_RANGE_PROTO_SPECIFIED: u32 = 1 << 1;
@@ -24,7 +22,7 @@ pub struct Extension<'a> {
 }
 
 impl Extension<'_> {
-    pub fn add_match(&self, rule: &mut Draft) {
+    pub fn add_match(&self, rule: &mut Rule) {
         if self.name == b"comment" {
             return rule.comment = until_nul(self.data).into();
         }
@@ -35,9 +33,9 @@ impl Extension<'_> {
         }
     }
 
-    pub fn set_target(&self, rule: &mut Draft) {
+    pub fn set_target(&self, rule: &mut Rule) {
         if self.name == b"REJECT" {
-            return rule.verdict = Verdict::Reject;
+            return rule.verdict = Verdict::Reject(self.word(0));
         }
         let statement = self.read_target().unwrap_or_else(|| {
             if !HARMLESS_TARGETS.split(' ').any(|known| known.as_bytes() == self.name) {
@@ -101,12 +99,11 @@ impl Extension<'_> {
                 let [is_loose, uses_mark, is_negated] =
                     [1, 2, 8].map(|flag| self.byte(0).is_some_and(|flags| flags & flag != 0));
                 let field = Field::ReversePath { is_loose, uses_mark, is_flag: true };
-                all.push(Test::Is(field, Span::of(&[1])).negated_if(is_negated));
+                all.push(Test::is(field, &[1]).negated_if(is_negated));
             }
             (b"physdev", 0) => self.physdev(all)?,
             (b"pkttype", 0) => {
-                let span = Span::of(&[self.word(0)? as u8]);
-                let test = Test::Is(Field::PacketType, span);
+                let test = Test::is(Field::PacketType, &[self.word(0)? as u8]);
                 all.push(test.negated_if(self.word(4)? != 0));
             }
             (b"statistic", 0) => all.push(Statement::If(Test::Chance)),
@@ -142,24 +139,25 @@ impl Extension<'_> {
         let test = match self.byte(0)? {
             0 => among(Field::SourcePort),
             1 => among(Field::DestinationPort),
-            _ => Test::Any([Field::SourcePort, Field::DestinationPort].map(among).into()),
+            _ => Test::Either([Field::SourcePort, Field::DestinationPort].map(among).into()),
         };
         Some(test.negated_if(self.byte(47)? != 0))
     }
 
     fn conntrack(&self, all: &mut Vec<Statement>) -> Option<()> {
         let (asked, negated) = (self.half_word(146)?, self.half_word(148)?);
+        let (protocol, states) = (self.half_word(136)? as u8, self.half_word(150)?.into());
         for bit in (0..13).filter(|bit| asked & 1 << bit != 0) {
             let is_negated = negated & 1 << bit != 0;
-            let tuple = |index: usize, is_port| Field::Tuple {
-                is_reply: index >= 2,
-                end: [End::Source, End::Destination][index % 2],
-                is_port,
-            };
+            let end = [End::Source, End::Destination][bit % 2];
+            let tuple = |index: usize, is_port| Field::Tuple { is_reply: index >= 2, end, is_port };
             all.push(match bit {
-                0 => Statement::any_bit(Field::XtState, self.half_word(150)?.into(), is_negated),
-                1 => Test::Is(Field::Protocol, Span::of(&[self.half_word(136)? as u8]))
-                    .negated_if(is_negated),
+                // Bit 13 says that it was written as `-m state`.
+                0 if asked & 1 << 13 != 0 && states < 1 << 6 => {
+                    Statement::any_bit(Field::CtState, states, is_negated)
+                }
+                0 => Statement::any_bit(Field::XtState, states, is_negated),
+                1 => Test::is(Field::Protocol, &[protocol]).negated_if(is_negated),
                 2..=5 => {
                     let at = 32 * (bit - 2);
                     let (value, mask) = (number(self.address(at)?), number(self.address(at + 16)?));
@@ -171,7 +169,7 @@ impl Extension<'_> {
                     let span = Span::ports(self.half_word(at)?, self.half_word(at + 16)?);
                     Test::Is(tuple(bit - 8, true), span).negated_if(is_negated)
                 }
-                12 => Statement::If(Test::Is(Field::CtDirection, Span::of(&[is_negated.into()]))),
+                12 => Statement::If(Test::is(Field::CtDirection, &[is_negated.into()])),
                 _ => return None,
             });
         }
@@ -184,10 +182,8 @@ impl Extension<'_> {
         for (end, at, flag) in [(End::Source, 0, 1), (End::Destination, 2, 2)] {
             let types = self.half_word(at)?;
             let spans = (0..16).filter(|bit| types & 1 << bit != 0);
-            let test = Test::among(
-                Field::AddressType(end, side.map(|(_, side)| side)),
-                spans.map(|kind| Span::around(from_word(kind), 32)),
-            );
+            let field = Field::AddressType(end, side.map(|(_, side)| side));
+            let test = Test::among(field, spans.map(|kind| Span::around(from_word(kind), 32)));
             all.extend((types != 0).then(|| test.negated_if(flags & flag != 0)));
         }
         Some(())
@@ -198,7 +194,7 @@ impl Extension<'_> {
         for bit in (0..5).filter(|bit| asked & 1 << bit != 0) {
             // `--physdev-is-bridged` and `--physdev-is-out` are the same test.
             let side = if matches!(bit, 0 | 3) { Side::In } else { Side::Out };
-            let has_port = Test::Is(Field::HasBridgePort(side), Span::of(&[1]));
+            let has_port = Test::is(Field::HasBridgePort(side), &[1]);
             let (is_negated, names_port) = (negated & 1 << bit != 0, bit < 2);
             all.extend((!names_port || !is_negated).then(|| has_port.negated_if(is_negated)));
             all.extend(names_port.then(|| Statement::If(Test::Unknown("physdev".into()))));
@@ -210,29 +206,29 @@ impl Extension<'_> {
         /// `XT_CT_NOTRACK` and `XT_CT_NOTRACK_ALIAS`.
         const NOTRACK: u16 = 0b11;
         let set = |field, value: Value| Some(Statement::Set(field, value.into()));
+        let change = |field, kept: u32, xor| set(field, Value::bits(field, kept, xor));
         let copy = |to, kept: u32, from, copied| {
             set(to, Value::Xor([Value::bits(to, kept, 0), Value::bits(from, copied, 0)].into()))
         };
+        let update = |index: u16| Some(Statement::Update(index.to_be_bytes().into()));
         match (self.name, self.revision) {
-            (b"MARK", 2) => {
-                set(Field::Mark, Value::bits(Field::Mark, !self.word(4)?, self.word(0)?))
-            }
+            (b"MARK", 2) => change(Field::Mark, !self.word(4)?, self.word(0)?),
             // Revision 2 can shift the bits.
             (b"CONNMARK", 1 | 2) if self.revision == 1 || self.byte(13)? == 0 => {
                 let (mark, ct_mask, mask) = (self.word(0)?, self.word(4)?, self.word(8)?);
                 match self.byte(if self.revision == 1 { 12 } else { 14 })? {
-                    0 => set(Field::CtMark, Value::bits(Field::CtMark, !ct_mask, mark)),
+                    0 => change(Field::CtMark, !ct_mask, mark),
                     1 => copy(Field::CtMark, !ct_mask, Field::Mark, mask),
                     _ => copy(Field::Mark, !mask, Field::CtMark, ct_mask),
                 }
             }
             // The set to add to, and then the one to delete from. All ones stand for none.
-            (b"SET", 1..) => match [self.half_word(0)?, self.half_word(4)?] {
-                [index, u16::MAX] | [u16::MAX, index] => {
-                    Some(Statement::Update(index.to_be_bytes().into()))
-                }
-                _ => None,
-            },
+            (b"SET", 1..) if self.half_word(4)? == u16::MAX => update(self.half_word(0)?),
+            (b"SET", 1..) if self.half_word(0)? == u16::MAX => update(self.half_word(4)?),
+            // Setting it to more than 1, or raising it, does no harm on this host.
+            (b"TTL" | b"HL", _) if matches!(self.data, [0, 2..=255, ..] | [1, ..]) => {
+                Some(Statement::Other(text::printable(self.name).into()))
+            }
             (b"NOTRACK", _) => Some(Statement::Untrack),
             (b"CT", _) if self.half_word(0)? & NOTRACK != 0 => Some(Statement::Untrack),
             (b"DNAT", _) => self.nat(NatKind::Dnat),

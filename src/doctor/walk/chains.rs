@@ -4,13 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::{mem, ptr};
 
 use super::matches::{Found, Lack};
-use super::{Cause, Change, Packet, Path, Place, Run, Stop, spell};
-use crate::doctor::snapshot::{
-    Chain, Effect, End, Field, Lookup, Nat, NatKind, Rule, Statement, TableRules, Test, Value,
-    Verdict, nft, state, to_address, to_port, to_word,
-};
+use super::{Cause, Change, Packet, Path, Place, Run, Stop};
+use crate::doctor::snapshot::{Effect, End, Field, Lookup, Nat, NatKind, Rule, Statement};
+use crate::doctor::snapshot::{TableRules, Test, Value, Verdict, nft, state};
+use crate::doctor::snapshot::{to_address, to_port, to_word};
 use crate::model::Family;
-use crate::netfilter::netlink::Attributes;
 
 /// The kernel refuses a loop, but rules that change while they are read can show one.
 const DEEPEST_JUMP: usize = 256;
@@ -19,18 +17,10 @@ const MOST_WORK: usize = 2_000_000;
 
 impl<'a> Run<'_, 'a> {
     /// The paths that a base chain lets pass.
-    pub fn base_chain(
-        &mut self,
-        table: &'a TableRules,
-        chain: &'a Chain,
-        paths: Vec<Path>,
-    ) -> Vec<Path> {
-        if self.walker.is_removed(chain) {
-            return paths;
-        }
-        let (mut accepted, place) = (Vec::new(), Place { table, chain, rule: None });
-        for mut path in self.chain(table, chain, paths, &mut accepted) {
-            if chain.policy_is_drop {
+    pub fn base_chain(&mut self, place: Place<'a>, paths: Vec<Path>) -> Vec<Path> {
+        let mut accepted = Vec::new();
+        for mut path in self.chain(place, paths, &mut accepted) {
+            if place.chain.policy_is_drop && !self.walker.is_removed(place.chain) {
                 self.record(&mut path, Some(place), "");
                 self.drop(path, place);
             } else {
@@ -48,89 +38,86 @@ impl<'a> Run<'_, 'a> {
         self.end(path, stop);
     }
 
+    /// A chain's rules, or why the walk cannot enter it.
+    fn enter(&mut self, place: Place<'a>) -> Result<&'a [Rule], String> {
+        if self.depth > DEEPEST_JUMP {
+            return Err(format!("jumps loop, or nest more than {DEEPEST_JUMP} deep"));
+        } else if self.work > MOST_WORK {
+            return Err(format!("the jumps lead through more than {MOST_WORK} rules"));
+        }
+        self.entered.push(place);
+        self.walker.rules(place).map_err(|error| error.to_string())
+    }
+
     /// The paths that return from a chain. Those that it accepts are added to `accepted`.
-    fn chain(
-        &mut self,
-        table: &'a TableRules,
-        chain: &'a Chain,
-        mut paths: Vec<Path>,
-        accepted: &mut Vec<Path>,
-    ) -> Vec<Path> {
-        let rules = match self.walker.rules(table, chain) {
-            _ if self.walker.is_removed(chain) => return paths,
-            _ if self.depth > DEEPEST_JUMP => {
-                Err(format!("jumps loop, or nest more than {DEEPEST_JUMP} deep"))
-            }
-            _ if self.work > MOST_WORK => {
-                Err(format!("the jumps lead through more than {MOST_WORK} rules"))
-            }
-            rules => rules.map_err(|error| error.to_string()),
-        };
-        let rules = match rules {
+    fn chain(&mut self, at: Place<'a>, mut open: Vec<Path>, accepted: &mut Vec<Path>) -> Vec<Path> {
+        if self.walker.is_removed(at.chain) {
+            return open;
+        }
+        let rules = match self.enter(at) {
             Ok(rules) => rules,
-            Err(reason) => return self.each(paths, |_, _| Err(Stop::unknown(&*reason))),
+            Err(reason) => return self.each(open, |_, _| Err(Stop::unknown(&*reason))),
         };
-        self.entered.push((table, chain));
         let insertion = |change: &Change<'a>| match *change {
-            Change::Insert(into, index, rule) if ptr::eq(into, chain) => Some((index, Some(rule))),
+            Change::Insert(into, index, new) if ptr::eq(into, at.chain) => Some((index, Some(new))),
             _ => None,
         };
         let (split, inserted) = self.walker.changes.iter().find_map(insertion).unwrap_or((0, None));
+        let rules = rules[..split].iter().chain(inserted).chain(&rules[split..]);
         let mut returned = Vec::new();
-        for (index, rule) in
-            rules[..split].iter().chain(inserted).chain(&rules[split..]).enumerate()
-        {
+        for (index, rule) in rules.enumerate() {
             self.work += 1;
-            if paths.iter().all(|path| self.misses(rule, &path.packet, table)) || is_idle(rule) {
+            if open.iter().all(|path| self.misses(rule, &path.packet, at.table)) || is_idle(rule) {
                 continue;
             }
-            let place = Place { table, chain, rule: Some((index, rule)) };
-            for path in mem::take(&mut paths) {
-                let Some((path, verdict)) = self.rule(place, rule, path, &mut paths) else {
+            let place = Place { rule: Some((index, rule)), ..at };
+            for path in mem::take(&mut open) {
+                let Some((path, verdict)) = self.rule(place, rule, path, &mut open) else {
                     continue;
                 };
                 match verdict {
-                    Verdict::Continue => self.merge(&mut paths, path),
+                    Verdict::Continue => self.merge(&mut open, path),
                     Verdict::Accept => self.merge(accepted, path),
                     Verdict::Return => self.merge(&mut returned, path),
-                    Verdict::Drop | Verdict::Reject => self.drop(path, place),
+                    Verdict::Drop | Verdict::Reject(_) => self.drop(path, place),
                     Verdict::Unknown => {
                         self.end(path, Stop::unknown(format!("what {place} does is not modelled")));
                     }
-                    Verdict::Jump(target) | Verdict::Goto(target) => {
-                        self.depth += 1;
-                        let back = self.chain(table, &table.chains[target], vec![path], accepted);
-                        self.depth -= 1;
-                        for mut path in back {
-                            if verdict == Verdict::Goto(target) {
-                                self.merge(&mut returned, path);
-                                continue;
-                            }
-                            self.retract(&mut path, |step| step.depth == self.depth);
-                            self.merge(&mut paths, path);
+                    Verdict::Goto(target) => {
+                        for path in self.jump(at, target, path, accepted) {
+                            self.merge(&mut returned, path);
+                        }
+                    }
+                    Verdict::Jump(target) => {
+                        for mut path in self.jump(at, target, path, accepted) {
+                            self.retract_idle_jump(&mut path);
+                            self.merge(&mut open, path);
                         }
                     }
                 }
             }
-            if paths.is_empty() {
+            if open.is_empty() {
                 break;
             }
         }
-        paths.into_iter().for_each(|path| self.merge(&mut returned, path));
+        open.into_iter().for_each(|path| self.merge(&mut returned, path));
+        returned
+    }
+
+    /// As `chain`, for the chain with the index `to` in the same table.
+    fn jump(&mut self, from: Place<'a>, to: usize, path: Path, done: &mut Vec<Path>) -> Vec<Path> {
+        self.depth += 1;
+        let returned = self.chain(Place::of(from.table, &from.table.chains[to]), vec![path], done);
+        self.depth -= 1;
         returned
     }
 
     /// Whether one of the matches before the rule's first action certainly fails. Most rules end here.
     fn misses(&self, rule: &Rule, packet: &Packet, table: &TableRules) -> bool {
-        for statement in &rule.statements {
-            let Some((test, is_negated)) = statement.test() else { break };
-            match self.passes(test, packet, table) {
-                Ok(passes) if passes != is_negated => {}
-                Err(Lack::Unknown) => {}
-                _ => return true,
-            }
-        }
-        false
+        rule.statements.iter().map_while(Statement::test).any(|(test, is_negated)| {
+            let passes = self.passes(test, packet, table);
+            passes == Ok(is_negated) || passes == Err(Lack::Absent)
+        })
     }
 
     /// Runs a rule's statements, and gives its verdict if it matches. The packet goes to `missed`
@@ -144,7 +131,7 @@ impl<'a> Run<'_, 'a> {
     ) -> Option<(Path, Verdict)> {
         let (mut verdict, start, before) = (rule.verdict, path.last, path.packet.clone());
         for statement in &rule.statements {
-            match self.statement(statement, &mut path.packet, place.table) {
+            match self.apply(statement, &mut path.packet, place.table) {
                 Ok(Verdict::Continue) => {}
                 Ok(decided) => {
                     verdict = decided;
@@ -155,8 +142,7 @@ impl<'a> Run<'_, 'a> {
                     return None;
                 }
                 Err(Lack::Unknown) => {
-                    let what =
-                        spell::statement(statement, place, before.family(), self.walker.sets);
+                    let what = self.walker.speller(place, before.family()).statement(statement);
                     self.merge(missed, path.clone());
                     self.assume(&mut path, Some(place), format!("`{what}` cannot be judged"));
                     if statement.test().is_none() {
@@ -166,27 +152,18 @@ impl<'a> Run<'_, 'a> {
             }
         }
         if path.last == start && (verdict != Verdict::Continue || path.packet != before) {
-            let note = "of several endpoints, the first is followed";
-            self.record(
-                &mut path,
-                Some(place),
-                if self.is_in_nat && draws(rule) { note } else { "" },
-            );
+            let is_draw = self.is_in_nat && draws(rule);
+            let note = if is_draw { "of several endpoints, the first is followed" } else { "" };
+            self.record(&mut path, Some(place), note);
         }
         Some((path, verdict))
     }
 
-    fn statement(
-        &self,
-        statement: &Statement,
-        packet: &mut Packet,
-        table: &TableRules,
-    ) -> Found<Verdict> {
-        match statement {
-            Statement::If(test) if !self.passes(test, packet, table)? => return Err(Lack::Absent),
-            Statement::Unless(test) if self.passes(test, packet, table)? => {
-                return Err(Lack::Absent);
-            }
+    fn apply(&self, action: &Statement, packet: &mut Packet, table: &TableRules) -> Found<Verdict> {
+        let passes = |test| self.passes(test, packet, table);
+        match action {
+            Statement::If(test) if !passes(test)? => return Err(Lack::Absent),
+            Statement::Unless(test) if passes(test)? => return Err(Lack::Absent),
             Statement::Set(Field::CtMark, _) if packet.tracked().is_none() => {}
             Statement::Set(field, value) => {
                 let mark = match self.value(value, packet, table) {
@@ -209,9 +186,7 @@ impl<'a> Run<'_, 'a> {
             }
             Statement::Dispatch(lookup) => {
                 let element = self.look_up(lookup, packet, table)?.ok_or(Lack::Absent)?;
-                let verdict =
-                    nft::verdict(Attributes(&element.data), &|name| nft::position(table, name));
-                return verdict.ok().flatten().ok_or(Lack::Unknown);
+                return nft::verdict_of(table, &element).ok_or(Lack::Unknown);
             }
             _ => {}
         }

@@ -1,20 +1,14 @@
 //! One netfilter hook: the base chains of every table, conntrack and NAT, in order of priority.
 
-use super::{Path, Run, Stop};
+use super::{Path, Place, Run, Stop};
+use crate::doctor::snapshot::End;
+use crate::doctor::snapshot::hook::{FORWARD, INGRESS, OUTPUT, PREROUTING};
 use crate::doctor::snapshot::legacy::nat_priority;
-use crate::doctor::snapshot::{Chain, End, FORWARD_HOOK, TableRules};
-use crate::model::text;
 use crate::netfilter::nft::wire::ChainType;
-
-pub const PREROUTING: u32 = libc::NF_INET_PRE_ROUTING as u32;
-pub const INPUT: u32 = libc::NF_INET_LOCAL_IN as u32;
-pub const OUTPUT: u32 = libc::NF_INET_LOCAL_OUT as u32;
-pub const POSTROUTING: u32 = libc::NF_INET_POST_ROUTING as u32;
-const INGRESS: u32 = 5;
 
 #[derive(Clone, Copy)]
 enum Stage<'a> {
-    Chain(&'a TableRules, &'a Chain),
+    Chain(Place<'a>),
     Conntrack,
     /// All nat chains run here, whatever their own priorities, which only order them among themselves.
     Nat,
@@ -28,7 +22,7 @@ impl<'a> Run<'_, 'a> {
         if matches!(hook, PREROUTING | OUTPUT) {
             stages.push((libc::NF_IP_PRI_CONNTRACK, Stage::Conntrack));
         }
-        if hook != FORWARD_HOOK {
+        if hook != FORWARD {
             stages.push((nat_priority(hook), Stage::Nat));
         }
         self.hook = Some(hook);
@@ -39,17 +33,14 @@ impl<'a> Run<'_, 'a> {
 
     /// The hook's chains that can do something: either its nat chains, or all the others.
     fn base_chains(&self, hook: u32, path: &Path, is_nat: bool) -> Vec<(i32, Stage<'a>)> {
-        let mut stages = Vec::new();
-        for &(table, chain) in &self.walker.bases {
-            let is_here = chain.hook == Some(hook) && table.sees(path.packet.family());
-            let is_idle = || {
-                !chain.policy_is_drop && self.walker.rules(table, chain).is_ok_and(<[_]>::is_empty)
-            };
-            if is_here && (chain.chain_type == ChainType::Nat) == is_nat && !is_idle() {
-                stages.push((chain.priority, Stage::Chain(table, chain)));
-            }
-        }
-        stages
+        let acts = |&&base: &&Place<'a>| {
+            base.chain.hook == Some(hook)
+                && base.table.sees(path.packet.family())
+                && (base.chain.chain_type == ChainType::Nat) == is_nat
+                && (base.chain.policy_is_drop || self.walker.rules(base) != Ok(&[]))
+        };
+        let bases = self.walker.bases.iter().filter(acts);
+        bases.map(|&base| (base.chain.priority, Stage::Chain(base))).collect()
     }
 
     /// Stages of equal priority run in the reverse of the order in which they were registered,
@@ -68,9 +59,8 @@ impl<'a> Run<'_, 'a> {
                 let mut open = before.clone();
                 for path in open.iter_mut().filter(|_| turn > 0) {
                     let names = order.iter().map(Stage::name).collect::<Vec<_>>().join(" and ");
-                    let doubt =
-                        format!("the order of {names}, which share a priority, is not known");
-                    self.assume(path, None, doubt);
+                    let doubt = "which share a priority, is not known";
+                    self.assume(path, None, format!("the order of {names}, {doubt}"));
                 }
                 for stage in order {
                     open = if open.is_empty() { open } else { self.stage(stage, open) };
@@ -88,25 +78,23 @@ impl<'a> Run<'_, 'a> {
             Stage::Conntrack => paths.iter_mut().for_each(|path| path.packet.track()),
             Stage::Nat => return self.nat(hook, end, paths),
             // Only a connection's first packet meets them, until one has translated it.
-            Stage::Chain(table, chain) if chain.chain_type == ChainType::Nat => {
+            Stage::Chain(base) if base.chain.chain_type == ChainType::Nat => {
                 let unbound: Vec<_>;
                 (unbound, paths) = paths.into_iter().partition(|path| path.packet.is_unbound(end));
                 if !unbound.is_empty() {
-                    paths.extend(self.base_chain(table, chain, unbound));
+                    paths.extend(self.base_chain(base, unbound));
                 }
             }
-            Stage::Chain(table, chain)
-                if hook == OUTPUT && chain.chain_type == ChainType::Route =>
-            {
+            Stage::Chain(base) if hook == OUTPUT && base.chain.chain_type == ChainType::Route => {
                 for path in std::mem::take(&mut paths) {
                     let mark = path.packet.mark;
-                    for mut path in self.base_chain(table, chain, vec![path]) {
+                    for mut path in self.base_chain(base, vec![path]) {
                         path.packet.needs_route |= path.packet.mark != mark;
                         self.merge(&mut paths, path);
                     }
                 }
             }
-            Stage::Chain(table, chain) => return self.base_chain(table, chain, paths),
+            Stage::Chain(base) => return self.base_chain(base, paths),
         }
         paths
     }
@@ -137,21 +125,17 @@ impl<'a> Run<'_, 'a> {
     /// the walker does not follow. If one of them may drop or mark it, the verdict is unknown.
     pub fn below_ip(&mut self, path: &Path, is_on_bridge: bool) {
         self.is_below_ip = true;
-        for &(table, chain) in &self.walker.bases {
-            let applies = match table.family.into() {
-                libc::NFPROTO_BRIDGE => is_on_bridge,
-                family => family == libc::NFPROTO_NETDEV || chain.hook == Some(INGRESS),
-            };
-            if applies {
-                let mut copy = path.clone();
-                let name = Stage::Chain(table, chain).name();
-                let doubt = format!("{name} may see it, and its devices are not modelled");
-                self.assume(&mut copy, None, doubt);
-                for after in self.base_chain(table, chain, vec![copy]) {
-                    if after.packet != path.packet {
-                        self.end(after, Stop::unknown(format!("{name} may change it")));
-                    }
-                }
+        let applies = |base: &&Place| match base.table.family.into() {
+            libc::NFPROTO_BRIDGE => is_on_bridge,
+            family => family == libc::NFPROTO_NETDEV || base.chain.hook == Some(INGRESS),
+        };
+        for &base in self.walker.bases.iter().filter(applies) {
+            let (mut copy, name) = (path.clone(), base.chain_name());
+            let doubt = format!("{name} may see it, and its devices are not modelled");
+            self.assume(&mut copy, None, doubt);
+            let passed = self.base_chain(base, vec![copy]).into_iter();
+            for after in passed.filter(|after| after.packet != path.packet) {
+                self.end(after, Stop::unknown(format!("{name} may change it")));
             }
         }
         self.is_below_ip = false;
@@ -161,9 +145,7 @@ impl<'a> Run<'_, 'a> {
 impl Stage<'_> {
     fn name(&self) -> String {
         match self {
-            Self::Chain(table, chain) => {
-                format!("{} in {table} ({})", text::printable(&chain.name), table.backend)
-            }
+            Self::Chain(base) => base.chain_name(),
             Self::Conntrack => "conntrack".into(),
             Self::Nat => "NAT".into(),
         }

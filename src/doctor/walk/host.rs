@@ -2,21 +2,22 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use super::Packet;
-use crate::doctor::snapshot::{
-    Chain, Flow, Interface, Route, Rule, Sets, TableRules, Topology, family_of, nft, number,
-    to_address,
-};
+use super::{IPIP, Packet, Place, UDP};
+use crate::doctor::snapshot::{Chain, Flow, Interface, Route, Rule, Sets, TableRules, Topology};
+use crate::doctor::snapshot::{family_of, nft, number, to_address};
 use crate::model::Family;
 use crate::netfilter::Probed;
 use crate::netfilter::nft::client::Client;
 use crate::proxy::Host;
 
+/// The source port of a connection that names none: one from Linux's ephemeral range.
+pub const CLIENT_PORT: u16 = 50_000;
+
 #[derive(Clone)]
 pub struct Walker<'a> {
     pub tables: Vec<&'a TableRules>,
     /// The chains that are on a hook.
-    pub(super) bases: Vec<(&'a TableRules, &'a Chain)>,
+    pub(super) bases: Vec<Place<'a>>,
     pub topology: &'a Topology,
     pub sets: &'a Sets,
     /// For the chains that are deferred. `None` if nf_tables is not active.
@@ -49,6 +50,13 @@ pub struct Connection<'a> {
     pub is_one_way: bool,
 }
 
+impl Connection<'_> {
+    pub fn new(protocol: u8, source: IpAddr, destination: IpAddr, port: u16) -> Self {
+        let (source, destination) = ((source, CLIENT_PORT).into(), (destination, port).into());
+        Self { protocol, source, destination, input: None, is_one_way: false }
+    }
+}
+
 /// An address that stands for the internet. Firewalls treat the ranges for documentation as private.
 pub fn outside(family: Family) -> IpAddr {
     match family {
@@ -64,10 +72,11 @@ impl<'a> Walker<'a> {
         sets: &'a Sets,
         host: &'a Host,
     ) -> Probed<Self> {
-        let chains =
-            tables.iter().flat_map(|&table| table.chains.iter().map(move |chain| (table, chain)));
-        let bases =
-            chains.filter(|(table, chain)| chain.hook.is_some() && !table.is_dormant).collect();
+        let mut bases = Vec::new();
+        for table in tables.iter().filter(|table| !table.is_dormant) {
+            let hooked = table.chains.iter().filter(|chain| chain.hook.is_some());
+            bases.extend(hooked.map(|chain| Place::of(table, chain)));
+        }
         let client = Some(host.nft()?).filter(|nft| nft.is_active()).map(|nft| nft.client());
         Ok(Self { tables, bases, topology, sets, client, changes: Vec::new() })
     }
@@ -77,7 +86,7 @@ impl<'a> Walker<'a> {
         self
     }
 
-    pub fn rules(&self, table: &TableRules, chain: &'a Chain) -> Probed<&'a [Rule]> {
+    pub fn rules(&self, Place { table, chain, .. }: Place<'a>) -> Probed<&'a [Rule]> {
         self.client.map_or(Ok(&chain.rules), |client| nft::rules_of(client, table, chain))
     }
 
@@ -90,16 +99,16 @@ impl<'a> Walker<'a> {
     }
 
     pub(super) fn forwards(&self, input: &Interface, family: Family) -> bool {
-        [input.settings.forwarding, self.topology.forwards_ipv6][family as usize]
+        [input.forwarding, self.topology.forwards_ipv6][family as usize]
             || self.has(|change| matches!(change, Change::Forwarding))
     }
 
     /// Whether what a bridge carries between its own ports passes through the IP hooks.
     pub(super) fn filters(&self, bridge: &Interface, family: Family) -> bool {
         let sysctl = self.topology.bridges_call_iptables[family as usize];
-        let is_on = sysctl.is_some_and(|value| value != 0 || bridge.calls_iptables(family));
-        bridge.is_bridge()
-            && (is_on || self.has(|change| matches!(change, Change::BridgeNetfilter)))
+        let is_on = sysctl.is_some_and(|all| all != 0 || bridge.calls_iptables[family as usize]);
+        let is_assumed = self.has(|change| matches!(change, Change::BridgeNetfilter));
+        bridge.is_bridge() && (is_on || is_assumed)
     }
 
     /// The route that a packet of this host's own would take.
@@ -108,6 +117,11 @@ impl<'a> Walker<'a> {
         let flow = Flow { source, destination, input: number(b"lo"), mark: 0 };
         let route = self.topology.routing.lookup(&flow).ok()?;
         route.filter(|route| matches!(route.kind, libc::RTN_UNICAST | libc::RTN_LOCAL))
+    }
+
+    /// The interface that such a packet would leave by.
+    pub fn link_to(&self, destination: IpAddr) -> Option<&'a Interface> {
+        self.topology.interface(self.route_to(destination)?.interface)
     }
 
     /// The source address that this host would use.
@@ -120,23 +134,34 @@ impl<'a> Walker<'a> {
     /// The interface's address in the next hop's subnet, or else its first, or else any other's.
     pub(super) fn address_for(&self, interface: u32, next_hop: IpAddr) -> Option<IpAddr> {
         let family = family_of(next_hop);
-        let own =
-            self.topology.interface(interface).into_iter().flat_map(|one| one.addresses(family));
+        let all = self.topology.interfaces.iter().flat_map(|one| one.addresses(family));
+        let own = all.clone().filter(|address| address.interface == interface);
         let near = own.clone().filter(|address| address.subnet.has(next_hop));
-        let any = self.topology.interfaces.iter().flat_map(|one| one.addresses(family));
-        near.chain(own).chain(any).map(|address| address.ip).next()
+        near.chain(own).chain(all).map(|address| address.ip).next()
+    }
+
+    /// The outer packets of a VXLAN or IP-in-IP tunnel, from and to each of its first few far ends.
+    pub fn outer_packets(&self, tunnel: &Interface) -> [Vec<Connection<'a>>; 2] {
+        let is_ipip = tunnel.kind == b"ipip";
+        let (protocol, port) = tunnel.tunnel_port.map_or((IPIP, 0), |port| (UDP, port));
+        let gateways = tunnel.routes(Family::Ip).filter_map(|route| route.gateway);
+        let known = tunnel.neighbours.iter().copied().chain(gateways.filter(|_| is_ipip));
+        let is_beyond = |&ip: &IpAddr| self.link_to(ip).is_some_and(|by| by.index != tunnel.index);
+        let (mut inbound, mut outbound) = (Vec::new(), Vec::new());
+        for far in known.filter(|_| is_ipip || port > 0).filter(is_beyond).take(4) {
+            let Some(near) = self.source_for(far) else { continue };
+            let packet = |from, to| Connection::new(protocol, from, to, port);
+            inbound.push(Connection { is_one_way: true, ..packet(far, near) });
+            outbound.push(Connection { is_one_way: true, ..packet(near, far) });
+        }
+        [inbound, outbound]
     }
 
     /// Whether both ends are in one subnet of the interface, and so need no router.
     pub(super) fn is_on_link(&self, interface: &Interface, packet: &Packet) -> bool {
         let [source, destination] = packet.ends.map(|end| end.ip());
-        let is_shared = |route: &Route| {
-            route.gateway.is_none()
-                && !route.is_default()
-                && route.destination.has(source)
-                && route.destination.has(destination)
-        };
-        interface.routes(packet.family()).any(is_shared)
+        let direct = interface.routes(packet.family()).filter(|route| route.is_on_link());
+        direct.map(|route| route.destination).any(|net| net.has(source) && net.has(destination))
             && !self.topology.routing.is_local(destination)
     }
 }

@@ -3,11 +3,8 @@
 use std::net::IpAddr;
 
 use super::{IPS_NAT, Link, Packet, Run, TCP};
-use crate::doctor::snapshot::{
-    Element, End, Field, Lookup, Set, TableRules, Test, Value, from_address, from_port, from_word,
-    ipset, number, state, to_word,
-};
-use crate::model::Family;
+use crate::doctor::snapshot::{Element, End, Field, Lookup, Set, TableRules, Test, Value, ipset};
+use crate::doctor::snapshot::{from_address, from_port, from_word, number, state, to_word};
 use crate::netfilter::netlink::Attributes;
 
 /// Why there is no value.
@@ -26,24 +23,21 @@ fn byte(value: impl Into<u8>) -> u128 {
 
 impl Run<'_, '_> {
     pub fn passes(&self, test: &Test, packet: &Packet, table: &TableRules) -> Found<bool> {
+        let word = |field| self.field(field, packet).map(to_word);
+        let passes = |test| self.passes(test, packet, table);
         Ok(match test {
             Test::Is(field, span) => span.contains(self.field(*field, packet)?),
-            Test::Bits { field, mask, value } => {
-                to_word(self.field(*field, packet)?) & mask == *value
-            }
+            Test::Bits { field, mask, value } => word(*field)? & mask == *value,
             Test::Among(value, spans) => {
                 let value = self.value(value, packet, table)?;
                 spans.iter().any(|span| span.contains(value))
             }
-            Test::Any(tests) => tests
-                .iter()
-                .try_fold(false, |any, test| Ok(any || self.passes(test, packet, table)?))?,
+            Test::Either(both) => passes(&both[0])? || passes(&both[1])?,
             Test::InSet(lookup) => self.look_up(lookup, packet, table)?.is_some(),
-            Test::InIpset { index, .. } if packet.updated.contains(&index.to_be_bytes().into()) => {
-                return Err(Lack::Unknown);
-            }
             Test::InIpset { index, dimensions, sources } => {
-                let set = self.walker.sets.ipset(*index).ok_or(Lack::Unknown)?;
+                let set = self.walker.sets.ipset(*index);
+                let is_known = !packet.updated.contains(&index.to_be_bytes().into());
+                let set = set.filter(|_| is_known).ok_or(Lack::Unknown)?;
                 ipset::dimensions(&set.kind).count() <= usize::from(*dimensions)
                     && !set.elements.is_empty()
                     && set.find(&ipset_key(&set, *sources, packet)?).is_some()
@@ -99,11 +93,7 @@ impl Run<'_, '_> {
         let entry = || packet.tracked().ok_or(Lack::Absent);
         let link = |side| [packet.input, packet.output][side as usize];
         Ok(match field {
-            Field::Input | Field::Output | Field::InputIndex | Field::OutputIndex
-                if self.is_below_ip =>
-            {
-                return Err(Lack::Unknown);
-            }
+            _ if self.is_below_ip && field.is_interface() => return Err(Lack::Unknown),
             Field::Input => packet.input.name,
             Field::Output => packet.output.name,
             Field::InputIndex => from_word(packet.input.index),
@@ -113,9 +103,7 @@ impl Run<'_, '_> {
             Field::SourcePort => from_port(packet.ends[0].port()),
             Field::DestinationPort => from_port(packet.ends[1].port()),
             Field::Family => byte(packet.family().number()),
-            Field::EtherType => {
-                from_port(if packet.family() == Family::Ip { 0x0800 } else { 0x86dd })
-            }
+            Field::EtherType => from_port([0x0800, 0x86dd][packet.family() as usize]),
             Field::Protocol => byte(packet.protocol),
             Field::TcpFlags if packet.protocol == TCP => byte(packet.tcp_flags),
             // Linux sets "don't fragment" by default.

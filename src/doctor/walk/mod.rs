@@ -10,21 +10,14 @@ mod host;
 mod matches;
 mod packet;
 mod routing;
-pub mod spell;
+mod spell;
 mod steps;
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::snapshot::{FORWARD_HOOK, number};
+use super::snapshot::{hook, number};
 use crate::model::Family;
-pub use host::{Change, Connection, Walker, outside};
-use packet::{ACK, IPS_NAT, Link, Packet, SYN};
-pub use packet::{TCP, UDP};
-pub use steps::{Cause, Leg, Place, Step, Verdict, Walk};
-use steps::{Path, Run, Stop};
-
-/// The source port of a connection that names none: one from Linux's ephemeral range.
-pub const CLIENT_PORT: u16 = 50_000;
+pub use {host::*, packet::*, spell::protocol_name, steps::*};
 
 impl<'a> Walker<'a> {
     /// Follows the first packet, its reply and, for TCP, one more packet each way.
@@ -41,9 +34,10 @@ impl<'a> Walker<'a> {
         };
         path.packet.input = client;
         let mut paths = run.leg(vec![path]);
+        let later = Leg::Established;
         let legs = match protocol {
             _ if connection.is_one_way => &[][..],
-            TCP => &[(Leg::Reply, SYN | ACK), (Leg::Established, ACK), (Leg::Established, ACK)],
+            TCP => &[(Leg::Reply, SYN | ACK), (later, PSH | ACK), (later, ACK)],
             _ => &[(Leg::Reply, 0)],
         };
         for Path { packet, .. } in &mut paths {
@@ -71,30 +65,22 @@ impl<'a> Walker<'a> {
     /// exist yet.
     pub fn forward(&self, [source, destination]: [IpAddr; 2], input: &[u8]) -> Walk<'a> {
         let made_up = |name| Link { name: number(name), index: u32::MAX };
-        let interfaces = &self.topology.interfaces;
-        let mut packet =
-            Packet::new(TCP, [(source, CLIENT_PORT).into(), (destination, 443).into()]);
-        packet.input =
-            interfaces.iter().find(|one| one.name == input).map_or(made_up(input), Link::of);
+        let ends = [(source, CLIENT_PORT).into(), (destination, 443).into()];
+        let mut packet = Packet::new(TCP, ends);
+        packet.input = self.topology.named(input).map_or(made_up(input), Link::of);
         // IPv6 has no route yet on many of the hosts that are asked about.
-        let route = self.route_to(destination).or_else(|| self.route_to(outside(Family::Ip)));
-        packet.output = route
-            .and_then(|route| self.topology.interface(route.interface))
-            .map_or(made_up(b"eth0"), Link::of);
+        let output = self.link_to(destination).or_else(|| self.link_to(outside(Family::Ip)));
+        packet.output = output.map_or(made_up(b"eth0"), Link::of);
         packet.track();
         let mut run = Run::new(self);
-        let paths = run.hook(FORWARD_HOOK, vec![Path::new(packet)]);
+        let paths = run.hook(hook::FORWARD, vec![Path::new(packet)]);
         run.accept(paths)
     }
 }
 
 /// A packet that arrives with other addresses than its connection has is of no use to its receiver.
 fn expect(packet: &Packet, wanted: [SocketAddr; 2]) -> Result<(), Stop> {
-    let ([from, to], [wanted_from, wanted_to]) = (packet.ends, wanted);
-    if packet.ends == wanted {
-        return Ok(());
-    }
-    let reason =
-        format!("it arrives as {from} > {to}, where {wanted_from} > {wanted_to} is expected");
-    Err(Stop::drop(Cause::Untranslated, reason))
+    let [is, should] = [packet.ends, wanted].map(|[from, to]| format!("{from} > {to}"));
+    let reason = format!("it arrives as {is}, where {should} is expected");
+    if packet.ends == wanted { Ok(()) } else { Err(Stop::drop(Cause::Untranslated, reason)) }
 }

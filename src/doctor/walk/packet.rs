@@ -7,7 +7,9 @@ use crate::model::Family;
 
 pub const TCP: u8 = libc::IPPROTO_TCP as u8;
 pub const UDP: u8 = libc::IPPROTO_UDP as u8;
+pub const IPIP: u8 = libc::IPPROTO_IPIP as u8;
 pub const SYN: u8 = 0x02;
+pub const PSH: u8 = 0x08;
 pub const ACK: u8 = 0x10;
 
 pub const IPS_SEEN_REPLY: u32 = 1 << 1;
@@ -27,7 +29,8 @@ pub struct Link {
 impl Link {
     /// The input of a packet that this host sends, or the output of one that it receives.
     pub const NONE: Self = Self { name: 0, index: 0 };
-    pub const LOOPBACK_INDEX: u32 = 1;
+    /// The index of `lo`.
+    pub const LOOPBACK: u32 = 1;
 
     pub fn of(interface: &Interface) -> Self {
         Self { name: number(&interface.name), index: interface.index }
@@ -150,8 +153,7 @@ impl Packet {
 
     /// What the entry makes of one end of this packet.
     pub fn translated(&self, end: End) -> SocketAddr {
-        let from_other_tuple =
-            |entry: &Entry| entry.tuples[usize::from(!self.is_reply)][1 - end as usize];
-        self.tracked().map_or(self.ends[end as usize], from_other_tuple)
+        let other_tuple = self.tracked().map(|entry| entry.tuples[usize::from(!self.is_reply)]);
+        other_tuple.map_or(self.ends[end as usize], |tuple| tuple[1 - end as usize])
     }
 }

@@ -1,10 +1,11 @@
 //! One packet's way across the host: which hooks it meets, and the routing decisions between them.
 
-use super::hooks::{INPUT, OUTPUT, POSTROUTING, PREROUTING};
+use std::net::{IpAddr, SocketAddr};
+
 use super::{Cause, Connection, Leg, Link, Packet, Path, Run, Stop};
-use crate::doctor::snapshot::{End, FORWARD_HOOK, Flow, Interface, Route, Settings, Side, number};
+use crate::doctor::snapshot::hook::{FORWARD, INPUT, OUTPUT, POSTROUTING, PREROUTING};
+use crate::doctor::snapshot::{End, Flow, Interface, Route, Side, number};
 use crate::model::Family;
-use crate::model::text::printable;
 
 impl<'a> Run<'_, 'a> {
     /// The interface that a connection comes in by.
@@ -12,12 +13,16 @@ impl<'a> Run<'_, 'a> {
         let (source, topology) = (connection.source.ip(), self.walker.topology);
         match connection.input {
             // Whatever comes in by loopback was sent by this host, and has passed its output hook.
-            Some(input) if input.index != Link::LOOPBACK_INDEX => Ok(Link::of(input)),
+            Some(input) if input.index != Link::LOOPBACK => Ok(Link::of(input)),
             _ if topology.routing.is_local(source) => Ok(Link::NONE),
             _ => {
-                let mut back =
-                    Packet::new(connection.protocol, [connection.destination, connection.source]);
-                self.find_route(&mut back, number(b"lo")).map(|()| back.output)
+                let ends = [connection.destination, connection.source];
+                let mut back = Packet::new(connection.protocol, ends);
+                let routed = self.find_route(&mut back, number(b"lo")).map(|()| back.output);
+                // A container's packets come in by its own link, wherever the route back leads.
+                let mut homes = topology.homes(source).map(Link::of);
+                let is_routed_home = routed.is_ok() && homes.clone().any(|one| one == back.output);
+                homes.next().filter(|_| !is_routed_home).map_or(routed, Ok)
             }
         }
     }
@@ -25,43 +30,36 @@ impl<'a> Run<'_, 'a> {
     /// Takes packets from where they enter the host, or are sent, to where they leave it or are
     /// received.
     pub fn leg(&mut self, paths: Vec<Path>) -> Vec<Path> {
-        let (sent, arriving): (Vec<_>, _) =
-            paths.into_iter().partition(|path| path.packet.input == Link::NONE);
+        let (sent, arriving) = split(paths, |packet| packet.input == Link::NONE);
         let mut sent = self.each(sent, |run, path| run.send(path, "sent by this host"));
         sent = self.hook(OUTPUT, sent);
         sent = self.each(sent, |run, path| match path.packet.needs_route {
             true => run.send(path, "routed again"),
             false => Ok(()),
         });
-        let (looped, mut leaving): (Vec<_>, _) = self
-            .hook(POSTROUTING, sent)
-            .into_iter()
-            .partition(|path| path.packet.output.index == Link::LOOPBACK_INDEX);
+        sent = self.hook(POSTROUTING, sent);
+        let (looped, mut leaving) = split(sent, |packet| packet.output.index == Link::LOOPBACK);
 
-        let (unseen, mut arriving): (Vec<_>, Vec<_>) = self
-            .each(arriving, Self::arrive)
-            .into_iter()
-            .partition(|path| path.packet.output != Link::NONE);
+        let arriving = self.each(arriving, Self::arrive);
+        let (unseen, mut arriving) = split(arriving, |packet| packet.output != Link::NONE);
         for mut path in looped {
             (path.packet.input, path.packet.output) = (path.packet.output, Link::NONE);
             arriving.push(path);
         }
         arriving = self.hook(PREROUTING, arriving);
-        let (local, mut forwarded): (Vec<_>, _) = self
-            .each(arriving, Self::route)
-            .into_iter()
-            .partition(|path| path.packet.output == Link::NONE);
-        forwarded = self.hook(FORWARD_HOOK, forwarded);
-        // br_netfilter shows the postrouting hook no input.
-        for path in
-            forwarded.iter_mut().filter(|path| path.packet.bridged[Side::Out as usize].is_some())
-        {
-            path.packet.input = Link::NONE;
+        let routed = self.each(arriving, Self::route);
+        let (local, mut forwarded) = split(routed, |packet| packet.output == Link::NONE);
+        forwarded = self.hook(FORWARD, forwarded);
+        for Path { packet, .. } in &mut forwarded {
+            // br_netfilter shows the postrouting hook no input.
+            if packet.bridged[Side::Out as usize].is_some() {
+                packet.input = Link::NONE;
+            }
         }
         leaving.extend(self.hook(POSTROUTING, forwarded));
         leaving.extend(unseen);
         let mut delivered = self.hook(INPUT, local);
-        delivered = self.each(delivered, Self::receive);
+        delivered = self.each(delivered, |run, path| run.pass_ipvs(&path.packet));
         delivered.extend(self.each(leaving, Self::leave));
         delivered
     }
@@ -80,46 +78,63 @@ impl<'a> Run<'_, 'a> {
     fn find_route(&self, packet: &mut Packet, input: u128) -> Result<(), Stop> {
         let [source, destination] = packet.ends.map(|end| end.ip());
         let flow = Flow { source, destination, input, mark: packet.mark };
-        let Some(route) = self.look_up_route(&flow)? else {
-            return refuse(format!("no route leads to {destination}"));
-        };
+        let route = self.look_up_route(&flow)?;
+        self.require_route_home(destination, route)?;
+        let Some(route) = route else { return refuse(format!("no route leads to {destination}")) };
         (packet.output, packet.next_hop) = match route.kind {
             libc::RTN_LOCAL => (Link::NONE, None),
             libc::RTN_UNICAST => (Link::of(self.interface(route.interface)?), route.gateway),
             libc::RTN_BLACKHOLE.. => {
-                return refuse(format!(
-                    "the route to {destination} is a blackhole, or unreachable"
-                ));
+                let reason = format!("the route to {destination} is a blackhole, or unreachable");
+                return refuse(reason);
             }
             _ => return Err(Stop::unknown(format!("{destination} is not a unicast address"))),
         };
         Ok(())
     }
 
+    /// A packet for a container on a bridge is lost if its route leads anywhere else, as when the
+    /// bridge is down or a VPN's route overlaps its subnet.
+    fn require_route_home(&self, to: IpAddr, route: Option<&Route>) -> Result<(), Stop> {
+        let topology = self.walker.topology;
+        let mut homes = topology.homes(to);
+        let is_elsewhere = |route: &Route| {
+            route.kind == libc::RTN_UNICAST && homes.clone().all(|one| one.index != route.interface)
+        };
+        let is_astray = route.is_none_or(is_elsewhere);
+        let output = route.and_then(|route| topology.interface(route.interface));
+        match (homes.find(|one| is_astray && one.is_bridge() && one.is_in_subnet(to)), output) {
+            (Some(home), _) if !home.is_up => refuse(format!("{home} is down")),
+            (Some(home), Some(output)) => {
+                refuse(format!("{to} is on {home}, but its route leads out of {output}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn send(&mut self, path: &mut Path, what: &str) -> Result<(), Stop> {
         let packet = &mut path.packet;
         self.find_route(packet, number(b"lo"))?;
         if packet.output == Link::NONE {
-            packet.output = Link { name: number(b"lo"), index: Link::LOOPBACK_INDEX };
+            packet.output = Link { name: number(b"lo"), index: Link::LOOPBACK };
         }
         let ([source, destination], output) = (packet.ends, self.interface(packet.output.index)?);
-        if output.index != Link::LOOPBACK_INDEX {
+        if output.index != Link::LOOPBACK {
             refuse_loopback(packet, output)?;
         }
-        let name = printable(&output.name);
-        self.record(path, None, format!("{source} > {destination} is {what}, out of {name}"));
-        Ok(())
+        self.record(path, None, format!("{source} > {destination} is {what}, out of {output}"));
+        self.pass_ipvs(&path.packet)
     }
 
     /// Sets the output of a packet that passes no hook.
     fn arrive(&mut self, path: &mut Path) -> Result<(), Stop> {
-        let (input, [source, destination]) =
-            (self.interface(path.packet.input.index)?, path.packet.ends);
-        let name = printable(&input.name);
-        self.record(path, None, format!("{source} > {destination} comes in by {name}"));
-        let master = input.master.and_then(|index| self.walker.topology.interface(index));
-        if master.unwrap_or(input).kind == b"vrf" {
-            return Err(Stop::unknown(format!("{name} belongs to a VRF, which is not modelled")));
+        let input = self.cross(path, path.packet.input)?;
+        let [source, destination] = path.packet.ends;
+        self.record(path, None, format!("{source} > {destination} comes in by {input}"));
+        if !input.is_up {
+            return refuse(format!("{input} is down"));
+        } else if self.walker.topology.as_rules_see(input).kind == b"vrf" {
+            return Err(Stop::unknown(format!("{input} belongs to a VRF, which is not modelled")));
         }
         self.below_ip(path, input.is_bridge());
         if self.walker.filters(input, path.packet.family()) {
@@ -128,14 +143,20 @@ impl<'a> Run<'_, 'a> {
             && (input.is_bridge() || !self.is_translated(&path.packet))
         {
             path.packet.output = path.packet.input;
-            let why = if input.is_bridge() {
-                "bridge netfilter is off"
-            } else {
-                "this host is not on the way"
+            let why = match input.is_bridge() {
+                true => "and bridge netfilter is off",
+                false => "and this host is not on the way",
             };
-            self.record(path, None, format!("no rule sees it: both ends are on {name}, and {why}"));
+            self.record(path, None, format!("no rule sees it: both ends are on {input}, {why}"));
         }
         Ok(())
+    }
+
+    /// Notes that a packet passes through an interface.
+    fn cross(&mut self, path: &Path, link: Link) -> Result<&'a Interface, Stop> {
+        let interface = self.interface(link.index)?;
+        self.crossed.push((interface, path.packet.ends));
+        Ok(interface)
     }
 
     /// Whether the prerouting hook would change its destination. This host then answers for that
@@ -149,9 +170,8 @@ impl<'a> Run<'_, 'a> {
     fn route(&mut self, path: &mut Path) -> Result<(), Stop> {
         let packet = &mut path.packet;
         let input = self.interface(packet.input.index)?;
-        let (name, is_from_port) =
-            (printable(&input.name), packet.bridged[Side::In as usize].is_some());
-        if input.index == Link::LOOPBACK_INDEX {
+        let is_from_port = packet.bridged[Side::In as usize].is_some();
+        if input.index == Link::LOOPBACK {
             return Ok(());
         } else if is_from_port && !packet.needs_route && self.walker.is_on_link(input, packet) {
             packet.output = packet.input;
@@ -159,18 +179,18 @@ impl<'a> Run<'_, 'a> {
             refuse_loopback(packet, input)?;
             self.find_route(packet, packet.input.name)?;
             if packet.output != Link::NONE && !self.walker.forwards(input, packet.family()) {
-                return refuse(format!("forwarding is off on {name}"));
+                return refuse(format!("forwarding is off on {input}"));
             }
             self.filter_source(packet, input)?;
         }
         // br_netfilter also bridges a packet whose translated destination is on the same bridge.
         let note = if is_from_port && packet.output == packet.input {
             packet.bridged[Side::Out as usize] = Some(packet.address(End::Destination));
-            format!("it is bridged within {name}")
+            format!("it is bridged within {input}")
         } else if packet.output == Link::NONE {
             "it is for this host".into()
         } else {
-            format!("it is routed out of {}", printable(&self.interface(packet.output.index)?.name))
+            format!("it is routed out of {}", self.interface(packet.output.index)?)
         };
         self.record(path, None, note);
         Ok(())
@@ -178,17 +198,16 @@ impl<'a> Run<'_, 'a> {
 
     /// IPv4's checks of the source address: the `accept_local` and `rp_filter` sysctls.
     fn filter_source(&self, packet: &Packet, input: &Interface) -> Result<(), Stop> {
-        let Settings { rp_filter, accept_local, src_valid_mark, .. } = input.settings;
+        let Interface { rp_filter, accept_local, src_valid_mark, .. } = *input;
         let mark = if src_valid_mark { packet.mark } else { 0 };
-        let (source, name) = (packet.address(End::Source), printable(&input.name));
+        let source = packet.address(End::Source);
         if source.is_ipv6() {
             Ok(())
         } else if !accept_local && self.walker.topology.routing.is_local(source) {
-            refuse(format!(
-                "{source} is this host's own address, and accept_local is off on {name}"
-            ))
+            let why = format!("accept_local is off on {input}");
+            refuse(format!("{source} is this host's own address, and {why}"))
         } else if rp_filter != 0 && self.way_back(packet, mark, rp_filter > 1)? == 0 {
-            refuse(format!("rp_filter refuses {source} on {name}, which does not lead back to it"))
+            refuse(format!("rp_filter refuses {source} on {input}, which does not lead back to it"))
         } else {
             Ok(())
         }
@@ -197,8 +216,8 @@ impl<'a> Run<'_, 'a> {
     /// The index of the interface that leads back to the packet's source, or 0. Unless `is_loose`,
     /// it must be the one that the packet came in by.
     pub fn way_back(&self, packet: &Packet, mark: u32, is_loose: bool) -> Result<u32, Stop> {
-        if packet.input.index == Link::LOOPBACK_INDEX {
-            return Ok(Link::LOOPBACK_INDEX);
+        if packet.input.index == Link::LOOPBACK {
+            return Ok(Link::LOOPBACK);
         }
         let [destination, source] = packet.ends.map(|end| end.ip());
         let input = if packet.output == Link::NONE { number(b"lo") } else { packet.output.name };
@@ -213,20 +232,23 @@ impl<'a> Run<'_, 'a> {
         Ok(self.walker.topology.routing.routes.iter().find(is_hop).map_or(0, |hop| hop.interface))
     }
 
-    fn receive(&mut self, path: &mut Path) -> Result<(), Stop> {
-        let destination = path.packet.address(End::Destination);
-        let mut ipvs =
-            self.walker.topology.interfaces.iter().filter(|one| one.name == b"kube-ipvs0");
-        if ipvs.any(|one| one.addresses.iter().any(|address| address.ip == destination)) {
-            return Err(Stop::unknown(format!("IPVS serves {destination}, and is not modelled")));
+    /// IPVS takes what this host receives or sends, and chooses a server in its own way.
+    fn pass_ipvs(&self, packet: &Packet) -> Result<(), Stop> {
+        let to = packet.ends[End::Destination as usize];
+        let takes = |&(protocol, service): &(u8, SocketAddr)| match protocol {
+            0 => packet.mark != 0,
+            _ if protocol != packet.protocol => false,
+            _ => service.ip() == to.ip() && [0, to.port()].contains(&service.port()),
+        };
+        match self.walker.topology.virtual_services.iter().any(takes) {
+            true => Err(Stop::unknown(format!("IPVS serves {to}, and is not modelled"))),
+            false => Ok(()),
         }
-        Ok(())
     }
 
     fn leave(&mut self, path: &mut Path) -> Result<(), Stop> {
-        let output = self.interface(path.packet.output.index)?;
-        let (name, [source, destination]) =
-            (printable(&output.name), path.packet.ends.map(|end| end.ip()));
+        let output = self.cross(path, path.packet.output)?;
+        let [source, destination] = path.packet.ends.map(|end| end.ip());
         self.below_ip(path, output.is_bridge());
         let is_own_port = |port: &&Interface| port.peer_addresses.contains(&destination);
         let port = self.walker.topology.ports(output).find(is_own_port);
@@ -234,15 +256,14 @@ impl<'a> Run<'_, 'a> {
         let seeks_neighbour = self.leg == Leg::Request && path.packet.next_hop.is_none();
         if is_hairpin && port.is_some_and(|port| !port.is_hairpin) {
             // A bridge in promiscuous mode gets it there all the same.
-            let reason =
-                format!("it must go back out of its own port of {name}, where hairpin mode is off");
-            Err(Stop::unknown(reason))
+            let why = format!("its own port of {output}, where hairpin mode is off");
+            Err(Stop::unknown(format!("it must go back out of {why}")))
         } else if !output.has_carrier {
-            Err(Stop::drop(Cause::NoCarrier, format!("{name} has no carrier")))
+            Err(Stop::drop(Cause::NoCarrier, format!("{output} has no carrier")))
         } else if source == destination {
             refuse(format!("{destination} refuses a packet from its own address"))
         } else if seeks_neighbour && self.walker.topology.lacks(output, destination) {
-            let reason = format!("nothing on {name} has the address {destination}");
+            let reason = format!("nothing on {output} has the address {destination}");
             Err(Stop::drop(Cause::NoSuchHost, reason))
         } else {
             Ok(())
@@ -250,13 +271,17 @@ impl<'a> Run<'_, 'a> {
     }
 }
 
+/// The paths whose packet passes `test`, and the others.
+fn split(paths: Vec<Path>, test: fn(&Packet) -> bool) -> (Vec<Path>, Vec<Path>) {
+    paths.into_iter().partition(|path| test(&path.packet))
+}
+
 fn refuse_loopback(packet: &Packet, interface: &Interface) -> Result<(), Stop> {
-    let is_allowed = packet.family() == Family::Ip && interface.settings.route_localnet;
+    let is_allowed = packet.family() == Family::Ip && interface.route_localnet;
     if is_allowed || !packet.ends.iter().any(|end| end.ip().is_loopback()) {
         return Ok(());
     }
-    let name = printable(&interface.name);
-    refuse(format!("a loopback address is not routed on {name}, where route_localnet is off"))
+    refuse(format!("a loopback address is not routed on {interface}, where route_localnet is off"))
 }
 
 fn refuse(reason: String) -> Result<(), Stop> {

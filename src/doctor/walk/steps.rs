@@ -4,8 +4,8 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use super::{IPS_NAT, Packet, Walker};
-use crate::doctor::snapshot::{self, Chain, Effect, End, Rule, TableRules};
-use crate::model::{Family, text};
+use crate::doctor::snapshot::{self, Chain, Effect, End, Interface, Rule, Statement, TableRules};
+use crate::model::{ChainKind, Family, text};
 
 /// How many different packets the matches that cannot be judged may leave at one point.
 const MOST_PATHS: usize = 32;
@@ -26,6 +26,8 @@ pub enum Leg {
     Reply,
     /// The packets after the first in each direction.
     Established,
+    /// The outer packets of a tunnel that carries it.
+    Tunnel,
 }
 
 /// What ended a walk.
@@ -45,7 +47,7 @@ pub enum Cause {
     NotModelled,
 }
 
-/// A rule, or the policy of a base chain.
+/// A rule, or else a chain as a whole or its policy.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     pub table: &'a TableRules,
@@ -73,7 +75,9 @@ pub struct Walk<'a> {
     pub family: Family,
     pub steps: Vec<Step<'a>>,
     /// Every chain that it entered, or may have.
-    pub entered: Vec<(&'a TableRules, &'a Chain)>,
+    pub entered: Vec<Place<'a>>,
+    /// Every interface that a packet passed through, or may have, with its source and destination there.
+    pub crossed: Vec<(&'a Interface, [SocketAddr; 2])>,
     /// What the connection's source and destination were translated to.
     pub translated: [Option<SocketAddr>; 2],
     /// The indexes of the interfaces that the last packet came in by and was to leave by, or 0.
@@ -108,7 +112,8 @@ pub(super) struct Run<'w, 'a> {
     /// In a chain of the bridge or netdev family, whose interfaces are not known.
     pub is_below_ip: bool,
     pub work: usize,
-    pub entered: Vec<(&'a TableRules, &'a Chain)>,
+    pub entered: Vec<Place<'a>>,
+    pub crossed: Vec<(&'a Interface, [SocketAddr; 2])>,
     /// The steps of all paths, each with the index of the one before it.
     steps: Vec<(Step<'a>, Option<usize>)>,
     /// For each verdict, the path to it that assumes least.
@@ -142,22 +147,22 @@ impl<'w, 'a> Run<'w, 'a> {
             is_below_ip: false,
             work: 0,
             entered: Vec::new(),
+            crossed: Vec::new(),
             steps: Vec::new(),
             ended: [None, None, None],
         }
     }
 
     pub fn record(&mut self, path: &mut Path, place: Option<Place<'a>>, note: impl Into<String>) {
-        let step =
-            Step { leg: self.leg, hook: self.hook, depth: self.depth, place, note: note.into() };
-        self.steps.push((step, path.last));
+        let Self { leg, hook, depth, .. } = *self;
+        self.steps.push((Step { leg, hook, depth, place, note: note.into() }, path.last));
         path.last = Some(self.steps.len() - 1);
     }
 
-    /// Takes back a step after which nothing has happened, such as a jump to a chain that returns.
-    pub fn retract(&self, path: &mut Path, is_idle: impl Fn(&Step) -> bool) {
+    /// Takes back the step of a jump to a chain that has returned without doing anything.
+    pub fn retract_idle_jump(&self, path: &mut Path) {
         let last = path.last.map(|index| &self.steps[index]);
-        if let Some((_, before)) = last.filter(|(step, _)| is_idle(step)) {
+        if let Some((_, before)) = last.filter(|(step, _)| step.depth == self.depth) {
             path.last = *before;
         }
     }
@@ -214,8 +219,8 @@ impl<'w, 'a> Run<'w, 'a> {
 
     pub fn finish(self) -> Walk<'a> {
         let ends = self.ended.iter().flatten();
-        let (path, stop) =
-            ends.clone().max_by_key(|(path, _)| path.doubts.0).expect("every path ends");
+        let most_doubtful = ends.clone().max_by_key(|(path, _)| path.doubts.0);
+        let (path, stop) = most_doubtful.expect("every path ends");
         // If paths disagree, the walk is shown up to the assumption that parts them.
         let doubt = path.doubts.1.filter(|_| ends.count() > 1);
         let indexes = std::iter::successors(doubt.or(path.last), |&index| self.steps[index].1);
@@ -237,8 +242,8 @@ impl<'w, 'a> Run<'w, 'a> {
         });
         let family = path.packet.family();
         let links = [path.packet.input.index, path.packet.output.index];
-        let Self { entered, work, .. } = self;
-        Walk { verdict, cause, reason, family, steps, entered, translated, links, work }
+        let Self { entered, crossed, work, .. } = self;
+        Walk { verdict, cause, reason, family, steps, entered, crossed, translated, links, work }
     }
 }
 
@@ -247,14 +252,30 @@ impl<'a> Walk<'a> {
         self.steps.last().map_or(Leg::Request, |step| step.leg)
     }
 
+    /// Where the connection leads, given the destination that it asked for.
+    pub fn server(&self, asked: SocketAddr) -> SocketAddr {
+        self.translated[1].unwrap_or(asked)
+    }
+
     pub fn hook(&self) -> Option<u32> {
         self.steps.last()?.hook
     }
 
+    /// The rules and policies that acted on the connection.
+    pub fn places(&self) -> impl Iterator<Item = Place<'a>> {
+        self.steps.iter().filter_map(|step| step.place)
+    }
+
     /// The first rule that had this effect on the connection.
     pub fn rule_with(&self, effect: Effect) -> Option<Place<'a>> {
-        let mut places = self.steps.iter().filter_map(|step| step.place);
-        places.find(|place| place.rule.is_some_and(|(_, rule)| rule.effect() == effect))
+        self.places().find(|place| place.has(|rule| rule.effect() == effect))
+    }
+
+    /// Whether a rule kept its first packet from conntrack, and so from the nat chains.
+    pub fn is_untracked(&self) -> bool {
+        let request = self.steps.iter().filter(|step| step.leg == Leg::Request);
+        let mut rules = request.filter_map(|step| step.place?.rule);
+        rules.any(|(_, rule)| rule.statements.contains(&Statement::Untrack))
     }
 
     /// The rule or policy that gave the verdict, unless the connection is accepted.
@@ -274,16 +295,36 @@ impl<'a> Walk<'a> {
     }
 }
 
+impl<'a> Place<'a> {
+    pub fn of(table: &'a TableRules, chain: &'a Chain) -> Self {
+        Self { table, chain, rule: None }
+    }
+
+    /// Whether it is a rule, and one that passes `test`.
+    pub fn has(self, test: impl Fn(&Rule) -> bool) -> bool {
+        self.rule.is_some_and(|(_, rule)| test(rule))
+    }
+
+    /// Whether iptables' commands can show and change it.
+    pub fn is_iptables(self) -> bool {
+        let is_own = self.table.iptables().is_some() && self.chain.kind != ChainKind::Foreign;
+        is_own && !self.has(|rule| !rule.is_iptables())
+    }
+
+    pub fn chain_name(self) -> String {
+        format!("{} in {} ({})", text::printable(&self.chain.name), self.table, self.table.backend)
+    }
+}
+
 impl fmt::Display for Place<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = match self.rule.map(|(index, rule)| (index + 1, rule.verdict)) {
             None if self.chain.policy_is_drop => "the DROP policy".into(),
             None => "the ACCEPT policy".into(),
             Some((number, snapshot::Verdict::Drop)) => format!("the DROP in rule {number}"),
-            Some((number, snapshot::Verdict::Reject)) => format!("the REJECT in rule {number}"),
+            Some((number, snapshot::Verdict::Reject(_))) => format!("the REJECT in rule {number}"),
             Some((number, _)) => format!("rule {number}"),
         };
-        let (chain, table) = (text::printable(&self.chain.name), self.table);
-        write!(formatter, "{place} of {chain} in {table} ({})", table.backend)
+        write!(formatter, "{place} of {}", self.chain_name())
     }
 }

@@ -138,8 +138,9 @@ impl TableHead {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum ChainType {
+    #[default]
     Filter,
     Nat,
     /// A packet of the host's own is routed again if the chain changes its mark.
@@ -147,6 +148,7 @@ pub enum ChainType {
 }
 
 /// A chain without its rules.
+#[derive(Default)]
 pub struct ChainHead {
     pub family: u8,
     pub table: Vec<u8>,

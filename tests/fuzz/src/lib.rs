@@ -4,7 +4,7 @@
 use iptables_shim::cache::format;
 use iptables_shim::doctor::snapshot::{self, Interface};
 use iptables_shim::exec::elf::Elf;
-use iptables_shim::model::Family;
+use iptables_shim::model::{Family, Table};
 use iptables_shim::netfilter::legacy::blob;
 use iptables_shim::netfilter::{netlink, nft};
 
@@ -39,7 +39,7 @@ pub fn legacy(bytes: &[u8]) -> usize {
         let steps = blob::entries(family, entries).take(entries.len() + 1).count();
         assert!(steps <= entries.len(), "the walk does not end");
         blob::Summary::of(family, &shape, entries).is_ok()
-            & snapshot::legacy::chains(family, &shape, entries).is_ok()
+            & snapshot::legacy::chains(Table::new(family, "filter"), &shape, entries).is_ok()
     };
     Family::BOTH.iter().filter(|family| parses(family)).count()
 }

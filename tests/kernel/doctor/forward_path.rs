@@ -101,13 +101,21 @@ fn denying_some_pods_or_a_match_that_cannot_be_evaluated_is_no_fault() {
             "-A FORWARD -i cali+ -o eth0 -j REJECT",
             ":cali-fw-all -\n-A FORWARD -i cali+ -j cali-fw-all\n-A cali-fw-all -j DROP",
             ":AZURE-NPM -\n-A FORWARD -j AZURE-NPM\n-A AZURE-NPM -j DROP",
-            "-A FORWARD -m length --length 1 -j ACCEPT\n-A FORWARD -j DROP",
             "-A FORWARD -o cali+ -j ACCEPT\n-A FORWARD -d 192.0.2.9 -p tcp --dport 3128 -j ACCEPT\n-A FORWARD -j DROP",
         ] {
             backend.restore("ip", "filter", &format!("-F FORWARD\n{rules}"));
             a.is_cut_off_from(&outside);
             finds("forward-path", "ok");
         }
+        backend.restore(
+            "ip",
+            "filter",
+            "-F\n-A FORWARD -m length --length 1 -j ACCEPT\n-A FORWARD -j DROP",
+        );
+        assert!(
+            finds("forward-path", "unknown").summary.contains("`-m length ...` cannot be judged")
+        );
+        has_no_problem();
         // With no way out of the node, the two pods have only each other.
         backend.restore("ip", "filter", "-F FORWARD\n-A FORWARD -i calia -j DROP");
         run("ip link delete eth0 && ip link delete vnet0");
@@ -274,6 +282,108 @@ fn a_tunnels_port_counts_once_there_is_another_node() {
 }
 
 #[test]
+fn a_tunnel_must_also_send_and_be_up() {
+    on_each_backend(|backend| {
+        let Rig { pods: [pod, _], outside, guest } = node(backend);
+        let (remote, host) = (outside.behind_vxlan(), Peer::host("192.0.2.1"));
+        let allowed = "-A OUTPUT -o cali+ -j ACCEPT\n-A OUTPUT -o lo -j ACCEPT";
+        backend.restore("ip", "filter", &format!(":OUTPUT DROP\n{allowed}"));
+        pod.is_cut_off_from(&remote);
+        names_and_traces(&["DROP policy of OUTPUT", "to other nodes from the tunnel flannel.1"]);
+        fixes("forward-path", "fail");
+        pod.reaches(&remote);
+        host.is_cut_off_from(&outside);
+        host.is_cut_off_from(&guest);
+        outside.serve(8473);
+        assert!(!host.dials(next_port(), (outside.address, 8473).into(), Protocol::Udp, 4 * BRIEF));
+        sh("iptables-shim trace --udp 192.0.2.1 198.51.100.1:8472").assert().code(1);
+
+        run("ip link set flannel.1 down");
+        pod.is_cut_off_from(&remote);
+        assert!(advises("forward-path", "warn").summary.starts_with("flannel.1 is down"));
+    });
+}
+
+#[test]
+fn the_clusters_dns_must_answer_whatever_other_services_do() {
+    on_each_backend(|backend| {
+        let Rig { pods: [pod, dns], outside, .. } = node(backend);
+        backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-WEB -\n:KUBE-SVC-DNS -\n-A PREROUTING -j KUBE-SERVICES
+-A KUBE-SERVICES -d 10.96.0.20 -p tcp --dport 80 -j KUBE-SVC-WEB\n-A KUBE-SVC-WEB -j DNAT --to 192.0.2.2
+-A KUBE-SERVICES -d 10.96.0.10 -p udp --dport 53 -j KUBE-SVC-DNS\n-A KUBE-SVC-DNS -j DNAT --to 10.1.1.2
+-A POSTROUTING -s 10.1.1.2 -d 10.1.1.2 -j MASQUERADE");
+        dns.serve(53);
+        let asks =
+            |wait| pod.dials(next_port(), "10.96.0.10:53".parse().unwrap(), Protocol::Udp, wait);
+        for (rule, words) in [
+            ("FORWARD -p udp --dport 53 -j DROP", "Remove or narrow this rule"),
+            ("PREROUTING -t raw -p udp --dport 53 -j NOTRACK", "A NOTRACK rule"),
+        ] {
+            assert!(asks(PATIENT));
+            finds("forward-path", "ok");
+            backend.real(&format!("iptables -I {rule}"));
+            assert!(!asks(4 * BRIEF));
+            pod.reaches(&outside);
+            let Found { summary, fix } = advises("forward-path", "fail");
+            assert!(
+                summary.contains("the cluster's DNS") && fix.contains(words),
+                "{summary}\n{fix}"
+            );
+            backend.real(&format!("iptables -D {rule}"));
+        }
+        // A network policy may keep pods from it.
+        backend.restore(
+            "ip",
+            "filter",
+            ":cali-tw -\n-I FORWARD -j cali-tw\n-A cali-tw -p udp -j DROP",
+        );
+        assert!(!asks(4 * BRIEF));
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_bridge_that_is_down_or_shadowed_by_a_route_is_named() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let (pod, outside) = (Peer::bridged("cni0", 0, 1), Peer::outside());
+        for (damage, repair, words) in [
+            ("link set cni0 down", "link set cni0 up", "cni0 is down"),
+            (
+                "route add 10.2.0.0/25 via 192.0.2.2",
+                "route delete 10.2.0.0/25",
+                "leads out of eth0",
+            ),
+        ] {
+            run(&format!("ip {damage}"));
+            pod.is_cut_off_from(&outside);
+            names_and_traces(&[words]);
+            run(&format!("ip {repair}"));
+            pod.reaches(&outside);
+            finds("forward-path", "ok");
+        }
+    });
+}
+
+#[test]
+fn dockers_guard_is_not_blamed_for_a_lost_ipv6_masquerade() {
+    on_each_backend(|backend| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let outside = Peer::outside().with_ipv6("2001:db8");
+        let container = Peer::bridged("docker0", 0, 1).in_ipv6("docker0", "fd00:d", 2);
+        run("ip route add default via 2001:db8::2");
+        backend.restore("ip6", "raw", "-A PREROUTING -d fd00:d::2 ! -i docker0 -j DROP");
+        backend.restore("ip6", "nat", ":DOCKER -\n-A POSTROUTING -s fd00:d::/64 -j MASQUERADE");
+        container.reaches(&outside);
+        finds("forward-path", "ok");
+        backend.real("ip6tables -t nat -F POSTROUTING");
+        container.is_cut_off_from(&outside);
+        names_and_traces(&["no rule masquerades IPv6"]);
+        assert_eq!(run_fix(&finds("forward-path", "fail").fix).trim(), "systemctl restart docker");
+    });
+}
+
+#[test]
 fn a_spare_default_route_hides_no_dead_uplink() {
     sandbox(|| {
         let Rig { pods: [pod, _], outside, .. } = node(Nft);
@@ -390,6 +500,9 @@ fn a_published_port_may_be_restricted_but_not_dead() {
         );
         run("ip link set docker0 down");
         names_and_traces(&["docker0 is down"]);
+        run("ip link set docker0 up && ip address flush dev docker0");
+        let found = finds("forward-path", "fail");
+        assert_eq!(run_fix(&found.fix).trim(), "systemctl restart docker", "{}", found.summary);
     });
 }
 

@@ -1,5 +1,8 @@
 //! `trace`'s output, its input, and its limits. `differential` tests its verdicts.
 
+use std::io::Read;
+use std::process::{Command, Stdio};
+
 use predicates::str::contains;
 
 use super::*;
@@ -37,7 +40,7 @@ fn each_step_is_shown_and_nothing_is_changed() {
   prerouting   of several endpoints, the first is followed
   prerouting   the destination 10.96.0.1:443 becomes 10.1.1.2:6443
                it is routed out of calib
-  forward      nft inet site pass: ip saddr 10.1.0.0/24 tcp dport {{ 22, 6443 }} accept
+  forward      nft inet site pass: ip saddr 10.1.0.0/24 tcp dport {{ 22, 6443 }} accept # handle 3
 reply
                10.1.1.2:6443 > 10.1.0.2:50000 comes in by calib
                it is routed out of calia
@@ -79,6 +82,7 @@ fn a_match_that_cannot_be_judged_counts_only_if_it_can_change_the_verdict() {
                 "-m limit",
             ),
             ("-A FORWARD -m statistic --mode random --probability 0.1 -j DROP", 3, "statistic"),
+            ("-A FORWARD -p tcp --tcp-flags PSH PSH -j DROP", 1, "later packets"),
             ("-A FORWARD -j NFQUEUE", 3, "-j NFQUEUE"),
         ] {
             backend.restore("ip", "filter", &format!("-F FORWARD\n{rules}"));
@@ -107,6 +111,111 @@ fn what_is_not_modelled_is_never_accepted() {
         says("10.1.0.2 10.1.1.2:81", 0, "accept");
         run("ip rule add ipproto tcp dport 81 table 7");
         says("10.1.0.2 10.1.1.2:81", 3, "ip rule");
+    });
+}
+
+#[test]
+fn a_ttl_that_may_run_out_is_not_accepted() {
+    sandbox(|| {
+        let [a, b] = pods();
+        Legacy.real("iptables -t mangle -A PREROUTING -j TTL --ttl-set 64");
+        a.reaches(&b);
+        says("10.1.0.2 10.1.1.2:80", 0, "accept");
+        Legacy.real("iptables -t mangle -A PREROUTING -j TTL --ttl-set 1");
+        a.is_cut_off_from(&b);
+        says("10.1.0.2 10.1.1.2:80", 3, "-j TTL");
+    });
+}
+
+#[test]
+fn an_ipsec_policy_on_the_way_is_named() {
+    sandbox(|| {
+        let [a, b] = pods();
+        let other = b.also_at("10.1.1.3/24");
+        for policy in ["action block", "tmpl src 10.1.0.1 dst 10.1.0.9 proto esp mode tunnel"] {
+            run(&format!("ip xfrm policy update dst 10.1.1.2/32 dir fwd {policy}"));
+            a.is_cut_off_from(&b);
+            says("10.1.0.2 10.1.1.2:80", 3, "an IPsec policy");
+            a.reaches(&other);
+            says("10.1.0.2 10.1.1.3:80", 0, "accept");
+        }
+        run("ip xfrm policy update dst 10.1.1.2/32 dir fwd action allow");
+        a.reaches(&b);
+        says("10.1.0.2 10.1.1.2:80", 0, "accept");
+    });
+}
+
+#[test]
+fn a_tc_filter_on_the_way_is_named() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let [a, b, c] = [1, 2, 3].map(|number| Peer::bridged("docker0", 0, number));
+        run("tc qdisc add dev port0-2 clsact");
+        says("10.2.0.2 10.2.0.3:80", 0, "accept");
+        // A program of one instruction, which returns TC_ACT_SHOT.
+        run("tc filter add dev port0-2 egress bpf direct-action bytecode '1,6 0 0 2'");
+        a.is_cut_off_from(&b);
+        says("10.2.0.2 10.2.0.3:80", 3, "a tc filter on port0-2");
+        a.reaches(&c);
+        says("10.2.0.2 10.2.0.4:80", 0, "accept");
+        Nft.real("iptables -P INPUT DROP");
+        says("10.2.0.3 10.2.0.1:80", 1, "It also meets a tc filter on port0-2");
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load a BPF program"]
+fn a_bpf_program_on_the_way_is_named() {
+    sandbox(|| {
+        let [a, b] = pods();
+        std::fs::write("drop.c", include_str!("../fixtures/bpf-drop.c")).unwrap();
+        run("cc -o bpf-drop drop.c");
+        for hook in ["xdp", "tcx"] {
+            let mut command = Command::new("./bpf-drop");
+            let program =
+                command.args([hook, "calib"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut program = Daemon(program.spawn().unwrap());
+            program.0.stdout.take().unwrap().read_exact(&mut [0]).expect("it did not attach");
+            a.is_cut_off_from(&b);
+            says("10.1.0.2 10.1.1.2:80", 3, "a BPF program on calib");
+            says("10.1.0.2 10.1.0.1:80", 0, "accept");
+        }
+    });
+}
+
+#[test]
+fn a_tunnels_outer_packets_are_followed_both_ways() {
+    on_each_backend(|backend| {
+        let [pod, _] = pods();
+        let remote = Peer::outside().behind_vxlan();
+        pod.reaches(&remote);
+        says("10.1.0.2 10.9.0.2:80", 0, "accept");
+        for chain in ["INPUT", "OUTPUT"] {
+            backend.restore("ip", "filter", &format!("-F\n-A {chain} -p udp --dport 8472 -j DROP"));
+            pod.is_cut_off_from(&remote);
+            let verdict = format!("of {chain} in ip filter ({backend}), on the outer packets of");
+            says("10.1.0.2 10.9.0.2:80", 1, &verdict);
+        }
+        run("bridge fdb append 00:00:00:00:00:00 dev flannel.1 dst 192.0.2.3");
+        backend.real("iptables -I OUTPUT -d 192.0.2.3 -j ACCEPT");
+        says("10.1.0.2 10.9.0.2:80", 3, "for some of its far ends");
+    });
+}
+
+#[test]
+fn a_container_is_found_on_its_bridge_wherever_its_route_leads() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let [a, b] = [1, 2].map(|number| Peer::bridged("docker0", 0, number));
+        let outside = Peer::outside();
+        run("ip route add 10.2.0.0/25 via 192.0.2.2");
+        a.reaches(&b);
+        says("10.2.0.2 10.2.0.3:80", 0, "comes in by docker0");
+        a.is_cut_off_from(&outside);
+        says("10.2.0.2 192.0.2.2:80", 1, "10.2.0.2 is on docker0, but its route leads out of eth0");
+        run("ip link set docker0 down");
+        a.is_cut_off_from(&b);
+        says("10.2.0.2 10.2.0.3:80", 1, "drop: docker0 is down");
     });
 }
 
@@ -182,7 +291,7 @@ fn a_range_of_ports_keeps_or_shifts_the_port() {
         for (service, rule) in [
             ("10.96.0.1:8005", "--to-destination 10.1.1.2:8000-8010\n"),
             ("10.96.0.2:9005", "--to-destination 10.1.1.2:8000-8010/9000\n"),
-            ("10.96.0.3:8005", "dnat to 10.1.1.2:8000-8010\n"),
+            ("10.96.0.3:8005", "dnat to 10.1.1.2:8000-8010 # handle 2\n"),
         ] {
             assert!(a.dials(next_port(), service.parse().unwrap(), Protocol::Tcp, PATIENT));
             says(&format!("10.1.0.2 {service}"), 0, rule);
@@ -238,7 +347,14 @@ fn rare_fields_have_their_real_value_or_none() {
 fn a_rule_is_spelled_as_it_was_written() {
     on_each_backend(|backend| {
         pods();
-        for rule in ["! -f -j DROP", "-m pkttype ! --pkt-type broadcast -j DROP"] {
+        for rule in [
+            "! -f -j DROP",
+            "-m pkttype ! --pkt-type broadcast -j DROP",
+            "-m state --state NEW -j REJECT --reject-with icmp-host-prohibited",
+            "-m conntrack --ctstate NEW -j REJECT --reject-with icmp-admin-prohibited",
+            "-p tcp -m multiport --dports 22,70:90 -j REJECT --reject-with tcp-reset",
+            "-p tcp -m multiport ! --ports 22,23 -j DROP",
+        ] {
             backend.restore("ip", "filter", &format!("-I FORWARD {rule}"));
             says("10.1.0.2 10.1.1.2:80", 1, &format!(": -A FORWARD {rule}\n"));
         }
@@ -246,13 +362,20 @@ fn a_rule_is_spelled_as_it_was_written() {
         for (rule, status, spelled) in [
             ("ip saddr 10.1.0.2-10.1.0.9 tcp dport 70-90 drop", 1, None),
             ("tcp flags & (syn | ack) == syn drop", 1, None),
+            ("tcp flags & (syn | ack) == syn tcp dport != 22 drop", 1, None),
+            ("meta l4proto tcp ip saddr 10.1.0.2 drop", 1, None),
+            ("iif \"calia\" drop", 1, None),
             ("ct status ! dnat drop", 1, None),
             ("ip ttl & 1 == 1 drop", 3, Some("ip ttl ... drop")),
         ] {
             run(&format!(
                 "nft 'flush ruleset; table ip site {{ chain pass {{ type filter hook forward priority 5; {rule}; }}; }}'"
             ));
-            says("10.1.0.2 10.1.1.2:80", status, &format!(": {}\n", spelled.unwrap_or(rule)));
+            says(
+                "10.1.0.2 10.1.1.2:80",
+                status,
+                &format!(": {} # handle 2\n", spelled.unwrap_or(rule)),
+            );
         }
     });
 }

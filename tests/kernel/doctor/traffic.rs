@@ -97,6 +97,18 @@ impl Peer {
         Self { name, address: format!("{prefix}::{host}").parse().unwrap() }
     }
 
+    /// The outside as another node, at 10.9.0.2 behind a real VXLAN tunnel, `flannel.1`.
+    pub fn behind_vxlan(&self) -> Self {
+        let name = self.name.clone();
+        run(&format!(
+            "ip link add flannel.1 up type vxlan id 1 dstport 8472 remote 192.0.2.2
+             ip address add 10.9.0.1/24 dev flannel.1
+             printf '%s\\n' 'link add far up type vxlan id 1 dstport 8472 remote 192.0.2.1' \
+                 'address add 10.9.0.2/24 dev far' 'route add 10.0.0.0/8 via 10.9.0.1' | ip -n {name} -batch -"
+        ));
+        Self { name, address: "10.9.0.2".parse().unwrap() }
+    }
+
     /// Runs `work` on a thread in this peer's namespace.
     pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let enter_and_work = || {

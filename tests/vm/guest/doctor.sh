@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Scenarios for the checks of doctor's that need a kernel of their own: `kernel` and `conntrack`.
+# Scenarios for what needs a kernel of its own: doctor's `kernel` and `conntrack`, and `trace` beside modules.
 
 # diagnoses ID STATUS TEXT [OPTION...]: the check has STATUS, and TEXT in its summary or its fix.
 diagnoses() {
@@ -89,4 +89,35 @@ scenario_doctor_fixes_a_full_conntrack_table() {
     run_fix
     prints answer wget -qO- http://127.0.0.1
     diagnoses conntrack ok "connections are tracked"
+}
+
+# trace_ends STATUS TEXT ARGUMENT...: trace has this exit status, and TEXT in its last line.
+trace_ends() {
+    local status=0
+    iptables-shim trace "${@:3}" >/tmp/report || status=$?
+    expect_equal "the status after '$(</tmp/report)'" "$1" $status
+    expect_contains "the verdict" "$2" "$(tail -n 1 /tmp/report)"
+}
+
+scenario_trace_does_not_accept_for_ipvs_or_ebtables() {
+    node nft
+    ip link add br0 type bridge
+    ip link add type veth
+    ip link set veth0 master br0
+    for link in br0 veth0 veth1; do ip link set $link up; done
+    ip address add 10.1.0.1/24 dev br0
+    until ip link show br0 | grep -q LOWER_UP; do sleep 0.1; done
+    no_trace trace_ends 0 accept 10.1.0.2 10.1.0.1:30080
+
+    modprobe ip_vs_rr
+    ipvsadm --add-service --tcp-service 10.1.0.1:30080 --scheduler rr
+    ipvsadm --add-service --udp-service '[::1]:53' --scheduler rr
+    trace_ends 3 "IPVS serves 10.1.0.1:30080" 10.1.0.2 10.1.0.1:30080
+    trace_ends 3 "IPVS serves [::1]:53" --udp ::1 '[::1]:53'
+    trace_ends 0 accept --udp 10.1.0.2 10.1.0.1:30080
+    trace_ends 0 accept 10.1.0.2 10.1.0.1:30081
+
+    ebtables-legacy -A INPUT -j DROP
+    trace_ends 3 ebtables-legacy 10.1.0.2 10.1.0.1:30081
+    trace_ends 0 accept 127.0.0.1 127.0.0.1:80
 }

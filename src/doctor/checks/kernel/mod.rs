@@ -7,14 +7,12 @@ pub mod parts;
 
 use crate::doctor::snapshot::kernel::{self, Inventory};
 use crate::doctor::snapshot::nft::KUBE_PROXY;
-use crate::doctor::{Finding, Node, Result, Role, Status};
+use crate::doctor::{Finding, Node, Result, Role};
 use crate::model::{Backend, Family};
 use crate::netfilter::legacy::{Legacy, Listing};
 use crate::netfilter::{Rules, require_net_admin};
 use crate::os::files;
-use parts::{
-    DOCKER, EVERYONE, KUBERNETES, MESHES, NEW_DOCKER, Part, Probe, SOME_CLUSTERS, Users, parts,
-};
+use parts::*;
 
 const NO_LEGACY: &str = "Since Linux 6.17, the legacy tables need CONFIG_NETFILTER_XTABLES_LEGACY.";
 
@@ -33,11 +31,10 @@ pub fn check(node: &Node) -> Result<Finding> {
         if is_on_disk || has(node, backend, &part, &inventory)? {
             present.push(part);
         } else if missing.iter().all(|known| known.module != part.module) {
-            let is_core =
-                matches!(part.probe, Probe::LegacyCore(_) | Probe::NfTables | Probe::NftCompat);
+            let probe = part.probe;
             missing.push(part);
             // Without the backend's core module, the kernel answers no further probe.
-            if is_core {
+            if matches!(probe, Probe::LegacyCore(_) | Probe::NfTables | Probe::NftCompat) {
                 break;
             }
         }
@@ -75,30 +72,21 @@ pub fn check(node: &Node) -> Result<Finding> {
         }
     }
     let would_work = answers.iter().all(|&answer| answer == Some(true));
+    let unseen = "cannot be seen without the host's /lib/modules";
     let outlook = match would_work {
         true => format!("{other} would work"),
         false if answers.contains(&Some(false)) => format!("{other} would not work either"),
-        false => {
-            format!("whether {other} would work cannot be seen without the host's /lib/modules")
-        }
+        false => format!("whether {other} would work {unseen}"),
     };
-    let names: Vec<_> = missing.iter().map(Part::describe).collect();
-    let mut finding = Finding::new(
-        if is_vital { Status::Fail } else { Status::Warn },
-        format!("the kernel lacks {} for {backend}; {outlook}", names.join(", ")),
-    );
-    if missing.iter().any(|part| part.users & MESHES != 0) {
-        finding = finding.note("Service meshes and VPNs need owner, set and the raw table.");
-    }
+    let names = Vec::from_iter(missing.iter().map(Part::describe)).join(", ");
+    let is_for_meshes = missing.iter().any(|part| part.users & MESHES != 0);
     // Such a module is loaded, and was built without its IPv6 half.
-    if missing.iter().any(is_present) {
-        finding =
-            finding.note("An extension that works for IPv4 and not for IPv6 takes another kernel.");
-        missing.retain(|part| !is_present(part));
-    }
-    if would_work {
-        finding = finding.note(format!("Either move the host to {other}, with every program that writes rules, or get the module."));
-    }
+    let lacks_ipv6_half = missing.iter().any(is_present);
+    missing.retain(|part| !is_present(part));
+    let finding = Finding::problem(is_vital, format!("the kernel lacks {names} for {backend}; {outlook}"))
+        .note_if(is_for_meshes, "Service meshes and VPNs need owner, set and the raw table.")
+        .note_if(lacks_ipv6_half, "An extension that works for IPv4 and not for IPv6 takes another kernel.")
+        .note_if(would_work, format!("Either move the host to {other}, with every program that writes rules, or get the module."));
     Ok(remedy(finding, &missing, &inventory))
 }
 
@@ -123,18 +111,15 @@ fn users(node: &Node) -> Result<(Users, Users)> {
         vital |= unless_native("docker-bridges", docker)?;
         wanted |= docker;
     }
-    Ok(if wanted == EVERYONE | MESHES {
-        (EVERYONE, wanted | KUBERNETES | DOCKER)
-    } else {
-        (vital, wanted)
-    })
+    let runs_nothing = wanted == EVERYONE | MESHES;
+    Ok(if runs_nothing { (EVERYONE, wanted | KUBERNETES | DOCKER) } else { (vital, wanted) })
 }
 
 fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Result<bool> {
     // The kernel never loads ip_tables on demand, and answers nothing without it. iptables runs modprobe.
     let can_load = || node.host.modules().can_load(&part.module);
-    let is_answering =
-        |family| -> Result<bool> { Ok(kernel::has_extension(backend, family, "tcp")?.is_some()) };
+    let ask = |family, name| kernel::has_extension(backend, family, name);
+    let is_answering = |family| ask(family, "tcp").map(|answer| answer.is_some());
     // gVisor has its tables built in, and lists neither them nor its extensions.
     let is_unlisted =
         backend == Backend::Legacy && matches!(node.host.listing()?, Listing::Unlisted);
@@ -152,7 +137,7 @@ fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Res
         Probe::LegacyTable(_) if inventory.is_active(&part.module)? => true,
         Probe::LegacyTable(table) if !is_answering(table.family)? => can_load()?,
         Probe::LegacyTable(table) => Legacy::open(&[table])?.tables().contains(&table),
-        Probe::Extension(family, name) => match kernel::has_extension(backend, family, name)? {
+        Probe::Extension(family, name) => match ask(family, name)? {
             Some(answer) => answer,
             None => is_unlisted || inventory.is_installed(&part.module) != Some(false),
         },
@@ -162,49 +147,37 @@ fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Res
 fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Finding {
     let lacks_legacy = missing.iter().any(|part| part.probe == Probe::LegacyCore(Family::Ip));
     // CONFIG_IP_NF_IPTABLES can be set all the same, since iptables-nft's extensions depend on it.
-    match inventory.is_configured("CONFIG_IP_NF_FILTER").filter(|_| lacks_legacy) {
-        Some(false) => {
+    let has_legacy = inventory.is_configured("CONFIG_IP_NF_FILTER");
+    if lacks_legacy && has_legacy != Some(true) {
+        finding = finding.note(NO_LEGACY);
+        if has_legacy.is_some() {
             return finding
-                .note(NO_LEGACY)
                 .note("This kernel was built without them. Only nft or another kernel helps.");
         }
-        None if lacks_legacy => {
-            finding = finding
-                .note(NO_LEGACY)
-                .note("Without it, only nft or another kernel helps. Otherwise:")
-        }
-        _ => {}
+        finding = finding.note("Without it, only nft or another kernel helps. Otherwise:");
     }
-    let (unbuilt, built): (Vec<&Part>, Vec<_>) =
-        missing.iter().partition(|part| inventory.is_configured(&part.option) == Some(false));
-    if !unbuilt.is_empty() {
-        let options: Vec<_> = unbuilt.iter().map(|part| &*part.option).collect();
-        finding = finding.note(format!(
-            "This kernel was built without {}. It takes another kernel.",
-            options.join(", ")
-        ));
-    }
-    if missing.iter().any(|part| part.module.ends_with("_raw") && part.users & NEW_DOCKER != 0) {
-        finding = finding.note("Docker can do without raw, less safely, with DOCKER_INSECURE_NO_IPTABLES_RAW=1 in its environment.");
-    }
+    let is_unbuilt = |part: &&Part| inventory.is_configured(&part.option) == Some(false);
+    let (unbuilt, built): (Vec<&Part>, Vec<_>) = missing.iter().partition(is_unbuilt);
+    let options =
+        |parts: &[&Part]| Vec::from_iter(parts.iter().map(|part| &*part.option)).join(", ");
+    let is_dockers_raw =
+        |part: &Part| part.module.ends_with("_raw") && part.users & NEW_DOCKER != 0;
+    finding = finding
+        .note_if(!unbuilt.is_empty(), format!("This kernel was built without {}. It takes another kernel.", options(&unbuilt)))
+        .note_if(missing.iter().any(is_dockers_raw), "Docker can do without raw, less safely, with DOCKER_INSECURE_NO_IPTABLES_RAW=1 in its environment.");
     let Some(first) = built.first() else { return finding };
-    let release = &inventory.release;
-    finding = match inventory.is_installed(&first.module) {
+    let (release, is_installed) = (&inventory.release, inventory.is_installed(&first.module));
+    finding = match is_installed {
         Some(true) => finding.note("The file is there but was not loaded. Check /etc/modprobe.d and kernel.modules_disabled."),
         Some(false) => finding
             .note(format!("The file is not in /lib/modules/{release}. Ubuntu has it in linux-modules-extra-{release},"))
             .note("and RHEL 10 and its rebuilds in kernel-modules-extra."),
         None => finding.note(format!("There is no /lib/modules/{release} here. If the host has none either, its kernel was upgraded: reboot.")),
     };
-    if inventory.is_configured(&first.option).is_none()
-        && inventory.is_installed(&first.module) != Some(true)
-    {
-        let options: Vec<_> = built.iter().map(|part| &*part.option).collect();
-        finding = finding.note(format!(
-            "A vendor's or a custom kernel must be built with {}.",
-            options.join(", ")
-        ));
-    }
-    let modules: Vec<_> = built.iter().map(|part| &*part.module).collect();
-    finding.note("Then, on the host:").run([format!("modprobe -a {}", modules.join(" "))])
+    let may_be_unbuilt =
+        inventory.is_configured(&first.option).is_none() && is_installed != Some(true);
+    let custom = format!("A vendor's or a custom kernel must be built with {}.", options(&built));
+    let modules = Vec::from_iter(built.iter().map(|part| &*part.module)).join(" ");
+    let finding = finding.note_if(may_be_unbuilt, custom).note("Then, on the host:");
+    finding.run([format!("modprobe -a {modules}")])
 }

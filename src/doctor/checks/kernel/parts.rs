@@ -69,20 +69,15 @@ pub fn parts(backend: Backend, families: &[Family], wanted: Users) -> Vec<Part> 
         add("nft_compat".into(), "NFT_COMPAT".into(), EVERYONE, Probe::NftCompat);
     }
     for &family in families {
-        let (ip, option) = (family.name(), |name: &str| {
-            format!("{}_NF_{name}", family.name()).to_ascii_uppercase()
-        });
+        let ip = family.name();
+        let option = |name: &str| format!("{ip}_NF_{name}").to_ascii_uppercase();
         if backend == Backend::Nft {
             add("nft_chain_nat".into(), "NFT_NAT".into(), EVERYONE, Probe::NatChains(family));
         } else {
             add(format!("{ip}_tables"), option("IPTABLES"), EVERYONE, Probe::LegacyCore(family));
             for (name, users) in TABLES {
-                add(
-                    format!("{ip}table_{name}"),
-                    option(name),
-                    users,
-                    Probe::LegacyTable(Table::new(family, name)),
-                );
+                let table = Table::new(family, name);
+                add(table.module(), option(name), users, Probe::LegacyTable(table));
             }
         }
         for (name, module, own_option, users) in EXTENSIONS.into_iter().chain(MESH_EXTENSIONS) {

@@ -43,6 +43,15 @@ impl Loaded {
         Self::new(Value::Unknown(name.into()), 4)
     }
 
+    pub fn constant(bytes: &[u8]) -> Self {
+        Self::new(Value::constant(number(bytes)), bytes.len())
+    }
+
+    /// A load balancer's number, which is modelled only if it counts from 0.
+    pub fn draw(offset: Option<u32>) -> Self {
+        if offset > Some(0) { Self::unknown("numgen") } else { Self::field(Field::Draw, 4) }
+    }
+
     fn unusual(self) -> Self {
         Self { is_unusual: true, ..self }
     }
@@ -91,9 +100,8 @@ impl Loaded {
 
     /// One load may cover both addresses, or both ports.
     pub fn payload(data: Attributes, family: Option<Family>) -> Probed<Self> {
-        use libc::{
-            NFT_PAYLOAD_NETWORK_HEADER as NETWORK, NFT_PAYLOAD_TRANSPORT_HEADER as TRANSPORT,
-        };
+        const NETWORK: i32 = libc::NFT_PAYLOAD_NETWORK_HEADER;
+        const TRANSPORT: i32 = libc::NFT_PAYLOAD_TRANSPORT_HEADER;
         let base = data.be32(NFTA_PAYLOAD_BASE)?.ok_or(MALFORMED)? as i32;
         let offset = data.be32(NFTA_PAYLOAD_OFFSET)?.ok_or(MALFORMED)?;
         let length = data.be32(NFTA_PAYLOAD_LEN)?.ok_or(MALFORMED)? as usize;
@@ -125,11 +133,10 @@ impl Loaded {
         let flags = data.be32(NFTA_FIB_FLAGS)?.ok_or(MALFORMED)?;
         let [is_source, uses_mark, is_in, is_out, is_flag] =
             [1, 4, 8, 16, 32].map(|flag| flags & flag != 0);
+        let end = if is_source { End::Source } else { End::Destination };
+        let side = is_in.then_some(Side::In).or(is_out.then_some(Side::Out));
         let field = match data.be32(NFTA_FIB_RESULT)? {
-            Some(NFT_FIB_RESULT_ADDRTYPE) => Field::AddressType(
-                if is_source { End::Source } else { End::Destination },
-                is_in.then_some(Side::In).or(is_out.then_some(Side::Out)),
-            ),
+            Some(NFT_FIB_RESULT_ADDRTYPE) => Field::AddressType(end, side),
             Some(NFT_FIB_RESULT_OIF) if is_source && !is_out => {
                 Field::ReversePath { is_loose: !is_in, uses_mark, is_flag }
             }

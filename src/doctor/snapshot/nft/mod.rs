@@ -6,12 +6,13 @@ pub mod sets;
 
 use std::hash::{DefaultHasher, Hasher};
 
-use super::{Chain, Copies, Rule, TableRules};
+use super::{Chain, Element, Rule, TableRules, Verdict};
 use crate::model::Backend;
 use crate::netfilter::Probed;
+use crate::netfilter::netlink::Attributes;
 use crate::netfilter::nft::client::{Client, answer};
-use crate::netfilter::nft::wire::ChainHead;
-pub use rule::{parse, verdict};
+use crate::netfilter::nft::wire::{ChainHead, TableHead};
+pub use rule::parse;
 
 /// The table of kube-proxy's nftables mode, which can have very many chains.
 pub const KUBE_PROXY: &str = "kube-proxy";
@@ -21,31 +22,25 @@ pub const KUBE_PROXY: &str = "kube-proxy";
 pub(crate) fn read(client: &Client, is_deferred: fn(&[u8]) -> bool) -> Probed<Vec<TableRules>> {
     client.read_consistent(|| {
         let (mut tables, mut heads, mut families) = (Vec::new(), Vec::new(), Vec::new());
-        for head in answer(client.tables()?)? {
+        for TableHead { family, name, is_dormant } in answer(client.tables()?)? {
             // The kernel lists chains by family, not by table.
-            if !families.contains(&head.family) {
-                families.push(head.family);
-                heads.extend(client.chains(head.family, |_| true)?);
+            if !families.contains(&family) {
+                families.push(family);
+                heads.extend(client.chains(family, |_| true)?);
             }
-            let is_own =
-                |chain: &ChainHead| chain.family == head.family && chain.table == head.name;
+            let is_own = |chain: &ChainHead| chain.family == family && chain.table == name;
             let mut own;
             (own, heads) = heads.into_iter().partition::<Vec<_>, _>(is_own);
             own.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-            let mut table = TableRules {
-                backend: Backend::Nft,
-                family: head.family,
-                is_dormant: head.is_dormant,
-                name: head.name,
-                chains: own.iter().map(without_rules).collect(),
-            };
-            for (index, head) in own.into_iter().enumerate() {
+            let chains = own.into_iter().map(Chain::new).collect();
+            let mut table = TableRules { backend: Backend::Nft, family, name, is_dormant, chains };
+            for index in 0..table.chains.len() {
                 if is_deferred(&table.name) {
-                    table.chains[index].deferred = Some((head, Default::default()).into());
+                    table.chains[index].deferred = Some(Default::default());
                 } else {
-                    let (rules, copies) = read_rules(client, &table, &head)?;
-                    (table.chains[index].rules, table.chains[index].most_copies) =
-                        (rules, copies.most());
+                    let (rules, hashes) = read_rules(client, &table, &table.chains[index])?;
+                    table.chains[index].rules = rules;
+                    table.chains[index].finish(hashes);
                 }
             }
             tables.push(table);
@@ -54,43 +49,28 @@ pub(crate) fn read(client: &Client, is_deferred: fn(&[u8]) -> bool) -> Probed<Ve
     })
 }
 
-fn without_rules(head: &ChainHead) -> Chain {
-    Chain {
-        name: head.name.clone(),
-        kind: head.kind,
-        hook: head.hook,
-        priority: head.priority,
-        chain_type: head.chain_type,
-        policy_is_drop: head.policy_is_drop,
-        rules: Vec::new(),
-        most_copies: 0,
-        deferred: None,
-    }
-}
-
 /// The index of a chain in an nft table, whose chains are sorted by name.
-pub fn position(table: &TableRules, name: &[u8]) -> Option<usize> {
+fn position(table: &TableRules, name: &[u8]) -> Option<usize> {
     table.chains.binary_search_by(|chain| chain.name[..].cmp(name)).ok()
 }
 
-fn read_rules(
-    client: &Client,
-    table: &TableRules,
-    head: &ChainHead,
-) -> Probed<(Vec<Rule>, Copies)> {
-    let (mut rules, copies) =
-        client.fold_rules(head, |(rules, copies): &mut (Vec<_>, Copies), body| {
-            let mut hasher = DefaultHasher::new();
-            rules.push(parse(body, &|name| position(table, name), &mut |part| hasher.write(part))?);
-            copies.add(hasher.finish());
-            Ok(())
-        })?;
-    rules.shrink_to_fit();
-    Ok((rules, copies))
+/// The verdict that an element of a verdict map gives.
+pub fn verdict_of(table: &TableRules, element: &Element) -> Option<Verdict> {
+    rule::verdict(Attributes(&element.data), &|name| position(table, name)).ok()?
+}
+
+/// A chain's rules, and a hash of what each says.
+fn read_rules(client: &Client, table: &TableRules, chain: &Chain) -> Probed<(Vec<Rule>, Vec<u64>)> {
+    client.fold_rules(chain, |(rules, hashes): &mut (Vec<_>, Vec<_>), body| {
+        let mut hasher = DefaultHasher::new();
+        rules.push(parse(body, &|name| position(table, name), &mut |part| hasher.write(part))?);
+        hashes.push(hasher.finish());
+        Ok(())
+    })
 }
 
 /// A chain's rules, which are read now if they were deferred.
 pub fn rules_of<'a>(client: &Client, table: &TableRules, chain: &'a Chain) -> Probed<&'a [Rule]> {
-    let Some((head, rules)) = chain.deferred.as_deref() else { return Ok(&chain.rules) };
-    Ok(rules.get_or_try_init(|| read_rules(client, table, head).map(|(rules, _)| rules))?)
+    let Some(rules) = &chain.deferred else { return Ok(&chain.rules) };
+    Ok(rules.get_or_try_init(|| read_rules(client, table, chain).map(|(rules, _)| rules))?)
 }

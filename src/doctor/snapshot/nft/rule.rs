@@ -1,12 +1,12 @@
 //! An nf_tables rule, which is a list of expressions that pass values in registers. Numbers are
 //! from `nf_tables.h`.
 
+use libc::{NFT_CMP_EQ, NFT_CMP_GT, NFT_CMP_LT, NFT_CMP_LTE, NFT_CMP_NEQ};
+
 use super::expression::{Loaded, equals, value_of, within};
 use crate::doctor::snapshot::xtables::Extension;
-use crate::doctor::snapshot::{
-    Draft, Field, Lookup, Nat, NatKind, Origin, Rule, Span, Statement, Test, Value, Verdict,
-    number, to_port,
-};
+use crate::doctor::snapshot::{Field, Lookup, Nat, NatKind, Origin, Rule, Span, Statement, Test};
+use crate::doctor::snapshot::{Value, Verdict, number, to_port};
 use crate::model::{Family, text, until_nul};
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::{Attributes, MALFORMED};
@@ -27,9 +27,9 @@ const NF_NAT_RANGE_NETMAP: u32 = 1 << 6;
 /// Finds a chain of the rule's table by name.
 pub type Chains<'a> = &'a dyn Fn(&[u8]) -> Option<usize>;
 
-struct Reader<'a> {
-    chains: Chains<'a>,
-    rule: Draft,
+#[derive(Default)]
+struct Reader {
+    rule: Rule,
     /// A rule in an `inet` table tests the family before any address.
     family: Option<Family>,
     /// By the number of the first four-byte register that each fills.
@@ -41,14 +41,8 @@ struct Reader<'a> {
 /// `hash` is given the parts that the rule's copies share.
 pub fn parse(body: &[u8], chains: Chains, hash: &mut dyn FnMut(&[u8])) -> Probed<Rule> {
     let (family, attributes) = wire::split(body)?;
-    let mut reader = Reader {
-        chains,
-        rule: Draft { statements: Vec::with_capacity(8), ..Draft::default() },
-        family: Family::from_number(family),
-        registers: Vec::new(),
-        has_counter: false,
-        is_unusual: false,
-    };
+    let mut reader = Reader { family: Family::from_number(family), ..Reader::default() };
+    reader.rule.statements.reserve(8);
     let mut is_readable = true;
     // A comment of nft's is a record of type 0, a length and a string.
     if let Some([0, _, comment @ ..]) = attributes.get(NFTA_RULE_USERDATA)? {
@@ -70,7 +64,7 @@ pub fn parse(body: &[u8], chains: Chains, hash: &mut dyn FnMut(&[u8])) -> Probed
         }
         // Nothing after a verdict runs.
         if reader.rule.verdict == Verdict::Continue || name == b"counter" {
-            reader.read(name, data)?;
+            reader.read(name, data, chains)?;
         }
     }
     let handle = u64::from_be_bytes(attributes.array(NFTA_RULE_HANDLE)?.ok_or(MALFORMED)?);
@@ -80,7 +74,7 @@ pub fn parse(body: &[u8], chains: Chains, hash: &mut dyn FnMut(&[u8])) -> Probed
         (true, false, false) => Origin::Readable,
         _ => Origin::Unreadable,
     };
-    Ok(reader.rule.finish(origin, handle))
+    Ok(Rule { origin, handle, ..reader.rule }.compact())
 }
 
 /// The verdict in `NFTA_DATA_*` attributes. `None` if they hold a plain value.
@@ -103,9 +97,9 @@ fn slot(register: u32) -> usize {
     (if register < 8 { 4 * register.saturating_sub(1) } else { register - 8 }).min(255) as usize
 }
 
-impl Reader<'_> {
+impl Reader {
     /// Each arm's comment lists the attributes that it reads, with their numbers.
-    fn read(&mut self, name: &[u8], data: Attributes) -> Probed<()> {
+    fn read(&mut self, name: &[u8], data: Attributes, chains: Chains) -> Probed<()> {
         match name {
             b"counter" => self.has_counter = true,
             // NAME 1, REV 2, INFO 3.
@@ -127,22 +121,17 @@ impl Reader<'_> {
             b"payload" => self.load_or_store(data, 5, Loaded::payload(data, self.family)?)?,
             b"fib" => self.load(data.be32(1)?, Loaded::fib(data)?),
             // DREG 1, OFFSET 4.
-            b"numgen" => self.draw(data.be32(1)?, data.be32(4)?),
+            b"numgen" => self.load(data.be32(1)?, Loaded::draw(data.be32(4)?)),
             // DREG 2, OFFSET 6.
-            b"hash" => self.draw(data.be32(2)?, data.be32(6)?),
+            b"hash" => self.load(data.be32(2)?, Loaded::draw(data.be32(6)?)),
             // DREG 1.
             b"exthdr" | b"rt" | b"socket" | b"osf" | b"xfrm" | b"tunnel" => {
                 self.load(data.be32(1)?, Loaded::unknown(text::printable(name)));
             }
             // DREG 1, DATA 2.
             b"immediate" => match value_of(data, 2)? {
-                Some(bytes) => {
-                    let loaded = Loaded::new(Value::constant(number(bytes)), bytes.len());
-                    self.load(data.be32(1)?, loaded);
-                }
-                None => {
-                    self.rule.verdict = verdict(data.nested(2)?, self.chains)?.ok_or(MALFORMED)?
-                }
+                Some(bytes) => self.load(data.be32(1)?, Loaded::constant(bytes)),
+                None => self.rule.verdict = verdict(data.nested(2)?, chains)?.ok_or(MALFORMED)?,
             },
             b"bitwise" | b"byteorder" => self.transform(name, data)?,
             b"cmp" => self.compare(data)?,
@@ -150,18 +139,16 @@ impl Reader<'_> {
             b"range" => {
                 let (first, last) = value_of(data, 3)?.zip(value_of(data, 4)?).ok_or(MALFORMED)?;
                 let test = within(self.held(data.be32(1)?).value, Span::between(first, last));
-                self.rule.statements.push(test.negated_if(data.be32(2)? > Some(0)));
+                self.add(test.negated_if(data.be32(2)? > Some(0)));
             }
             b"lookup" => self.look_up(data)?,
             b"nat" | b"masq" | b"redir" => self.nat(name, data)?,
-            b"reject" => self.rule.verdict = Verdict::Reject,
-            b"notrack" => self.rule.statements.push(Statement::Untrack),
+            b"reject" => self.rule.verdict = Verdict::Reject(None),
+            b"notrack" => self.add(Statement::Untrack),
             b"log" | b"flow_offload" | b"dup" | b"last" => self.other(name),
             // SET_NAME 1, without EXPR 7 or EXPRESSIONS 10, which make it a meter.
             b"dynset" if data.get(7)?.or(data.get(10)?).is_none() => {
-                self.rule
-                    .statements
-                    .push(Statement::Update(data.string(1)?.ok_or(MALFORMED)?.into()));
+                self.add(Statement::Update(data.string(1)?.ok_or(MALFORMED)?.into()));
             }
             // IMM_TYPE 1: a named counter, conntrack helper or conntrack timeout.
             b"objref" if matches!(data.be32(1)?, Some(1 | 3 | 7)) => {}
@@ -171,15 +158,18 @@ impl Reader<'_> {
                 self.is_unusual |=
                     name == b"limit" && (data.be32(4)? > Some(0) || data.be32(5)? > Some(0));
                 self.registers.clear();
-                let test = Test::Unknown(text::printable(name).into());
-                self.rule.statements.push(Statement::If(test));
+                self.add(Statement::If(Test::Unknown(text::printable(name).into())));
             }
         }
         Ok(())
     }
 
+    fn add(&mut self, statement: Statement) {
+        self.rule.statements.push(statement);
+    }
+
     fn other(&mut self, name: &[u8]) {
-        self.rule.statements.push(Statement::Other(text::printable(name).into()));
+        self.add(Statement::Other(text::printable(name).into()));
     }
 
     fn give_up(&mut self, name: &[u8]) {
@@ -207,13 +197,10 @@ impl Reader<'_> {
 
     /// The two fields that one load covers, and the length of the first.
     fn halves(&self, loaded: &Loaded) -> Option<([Field; 2], usize)> {
+        use Field::{Destination, DestinationPort, Source, SourcePort};
         match (&loaded.value, loaded.length, self.family) {
-            (Value::Field(Field::SourcePort), 3.., _) => {
-                Some(([Field::SourcePort, Field::DestinationPort], 2))
-            }
-            (Value::Field(Field::Source), 5.., Some(Family::Ip)) => {
-                Some(([Field::Source, Field::Destination], 4))
-            }
+            (Value::Field(SourcePort), 3.., _) => Some(([SourcePort, DestinationPort], 2)),
+            (Value::Field(Source), 5.., Some(Family::Ip)) => Some(([Source, Destination], 4)),
             _ => None,
         }
     }
@@ -226,20 +213,12 @@ impl Reader<'_> {
         self.is_unusual = true;
         match loaded.value {
             Value::Field(field @ (Field::Mark | Field::CtMark)) => {
-                let value = self.held(Some(source)).value;
-                self.rule.statements.push(Statement::Set(field, value.into()));
+                self.add(Statement::Set(field, self.held(Some(source)).value.into()));
             }
             Value::Unknown(name) => self.other(format!("{name} set").as_bytes()),
             _ => self.give_up(b"payload set"),
         }
         Ok(())
-    }
-
-    fn draw(&mut self, register: Option<u32>, offset: Option<u32>) {
-        let is_from_zero = offset.unwrap_or(0) == 0;
-        let loaded =
-            if is_from_zero { Loaded::field(Field::Draw, 4) } else { Loaded::unknown("numgen") };
-        self.load(register, loaded);
     }
 
     /// SREG 1 and DREG 2. `bitwise` has MASK 4 and XOR 5, and `byteorder` has SIZE 5.
@@ -265,39 +244,35 @@ impl Reader<'_> {
         let (register, bytes) = (data.be32(1)?, value_of(data, 3)?.ok_or(MALFORMED)?);
         let operator = data.be32(2)?.ok_or(MALFORMED)? as i32;
         let both = register.and_then(|register| self.halves(self.at(slot(register))?));
-        if let (Some((fields, middle)), libc::NFT_CMP_EQ) = (both, operator) {
+        if let (Some((fields, middle)), NFT_CMP_EQ) = (both, operator) {
             let (first, second) = bytes.split_at(middle.min(bytes.len()));
-            for (field, bytes) in fields.into_iter().zip([first, second]) {
-                self.rule.statements.push(Statement::If(Test::Is(field, Span::of(bytes))));
-            }
+            self.add(Statement::If(Test::is(fields[0], first)));
+            self.add(Statement::If(Test::is(fields[1], second)));
             return Ok(());
         }
         let (value, equal) = (self.held(register).value, Span::of(bytes));
-        match (&value, operator, bytes) {
+        match (&value, operator, self.rule.statements.last_mut()) {
             // nft may write a range as two comparisons.
-            (Value::Field(field), libc::NFT_CMP_LTE, _) => match self.rule.statements.last_mut() {
-                Some(Statement::If(Test::Is(own, span))) if own == field => {
-                    span.last = equal.last.min(span.last);
-                    return Ok(());
-                }
-                _ => {}
-            },
-            (Value::Field(Field::Family), libc::NFT_CMP_EQ, &[number]) => {
-                self.family = Family::from_number(number);
+            (Value::Field(field), NFT_CMP_LTE, Some(Statement::If(Test::Is(own, span))))
+                if own == field =>
+            {
+                span.last = equal.last.min(span.last);
+                return Ok(());
             }
-            (Value::Field(Field::EtherType), libc::NFT_CMP_EQ, _) => {
+            (Value::Field(Field::Family), NFT_CMP_EQ, _) if bytes.len() == 1 => {
+                self.family = Family::from_number(bytes[0]);
+            }
+            (Value::Field(Field::EtherType), NFT_CMP_EQ, _) => {
                 self.family = Some(if bytes == [8, 0] { Family::Ip } else { Family::Ip6 });
             }
             _ => {}
         }
         let test = match operator {
-            libc::NFT_CMP_EQ | libc::NFT_CMP_NEQ => equals(value, bytes),
-            libc::NFT_CMP_LTE | libc::NFT_CMP_GT => within(value, Span { first: 0, ..equal }),
+            NFT_CMP_EQ | NFT_CMP_NEQ => equals(value, bytes),
+            NFT_CMP_LTE | NFT_CMP_GT => within(value, Span { first: 0, ..equal }),
             _ => within(value, Span { last: u128::MAX, ..equal }),
         };
-        let is_negated =
-            matches!(operator, libc::NFT_CMP_NEQ | libc::NFT_CMP_GT | libc::NFT_CMP_LT);
-        self.rule.statements.push(test.negated_if(is_negated));
+        self.add(test.negated_if(matches!(operator, NFT_CMP_NEQ | NFT_CMP_GT | NFT_CMP_LT)));
         Ok(())
     }
 
@@ -318,10 +293,8 @@ impl Reader<'_> {
         }
         let lookup = Box::new(Lookup { set: data.string(1)?.ok_or(MALFORMED)?.into(), keys });
         match data.be32(3)? {
-            None => {
-                self.rule.statements.push(Test::InSet(lookup).negated_if(data.be32(5)? > Some(0)))
-            }
-            Some(NFT_REG_VERDICT) => self.rule.statements.push(Statement::Dispatch(lookup)),
+            None => self.add(Test::InSet(lookup).negated_if(data.be32(5)? > Some(0))),
+            Some(NFT_REG_VERDICT) => self.add(Statement::Dispatch(lookup)),
             // The longest result is an IPv6 address and a port.
             Some(register) => (0..5).rev().for_each(|word| {
                 let value = Value::Mapped(lookup.clone(), 4 * word);
@@ -345,8 +318,7 @@ impl Reader<'_> {
                 // In an `inet` table, it passes over packets of the other family.
                 let own = data.be32(2)?.and_then(|number| Family::from_number(number as u8));
                 if let (Some(own), None) = (own, self.family) {
-                    let test = Test::Is(Field::Family, Span::of(&[own.number()]));
-                    self.rule.statements.push(Statement::If(test));
+                    self.add(Statement::If(Test::is(Field::Family, &[own.number()])));
                 }
                 let kind = if data.be32(1)? == Some(0) { NatKind::Snat } else { NatKind::Dnat };
                 (kind, data.be32(3)?, 5)
@@ -358,8 +330,7 @@ impl Reader<'_> {
             Some(Value::Constant(bytes)) => Some(to_port(number(&bytes))),
             _ => None,
         };
-        let nat = Nat { kind, address, port, last_port, base_port: None };
-        self.rule.statements.push(Statement::Nat(nat.into()));
+        self.add(Statement::Nat(Nat { kind, address, port, last_port, base_port: None }.into()));
         Ok(())
     }
 }

@@ -3,90 +3,106 @@
 
 mod fields;
 
-use super::Place;
-use crate::doctor::snapshot::{
-    ChainKind, Field, Lookup, Nat, NatKind, Rule, Sets, Span, Statement, Test, Value, Verdict,
-    number, to_word,
-};
+use std::rc::Rc;
+
+use super::{Place, Walker};
+use crate::doctor::snapshot::{Element, Field, Lookup, Nat, NatKind, Rule, Set, Statement, Test};
+use crate::doctor::snapshot::{Value, Verdict, number, to_word};
 use crate::model::Family;
 use crate::model::text::printable;
-pub use fields::protocol;
-use fields::{Speller, option};
+pub use fields::protocol_name;
 
 /// iptables lists these first, in whatever order the kernel holds them.
 const FIRST_OPTIONS: [&str; 5] = ["-s ", "-d ", "-i ", "-o ", "-p "];
-/// nft does not list the test of the protocol that it puts before a match on a header.
-const IMPLIED: [(&str, &str); 5] = [
-    ("meta nfproto ipv4 ip ", "ip "),
-    ("meta nfproto ipv6 ip6 ", "ip6 "),
-    ("meta l4proto tcp tcp ", "tcp "),
-    ("meta l4proto tcp th ", "tcp "),
-    ("meta l4proto udp th ", "udp "),
+/// nft's tests of a protocol, each with the name of that protocol's header.
+const IMPLIED: [(&str, &str); 4] = [
+    ("meta nfproto ipv4", "ip"),
+    ("meta nfproto ipv6", "ip6"),
+    ("meta l4proto tcp", "tcp"),
+    ("meta l4proto udp", "udp"),
+];
+/// By family, in the order of the kernel's numbers.
+const REJECT_WITH: [&str; 2] = [
+    "icmp-net-unreachable icmp-host-unreachable icmp-proto-unreachable icmp-port-unreachable ... \
+     icmp-net-prohibited icmp-host-prohibited tcp-reset icmp-admin-prohibited",
+    "icmp6-no-route icmp6-adm-prohibited ... icmp6-addr-unreachable icmp6-port-unreachable ... \
+     tcp-reset icmp6-policy-fail icmp6-reject-route",
 ];
 
-/// Whether iptables' commands can show and change this place.
-pub fn is_iptables(place: Place) -> bool {
-    place.table.iptables().is_some()
-        && place.chain.kind != ChainKind::Foreign
-        && place.rule.is_none_or(|(_, rule)| rule.is_iptables())
+/// Writes in the language of `place`.
+pub struct Speller<'a> {
+    walker: &'a Walker<'a>,
+    place: Place<'a>,
+    family: Family,
 }
 
-/// The whole line, as in a listing.
-pub fn line(place: Place, family: Family, sets: &Sets) -> String {
-    let (chain, is_iptables) = (printable(&place.chain.name), is_iptables(place));
-    match (place.rule, is_iptables) {
-        (None, true) => format!("-P {chain} DROP"),
-        (None, false) => "policy drop".into(),
-        (Some((_, rule)), true) => format!("-A {chain} {}", body(rule, place, family, sets)),
-        (Some((_, rule)), false) => body(rule, place, family, sets),
+impl Walker<'_> {
+    pub fn speller<'a>(&'a self, place: Place<'a>, family: Family) -> Speller<'a> {
+        Speller { walker: self, place, family }
     }
-}
-
-pub fn statement(statement: &Statement, place: Place, family: Family, sets: &Sets) -> String {
-    Speller { place, family, sets, is_iptables: is_iptables(place) }.statement(statement)
-}
-
-/// A rule's matches and verdict, in the language of `place`.
-pub fn body(rule: &Rule, place: Place, family: Family, sets: &Sets) -> String {
-    let speller = Speller { place, family, sets, is_iptables: is_iptables(place) };
-    let spelled: Vec<_> = rule.statements.iter().map(|one| speller.statement(one)).collect();
-    let rank = |word: &str| {
-        let is_option = |option: &&str| word.trim_start_matches("! ").starts_with(option);
-        FIRST_OPTIONS.iter().position(is_option).unwrap_or(FIRST_OPTIONS.len())
-    };
-    let mut words = Vec::new();
-    for wanted in 0..=FIRST_OPTIONS.len() {
-        words.extend(spelled.iter().filter(|word| rank(word) == wanted).cloned());
-    }
-    let chain = |index: usize| printable(&place.table.chains[index].name);
-    words.extend(match rule.verdict {
-        Verdict::Continue | Verdict::Unknown => None,
-        Verdict::Jump(index) => Some(format!("{} {}", speller.either("-j", "jump"), chain(index))),
-        Verdict::Goto(index) => Some(format!("{} {}", speller.either("-g", "goto"), chain(index))),
-        Verdict::Accept => Some(speller.action("accept")),
-        Verdict::Drop => Some(speller.action("drop")),
-        Verdict::Reject => Some(speller.action("reject")),
-        Verdict::Return => Some(speller.action("return")),
-    });
-    if !rule.comment.is_empty() {
-        let comment = printable(&rule.comment).replace('"', "\\\"");
-        let place = if speller.is_iptables { rule.tests().count() } else { words.len() };
-        let option = speller.either("-m comment --comment", "comment");
-        words.insert(place, format!("{option} \"{comment}\""));
-    }
-    IMPLIED.iter().fold(words.join(" "), |line, (long, short)| line.replace(long, short))
 }
 
 impl Speller<'_> {
+    /// The place's whole line, as in a listing.
+    pub fn line(&self) -> String {
+        let chain = printable(&self.place.chain.name);
+        match self.place.rule.map(|(_, rule)| (self.rule(rule), rule.handle)) {
+            Some((rule, handle)) => {
+                self.either(format!("-A {chain} {rule}"), format!("{rule} # handle {handle}"))
+            }
+            None => self.either(format!("-P {chain} DROP"), "policy drop".into()),
+        }
+    }
+
+    /// A rule's matches and verdict.
+    pub fn rule(&self, rule: &Rule) -> String {
+        let mut words: Vec<_> = rule.statements.iter().map(|one| self.statement(one)).collect();
+        for option in FIRST_OPTIONS.iter().rev() {
+            let is_first = |word: &String| word.trim_start_matches("! ").starts_with(option);
+            let (first, rest): (Vec<_>, _) = words.into_iter().partition(is_first);
+            words = [first, rest].concat();
+        }
+        let chain = |index: usize| printable(&self.place.table.chains[index].name);
+        words.extend(match rule.verdict {
+            Verdict::Continue | Verdict::Unknown => None,
+            Verdict::Jump(index) => Some(format!("{} {}", self.either("-j", "jump"), chain(index))),
+            Verdict::Goto(index) => Some(format!("{} {}", self.either("-g", "goto"), chain(index))),
+            Verdict::Accept => Some(self.action("accept")),
+            Verdict::Drop => Some(self.action("drop")),
+            Verdict::Reject(with) => Some(self.reject(with)),
+            Verdict::Return => Some(self.action("return")),
+        });
+        if !rule.comment.is_empty() {
+            let comment = printable(&rule.comment).replace('"', "\\\"");
+            let option = self.either("-m comment --comment", "comment");
+            let place = self.either(rule.tests().count(), words.len());
+            words.insert(place, format!("{option} \"{comment}\""));
+        }
+        IMPLIED.iter().fold(words.join(" "), |line, &(test, header)| {
+            // nft does not list the test of the protocol that a match on a header implies.
+            let is_transport = line.contains(test) && test.contains("l4proto");
+            let named = format!(" {header} ");
+            let line = if is_transport { line.replace(" th ", &named) } else { line };
+            let is_implied = line.split_once(test).is_some_and(|(_, rest)| rest.contains(&named));
+            if is_implied { line.replacen(&format!("{test} "), "", 1) } else { line }
+        })
+    }
+
     fn action(&self, name: &str) -> String {
         format!("{}{}", self.either("-j ", ""), self.word(name))
     }
 
-    fn statement(&self, statement: &Statement) -> String {
+    fn reject(&self, with: Option<u32>) -> String {
+        let mut answers = REJECT_WITH[self.family as usize].split(' ');
+        let answer = with.and_then(|number| answers.nth(number as usize));
+        answer.map_or(self.action("reject"), |answer| format!("-j REJECT --reject-with {answer}"))
+    }
+
+    pub fn statement(&self, statement: &Statement) -> String {
         match statement {
             Statement::If(test) => self.test(test, false),
             Statement::Unless(test) => self.test(test, true),
-            Statement::Set(field, value) if self.is_iptables => {
+            Statement::Set(field, value) if self.place.is_iptables() => {
                 let target = if *field == Field::Mark { "MARK" } else { "CONNMARK" };
                 let word = |bytes: &[u8]| to_word(number(bytes));
                 match &**value {
@@ -133,109 +149,98 @@ impl Speller<'_> {
             (Some(address), Some(port)) if self.family == Family::Ip6 => {
                 format!("[{address}]:{port}")
             }
-            (None, Some(port)) if self.is_iptables && option == "--to-ports" => port,
+            (None, Some(port)) if self.place.is_iptables() && option == "--to-ports" => port,
             (address, Some(port)) => format!("{}:{port}", address.unwrap_or_default()),
         };
         format!("{} {} {to}", self.action(name), self.either(option, "to"))
     }
 
     fn test(&self, test: &Test, is_negated: bool) -> String {
-        let not = |is_negated| if is_negated { self.either("! ", "!= ") } else { "" };
+        let not = if is_negated { self.either("! ", "!= ") } else { "" };
         let operator = if is_negated { "!=" } else { "==" };
-        let compare = |field, module: &str, is_negated, values: String| {
-            let (own_module, option) = option(field);
-            let module = if module.is_empty() { own_module } else { module };
-            let nft = format!("{} {}{}", self.expression(field), not(is_negated), values.trim());
-            self.either(format!("{module}{}{option}{values}", not(is_negated)), nft)
-        };
-        match test {
-            Test::Is(field @ (Field::HasBridgePort(_) | Field::ReversePath { .. }), _)
-                if self.is_iptables =>
-            {
-                compare(*field, "", is_negated, String::new())
+        let compare = |field, values: &str| self.compare(field, not, values);
+        match *test {
+            Test::Is(field @ (Field::HasBridgePort(_) | Field::ReversePath { .. }), span) => {
+                compare(field, self.either("", &self.span(field, span)))
             }
-            Test::Is(field, span) => {
-                compare(*field, "", is_negated, format!(" {}", self.span(*field, *span)))
-            }
-            Test::Bits { field: field @ (Field::Mark | Field::CtMark), mask, value } => match *mask
-            {
-                u32::MAX => compare(*field, "", is_negated, format!(" {value:#x}")),
-                _ if self.is_iptables => {
-                    compare(*field, "", is_negated, format!(" {value:#x}/{mask:#x}"))
+            Test::Is(field, span) => compare(field, &self.span(field, span)),
+            Test::Bits { field: field @ (Field::Mark | Field::CtMark), mask, value } => {
+                match mask {
+                    u32::MAX => compare(field, &format!("{value:#x}")),
+                    _ if self.place.is_iptables() => {
+                        compare(field, &format!("{value:#x}/{mask:#x}"))
+                    }
+                    _ => format!("{} & {mask:#x} {operator} {value:#x}", self.expression(field)),
                 }
-                _ => format!("{} & {mask:#x} {operator} {value:#x}", self.expression(*field)),
-            },
+            }
             Test::Bits { field, mask, value: 0 } => {
-                compare(*field, "", !is_negated, format!(" {}", self.flags(*field, *mask)))
-                    .replace("!= ", "! ")
+                self.compare(field, if is_negated { "" } else { "! " }, &self.flags(field, mask))
             }
-            Test::Bits { field, value, .. } => {
-                compare(*field, "", is_negated, format!(" {}", self.flags(*field, *value)))
-            }
-            Test::Among(value, spans) => {
+            Test::Bits { field, value, .. } => compare(field, &self.flags(field, value)),
+            Test::Among(ref value, ref spans) => {
                 let field = value.field().unwrap_or(Field::Mark);
-                let list =
-                    spans.iter().map(|&span| self.span(field, span)).collect::<Vec<_>>().join(",");
+                let list = Vec::from_iter(spans.iter().map(|&one| self.span(field, one))).join(",");
+                let single = |value| self.single(field, value);
+                let end = if matches!(field, Field::Source | Field::SourcePort) { 0 } else { 1 };
                 match (&**value, field) {
-                    _ if !self.is_iptables => {
+                    _ if !self.place.is_iptables() => {
                         format!("{} {operator} {list}", self.value(value, field))
                     }
-                    (_, Field::Fragment) => format!("{}-f", not(!is_negated)),
+                    (_, Field::Fragment) => if is_negated { "-f" } else { "! -f" }.into(),
+                    (Value::Bitwise { mask, .. }, Field::TcpFlags) => {
+                        compare(field, &format!("{} {list}", single(number(mask))))
+                    }
                     (Value::Bitwise { mask, .. }, _) => {
-                        let mask = self.single(field, number(mask));
-                        let values = if field == Field::TcpFlags {
-                            format!(" {mask} {list}")
-                        } else {
-                            format!(" {list}/{mask}")
-                        };
-                        compare(field, "", is_negated, values)
+                        compare(field, &format!("{list}/{}", single(number(mask))))
                     }
                     (_, Field::Source | Field::Destination) => {
-                        let [first, last] =
-                            [spans[0].first, spans[0].last].map(|end| self.single(field, end));
-                        let end = if field == Field::Source { "src" } else { "dst" };
-                        format!("-m iprange {}--{end}-range {first}-{last}", not(is_negated))
+                        let (first, last) = (single(spans[0].first), single(spans[0].last));
+                        format!("-m iprange {not}--{}-range {first}-{last}", ["src", "dst"][end])
                     }
                     (_, Field::SourcePort | Field::DestinationPort) => {
-                        compare(field, "-m multiport ", is_negated, format!("s {list}"))
+                        format!("-m multiport {not}--{} {list}", ["sports", "dports"][end])
                     }
-                    _ => compare(field, "", is_negated, format!(" {list}")),
+                    _ => compare(field, &list),
                 }
             }
-            Test::Any(tests) => self.test(&tests[0], is_negated).replace("--sports", "--ports"),
-            Test::InSet(lookup) => self.lookup(lookup, not(is_negated)),
+            Test::Either(ref both) => self.test(&both[0], is_negated).replace("sports", "ports"),
+            Test::InSet(ref lookup) => self.lookup(lookup, not),
             Test::InIpset { index, dimensions, sources } => {
-                let name = self.sets.ipset(*index).map_or("...".into(), |set| printable(&set.name));
-                let ends = (1..=(*dimensions).min(7))
-                    .map(|bit| if sources & 1 << bit != 0 { "src" } else { "dst" });
-                let ends = ends.collect::<Vec<_>>().join(",");
-                format!("-m set {}--match-set {name} {ends}", not(is_negated))
+                let set = self.walker.sets.ipset(index);
+                let name = set.map_or("...".into(), |set| printable(&set.name));
+                let end = |bit: u8| if sources & 1 << bit != 0 { "src" } else { "dst" };
+                let ends = Vec::from_iter((1..=dimensions.min(7)).map(end)).join(",");
+                format!("-m set {not}--match-set {name} {ends}")
             }
             Test::Chance => "-m statistic ...".into(),
-            Test::Never(name) | Test::Unknown(name) => {
+            Test::Never(ref name) | Test::Unknown(ref name) => {
                 format!("{}{name} ...", self.either("-m ", ""))
             }
         }
     }
 
+    /// `not` is empty, or the words that negate the match.
+    fn compare(&self, field: Field, not: &str, values: &str) -> String {
+        let (_, module, option) = fields::names(field);
+        let nft = format!("{} {not}{values}", self.expression(field));
+        self.either(format!("{module}{not}{option} {values}"), nft).trim_end().into()
+    }
+
     /// A set without a name is written out, if it is short.
     fn lookup(&self, lookup: &Lookup, operator: &str) -> String {
-        let keys: Vec<_> =
-            lookup.keys.iter().map(|(value, _)| self.value(value, Field::Mark)).collect();
-        let set = match (&lookup.keys[..], self.sets.native(self.place.table, &lookup.set)) {
-            _ if !lookup.set.starts_with(b"__") => format!("@{}", printable(&lookup.set)),
-            ([(value, _)], Some(set))
-                if set.elements.len() <= 8 && lookup.set.starts_with(b"__set") =>
-            {
-                let mut spans: Vec<_> =
-                    set.elements.iter().map(|one| Span::between(&one.first, &one.last)).collect();
-                spans.sort_unstable();
-                let field = value.field().unwrap_or(Field::Mark);
-                let elements: Vec<_> =
-                    spans.into_iter().map(|span| self.span(field, span)).collect();
-                format!("{{ {} }}", elements.join(", "))
-            }
-            _ => "{ ... }".into(),
+        let keys = Vec::from_iter(lookup.keys.iter().map(|(key, _)| self.value(key, Field::Mark)));
+        let is_short = |set: &Rc<Set>| set.elements.len() <= 8 && set.name.starts_with(b"__set");
+        let short = || self.walker.sets.native(self.place.table, &lookup.set).filter(is_short);
+        let set = if !lookup.set.starts_with(b"__") {
+            format!("@{}", printable(&lookup.set))
+        } else if let ([(key, _)], Some(set)) = (&lookup.keys[..], short()) {
+            let field = key.field().unwrap_or(Field::Mark);
+            let mut spans = Vec::from_iter(set.elements.iter().map(Element::span));
+            spans.sort_unstable();
+            let elements = Vec::from_iter(spans.into_iter().map(|span| self.span(field, span)));
+            format!("{{ {} }}", elements.join(", "))
+        } else {
+            "{ ... }".into()
         };
         format!("{} {operator}{set}", keys.join(" . "))
     }
@@ -247,17 +252,11 @@ impl Speller<'_> {
             Value::Constant(bytes) => self.single(field, number(bytes)),
             Value::Bitwise { value, mask, xor } => {
                 let own = value.field().unwrap_or(field);
-                let masked =
-                    format!("{} & {}", self.value(value, field), self.single(own, number(mask)));
-                if number(xor) == 0 {
-                    masked
-                } else {
-                    format!("{masked} ^ {}", self.single(own, number(xor)))
-                }
+                let single = |bytes: &[u8; 16]| self.single(own, number(bytes));
+                let masked = format!("{} & {}", self.value(value, field), single(mask));
+                if number(xor) == 0 { masked } else { format!("{masked} ^ {}", single(xor)) }
             }
-            Value::Xor(both) => {
-                format!("{} ^ {}", self.value(&both[0], field), self.value(&both[1], field))
-            }
+            Value::Xor(both) => both.each_ref().map(|one| self.value(one, field)).join(" ^ "),
             Value::Swapped(value, _) => self.value(value, field),
             Value::Mapped(lookup, _) => self.lookup(lookup, "map "),
             Value::Unknown(name) => name.to_string(),
