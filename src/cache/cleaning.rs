@@ -1,14 +1,8 @@
-//! Removing cache files: the least useful ones to keep a directory bounded, or all for `forget`.
+//! Removing the least useful cache files, to keep a directory bounded.
 
-#[cfg(feature = "cli")]
-use std::path::{Path, PathBuf};
-
-#[cfg(feature = "cli")]
-use nix::errno::Errno;
-
+use super::CLAIM_PREFIX;
 use super::directory::{Directory, UNFINISHED};
-use super::key::Boot;
-use super::{CLAIM_PREFIX, key};
+use super::key::{self, Boot};
 
 /// Above `MOST_FILES`, keep this boot's oldest claims, which include the host's own, and the newest ones.
 const MOST_FILES: usize = 256;
@@ -16,7 +10,7 @@ const KEEP_OLDEST: usize = 32;
 const KEEP_NEWEST: usize = 160;
 
 /// Whether a name is `prefix` and then a number, with or without a boot's ID after that.
-fn is_numbered(name: &str, prefix: &str) -> bool {
+pub fn is_numbered(name: &str, prefix: &str) -> bool {
     let number = name.strip_prefix(prefix).and_then(|rest| rest.split('-').next());
     number.is_some_and(|number| number.parse::<u64>().is_ok())
 }
@@ -45,44 +39,4 @@ pub fn prune(directory: &Directory, boot: &Boot) -> nix::Result<()> {
         _ = directory.remove(name);
     }
     Ok(())
-}
-
-/// Clears `IPTABLES_SHIM_STATE_DIR`, or else every home that the caller can open. For root, that is
-/// every user's.
-#[cfg(feature = "cli")]
-pub fn clear(setting: Option<&Path>) -> Result<(), super::Error> {
-    let homes = match setting {
-        Some(path) => vec![path.into()],
-        None => private_homes().chain([super::homes::SHARED_HOME.into()]).collect(),
-    };
-    // A home that cannot be cleared must not keep the others.
-    let outcomes: Vec<_> = homes
-        .into_iter()
-        .map(|home| clear_home(&home).map_err(|errno| super::Error::Clear(home, errno)))
-        .collect();
-    outcomes.into_iter().collect()
-}
-
-#[cfg(feature = "cli")]
-fn private_homes() -> impl Iterator<Item = PathBuf> {
-    use super::homes::{PRIVATE_PARENT, PRIVATE_PREFIX};
-    let entries = std::fs::read_dir(PRIVATE_PARENT).into_iter().flatten().flatten();
-    let homes =
-        entries.filter(|entry| is_numbered(&entry.file_name().to_string_lossy(), PRIVATE_PREFIX));
-    homes.map(|entry| entry.path()).filter(|path| Directory::open(path).is_ok())
-}
-
-/// Removes the files of this and every older release, and leaves any others in the directory.
-#[cfg(feature = "cli")]
-fn clear_home(home: &Path) -> nix::Result<()> {
-    let directory = match Directory::open(home) {
-        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => return Ok(()),
-        directory => directory?,
-    };
-    let is_ours = |name: &&String| {
-        let prefixes = [CLAIM_PREFIX, super::OLDER_PREFIX, "netns-", UNFINISHED];
-        [super::BUILT_IN_FILE, "built-in-modules"].contains(&name.as_str())
-            || prefixes.iter().any(|prefix| is_numbered(name, prefix))
-    };
-    directory.names()?.iter().filter(is_ours).try_for_each(|name| directory.remove(name))
 }

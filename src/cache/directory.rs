@@ -23,6 +23,9 @@ pub const UNFINISHED: &str = "unfinished-";
 
 pub struct Directory(OwnedFd);
 
+/// Gives a finished file, known by its temporary name and its descriptor, its real name.
+type Publish<'a> = &'a dyn Fn(&str, &OwnedFd) -> nix::Result<()>;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     /// Anyone may read it, so that `iptables --version` is right without privileges.
@@ -66,11 +69,9 @@ impl Directory {
 
     /// Takes the directory's lock without waiting. It is held until the result is dropped.
     pub fn try_lock(&self) -> os::Result<Flock<OwnedFd>> {
-        let lock =
-            |copy| Flock::lock(copy, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| errno);
-        unistd::dup(&self.0)
-            .and_then(lock)
-            .map_err(|errno| os::Error::failed("locking the cache", errno))
+        let failed = os::failed("locking the cache");
+        let copy = unistd::dup(&self.0).map_err(&failed)?;
+        Flock::lock(copy, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| failed(errno))
     }
 
     /// When a file was first written. Replacing it keeps that time.
@@ -99,14 +100,14 @@ impl Directory {
 
     /// Adds a file, whole and in one step. EEXIST if the name is taken.
     pub fn write_new(&self, name: &str, text: &str) -> nix::Result<()> {
-        self.through_draft(text, |draft, _| {
+        self.through_draft(text, &|draft, _| {
             unistd::linkat(&self.0, draft, &self.0, name, AtFlags::empty())
         })
     }
 
     /// Replaces a file in one step, so that a reader sees the old text or the new.
     pub fn replace(&self, name: &str, text: &str) -> nix::Result<()> {
-        self.through_draft(text, |draft, file| {
+        self.through_draft(text, &|draft, file| {
             if let Some(time) = self.first_written(name) {
                 _ = stat::futimens(file, &time, &time);
             }
@@ -114,12 +115,8 @@ impl Directory {
         })
     }
 
-    /// Writes `text` to a file with a temporary name, which `publish` gives its real one.
-    fn through_draft(
-        &self,
-        text: &str,
-        publish: impl Fn(&str, &OwnedFd) -> nix::Result<()>,
-    ) -> nix::Result<()> {
+    /// Writes `text` to a file with a temporary name, and then publishes it.
+    fn through_draft(&self, text: &str, publish: Publish) -> nix::Result<()> {
         files::check_size_limit(text.len())?;
         // Containers that share the directory can have the same process ID.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();

@@ -18,31 +18,31 @@ pub fn unframe<'a>(bytes: &'a [u8], name: &str) -> Option<(&'a str, &'a str)> {
 
 /// For example, `legacy observed kubelet agreed=true kubelet=1 daemon=false`.
 pub fn encode(Claim { backend, basis, agreed, leftovers, confidence }: Claim) -> String {
-    let (confidence, basis, Signs { kubelet, daemon }) =
-        (confidence.name(), basis.name(), leftovers);
+    let Signs { kubelet, daemon } = leftovers;
+    let (confidence, basis) = (confidence.name(), basis.name());
     format!("{backend} {confidence} {basis} agreed={agreed} kubelet={kubelet} daemon={daemon}")
 }
 
 pub fn decode(words: &str) -> Option<Claim> {
     let mut words = words.split(' ');
-    let (backend, confidence) = decode_start(&mut words)?;
+    let backend = Backend::named(words.next()?)?;
+    let confidence = confidence_named(words.next()?)?;
     let basis = words.next()?;
     let bases = [Basis::Guess, Basis::Link, Basis::Rules, Basis::Kubelet];
     let basis = bases.into_iter().find(|known| known.name() == basis)?;
     let mut field = |name: &str| words.next()?.strip_prefix(name);
     let agreed = field("agreed=")?.parse().ok()?;
-    let leftovers = Signs {
-        kubelet: field("kubelet=")?.parse().ok()?,
-        daemon: field("daemon=")?.parse().ok()?,
-    };
-    Some(Claim { backend, basis, agreed, leftovers, confidence })
+    let kubelet = field("kubelet=")?.parse().ok()?;
+    let daemon = field("daemon=")?.parse().ok()?;
+    Some(Claim { backend, basis, agreed, leftovers: Signs { kubelet, daemon }, confidence })
 }
 
 /// Reads the `claim-*` files of older releases, such as `nft inferred rules 42`. The number is a
 /// time, which claims no longer have.
 pub fn decode_older(words: &str) -> Option<Claim> {
     let mut words = words.split(' ');
-    let (backend, confidence) = decode_start(&mut words)?;
+    let backend = Backend::named(words.next()?)?;
+    let confidence = confidence_named(words.next()?)?;
     let basis = match words.next()? {
         "kubelet" => Basis::Kubelet,
         "rules" | "unsearched" => Basis::Rules,
@@ -52,13 +52,8 @@ pub fn decode_older(words: &str) -> Option<Claim> {
     Some(Claim { backend, basis, agreed: false, leftovers: Signs::default(), confidence })
 }
 
-fn decode_start<'a>(words: &mut impl Iterator<Item = &'a str>) -> Option<(Backend, Confidence)> {
-    let (backend, confidence) = (words.next()?, words.next()?);
-    let backend = Backend::BOTH.into_iter().find(|known| known.name() == backend)?;
-    Some((
-        backend,
-        [Guess, Inferred, Observed].into_iter().find(|known| known.name() == confidence)?,
-    ))
+fn confidence_named(name: &str) -> Option<Confidence> {
+    [Guess, Inferred, Observed].into_iter().find(|known| known.name() == name)
 }
 
 #[cfg(test)]

@@ -26,11 +26,11 @@ impl<'a> Home<'a> {
     /// The private home and then the shared one. They are read in that order, and written in reverse.
     /// `setting` is `IPTABLES_SHIM_STATE_DIR`, which replaces both usual homes.
     pub fn all(setting: Option<&'a Path>) -> Vec<Self> {
-        let paths = match setting {
-            Some(_) => vec![setting],
-            None => vec![None, Some(SHARED_HOME.as_ref())],
-        };
-        paths.into_iter().map(|path| Self { path, directory: OnceCell::new() }).collect()
+        let home = |path| Self { path, directory: OnceCell::new() };
+        match setting {
+            Some(_) => vec![home(setting)],
+            None => vec![home(None), home(Some(SHARED_HOME.as_ref()))],
+        }
     }
 
     fn path(&self) -> os::Result<PathBuf> {
@@ -44,8 +44,7 @@ impl<'a> Home<'a> {
     pub fn open(&self) -> os::Result<Option<&Directory>> {
         let open = || {
             // A link count of 2 means that there is no subdirectory. That spares most calls the read of /proc.
-            if self.path.is_none() && stat(PRIVATE_PARENT).is_ok_and(|parent| parent.st_nlink == 2)
-            {
+            if self.path.is_none() && stat(PRIVATE_PARENT).is_ok_and(|shm| shm.st_nlink == 2) {
                 return Ok(None);
             }
             let path = self.path()?;

@@ -7,8 +7,8 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType};
 use nix::sys::stat;
 
-use crate::os::sys::SocketOption;
-use crate::os::{self, files, sys};
+use crate::os::sys::{self, SocketOption};
+use crate::os::{self, files};
 
 /// How many seconds two readings of the time of boot may differ by.
 const CLOCK_SLACK: u64 = 2;
@@ -58,13 +58,13 @@ pub fn time_of_boot() -> os::Result<u64> {
 /// and they may share /dev/shm.
 pub fn user() -> os::Result<u64> {
     let own = u64::from(nix::unistd::geteuid().as_raw());
-    let outside = |row: &[u8]| {
-        let mut numbers =
-            files::words(row).map(|word| std::str::from_utf8(word).ok()?.parse::<u64>().ok());
+    let map = files::read("/proc/self/uid_map")?.unwrap_or_default();
+    let number = |word| std::str::from_utf8(word).ok()?.parse::<u64>().ok();
+    let outside = |row| {
+        let mut numbers = files::words(row).map(number);
         let (inside, outside, count) = (numbers.next()??, numbers.next()??, numbers.next()??);
         Some(outside + own.checked_sub(inside).filter(|&offset| offset < count)?)
     };
-    let map = files::read("/proc/self/uid_map")?.unwrap_or_default();
     Ok(files::lines(&map).find_map(outside).unwrap_or(own))
 }
 

@@ -5,21 +5,22 @@
 
 mod cleaning;
 mod directory;
+#[cfg(feature = "cli")]
+mod forget;
 pub mod format;
 mod homes;
 mod key;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::errno::Errno;
 use once_cell::unsync::OnceCell;
-use thiserror::Error;
 
-use crate::model::{Basis, Cached, Claim, text};
+use crate::model::{Basis, Cached, Claim};
 use crate::os::{self, files};
-#[cfg(feature = "cli")]
-pub use cleaning::clear;
 use directory::Directory;
+#[cfg(feature = "cli")]
+pub use forget::{Error, clear};
 use homes::Home;
 use key::Boot;
 
@@ -30,12 +31,7 @@ const CLAIM_PREFIX: &str = "backend-";
 const OLDER_PREFIX: &str = "claim-";
 const BUILT_IN_FILE: &str = "built-in-netfilter";
 
-#[derive(Debug, Error)]
-pub enum Error {
-    #[error("cannot clear {}: {}", text::path(.0), .1.desc())]
-    Clear(PathBuf, Errno),
-}
-
+#[derive(Default)]
 pub struct Cache<'a> {
     homes: Vec<Home<'a>>,
     boot: OnceCell<Boot>,
@@ -43,6 +39,9 @@ pub struct Cache<'a> {
     /// The current claim that `recall` found.
     recalled: OnceCell<Found<Claim>>,
 }
+
+/// Reads the words of a file.
+type Decode<T> = fn(&str) -> Option<T>;
 
 /// A valid file, with the index of its home.
 struct Found<T> {
@@ -54,8 +53,7 @@ struct Found<T> {
 impl<'a> Cache<'a> {
     /// `setting` is `IPTABLES_SHIM_STATE_DIR`.
     pub fn new(setting: Option<&'a Path>) -> Self {
-        let (boot, namespace, recalled) = Default::default();
-        Self { homes: Home::all(setting), boot, namespace, recalled }
+        Self { homes: Home::all(setting), ..Self::default() }
     }
 
     pub fn recall(&self) -> os::Result<Option<Cached>> {
@@ -63,9 +61,8 @@ impl<'a> Cache<'a> {
         for home in &self.homes {
             has_home |= home.open()?.is_some();
         }
-        let Some(namespace) = (if has_home { self.namespace()? } else { None }) else {
-            return Ok(None);
-        };
+        let namespace = if has_home { self.namespace()? } else { None };
+        let Some(namespace) = namespace else { return Ok(None) };
         for name in self.claim_names(namespace)? {
             if let Some(found) = self.find(name, format::decode)? {
                 return Ok(Some(Cached::Current(self.recalled.get_or_init(|| found).value)));
@@ -77,12 +74,11 @@ impl<'a> Cache<'a> {
 
     /// Stores a claim, unless it loses a race with another call. It then returns that call's claim.
     pub fn store(&self, claim: Claim) -> Option<Claim> {
+        let new_name = || Some(claim_name(self.namespace().ok()??, self.boot().ok()?.short_id()));
         // A claim is updated where it was found, or else in a home that is read before that one.
         let (homes, name) = match self.recalled.get() {
             Some(found) => (&self.homes[..=found.home], found.name.clone()),
-            None => {
-                (&self.homes[..], claim_name(self.namespace().ok()??, self.boot().ok()?.short_id()))
-            }
+            None => (&self.homes[..], new_name()?),
         };
         let line = self.frame(&name, &format::encode(claim))?;
         for home in homes.iter().rev() {
@@ -102,11 +98,8 @@ impl<'a> Cache<'a> {
             let is_renewal = recalled.is_some_and(|old| old.backend == claim.backend);
             // The lock keeps another call from writing between the read and the replace. Anyone who can read
             // the directory can hold it, so a move waits only briefly, and a renewal is left to the next call.
-            let lock = if is_renewal {
-                directory.try_lock()
-            } else {
-                os::with_retries(|| directory.try_lock())
-            };
+            let try_lock = || directory.try_lock();
+            let lock = if is_renewal { try_lock() } else { os::with_retries(try_lock) };
             if lock.is_err() && is_renewal {
                 return None;
             }
@@ -150,14 +143,11 @@ impl<'a> Cache<'a> {
             names.push(claim_name(namespace, key::NO_ID));
             return Ok(names);
         }
+        let prefix = claim_name(namespace, "");
         for home in &self.homes {
-            let all = home.open()?.map(Directory::names).transpose();
-            let all = all.map_err(|errno| os::Error::failed("listing the cache", errno))?;
-            names.extend(
-                all.into_iter()
-                    .flatten()
-                    .filter(|name| name.starts_with(&claim_name(namespace, ""))),
-            );
+            let Some(directory) = home.open()? else { continue };
+            let all = directory.names().map_err(os::failed("listing the cache"))?;
+            names.extend(all.into_iter().filter(|name| name.starts_with(&prefix)));
         }
         Ok(names)
     }
@@ -167,7 +157,7 @@ impl<'a> Cache<'a> {
     }
 
     /// The first valid file of this name.
-    fn find<T>(&self, name: String, decode: fn(&str) -> Option<T>) -> os::Result<Option<Found<T>>> {
+    fn find<T>(&self, name: String, decode: Decode<T>) -> os::Result<Option<Found<T>>> {
         for (index, home) in self.homes.iter().enumerate() {
             let Some(directory) = home.open()? else { continue };
             if let Some(value) = self.read(directory, &name, decode)? {
@@ -177,14 +167,8 @@ impl<'a> Cache<'a> {
         Ok(None)
     }
 
-    fn read<T>(
-        &self,
-        directory: &Directory,
-        name: &str,
-        decode: fn(&str) -> Option<T>,
-    ) -> os::Result<Option<T>> {
-        let bytes =
-            files::visible(Path::new(name), directory.read(name))?.flatten().unwrap_or_default();
+    fn read<T>(&self, home: &Directory, name: &str, decode: Decode<T>) -> os::Result<Option<T>> {
+        let bytes = files::visible(Path::new(name), home.read(name))?.flatten().unwrap_or_default();
         let Some((stamp, words)) = format::unframe(&bytes, name) else { return Ok(None) };
         Ok(if self.boot()?.has_stamp(stamp)? { decode(words) } else { None })
     }

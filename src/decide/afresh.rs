@@ -71,15 +71,12 @@ fn by_link_or_count<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decisio
         let passed_over = unusable.and_then(|decision| decision.passed_over);
         return Ok(Decision { passed_over, ..from_rules(host, backend, Reason::RuleCount)? });
     }
-    match (unusable, claim) {
-        (Some(decision), _) => Ok(decision),
-        (_, Some(claim))
-            if claim.basis >= Basis::Rules || guess::caller_can_use(host, claim.backend)? =>
-        {
-            Ok(Decision::recall(claim))
-        }
-        _ => guess::guess(host),
+    if let Some(decision) = unusable {
+        return Ok(decision);
     }
+    let Some(claim) = claim else { return guess::guess(host) };
+    let still_serves = claim.basis >= Basis::Rules || guess::caller_can_use(host, claim.backend)?;
+    if still_serves { Ok(Decision::recall(claim)) } else { guess::guess(host) }
 }
 
 /// The backend with more rules or, if neither has any, more user chains.

@@ -32,15 +32,13 @@ pub fn is_reopened<H: Evidence>(host: &H, claim: Claim) -> Fact<bool, H> {
     let has_new_daemon = || Ok(!claim.leftovers.daemon && host.has_daemon(other)?);
 
     // 1. Kubelet has made chains in the other backend.
-    if host.kubelet_chains(other)? > claim.leftovers.kubelet {
+    let in_other = host.kubelet_chains(other)?;
+    if in_other > claim.leftovers.kubelet {
         return Ok(true);
     }
     // While kubelet's chains name the claim's backend, deciding afresh would end there. So do not search
     // for a daemon, which can be slow.
-    if link_leads_away
-        && is_cheap(host, own, KUBELET)?
-        && host.kubelet_chains(own)? > host.kubelet_chains(other)?
-    {
+    if link_leads_away && is_cheap(host, own, KUBELET)? && host.kubelet_chains(own)? > in_other {
         return Ok(false);
     }
     // 2. The host has switched its link. A first sight of the link is no switch.

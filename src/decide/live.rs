@@ -8,14 +8,10 @@ use crate::model::{Basis, Cached, Confidence};
 /// says when kubelet's chains still name that backend.
 pub fn explained<H: Evidence>(host: &H, cached: Option<Cached>) -> Fact<Decision, H> {
     let next = decide(host, cached)?;
-    Ok(match by_kubelet(host, next.claim) {
-        Ok(Some(kubelets)) if kubelets.backend == next.backend => Decision {
-            claim: next.claim,
-            leaves_rules_behind: next.leaves_rules_behind,
-            ..kubelets
-        },
-        _ => next,
-    })
+    let Ok(Some(kubelets)) = by_kubelet(host, next.claim) else { return Ok(next) };
+    let Decision { claim, leaves_rules_behind, .. } = next;
+    let agrees = kubelets.backend == next.backend;
+    Ok(if agrees { Decision { claim, leaves_rules_behind, ..kubelets } } else { next })
 }
 
 /// The backend that the host uses, even if the claim keeps calls in the other one.

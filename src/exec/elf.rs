@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::sys::stat::{SFlag, stat};
 use nix::sys::uio::pread;
 
-use super::Unusable;
+use super::{Unusable, Usable};
 use crate::model::{bytes_at, until_nul};
 use crate::os::files;
 
@@ -87,8 +87,20 @@ struct Segment {
     size: u64,
 }
 
+impl Segment {
+    fn last_byte(&self) -> Option<u64> {
+        Some(self.offset.saturating_add(self.size.checked_sub(1)?))
+    }
+
+    /// Where in the file `address` is, if this segment holds it.
+    fn offset_of(&self, address: u64) -> Option<u64> {
+        let inside = address.checked_sub(self.address).filter(|&inside| inside < self.size)?;
+        self.offset.checked_add(inside)
+    }
+}
+
 impl Elf {
-    pub fn read(path: &Path) -> Result<Self, Unusable> {
+    pub fn read(path: &Path) -> Usable<Self> {
         open(path).and_then(|file| Self::parse(&file)).map_err(Unusable::reading(path))
     }
 
@@ -111,11 +123,9 @@ impl Elf {
             segments.push(Segment { kind, offset: offset?, address: address?, size: size? });
         }
         // A program crashes when it touches a page that is mapped past the end of its file.
-        let loaded = segments.iter().filter(|segment| segment.kind == libc::PT_LOAD);
-        let ends = loaded.filter_map(|segment| {
-            Some(segment.offset.saturating_add(segment.size.checked_sub(1)?))
-        });
-        if file.read_at(ends.max().ok_or(Errno::ENOEXEC)?, 1)?.is_empty() {
+        let loaded = || segments.iter().filter(|segment| segment.kind == libc::PT_LOAD);
+        let end = loaded().filter_map(Segment::last_byte).max().ok_or(Errno::ENOEXEC)?;
+        if file.read_at(end, 1)?.is_empty() {
             return Err(Errno::ENOEXEC);
         }
         let contents = |kind: u32| match segments.iter().find(|segment| segment.kind == kind) {
@@ -125,8 +135,7 @@ impl Elf {
         let text = |bytes: &[u8]| OsStr::from_bytes(until_nul(bytes)).to_owned();
 
         let loader = Some(text(&contents(libc::PT_INTERP)?)).filter(|path| !path.is_empty());
-        let mut elf =
-            Self { architecture: (word, number(&header, 18, 2)?), loader, ..Self::default() };
+        let architecture = (word, number(&header, 18, 2)?);
         let mut tags = Vec::new();
         for entry in contents(libc::PT_DYNAMIC)?.chunks_exact(2 * word) {
             tags.push((number(entry, 0, word)?, number(entry, word, word)?));
@@ -137,30 +146,24 @@ impl Elf {
             return Err(Errno::ENOEXEC);
         }
         let string = |index: u64| {
-            let table = strings.ok_or(Errno::ENOEXEC)?;
-            let offset = file_offset(&segments, table.wrapping_add(index)).ok_or(Errno::ENOEXEC)?;
+            let address = strings.ok_or(Errno::ENOEXEC)?.wrapping_add(index);
+            let offset = loaded().find_map(|part| part.offset_of(address)).ok_or(Errno::ENOEXEC)?;
             let start = file.read_at(offset, USUAL_STRING)?;
             if start.contains(&0) { Ok(start) } else { file.read_at(offset, LONGEST_STRING) }
         };
+        let mut elf = Self { architecture, loader, ..Self::default() };
         for &(tag, value) in &tags {
             match tag {
                 DT_NEEDED => elf.libraries.push(text(&string(value)?)),
-                DT_RPATH | DT_RUNPATH => elf
-                    .run_paths
-                    .extend(until_nul(&string(value)?).split(|&byte| byte == b':').map(text)),
+                DT_RPATH | DT_RUNPATH => {
+                    let list = string(value)?;
+                    elf.run_paths.extend(until_nul(&list).split(|&byte| byte == b':').map(text));
+                }
                 _ => {}
             }
         }
         Ok(elf)
     }
-}
-
-fn file_offset(segments: &[Segment], address: u64) -> Option<u64> {
-    segments.iter().filter(|segment| segment.kind == libc::PT_LOAD).find_map(|segment| {
-        let inside =
-            address.checked_sub(segment.address).filter(|&inside| inside < segment.size)?;
-        segment.offset.checked_add(inside)
-    })
 }
 
 /// A number of 2, 4 or 8 bytes, in this machine's byte order.

@@ -61,10 +61,8 @@ impl Error {
             Self::HostRootUnset | Self::BadHostRoot(_) => 2,
             Self::Search(_) => 4,
             Self::NotExecutable { .. } | Self::HostsUnusable(_) => 126,
-            Self::NoBinary { .. }
-            | Self::NoHostBinary { .. }
-            | Self::Impostor(_)
-            | Self::UntrustedMount(_) => 127,
+            Self::NoBinary { .. } | Self::NoHostBinary { .. } => 127,
+            Self::Impostor(_) | Self::UntrustedMount(_) => 127,
         }
     }
 }
@@ -93,6 +91,8 @@ pub enum Unusable {
     #[error("the loader would misread a colon, semicolon, dollar sign or space in {}", text::path(.0))]
     AwkwardPath(PathBuf),
 }
+
+pub type Usable<T> = Result<T, Unusable>;
 
 impl Unusable {
     /// Converts a failure to read `path` as a program or a library.

@@ -38,15 +38,12 @@ pub enum Mount {
 /// Costs one system call where nothing is mounted.
 pub fn mount() -> Mount {
     for directory in Path::new(MOUNT).ancestors() {
-        match stat::lstat(directory) {
-            Ok(status) if files::is_kind(&status, SFlag::S_IFDIR) && only_root_writes(status) => {}
-            // In a sticky `/`, other users can add names but cannot replace root's.
-            Ok(status)
-                if directory.parent().is_none()
-                    && status.st_uid == 0
-                    && status.st_mode & libc::S_ISVTX != 0 => {}
-            Ok(_) => return Mount::Untrusted(directory),
-            Err(_) => return Mount::Absent,
+        let Ok(status) = stat::lstat(directory) else { return Mount::Absent };
+        let is_roots = files::is_kind(&status, SFlag::S_IFDIR) && only_root_writes(status);
+        // In a sticky `/`, other users can add names but cannot replace root's.
+        let is_sticky = status.st_uid == 0 && status.st_mode & libc::S_ISVTX != 0;
+        if !(is_roots || is_sticky && directory.parent().is_none()) {
+            return Mount::Untrusted(directory);
         }
     }
     Mount::Trusted
@@ -65,28 +62,24 @@ pub enum HostRoot {
 
 /// The host's root: the one that was set, or that of the real PID 1.
 pub fn find(setting: Option<&Path>) -> os::Result<HostRoot> {
-    let Some(root) = setting else {
-        return Ok(of_first_process()?.map_or(HostRoot::Unseen, HostRoot::Visible));
-    };
+    let Some(root) = setting else { return of_first_process() };
     Ok(match files::optional(root, stat::stat(root))? {
         Some(status) if files::is_kind(&status, SFlag::S_IFDIR) => HostRoot::Visible(root.into()),
         _ => HostRoot::Mistyped(root.into()),
     })
 }
 
-fn of_first_process() -> os::Result<Option<PathBuf>> {
+fn of_first_process() -> os::Result<HostRoot> {
     let namespace = Path::new("/proc/self/ns/pid");
-    if files::visible(namespace, files::read_link(namespace))?
-        .is_none_or(|id| id.as_os_str() != INITIAL_PID_NAMESPACE)
-    {
-        return Ok(None);
+    let id = files::visible(namespace, files::read_link(namespace))?;
+    if id.is_none_or(|id| id.as_os_str() != INITIAL_PID_NAMESPACE) {
+        return Ok(HostRoot::Unseen);
     }
     let root = Path::new("/proc/1/root");
-    match stat::stat(root) {
-        // How /proc mounted with hidepid=1 refuses.
-        Err(Errno::EPERM) => Ok(None),
-        status => Ok(files::visible(root, status)?.map(|_| root.into())),
-    }
+    let status = stat::stat(root);
+    // EPERM is how /proc mounted with hidepid=1 refuses.
+    let is_visible = status.err() != Some(Errno::EPERM) && files::visible(root, status)?.is_some();
+    Ok(if is_visible { HostRoot::Visible(root.into()) } else { HostRoot::Unseen })
 }
 
 /// The file that the first `iptables` in root's PATH on the host ends at.

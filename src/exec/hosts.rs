@@ -5,23 +5,21 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{geteuid, getuid};
 
-use super::elf::{Elf, Source};
+use super::elf::{self, Elf, Source};
 use super::host_root::PATH;
-use super::{Entry, Root, Unusable, elf};
+use super::{Entry, Root, Unusable, Usable};
 use crate::model::{Backend, Tool};
 
 /// The file that iptables-legacy locks, unless `XTABLES_LOCKFILE` names another.
 pub const LOCK: &str = "/run/xtables.lock";
 
 /// The binary that serves `tool`. Wrappers and shims are passed over.
-pub fn find(root: &Root, tool: Tool, backend: Backend) -> Result<Option<Entry>, Unusable> {
+pub fn find(root: &Root, tool: Tool, backend: Backend) -> Usable<Option<Entry>> {
     // First what the host itself runs under that name, wherever that is installed.
     let own = PATH.iter().map(|directory| format!("{directory}/{tool}"));
     let names = tool.real_names(backend);
-    let usual = PATH
-        .iter()
-        .flat_map(|directory| names.iter().map(move |name| format!("{directory}/{name}")));
-    for name in own.chain(usual) {
+    let usual_in = |directory| names.iter().map(move |name| format!("{directory}/{name}"));
+    for name in own.chain(PATH.iter().flat_map(usual_in)) {
         let Some(binary) = root.lookup(name)? else { continue };
         if Backend::of_binary(&binary.path) == Some(backend)
             && !is_wrapper(&binary.path).map_err(Unusable::reading(&binary.path))?
@@ -34,19 +32,14 @@ pub fn find(root: &Root, tool: Tool, backend: Backend) -> Result<Option<Entry>, 
 
 /// The directory of extensions, which is in one of the directories of libraries. Azure Linux, Photon
 /// and OpenWrt call it `iptables`. A binary with its extensions built in has none.
-pub fn extensions(root: &Root, directories: &[Entry]) -> Result<Option<Entry>, Unusable> {
-    for name in ["xtables", "iptables"] {
-        for directory in directories {
-            if let Some(found) = root.lookup(directory.name.join(name))? {
-                return Ok(Some(found));
-            }
-        }
-    }
-    Ok(None)
+pub fn extensions(root: &Root, directories: &[Entry]) -> Usable<Option<Entry>> {
+    let in_each = |name| directories.iter().map(move |directory| directory.name.join(name));
+    let mut names = ["xtables", "iptables"].into_iter().flat_map(in_each);
+    names.find_map(|name| root.lookup(name).transpose()).transpose()
 }
 
 /// The host's lock file, unless the caller has named or mounted one.
-pub(super) fn lock(root: &Root) -> Result<Option<PathBuf>, Unusable> {
+pub(super) fn lock(root: &Root) -> Usable<Option<PathBuf>> {
     let device = |path: &str| nix::sys::stat::stat(path).map(|status| status.st_dev);
     let is_mounted = device(LOCK).is_ok_and(|lock| Ok(lock) != device("/run"));
     if is_mounted || named_lock().is_some() {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::stat;
 
 use super::elf::Elf;
-use super::{Entry, Root, Unusable};
+use super::{Entry, Root, Unusable, Usable};
 use crate::os::files;
 
 /// What it takes to run one binary.
@@ -27,11 +27,11 @@ pub struct Loading {
 }
 
 impl Loading {
-    pub fn plan(root: &Root, binary: &Path) -> Result<Self, Unusable> {
+    pub fn plan(root: &Root, binary: &Path) -> Usable<Self> {
         let program = Elf::read(binary)?;
         let mut plan = Self::default();
         let Some(name) = program.loader.as_ref().map(Path::new) else {
-            plan.add_directories(root, ["usr/lib64", "usr/lib", "lib"].map(PathBuf::from))?;
+            plan.add_directories(root, ["usr/lib64", "usr/lib", "lib"].map(PathBuf::from).into())?;
             return Ok(plan);
         };
         let loader = root.lookup(name)?.ok_or_else(|| Unusable::Missing(name.into()))?;
@@ -56,7 +56,7 @@ impl Loading {
     }
 
     /// The loader and its options, which go before the binary's path. Empty for a static binary.
-    pub(super) fn command(&self) -> Result<Vec<OsString>, Unusable> {
+    pub(super) fn command(&self) -> Usable<Vec<OsString>> {
         let Some(loader) = &self.loader else { return Ok(Vec::new()) };
         let search = list(self.directories.iter().map(|directory| &directory.path), b":;$")?;
         let mut command = vec![loader.path.clone().into(), "--library-path".into(), search];
@@ -74,12 +74,7 @@ impl Loading {
     }
 
     /// Finds a library for `program`, and returns the names of the libraries that it needs in turn.
-    fn add_library(
-        &mut self,
-        root: &Root,
-        name: &OsStr,
-        program: &Elf,
-    ) -> Result<Vec<OsString>, Unusable> {
+    fn add_library(&mut self, root: &Root, name: &OsStr, program: &Elf) -> Usable<Vec<OsString>> {
         for directory in &self.directories {
             let Some(found) = root.lookup(directory.name.join(name))? else { continue };
             let library = Elf::read(&found.path)?;
@@ -103,11 +98,7 @@ impl Loading {
         Err(Unusable::Missing(name.into()))
     }
 
-    fn add_directories(
-        &mut self,
-        root: &Root,
-        names: impl IntoIterator<Item = PathBuf>,
-    ) -> Result<(), Unusable> {
+    fn add_directories(&mut self, root: &Root, names: Vec<PathBuf>) -> Usable<()> {
         for name in names {
             let is_new = |found: &Entry| self.directories.iter().all(|old| old.path != found.path);
             self.directories.extend(root.lookup(name)?.filter(is_new));
@@ -135,14 +126,12 @@ fn usual_directories(root: &Root, binary: &Path, loader: &Path) -> Vec<PathBuf> 
         "powerpc64" => "lib/powerpc64le-linux-gnu".into(),
         processor => format!("lib/{processor}-linux-gnu"),
     };
-    let layouts: Vec<&Path> =
-        beside_loader.into_iter().chain([&debians, "lib64", "lib"].map(Path::new)).collect();
+    let layouts = beside_loader.into_iter().chain([&debians, "lib64", "lib"].map(Path::new));
     // A binary under /usr/local has its libraries there.
-    let own_prefix = root.on_host(binary).ancestors().nth(2).map(PathBuf::from);
-    let prefixes = own_prefix.into_iter().chain(["/", "/usr"].map(PathBuf::from));
+    let binary = root.on_host(binary);
     let mut found = Vec::new();
-    for prefix in prefixes {
-        for path in layouts.iter().map(|layout| prefix.join(layout)) {
+    for prefix in binary.ancestors().nth(2).into_iter().chain(["/", "/usr"].map(Path::new)) {
+        for path in layouts.clone().map(|layout| prefix.join(layout)) {
             found.extend(Some(path).filter(|path| !found.contains(path)));
         }
     }
@@ -150,10 +139,7 @@ fn usual_directories(root: &Root, binary: &Path, loader: &Path) -> Vec<PathBuf> 
 }
 
 /// Paths joined by colons. The loader would split or expand a path at any byte in `special`.
-fn list<'a>(
-    paths: impl Iterator<Item = &'a PathBuf>,
-    special: &[u8],
-) -> Result<OsString, Unusable> {
+fn list<'a>(paths: impl Iterator<Item = &'a PathBuf>, special: &[u8]) -> Usable<OsString> {
     let paths: Vec<_> = paths.map(|path| path.as_os_str()).collect();
     match paths.iter().find(|path| path.as_bytes().iter().any(|byte| special.contains(byte))) {
         Some(path) => Err(Unusable::AwkwardPath(path.into())),

@@ -7,8 +7,7 @@ use nix::errno::Errno;
 use nix::sys::stat::{self, SFlag};
 use once_cell::unsync::OnceCell;
 
-use super::host_root::{HostRoot, Mount};
-use super::{Error, Root, host_root, hosts};
+use super::{Error, HostRoot, Mount, Root, host_root, hosts};
 use crate::model::{Backend, Tool, text};
 use crate::os::files::SYSTEM_DIRECTORIES;
 use crate::os::{self, files, with_retries};
@@ -28,6 +27,13 @@ pub struct SearchSettings {
     pub called_link: Option<PathBuf>,
 }
 
+impl SearchSettings {
+    /// Anyone can make a link, beside a program of their own for an elevated shim to run.
+    fn trusted_link(&self) -> Option<&Path> {
+        self.called_link.as_deref().filter(|_| !self.elevated)
+    }
+}
+
 pub struct Locator<'a> {
     settings: &'a SearchSettings,
     link_directory: Option<&'a Path>,
@@ -44,14 +50,8 @@ enum Search {
 impl<'a> Locator<'a> {
     /// Searches on behalf of the link that this process was called through.
     pub fn new(settings: &'a SearchSettings) -> Self {
-        // Anyone can make a link, beside a program of their own for an elevated shim to run.
-        let link = settings.called_link.as_deref().filter(|_| !settings.elevated);
-        Self {
-            settings,
-            link_directory: link.and_then(Path::parent),
-            own_path: OnceCell::new(),
-            host_root: OnceCell::new(),
-        }
+        let link_directory = settings.trusted_link().and_then(Path::parent);
+        Self { settings, link_directory, own_path: OnceCell::new(), host_root: OnceCell::new() }
     }
 
     /// Searches as a call through a link in `directory` would.
@@ -60,14 +60,13 @@ impl<'a> Locator<'a> {
     }
 
     pub fn link_directory(&self) -> Option<&Path> {
-        self.link_directory
-            .map(|directory| if directory == Path::new("") { Path::new(".") } else { directory })
+        let directory = self.link_directory?;
+        Some(if directory == Path::new("") { Path::new(".") } else { directory })
     }
 
     /// The shim's own file, with every link resolved.
     pub fn own_path(&self) -> Option<&Path> {
-        let link = self.settings.called_link.as_deref().filter(|_| !self.settings.elevated);
-        let without_proc = || link?.canonicalize().ok();
+        let without_proc = || self.settings.trusted_link()?.canonicalize().ok();
         self.own_path.get_or_init(|| std::env::current_exe().ok().or_else(without_proc)).as_deref()
     }
 
@@ -110,10 +109,8 @@ impl<'a> Locator<'a> {
     /// call ends with that error and not in the other backend.
     pub fn has(&self, backend: Backend) -> os::Result<bool> {
         let root = self.preferred_root().ok().flatten();
-        Ok(self.image_has(Tool::IPTABLES, backend)?
-            || root.is_some_and(|root| {
-                !matches!(hosts::find(&root, Tool::IPTABLES, backend), Ok(None))
-            }))
+        let has_it = |root| !matches!(hosts::find(&root, Tool::IPTABLES, backend), Ok(None));
+        Ok(self.image_has(Tool::IPTABLES, backend)? || root.is_some_and(has_it))
     }
 
     pub(super) fn image_has(&self, tool: Tool, backend: Backend) -> os::Result<bool> {
@@ -149,17 +146,14 @@ impl<'a> Locator<'a> {
     fn search(&self, tool: Tool, backend: Backend) -> os::Result<Search> {
         let names = tool.real_names(backend);
         let mut outcome = Search::Nothing;
-        for path in
-            self.directories().flat_map(|directory| names.iter().map(|name| directory.join(name)))
-        {
+        let candidates = |directory| names.iter().map(move |name| Path::join(directory, name));
+        for path in self.directories().flat_map(candidates) {
             let Some(entry) = files::visible(&path, stat::lstat(&path))? else { continue };
             let is_link = files::is_kind(&entry, SFlag::S_IFLNK);
             let status = if is_link { stat::stat(&path) } else { Ok(entry) };
             let Some(status) = files::visible(&path, status)? else { continue };
-            if is_a_strangers(&path, &entry)
-                || self.is_the_shim(&status)
-                || is_link && leads_to(&path) == Some(backend.other())
-            {
+            let leads_away = || is_link && leads_to(&path) == Some(backend.other());
+            if is_a_strangers(&path, &entry) || self.is_the_shim(&status) || leads_away() {
                 continue;
             }
             if files::is_kind(&status, SFlag::S_IFREG) && status.st_mode & 0o111 != 0 {
@@ -199,12 +193,10 @@ impl<'a> Locator<'a> {
 /// Whether another user put this entry into a directory that several users can write, such as /tmp.
 /// A directory's owner is no stranger: that user could as well replace the link that was called.
 fn is_a_strangers(path: &Path, entry: &stat::FileStat) -> bool {
-    let is_private = |directory: stat::FileStat| {
-        directory.st_mode & 0o022 == 0 || directory.st_uid == entry.st_uid
-    };
-    entry.st_uid != 0
-        && entry.st_uid != nix::unistd::geteuid().as_raw()
-        && !stat::stat(&path.with_file_name(".")).is_ok_and(is_private)
+    let owner = entry.st_uid;
+    let is_private = |parent: stat::FileStat| parent.st_mode & 0o022 == 0 || parent.st_uid == owner;
+    let is_trusted = owner == 0 || owner == nix::unistd::geteuid().as_raw();
+    !is_trusted && !stat::stat(&path.with_file_name(".")).is_ok_and(is_private)
 }
 
 /// The backend of the real binary that a symlink ends at.

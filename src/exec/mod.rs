@@ -9,7 +9,8 @@ pub mod locate;
 mod program;
 mod root;
 
-pub use error::{Error, Unusable};
+pub use error::{Error, Unusable, Usable};
+pub use host_root::{HostRoot, Mount};
 pub use locate::{Locator, SearchSettings};
 pub use program::Program;
 pub use root::{Entry, MOST_LINKS, Root};

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use nix::unistd::{execv, execve};
 
 use super::libraries::Loading;
-use super::{Error, Locator, Root, Unusable, hosts};
+use super::{Error, Locator, Root, Unusable, Usable, hosts};
 use crate::model::{Backend, Tool};
 use crate::os::sys;
 
@@ -46,12 +46,9 @@ impl Program {
         let Some(root) = locator.preferred_root()? else { return images() };
         let mut program = match hosts::find(&root, tool, backend)? {
             Some(binary) => Self::of_host(&root, tool, binary.path)?,
-            None if !locator.image_has(tool, backend)?
-                && hosts::find(&root, tool.base(), backend)?.is_some() =>
-            {
-                return Err(Unusable::OnlyAScript(tool, backend).into());
-            }
-            None => images()?,
+            None if locator.image_has(tool, backend)? => images()?,
+            None if hosts::find(&root, tool.base(), backend)?.is_none() => images()?,
+            None => return Err(Unusable::OnlyAScript(tool, backend).into()),
         };
         if backend == Backend::Legacy {
             program.variables.extend(hosts::lock(&root)?.map(|lock| ("XTABLES_LOCKFILE", lock)));
@@ -59,7 +56,7 @@ impl Program {
         Ok(program)
     }
 
-    fn of_host(root: &Root, tool: Tool, binary: PathBuf) -> Result<Self, Unusable> {
+    fn of_host(root: &Root, tool: Tool, binary: PathBuf) -> Usable<Self> {
         let loading = Loading::plan(root, &binary)?;
         let mut launcher = loading.command()?;
         if !launcher.is_empty() {

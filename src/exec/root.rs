@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
 
-use super::Unusable;
+use super::{Unusable, Usable};
 use crate::os::files;
 
 /// As many symlinks as the kernel follows in one path.
@@ -34,7 +34,7 @@ impl<'a> Root<'a> {
     }
 
     /// As `follow`, for a path that running the host's binary depends on.
-    pub fn lookup(&self, name: impl AsRef<Path>) -> Result<Option<Entry>, Unusable> {
+    pub fn lookup(&self, name: impl AsRef<Path>) -> Usable<Option<Entry>> {
         let name = Path::new("/").join(name);
         let path = self.follow(&name).map_err(|(path, errno)| Unusable::File(path, errno))?;
         Ok(path.map(|path| Entry { name, path }))
@@ -81,8 +81,6 @@ impl<'a> Root<'a> {
 }
 
 fn steps_in_reverse(path: &Path) -> impl Iterator<Item = OsString> {
-    path.components()
-        .rev()
-        .filter(|step| matches!(step, Component::Normal(_) | Component::ParentDir))
-        .map(|step| step.as_os_str().into())
+    let is_step = |step: &Component| matches!(step, Component::Normal(_) | Component::ParentDir);
+    path.components().rev().filter(is_step).map(|step| step.as_os_str().into())
 }

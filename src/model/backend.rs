@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::Path;
 
+use super::Tool;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "cli", derive(serde::Serialize), serde(rename_all = "lowercase"))]
 pub enum Backend {
@@ -18,6 +20,10 @@ impl Backend {
             Self::Legacy => "legacy",
             Self::Nft => "nft",
         }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::BOTH.into_iter().find(|backend| backend.name() == name)
     }
 
     pub fn other(self) -> Self {
@@ -38,16 +44,10 @@ impl Backend {
 
     /// The backend of a real binary, going by its file name. A wrapper has none.
     pub fn of_binary(path: &Path) -> Option<Self> {
-        let words: Vec<&str> = path.file_name()?.to_str()?.split('-').collect();
-        match words[..] {
-            ["xtables", "multi"] | ["xtables", "legacy", "multi"] => Some(Self::Legacy),
-            ["xtables", "nft", "multi"] => Some(Self::Nft),
-            [program, backend] | [program, backend, "save" | "restore"]
-                if matches!(program, "iptables" | "ip6tables" | "arptables" | "ebtables") =>
-            {
-                Self::BOTH.into_iter().find(|known| known.name() == backend)
-            }
-            _ => None,
+        match path.file_name()?.to_str()? {
+            "xtables-multi" | "xtables-legacy-multi" => Some(Self::Legacy),
+            "xtables-nft-multi" => Some(Self::Nft),
+            name => Tool::all().find_map(|tool| tool.backend_in(name)),
         }
     }
 }

@@ -63,40 +63,21 @@ pub fn named(name: &[u8]) -> Option<&'static str> {
     KUBELET.iter().chain(DAEMONS).map(|marker| marker.chain).find(|chain| chain.as_bytes() == name)
 }
 
-/// A marker chain that was found.
+/// A marker chain in one family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sighting {
     pub family: Family,
     pub marker: &'static Marker,
 }
 
-/// Looks for each marker chain in both families. `holds` says whether a table holds a chain.
-pub fn find<E>(
-    markers: &'static [Marker],
-    holds: impl Fn(Table, &str) -> Result<bool, E>,
-) -> Result<Vec<Sighting>, E> {
-    let mut found = Vec::new();
-    for family in Family::BOTH {
-        for marker in markers {
-            if holds(Table::new(family, marker.table), marker.chain)? {
-                found.push(Sighting { family, marker });
-            }
-        }
+impl Sighting {
+    pub fn table(self) -> Table {
+        Table::new(self.family, self.marker.table)
     }
-    Ok(found)
 }
 
-/// Whether `holds` is true of any marker chain, in either family. It stops at the first.
-pub fn any<E>(
-    markers: &[Marker],
-    holds: impl Fn(Table, &str) -> Result<bool, E>,
-) -> Result<bool, E> {
-    for family in Family::BOTH {
-        for marker in markers {
-            if holds(Table::new(family, marker.table), marker.chain)? {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
+/// Where to search for these marker chains: each of them, in both families.
+pub fn places(markers: &'static [Marker]) -> impl Iterator<Item = Sighting> {
+    let in_family = move |family| markers.iter().map(move |marker| Sighting { family, marker });
+    Family::BOTH.into_iter().flat_map(in_family)
 }

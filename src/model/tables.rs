@@ -70,10 +70,7 @@ impl Table {
 
     /// The table of this name, if it is one of iptables' own.
     pub fn named(family: Family, name: &[u8]) -> Option<Self> {
-        TABLE_NAMES
-            .into_iter()
-            .find(|known| known.as_bytes() == name)
-            .map(|name| Self { family, name })
+        Self::all().find(|table| table.family == family && table.name.as_bytes() == name)
     }
 }
 

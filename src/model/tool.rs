@@ -12,14 +12,14 @@ pub struct Tool {
 }
 
 /// The tools that only `xtables-nft-multi` holds.
-const NFT_ONLY: [(&str, &str); 7] = [
-    ("iptables", "-translate"),
-    ("iptables", "-restore-translate"),
-    ("ip6tables", "-translate"),
-    ("ip6tables", "-restore-translate"),
-    ("arptables", "-translate"),
-    ("ebtables", "-translate"),
-    ("xtables", "-monitor"),
+const NFT_ONLY: [Tool; 7] = [
+    Tool { program: "iptables", suffix: "-translate" },
+    Tool { program: "iptables", suffix: "-restore-translate" },
+    Tool { program: "ip6tables", suffix: "-translate" },
+    Tool { program: "ip6tables", suffix: "-restore-translate" },
+    Tool { program: "arptables", suffix: "-translate" },
+    Tool { program: "ebtables", suffix: "-translate" },
+    Tool { program: "xtables", suffix: "-monitor" },
 ];
 
 impl Tool {
@@ -36,25 +36,18 @@ impl Tool {
     /// The tool that one of the real binaries' names stands for, and the backend that the name
     /// demands, if it demands one.
     pub fn parse(name: &[u8]) -> Option<(Self, Option<Backend>)> {
-        let is_named = |tool: &Self| {
-            name.strip_prefix(tool.program.as_bytes()) == Some(tool.suffix.as_bytes())
-        };
-        if let Some(tool) = Self::all().chain([Self::XML]).find(is_named) {
-            return Some((tool, None));
+        let name = std::str::from_utf8(name).ok()?;
+        let is_named = |tool: &Self| name.strip_prefix(tool.program) == Some(tool.suffix);
+        match Self::all().chain([Self::XML]).chain(NFT_ONLY).find(is_named) {
+            Some(tool) => Some((tool, NFT_ONLY.contains(&tool).then_some(Backend::Nft))),
+            None => Self::all().find_map(|tool| Some((tool, Some(tool.backend_in(name)?)))),
         }
-        let mut nft_only = NFT_ONLY.into_iter().map(|(program, suffix)| Self { program, suffix });
-        if let Some(tool) = nft_only.find(is_named) {
-            return Some((tool, Some(Backend::Nft)));
-        }
-        Backend::BOTH.into_iter().find_map(|backend| {
-            let tool = Self::all().find(|tool| tool.name_in(backend).as_bytes() == name)?;
-            Some((tool, Some(backend)))
-        })
     }
 
-    /// Its name in one backend, such as `ip6tables-legacy-save`.
-    fn name_in(self, backend: Backend) -> String {
-        [self.program, "-", backend.name(), self.suffix].concat()
+    /// The backend in a name of this tool's, such as `ip6tables-legacy-save`.
+    pub(super) fn backend_in(self, name: &str) -> Option<Backend> {
+        let middle = name.strip_prefix(self.program)?.strip_suffix(self.suffix)?;
+        Backend::named(middle.strip_prefix('-')?)
     }
 
     /// The program whose family it belongs to: `ip6tables` for `ip6tables-save`.
@@ -74,11 +67,9 @@ impl Tool {
 
     /// The file names that its real binary may have, best first.
     pub fn real_names(self, backend: Backend) -> Vec<String> {
-        let own = self.name_in(backend);
+        let own = [self.program, "-", backend.name(), self.suffix].concat();
         match backend {
-            Backend::Nft if NFT_ONLY.contains(&(self.program, self.suffix)) => {
-                vec!["xtables-nft-multi".into()]
-            }
+            Backend::Nft if NFT_ONLY.contains(&self) => vec!["xtables-nft-multi".into()],
             Backend::Nft => vec!["xtables-nft-multi".into(), own],
             Backend::Legacy if self.is_optional() => vec![own],
             // iptables 1.6 had one backend, and called it xtables-multi.

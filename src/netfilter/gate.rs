@@ -3,8 +3,7 @@
 //! Opening the socket loads nfnetlink and any request loads nf_tables. That would mislead the
 //! tools that choose a backend from the list of loaded modules.
 
-use super::Probed;
-use super::modules::Modules;
+use super::{Modules, Probed};
 use crate::os::files;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -19,10 +18,8 @@ pub enum Gate {
 
 pub fn check(modules: &Modules) -> Probed<Gate> {
     // /sys may be missing or forbidden, and /proc/modules gives the same answer more slowly.
-    if files::exists("/sys/module/nf_tables") == Ok(true)
-        || !modules.kernel_has_modules()?
-        || modules.is_loaded("nf_tables")?
-    {
+    let is_in_sys = files::exists("/sys/module/nf_tables") == Ok(true);
+    if is_in_sys || !modules.kernel_has_modules()? || modules.is_loaded("nf_tables")? {
         return Ok(Gate::Open);
     }
     // nf_tables needs nfnetlink, so it cannot be built in unless that is.

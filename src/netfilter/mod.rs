@@ -11,6 +11,7 @@ pub mod trial;
 use crate::model::{Bounds, Table, Tally};
 use crate::os::privilege;
 pub use error::{ProbeError, Probed};
+pub use {gate::Gate, legacy::Legacy, legacy::Listing, modules::Modules, nft::Nft};
 
 /// The iptables rules of one backend, in this network namespace.
 pub trait Rules {

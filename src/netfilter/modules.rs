@@ -6,7 +6,7 @@ use std::path::Path;
 use once_cell::unsync::OnceCell;
 
 use super::Probed;
-use crate::model::Table;
+use crate::model::{Table, try_any};
 use crate::os::{files, privilege};
 
 enum List {
@@ -35,10 +35,9 @@ impl Modules {
     }
 
     pub fn is_loaded(&self, module: &str) -> Probed<bool> {
+        let is_its = |line| files::words(line).next() == Some(module.as_bytes());
         Ok(match self.list()? {
-            List::Loaded(text) => {
-                files::lines(text).any(|line| files::words(line).next() == Some(module.as_bytes()))
-            }
+            List::Loaded(text) => files::lines(text).any(is_its),
             // A built-in module may have a directory there, but not this file.
             List::Hidden => files::exists(format!("/sys/module/{module}/initstate")) == Ok(true),
             List::None => false,
@@ -47,20 +46,13 @@ impl Modules {
 
     /// Whether the module of any legacy table is loaded.
     pub fn has_loaded_table(&self) -> Probed<bool> {
-        for table in Table::all() {
-            if self.is_loaded(&table.module())? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        try_any(Table::all(), |table| self.is_loaded(&table.module()))
     }
 
     /// Whether iptables-legacy could load `module`. It runs modprobe itself, from this image.
     pub fn can_load(&self, module: &str) -> Probed<bool> {
-        if !self.kernel_has_modules()?
-            || !privilege::has(privilege::SYS_MODULE)
-            || !files::exists(read_line("/proc/sys/kernel/modprobe")?)?
-        {
+        let may_load = self.kernel_has_modules()? && privilege::has(privilege::SYS_MODULE);
+        if !may_load || !files::exists(read_line("/proc/sys/kernel/modprobe")?)? {
             return Ok(false);
         }
         let index = files::read(format!("/lib/modules/{}/modules.dep", kernel_release()?))?;

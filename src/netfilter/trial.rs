@@ -5,39 +5,26 @@
 
 use nix::errno::Errno;
 
-use super::legacy::{Legacy, Listing, has_ipv6};
-use super::modules::Modules;
-use super::nft::Nft;
+use super::legacy::has_ipv6;
 use super::nft::client::answer;
-use super::{Probed, Rules};
+use super::{Legacy, Listing, Modules, Nft, Probed, Rules};
 use crate::model::{Family, Lack, Table};
 
 pub fn legacy(listing: &Listing, modules: &Modules) -> Probed<Option<Lack>> {
-    let lack = legacy_family(
-        listing,
-        modules,
-        Family::Ip,
-        ["ip_tables", "iptable_nat", "iptable_filter"],
-    )?;
+    let lack = legacy_family(listing, modules, Family::Ip)?;
     if lack.is_some() || !has_ipv6()? {
         return Ok(lack);
     }
-    let lack = legacy_family(
-        listing,
-        modules,
-        Family::Ip6,
-        ["ip6_tables", "ip6table_nat", "ip6table_filter"],
-    )?;
+    let lack = legacy_family(listing, modules, Family::Ip6)?;
     // A caller that may not open IPv6 sockets has no use for IPv6 rules.
     Ok(lack.filter(|&lack| lack != Lack::Socket).map(|lack| Lack::Ipv6(lack.name())))
 }
 
-fn legacy_family(
-    listing: &Listing,
-    modules: &Modules,
-    family: Family,
-    [core, nat, filter]: [&'static str; 3],
-) -> Probed<Option<Lack>> {
+fn legacy_family(listing: &Listing, modules: &Modules, family: Family) -> Probed<Option<Lack>> {
+    let [core, nat, filter] = match family {
+        Family::Ip => ["ip_tables", "iptable_nat", "iptable_filter"],
+        Family::Ip6 => ["ip6_tables", "ip6table_nat", "ip6table_filter"],
+    };
     // The kernel never loads ip_tables on demand. iptables-legacy runs modprobe for it.
     let is_loaded = listing.supports(family);
     if !is_loaded && !modules.can_load(core)? {
@@ -54,11 +41,8 @@ fn legacy_family(
             _ => return Ok(Some(Lack::Part(module))),
         };
         if !asked.tables().contains(&table) {
-            return Ok(Some(if asked.is_forbidden(family) {
-                Lack::Socket
-            } else {
-                Lack::Part(module)
-            }));
+            let lack = if asked.is_forbidden(family) { Lack::Socket } else { Lack::Part(module) };
+            return Ok(Some(lack));
         }
     }
     Ok(None)

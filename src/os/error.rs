@@ -1,5 +1,6 @@
 //! A system call that failed, and trying it again.
 
+use std::thread::sleep;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -21,12 +22,17 @@ pub struct Failure {
     pub errno: Errno,
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn failed(what: impl Into<String>, errno: Errno) -> Self {
         Self::Failed(Box::new(Failure { what: what.into(), errno }))
     }
+}
+
+/// For `map_err`: names the step that a system call failed in.
+pub fn failed(what: &str) -> impl Fn(Errno) -> Error {
+    move |errno| Error::failed(what, errno)
 }
 
 /// An error that can go away by itself, as a shortage of memory does.
@@ -41,14 +47,10 @@ impl Transient for Error {
 }
 
 /// Tries up to five times over 0.13 s, while the error is transient.
-pub fn with_retries<T, E: Transient>(
-    attempt: impl Fn() -> std::result::Result<T, E>,
-) -> std::result::Result<T, E> {
+pub fn with_retries<T, E: Transient>(attempt: impl Fn() -> Result<T, E>) -> Result<T, E> {
     for milliseconds in [1, 5, 25, 100] {
         match attempt() {
-            Err(error) if error.is_transient() => {
-                std::thread::sleep(Duration::from_millis(milliseconds))
-            }
+            Err(error) if error.is_transient() => sleep(Duration::from_millis(milliseconds)),
             result => return result,
         }
     }

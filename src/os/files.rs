@@ -64,10 +64,7 @@ pub fn optional<T>(path: &Path, result: nix::Result<T>) -> os::Result<Option<T>>
 
 /// As `optional`, for a path that the caller may also be forbidden to see.
 pub fn visible<T>(path: &Path, result: nix::Result<T>) -> os::Result<Option<T>> {
-    match result {
-        Err(Errno::EACCES) => Ok(None),
-        result => optional(path, result),
-    }
+    if matches!(result, Err(Errno::EACCES)) { Ok(None) } else { optional(path, result) }
 }
 
 /// A file that is missing from /proc means something only if /proc is there.

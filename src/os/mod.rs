@@ -8,11 +8,10 @@ pub mod signals;
 mod stderr;
 pub mod sys;
 
-pub use error::{Error, Result, Transient, describe, with_retries};
+pub use error::{Error, Result, Transient, describe, failed, with_retries};
 pub use stderr::{say, say_as_comment};
 
 /// Seconds since boot.
 pub fn uptime() -> Result<u64> {
-    let system = nix::sys::sysinfo::sysinfo();
-    Ok(system.map_err(|errno| Error::failed("reading the uptime", errno))?.uptime().as_secs())
+    Ok(nix::sys::sysinfo::sysinfo().map_err(failed("reading the uptime"))?.uptime().as_secs())
 }

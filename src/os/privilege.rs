@@ -21,12 +21,12 @@ pub fn has(capability: u32) -> bool {
 /// Whether the caller has CAP_NET_ADMIN over this network namespace. An EPERM from a probe does
 /// not settle that, since a seccomp filter gives the same error to a caller that can write rules.
 pub fn may_see_rules() -> bool {
-    // Root in a user namespace has no say over a network namespace from outside it.
-    let is_foreign = || {
-        files::read_link("/proc/self/ns/user")
-            .is_ok_and(|id| id.as_os_str() != INITIAL_USER_NAMESPACE)
-            && files::open(Path::new("/proc/self/ns/net"))
-                .is_ok_and(|namespace| matches!(sys::owner_of(&namespace), Err(Errno::EPERM)))
-    };
-    has(NET_ADMIN) && !is_foreign()
+    has(NET_ADMIN) && !is_in_foreign_network_namespace()
+}
+
+/// Root in a user namespace has no say over a network namespace from outside it.
+fn is_in_foreign_network_namespace() -> bool {
+    let is_foreign = |namespace| matches!(sys::owner_of(&namespace), Err(Errno::EPERM));
+    files::read_link("/proc/self/ns/user").is_ok_and(|id| id.as_os_str() != INITIAL_USER_NAMESPACE)
+        && files::open(Path::new("/proc/self/ns/net")).is_ok_and(is_foreign)
 }

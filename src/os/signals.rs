@@ -16,11 +16,9 @@ impl Signals {
     /// Catches SIGTERM, SIGINT and SIGCHLD until the result is dropped.
     pub fn catch() -> nix::Result<Self> {
         let set: SigSet = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGCHLD].into_iter().collect();
-        let open = |callers_mask| {
-            let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-            Ok(Self { descriptor: SignalFd::with_flags(&set, flags)?, callers_mask })
-        };
-        set.thread_swap_mask(SigmaskHow::SIG_BLOCK).and_then(open)
+        let callers_mask = set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        Ok(Self { descriptor: SignalFd::with_flags(&set, flags)?, callers_mask })
     }
 
     /// Waits until `deadline` or any of the signals, and returns one that asks to stop.

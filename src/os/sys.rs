@@ -37,12 +37,11 @@ impl SocketOption {
             Self::TableEntries(family) => (level(family), 65), // IPT_SO_GET_ENTRIES
             Self::NamespaceCookie => (libc::SOL_SOCKET, libc::SO_NETNS_COOKIE),
             #[cfg(feature = "cli")]
-            Self::Extension(family, is_target) => match (family, is_target) {
-                (Family::Ip, false) => (level(family), 66), // IPT_SO_GET_REVISION_MATCH
-                (Family::Ip, true) => (level(family), 67),  // IPT_SO_GET_REVISION_TARGET
-                (Family::Ip6, false) => (level(family), 68), // IP6T_SO_GET_REVISION_MATCH
-                (Family::Ip6, true) => (level(family), 69), // IP6T_SO_GET_REVISION_TARGET
-            },
+            Self::Extension(family, is_target) => {
+                // IPT_SO_GET_REVISION_MATCH and IP6T_SO_GET_REVISION_MATCH. Each one's _TARGET comes next.
+                let of_match = if family == Family::Ip { 66 } else { 68 };
+                (level(family), of_match + i32::from(is_target))
+            }
         };
         let mut length = libc::socklen_t::try_from(length).map_err(|_| Errno::EOVERFLOW)?;
         // SAFETY: for these options the kernel touches at most `length` bytes of `buffer`.
@@ -60,11 +59,10 @@ pub fn get_option(socket: &OwnedFd, option: SocketOption, buffer: &mut [u8]) -> 
 
 /// Sets `NETLINK_GET_STRICT_CHK`, which Linux has had since 4.20.
 pub fn check_netlink_strictly(socket: &OwnedFd) -> nix::Result<()> {
-    let (on, name) = (1_i32, libc::NETLINK_GET_STRICT_CHK);
+    let (level, name) = (libc::SOL_NETLINK, libc::NETLINK_GET_STRICT_CHK);
+    let on: *const i32 = &1;
     // SAFETY: the kernel reads the four bytes of `on`.
-    let result = unsafe {
-        libc::setsockopt(socket.as_raw_fd(), libc::SOL_NETLINK, name, (&raw const on).cast(), 4)
-    };
+    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, on.cast(), 4) };
     Errno::result(result).map(drop)
 }
 

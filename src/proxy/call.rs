@@ -12,12 +12,10 @@ use crate::exec::{Locator, Program};
 use crate::model::{Backend, Tool, text};
 use crate::{decide, os};
 
-/// `pin` points the links at one backend, for `IPTABLES_SHIM_PIN`.
-pub fn run(
-    call: Call,
-    arguments: &[&CStr],
-    pin: fn(&Locator, Backend),
-) -> Result<Infallible, Error> {
+/// Points the links at one backend, for `IPTABLES_SHIM_PIN`.
+type Pin = fn(&Locator, Backend);
+
+pub fn run(call: Call, arguments: &[&CStr], pin: Pin) -> Result<Infallible, Error> {
     let settings = Settings::from_environment(arguments)?;
     let locator = Locator::new(&settings.search);
     let program = match call.backend {
@@ -48,12 +46,7 @@ pub fn run(
 }
 
 /// Decides on the backend, writes the claim, and finds that backend's binary.
-fn choose(
-    tool: Tool,
-    settings: &Settings,
-    locator: &Locator,
-    pin: fn(&Locator, Backend),
-) -> Result<Program, Error> {
+fn choose(tool: Tool, settings: &Settings, locator: &Locator, pin: Pin) -> Result<Program, Error> {
     let host = Host::new(settings, locator);
     let decision = if tool.is_optional() {
         host.follow_claim()?

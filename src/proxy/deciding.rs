@@ -2,13 +2,12 @@
 //! storing the outcome.
 
 use super::{Error, Host};
-use crate::decide::{Decision, Reason};
-use crate::exec::host_root::HostRoot;
+use crate::decide::{self, Decision, Reason};
+use crate::exec::{self, HostRoot};
 use crate::model::Cached;
 use crate::model::Confidence::Guess;
 use crate::netfilter::{ProbeError, Probed};
-use crate::os::with_retries;
-use crate::{decide, exec, os};
+use crate::os::{self, with_retries};
 
 impl Host<'_> {
     /// Where the next call goes, with a mistyped `IPTABLES_SHIM_HOST_ROOT` taken for an unseen link.
@@ -77,13 +76,11 @@ impl Host<'_> {
     /// Stores the claim of a decision that calls are about to follow, and gives the notice of a move.
     /// Returns the decision to follow, which is another call's if that stored its claim first.
     pub fn commit(self, decision: Decision) -> Decision {
-        let changed =
-            decision.claim.filter(|&claim| self.cached() != Ok(Some(Cached::Current(claim))));
-        if changed.is_none() && self.new_built_in().is_none() {
-            return decision;
-        }
+        let is_stored = |claim| self.cached() == Ok(Some(Cached::Current(claim)));
+        let changed = decision.claim.filter(|&claim| !is_stored(claim));
+        let has_news = changed.is_some() || self.new_built_in().is_some();
         // A caller that cannot write rules must not steer those that can.
-        if !self.may_write_rules() {
+        if !has_news || !self.may_write_rules() {
             return decision;
         }
         if let Some(modules) = self.new_built_in() {

@@ -3,19 +3,18 @@
 use super::Host;
 use crate::decide::{Evidence, View};
 use crate::model::Backend::{Legacy, Nft};
-use crate::model::markers::Marker;
-use crate::model::{Backend, Family, Lack, Table, markers};
-use crate::netfilter::gate::Gate;
-use crate::netfilter::legacy::Listing;
+use crate::model::markers::{self, KUBELET, Marker, Sighting};
+use crate::model::{Backend, Family, Lack, Table, try_any};
 use crate::netfilter::nft::State;
-use crate::netfilter::{self, ProbeError, Probed, gate, legacy, trial};
+use crate::netfilter::{self, Gate, Listing, ProbeError, Probed, gate, legacy, trial};
 use crate::os::privilege;
 
 impl Evidence for Host<'_> {
     type Error = ProbeError;
 
     fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
-        Host::kubelet_chains(self, backend)
+        let count = || Ok(self.sightings(backend, KUBELET)?.len());
+        self.known.kubelet_chains[backend as usize].get_or_try_init(count).copied()
     }
 
     fn has_daemon(&self, backend: Backend) -> Probed<bool> {
@@ -28,9 +27,9 @@ impl Evidence for Host<'_> {
 
     fn is_empty(&self, backend: Backend) -> Probed<bool> {
         // If nft has kubelet's chains it is not empty, so skip the dump, which lists native chains too.
-        let probe = || {
-            Ok((backend == Legacy || self.kubelet_chains(Nft)? == 0)
-                && self.rules(backend)?.is_empty()?)
+        let probe = || match backend {
+            Nft if self.kubelet_chains(Nft)? > 0 => Ok(false),
+            _ => self.rules(backend)?.is_empty(),
         };
         self.known.is_empty[backend as usize].get_or_try_init(probe).copied()
     }
@@ -58,13 +57,13 @@ impl Evidence for Host<'_> {
     }
 
     fn legacy_search_is_slow(&self, markers: &'static [Marker]) -> Probed<bool> {
-        Ok(!self.is_thorough
-            && markers::any(markers, |table, _| self.legacy().map(|legacy| legacy.is_long(table)))?)
+        let is_long = |place: Sighting| self.legacy().map(|legacy| legacy.is_long(place.table()));
+        Ok(!self.is_thorough && try_any(markers::places(markers), is_long)?)
     }
 
     fn legacy_search_copies_all(&self, markers: &'static [Marker]) -> Probed<bool> {
-        Ok(!self.is_thorough
-            && markers::any(markers, |table, chain| self.legacy()?.is_deep(table, chain))?)
+        let is_deep = |place: Sighting| self.legacy()?.is_deep(place.table(), place.marker.chain);
+        Ok(!self.is_thorough && try_any(markers::places(markers), is_deep)?)
     }
 
     fn tables(&self, backend: Backend) -> Probed<Vec<Table>> {
@@ -91,11 +90,10 @@ impl Evidence for Host<'_> {
     }
 
     fn caller_lacks(&self, backend: Backend) -> Probed<Option<Lack>> {
+        let lacks_net_raw = || !privilege::has(privilege::NET_RAW) && self.may_write_rules();
         Ok(match backend {
-            Nft if self.nft()?.state() == State::Forbidden => Some(Lack::Socket),
-            Legacy if !privilege::has(privilege::NET_RAW) && self.may_write_rules() => {
-                Some(Lack::NetRaw)
-            }
+            Nft if self.nft()?.state == State::Forbidden => Some(Lack::Socket),
+            Legacy if lacks_net_raw() => Some(Lack::NetRaw),
             Legacy if self.locator.lock_path().is_dir() => Some(Lack::Lock),
             Legacy if legacy::Client::default().is_refused(Family::Ip) => Some(Lack::Socket),
             _ => None,
@@ -119,12 +117,10 @@ impl Host<'_> {
     pub fn obstacle(&self, backend: Backend) -> Probed<Option<ProbeError>> {
         let forbidden = |family| Some(ProbeError::FamilyForbidden(family));
         Ok(match backend {
-            Nft if self.nft()?.state() == State::Forbidden => Some(ProbeError::NetlinkForbidden),
+            Nft if self.nft()?.state == State::Forbidden => Some(ProbeError::NetlinkForbidden),
             Legacy if self.legacy()?.is_forbidden(Family::Ip) => forbidden(Family::Ip),
             Legacy if self.legacy()?.is_forbidden(Family::Ip6) => forbidden(Family::Ip6),
-            Legacy if matches!(self.listing()?, Listing::Forbidden { .. }) => {
-                Some(ProbeError::NotRoot)
-            }
+            Legacy if matches!(self.listing()?, Listing::Forbidden(_)) => Some(ProbeError::NotRoot),
             _ => None,
         })
     }

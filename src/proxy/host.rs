@@ -7,15 +7,11 @@ use once_cell::unsync::OnceCell;
 
 use super::Settings;
 use crate::cache::Cache;
-use crate::exec::host_root::HostRoot;
-use crate::exec::{Locator, host_root};
-use crate::model::markers::{Marker, Sighting};
-use crate::model::{Backend, Basis, Cached, Claim, Family, Lack, Table, markers};
-use crate::netfilter::gate::Gate;
-use crate::netfilter::legacy::{Legacy, Listing};
-use crate::netfilter::modules::Modules;
-use crate::netfilter::nft::Nft;
-use crate::netfilter::{Probed, Rules, gate, modules};
+use crate::decide::Evidence;
+use crate::exec::{HostRoot, Locator, host_root};
+use crate::model::markers::{self, DAEMONS, Marker, Sighting};
+use crate::model::{Backend, Basis, Cached, Claim, Family, Lack, Table, try_any};
+use crate::netfilter::{Gate, Legacy, Listing, Modules, Nft, Probed, Rules, gate, modules};
 
 pub struct Host<'a> {
     pub(super) settings: &'a Settings,
@@ -28,7 +24,6 @@ pub struct Host<'a> {
     pub(super) known: Known,
     /// The outcome of each backend's trial.
     pub(super) kernel_lacks: [OnceCell<Option<Lack>>; 2],
-    modules: Modules,
     /// The netfilter modules that are built in, where the kernel shows them.
     built_in: OnceCell<Option<Vec<String>>>,
     /// `built_in` came from the kernel, and is not in the cache yet.
@@ -39,11 +34,12 @@ pub struct Host<'a> {
 #[derive(Default)]
 pub(super) struct Known {
     cached: OnceCell<Option<Cached>>,
+    modules: Modules,
     listing: OnceCell<Listing>,
     legacy: OnceCell<Legacy>,
     pub nft: OnceCell<Nft>,
     link: OnceCell<Option<Backend>>,
-    kubelet_chains: [OnceCell<usize>; 2],
+    pub kubelet_chains: [OnceCell<usize>; 2],
     has_daemon: [OnceCell<bool>; 2],
     pub is_empty: [OnceCell<bool>; 2],
 }
@@ -59,7 +55,6 @@ impl<'a> Host<'a> {
             may_run_trial: true,
             known: Known::default(),
             kernel_lacks: Default::default(),
-            modules: Modules::default(),
             built_in: OnceCell::new(),
             built_in_is_new: Cell::new(false),
         }
@@ -73,8 +68,8 @@ impl<'a> Host<'a> {
     /// Forgets all but the built-in modules and the trials, for the next poll. With `may_run_trial`, a guess runs its trial.
     pub fn refresh(&mut self, may_run_trial: bool) {
         self.cache = Cache::new(self.settings.state_dir.as_deref());
-        (self.known, self.modules, self.may_run_trial) =
-            (Known::default(), Modules::default(), may_run_trial);
+        self.known = Known::default();
+        self.may_run_trial = may_run_trial;
     }
 
     pub(super) fn cached(&self) -> Probed<Option<Cached>> {
@@ -115,26 +110,24 @@ impl<'a> Host<'a> {
     }
 
     pub fn sightings(&self, backend: Backend, markers: &'static [Marker]) -> Probed<Vec<Sighting>> {
-        let rules = self.rules(backend)?;
-        markers::find(markers, |table, chain| rules.has_marker(table, chain))
+        let mut found = Vec::new();
+        for place in markers::places(markers) {
+            found.extend(self.holds(backend, place)?.then_some(place));
+        }
+        Ok(found)
     }
 
-    /// How many of kubelet's four chains the backend holds.
-    pub fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
-        let count = || Ok(self.sightings(backend, markers::KUBELET)?.len());
-        self.known.kubelet_chains[backend as usize].get_or_try_init(count).copied()
+    fn holds(&self, backend: Backend, place: Sighting) -> Probed<bool> {
+        self.rules(backend)?.has_marker(place.table(), place.marker.chain)
     }
 
     pub fn has_daemon(&self, backend: Backend) -> Probed<bool> {
-        let search = || {
-            let rules = self.rules(backend)?;
-            markers::any(markers::DAEMONS, |table, chain| rules.has_marker(table, chain))
-        };
+        let search = || try_any(markers::places(DAEMONS), |place| self.holds(backend, place));
         self.known.has_daemon[backend as usize].get_or_try_init(search).copied()
     }
 
     pub fn modules(&self) -> &Modules {
-        &self.modules
+        &self.known.modules
     }
 
     pub fn listing(&self) -> Probed<&Listing> {
@@ -143,18 +136,18 @@ impl<'a> Host<'a> {
 
     pub fn legacy(&self) -> Probed<&Legacy> {
         self.known.legacy.get_or_try_init(|| match self.listing()? {
-            Listing::Tables { tables, .. } => Legacy::open(tables),
+            Listing::Tables(tables, _) => Legacy::open(tables),
             Listing::Unlisted => Legacy::open_unlisted(),
-            Listing::Forbidden { families } if self.may_register_tables()? => {
+            Listing::Forbidden(families) if self.may_register_tables()? => {
                 Legacy::open(&self.hidden_tables(families)?)
             }
-            Listing::Forbidden { .. } => Legacy::open(&[]),
+            Listing::Forbidden(_) => Legacy::open(&[]),
         })
     }
 
     pub fn nft(&self) -> Probed<&Nft> {
         self.known.nft.get_or_try_init(|| {
-            let ask = match gate::check(&self.modules)? {
+            let ask = match gate::check(self.modules())? {
                 Gate::Open => true,
                 Gate::Shut => false,
                 Gate::BuiltInOrUnloaded => {
@@ -183,10 +176,10 @@ impl<'a> Host<'a> {
     /// legacy, because the real binary will then load it anyway.
     fn may_load_nft(&self) -> Probed<bool> {
         let has_sign_of_legacy = self.settings.forced == Some(Backend::Legacy)
-            || matches!(self.listing()?, Listing::Forbidden { .. })
+            || matches!(self.listing()?, Listing::Forbidden(_))
             || !self.legacy()?.tables().is_empty()
             || self.points_to_legacy()?
-            || self.modules.has_loaded_table()?
+            || self.modules().has_loaded_table()?
             || !self.locator.has(Backend::Nft)?;
         Ok(!has_sign_of_legacy)
     }
@@ -207,11 +200,11 @@ impl<'a> Host<'a> {
 
     /// Whether `module`, which needs `core`, is loaded or built in. `None` if that cannot be seen.
     pub(super) fn has_module(&self, module: &str, core: &str) -> Probed<Option<bool>> {
-        if self.modules.is_loaded(module)? {
+        if self.modules().is_loaded(module)? {
             Ok(Some(true))
-        } else if !self.modules.kernel_has_modules()? {
+        } else if !self.modules().kernel_has_modules()? {
             Ok(None)
-        } else if self.modules.is_loaded(core)? {
+        } else if self.modules().is_loaded(core)? {
             // If `core` is a loadable module, `module` cannot be built in.
             Ok(Some(false))
         } else {

@@ -8,7 +8,4 @@ mod host;
 pub mod invocation;
 mod settings;
 
-pub use call::run;
-pub use error::Error;
-pub use host::Host;
-pub use settings::Settings;
+pub use {call::run, error::Error, host::Host, settings::Settings};

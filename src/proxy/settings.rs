@@ -5,8 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::{Error, invocation};
-use crate::exec::host_root::Mount;
-use crate::exec::{SearchSettings, host_root};
+use crate::exec::{Mount, SearchSettings, host_root};
 use crate::model::{Backend, text};
 use crate::os::sys;
 
@@ -22,8 +21,8 @@ pub struct Settings {
 impl Settings {
     pub fn from_environment(arguments: &[&CStr]) -> Result<Self, Error> {
         let is_mounted = host_root::mount() == Mount::Trusted;
-        let mut settings =
-            Self::read(|name| std::env::var_os(name), sys::is_elevated(), is_mounted)?;
+        let variable = |name: &str| std::env::var_os(name);
+        let mut settings = Self::read(variable, sys::is_elevated(), is_mounted)?;
         settings.search.called_link = invocation::called_link(arguments);
         Ok(settings)
     }
@@ -36,11 +35,8 @@ impl Settings {
         is_mounted: bool,
     ) -> Result<Self, Error> {
         let value = |name: &str| variable(name).unwrap_or_default();
-        let invalid = |name: &'static str, expected: &'static str| Error::Setting {
-            name,
-            value: text::printable(value(name).as_bytes()),
-            expected,
-        };
+        let quoted = |name: &str| text::printable(value(name).as_bytes());
+        let invalid = |name, expected| Error::Setting { name, value: quoted(name), expected };
         let word = |name: &str| value(name).to_string_lossy().trim().to_ascii_lowercase();
         let switch = |name: &'static str| match word(name).as_str() {
             "" | "0" | "false" | "no" | "off" => Ok(false),
@@ -53,13 +49,11 @@ impl Settings {
             // Without a trailing slash, which would make the kernel follow a final symlink.
             Some(PathBuf::from(path).components().collect())
         };
-        let forced = match word("IPTABLES_MODE").as_str() {
-            "" | "auto" => None,
-            typed => Some(
-                Backend::from_typed(typed)
-                    .ok_or_else(|| invalid("IPTABLES_MODE", "legacy, nft or auto"))?,
-            ),
-        };
+        let mode = word("IPTABLES_MODE");
+        let forced = Backend::from_typed(&mode);
+        if forced.is_none() && !matches!(mode.as_str(), "" | "auto") {
+            return Err(invalid("IPTABLES_MODE", "legacy, nft or auto"));
+        }
         let asks_for_host = match word("IPTABLES_SHIM_PREFER").as_str() {
             "" => is_mounted,
             "image" => false,
@@ -68,20 +62,14 @@ impl Settings {
         };
         // An elevated shim runs nothing that its caller could have supplied.
         let prefers_host = asks_for_host && !elevated;
-        Ok(Self {
-            forced,
-            search: SearchSettings {
-                host_root: directory("IPTABLES_SHIM_HOST_ROOT")
-                    .or_else(|| is_mounted.then(|| host_root::MOUNT.into())),
-                bin_dir: directory("IPTABLES_SHIM_BIN_DIR"),
-                prefers_host,
-                elevated,
-                called_link: None,
-            },
-            state_dir: directory("IPTABLES_SHIM_STATE_DIR"),
-            debug: switch("IPTABLES_SHIM_DEBUG")?,
-            pin: switch("IPTABLES_SHIM_PIN")? && !elevated && !prefers_host,
-        })
+        let mounted_root = || is_mounted.then(|| host_root::MOUNT.into());
+        let host_root = directory("IPTABLES_SHIM_HOST_ROOT").or_else(mounted_root);
+        let bin_dir = directory("IPTABLES_SHIM_BIN_DIR");
+        let called_link = None;
+        let search = SearchSettings { host_root, bin_dir, prefers_host, elevated, called_link };
+        let debug = switch("IPTABLES_SHIM_DEBUG")?;
+        let pin = switch("IPTABLES_SHIM_PIN")? && !elevated && !prefers_host;
+        Ok(Self { forced, search, state_dir: directory("IPTABLES_SHIM_STATE_DIR"), debug, pin })
     }
 }
 

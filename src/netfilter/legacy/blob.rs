@@ -62,6 +62,19 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// The entry that `blob` starts with.
+    fn first(layout: &EntryLayout, blob: &'a [u8]) -> Option<Self> {
+        let field = |offset| Some(usize::from(u16::from_ne_bytes(bytes_at(blob, offset)?)));
+        let length = field(layout.next_offset)?;
+        let start = field(layout.target_offset).filter(|&start| start >= layout.size)?;
+        let (conditions, target) = blob.get(..length)?.split_at_checked(start)?;
+        let (header, target_data) = target.split_at_checked(EXTENSION_HEADER)?;
+        let target_name = until_nul(&header[EXTENSION_NAME]);
+        let target_revision = header[EXTENSION_NAME.end];
+        let is_last = length == blob.len();
+        Some(Self { length, conditions, target_name, target_revision, target_data, is_last })
+    }
+
     /// Whether its target is the standard one, with the verdict `-NF_DROP - 1`.
     pub fn is_drop(&self) -> bool {
         self.target_name.is_empty() && self.target_data.starts_with(&(-1_i32).to_ne_bytes())
@@ -78,24 +91,8 @@ pub fn entries(family: Family, mut blob: &[u8]) -> impl Iterator<Item = Probed<E
     let layout = EntryLayout::of(family);
     iter::from_fn(move || {
         let rest = Some(std::mem::take(&mut blob)).filter(|rest| !rest.is_empty())?;
-        let mut split = || {
-            let field = |offset| Some(usize::from(u16::from_ne_bytes(bytes_at(rest, offset)?)));
-            let (entry, after) = rest.split_at_checked(field(layout.next_offset)?)?;
-            let start = field(layout.target_offset).filter(|&start| start >= layout.size)?;
-            let (conditions, target) = entry.split_at_checked(start)?;
-            let (header, target_data) = target.split_at_checked(EXTENSION_HEADER)?;
-            blob = after;
-            let target_name = until_nul(&header[EXTENSION_NAME]);
-            Some(Entry {
-                length: entry.len(),
-                conditions,
-                target_name,
-                target_revision: header[EXTENSION_NAME.end],
-                target_data,
-                is_last: after.is_empty(),
-            })
-        };
-        Some(split().ok_or(MALFORMED))
+        let entry = Entry::first(&layout, rest).inspect(|entry| blob = &rest[entry.length..]);
+        Some(entry.ok_or(MALFORMED))
     })
 }
 
@@ -104,6 +101,7 @@ pub fn entries(family: Family, mut blob: &[u8]) -> impl Iterator<Item = Probed<E
 pub struct Summary {
     pub tally: Tally,
     pub markers: Vec<&'static str>,
+    pub is_whole: bool,
     /// The last user chain that was seen.
     last_chain: Vec<u8>,
 }
@@ -134,7 +132,7 @@ impl Summary {
         }
         // Each user chain ends with an entry that is no rule.
         summary.tally.rules = others.saturating_sub(summary.tally.user_chains);
-        Ok(Self { last_chain: last_chain.into(), ..summary })
+        Ok(Self { last_chain: last_chain.into(), is_whole, ..summary })
     }
 
     /// Whether `chain` would have been seen by now. iptables keeps user chains sorted by name.

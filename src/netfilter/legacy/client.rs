@@ -15,8 +15,8 @@ use super::blob::Shape;
 use super::layout::{GetEntries, GetInfo};
 use crate::model::{Family, Table};
 use crate::netfilter::{ProbeError, Probed};
-use crate::os::sys::SocketOption;
-use crate::os::{files, sys};
+use crate::os::files;
+use crate::os::sys::{self, SocketOption};
 
 /// The kernel has refused to load a larger table since Linux 4.17.
 const LARGEST_READABLE_TABLE: u32 = 512 << 20;
@@ -60,10 +60,8 @@ impl Client {
                 Family::Ip => AddressFamily::Inet,
                 Family::Ip6 => AddressFamily::Inet6,
             };
-            let (kind, protocol) = match self.is_for_gvisor {
-                true => (SockType::Raw, Some(SockProtocol::Raw)),
-                false => (SockType::Datagram, None),
-            };
+            let protocol = self.is_for_gvisor.then_some(SockProtocol::Raw);
+            let kind = if self.is_for_gvisor { SockType::Raw } else { SockType::Datagram };
             socket::socket(domain, kind, SockFlag::SOCK_CLOEXEC, protocol)
         })
     }
@@ -75,25 +73,20 @@ impl Client {
 
     /// `None` if the kernel has no such table, or the family's socket is forbidden.
     pub fn shape(&self, table: Table) -> Probed<Option<Shape>> {
+        let family = table.family;
         // Without IPv6 its tables can still be listed, but nothing can use them, and
         // opening the socket would run modprobe.
-        if table.family == Family::Ip6
-            && self.sockets[Family::Ip6 as usize].get().is_none()
-            && !has_ipv6()?
-        {
+        if family == Family::Ip6 && self.sockets[family as usize].get().is_none() && !has_ipv6()? {
             return Ok(None);
         }
         let mut info = [0; size_of::<GetInfo>()];
         info[..table.name.len()].copy_from_slice(table.name.as_bytes());
-        let option = SocketOption::TableInfo(table.family);
-        match self
-            .socket(table.family)
-            .and_then(|socket| sys::get_option(socket, option, &mut info))
-        {
+        let option = SocketOption::TableInfo(family);
+        match self.socket(family).and_then(|socket| sys::get_option(socket, option, &mut info)) {
             Ok(()) => Shape::parse(&info).map(Some),
             Err(Errno::ENOENT) => Ok(None),
             Err(Errno::EAFNOSUPPORT) => {
-                self.is_forbidden[table.family as usize].set(true);
+                self.is_forbidden[family as usize].set(true);
                 Ok(None)
             }
             Err(Errno::EINVAL | Errno::ENOPROTOOPT) if self.is_for_gvisor => Ok(None),
@@ -107,11 +100,8 @@ impl Client {
         // `xt_get_revision`: a name, and then the revision.
         let mut request = [0; 30];
         request[..name.len()].copy_from_slice(name.as_bytes());
-        sys::get_option(
-            self.socket(family)?,
-            SocketOption::Extension(family, is_target),
-            &mut request,
-        )
+        let option = SocketOption::Extension(family, is_target);
+        sys::get_option(self.socket(family)?, option, &mut request)
     }
 
     /// Copies a table that last had `shape`, or the first `limit` bytes of one that is larger.
@@ -124,26 +114,25 @@ impl Client {
             }
             match self.entries(table, shape.bytes, limit) {
                 Ok(reply) => return Ok(Snapshot { shape, reply }),
-                Err(Errno::EAGAIN) => {
-                    shape = self.shape(table)?.ok_or_else(|| failure(table, Errno::ENOENT))?;
-                }
+                Err(Errno::EAGAIN) => {}
                 Err(errno) => return Err(failure(table, errno)),
             }
+            shape = self.shape(table)?.ok_or_else(|| failure(table, Errno::ENOENT))?;
         }
         Err(failure(table, Errno::EAGAIN))
     }
 
     /// The kernel wants the table's exact size, and answers EAGAIN if that has changed.
     fn entries(&self, table: Table, bytes: u32, limit: u32) -> nix::Result<Vec<u8>> {
-        let [whole, wanted] =
-            [bytes, bytes.min(limit)].map(|length| size_of::<GetEntries>() + length as usize);
+        let whole = size_of::<GetEntries>() + bytes as usize;
+        let wanted = size_of::<GetEntries>() + bytes.min(limit) as usize;
         let mut reply = Vec::new();
         reply.try_reserve_exact(wanted).map_err(|_| Errno::ENOMEM)?;
         reply.resize(wanted, 0);
         reply[..table.name.len()].copy_from_slice(table.name.as_bytes());
         reply[offset_of!(GetEntries, size)..][..4].copy_from_slice(&bytes.to_ne_bytes());
-        let (socket, option) =
-            (self.socket(table.family)?, SocketOption::TableEntries(table.family));
+        let socket = self.socket(table.family)?;
+        let option = SocketOption::TableEntries(table.family);
         match wanted == whole {
             true => sys::get_option(socket, option, &mut reply)?,
             false => sys::get_start_of_option(socket, option, &mut reply, whole)?,

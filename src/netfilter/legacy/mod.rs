@@ -8,7 +8,7 @@ mod listing;
 use once_cell::unsync::OnceCell;
 
 use super::{Probed, Rules};
-use crate::model::{Bounds, Family, Table, Tally};
+use crate::model::{Bounds, Family, Table, Tally, try_any};
 use crate::os::privilege;
 use blob::{Shape, Summary};
 pub use client::{Client, Snapshot, has_ipv6};
@@ -24,6 +24,8 @@ const PARTS: [u32; 3] = [SMALLEST_PART, LARGEST_PART, u32::MAX];
 const SMALLEST_PART: u32 = 64 << 10;
 const LARGEST_PART: u32 = 1 << 20;
 
+type Test<'a> = &'a dyn Fn(&Summary) -> bool;
+
 pub struct Legacy {
     client: Client,
     /// Smallest first, so that a count can often stop before the large one.
@@ -33,8 +35,8 @@ pub struct Legacy {
 struct Registered {
     table: Table,
     shape: Shape,
-    /// One for each of `PARTS`, with whether it covers the whole table.
-    summaries: [OnceCell<(Summary, bool)>; 3],
+    /// One for each of `PARTS`.
+    summaries: [OnceCell<Summary>; 3],
 }
 
 impl Legacy {
@@ -52,13 +54,11 @@ impl Legacy {
     }
 
     fn open_with(client: Client, names: &[Table]) -> Probed<Self> {
-        let mut tables = Vec::with_capacity(names.len());
+        let mut tables: Vec<Registered> = Vec::with_capacity(names.len());
         for &table in names {
-            if let Some(shape) = client.shape(table)? {
-                let place =
-                    tables.partition_point(|other: &Registered| other.shape.bytes <= shape.bytes);
-                tables.insert(place, Registered { table, shape, summaries: Default::default() });
-            }
+            let Some(shape) = client.shape(table)? else { continue };
+            let place = tables.partition_point(|other| other.shape.bytes <= shape.bytes);
+            tables.insert(place, Registered { table, shape, summaries: Default::default() });
         }
         Ok(Self { client, tables })
     }
@@ -89,8 +89,11 @@ impl Legacy {
         let is_large = |found: &&Registered| found.shape.bytes > LARGEST_PART;
         let Some(found) = self.searchable(table).filter(is_large) else { return Ok(false) };
         // The built-in chains come first.
-        Ok(found.shape.policies.iter().any(|&offset| offset > Some(LARGEST_PART))
-            || self.read(found, LARGEST_PART, |summary| summary.reaches(chain))?.is_none())
+        if found.shape.policies.iter().any(|&offset| offset > Some(LARGEST_PART)) {
+            return Ok(true);
+        }
+        let summary = self.read(found, LARGEST_PART, &|summary| summary.reaches(chain))?;
+        Ok(!summary.is_whole && !summary.reaches(chain))
     }
 
     fn find(&self, table: Table) -> Option<&Registered> {
@@ -103,31 +106,24 @@ impl Legacy {
         self.find(table).filter(|found| (1..=most).contains(&found.shape.content()))
     }
 
-    /// The summary of the shortest part of a table that is enough, or is all of it. `None` if that
-    /// would take more than `limit` bytes.
-    fn read<'a>(
-        &self,
-        Registered { table, shape, summaries }: &'a Registered,
-        limit: u32,
-        is_enough: impl Fn(&Summary) -> bool,
-    ) -> Probed<Option<&'a Summary>> {
-        for (part, cell) in PARTS.into_iter().zip(summaries).filter(|&(part, _)| part <= limit) {
-            let (summary, is_whole) = cell.get_or_try_init(|| {
-                let copy = self.client.copy(*table, *shape, part)?;
-                Summary::of(table.family, &copy.shape, copy.blob())
-                    .map(|summary| (summary, copy.shape.bytes <= part))
+    /// The summary of the shortest part of a table that is enough, is all of it, or has `limit` bytes.
+    fn read<'a>(&self, found: &'a Registered, limit: u32, is_enough: Test) -> Probed<&'a Summary> {
+        let mut step = 0;
+        loop {
+            let summary = found.summaries[step].get_or_try_init(|| {
+                let copy = self.client.copy(found.table, found.shape, PARTS[step])?;
+                Summary::of(found.table.family, &copy.shape, copy.blob())
             })?;
-            if *is_whole || is_enough(summary) {
-                return Ok(Some(summary));
+            if summary.is_whole || is_enough(summary) || PARTS[step] >= limit {
+                return Ok(summary);
             }
+            step += 1;
         }
-        Ok(None)
     }
 
     /// A table's tally, or any part of it that weighs more than `enough`.
-    fn weigh(&self, registered: &Registered, enough: u64) -> Probed<Tally> {
-        let summary = self.read(registered, u32::MAX, |summary| summary.tally.weight() > enough)?;
-        Ok(summary.map_or_else(Tally::default, |summary| summary.tally))
+    fn weigh(&self, found: &Registered, enough: u64) -> Probed<Tally> {
+        Ok(self.read(found, u32::MAX, &|summary| summary.tally.weight() > enough)?.tally)
     }
 }
 
@@ -138,8 +134,7 @@ impl Rules for Legacy {
 
     fn has_marker(&self, table: Table, chain: &str) -> Probed<bool> {
         let Some(found) = self.searchable(table) else { return Ok(false) };
-        let summary = self.read(found, u32::MAX, |summary| summary.reaches(chain))?;
-        Ok(summary.is_some_and(|summary| summary.markers.contains(&chain)))
+        Ok(self.read(found, u32::MAX, &|summary| summary.reaches(chain))?.markers.contains(&chain))
     }
 
     fn is_empty(&self) -> Probed<bool> {
@@ -149,17 +144,9 @@ impl Rules for Legacy {
 
     fn has_drop_policy(&self) -> Probed<bool> {
         // The policies come before the first user chain.
-        let is_enough =
-            |summary: &Summary| summary.tally.drop_policies + summary.tally.user_chains > 0;
-        for registered in &self.tables {
-            if self
-                .read(registered, u32::MAX, is_enough)?
-                .is_some_and(|summary| summary.tally.drop_policies > 0)
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let is_enough = |part: &Summary| part.tally.drop_policies + part.tally.user_chains > 0;
+        let has_one = |found| Ok(self.read(found, u32::MAX, &is_enough)?.tally.drop_policies > 0);
+        try_any(&self.tables, has_one)
     }
 
     fn bounds(&self) -> Probed<Bounds> {

@@ -11,6 +11,7 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, So
 
 use super::{ProbeError, Probed};
 use crate::model::bytes_at;
+use crate::os::{self, sys};
 pub use wire::*;
 
 const REQUEST: u16 = libc::NLM_F_REQUEST as u16;
@@ -28,21 +29,22 @@ const LARGE_BUFFER: usize = 32 << 10;
 /// The kernel's answer, or the error number that it sent as one.
 pub type Reply<T> = Result<T, Errno>;
 
+/// Takes the body of each reply, and may break off a dump.
+type Reader<'a> = &'a mut dyn FnMut(&[u8]) -> Probed<ControlFlow<()>>;
+
+#[derive(Default)]
 pub struct Netlink {
-    protocol: SockProtocol,
+    protocol: Option<SockProtocol>,
     /// Opened on first use and kept, because closing one waits out a running nf_tables commit.
     socket: Option<OwnedFd>,
     sequence: u32,
     /// Empty until `widen`.
     buffer: Vec<u8>,
-    was_interrupted: bool,
+    /// A change came in the middle of the last dump. The kernel resumes by position, so such a dump
+    /// may have repeated or skipped objects.
+    pub was_interrupted: bool,
     /// The kernel heeds the filters in a request for a dump, which it would otherwise ignore.
     pub is_strict: bool,
-}
-
-enum End {
-    Complete,
-    Abandoned,
 }
 
 /// A whole dump, on a socket of its own. `parse` gives the objects in one message, and `what` names
@@ -56,23 +58,12 @@ pub fn list<T: IntoIterator>(
 ) -> Probed<Vec<T::Item>> {
     let mut netlink = Netlink::new(protocol);
     netlink.widen();
-    let reply = netlink.dump(kind, request, |all: &mut Vec<_>, body| {
-        all.extend(parse(body)?);
-        Ok(ControlFlow::Continue(()))
-    })?;
-    reply.map_err(|errno| ProbeError::failed(what, errno))
+    Ok(netlink.collect(kind, request, parse)?.map_err(os::failed(what))?)
 }
 
 impl Netlink {
     pub fn new(protocol: SockProtocol) -> Self {
-        Self {
-            protocol,
-            socket: None,
-            sequence: 0,
-            buffer: Vec::new(),
-            was_interrupted: false,
-            is_strict: false,
-        }
+        Self { protocol: Some(protocol), ..Self::default() }
     }
 
     /// Prepares for long dumps.
@@ -80,20 +71,14 @@ impl Netlink {
         self.buffer.resize(LARGE_BUFFER, 0);
     }
 
-    /// Whether a change came in the middle of the last dump. The kernel resumes by position, so
-    /// such a dump may have repeated or skipped objects.
-    pub fn was_interrupted(&self) -> bool {
-        self.was_interrupted
-    }
-
     /// Asks for one object.
     pub fn get(&mut self, kind: u16, body: &[u8]) -> Probed<Reply<Vec<u8>>> {
         let mut object = Vec::new();
-        let end = self.exchange(&[(kind, body)], 0, &mut |reply| {
+        let end = self.ask(&[(kind, body)], 0, &mut |reply| {
             object = reply.to_vec();
             Ok(ControlFlow::Continue(()))
         })?;
-        Ok(end.map(|_| object))
+        Ok(end.map(|()| object))
     }
 
     /// Folds the objects of a dump into a `T`, until they end or `add` breaks off. A dump that a
@@ -105,26 +90,34 @@ impl Netlink {
         mut add: impl FnMut(&mut T, &[u8]) -> Probed<ControlFlow<()>>,
     ) -> Probed<Reply<T>> {
         let mut sum = T::default();
-        let end = self.exchange(&[(kind, body)], DUMP, &mut |reply| add(&mut sum, reply))?;
-        Ok(end.map(|_| sum))
+        let end = self.ask(&[(kind, body)], DUMP, &mut |reply| add(&mut sum, reply))?;
+        Ok(end.map(|()| sum))
+    }
+
+    /// A whole dump. `parse` gives the objects in one message.
+    pub fn collect<T: IntoIterator>(
+        &mut self,
+        kind: u16,
+        body: &[u8],
+        mut parse: impl FnMut(&[u8]) -> Probed<T>,
+    ) -> Probed<Reply<Vec<T::Item>>> {
+        self.dump(kind, body, |all: &mut Vec<_>, reply| {
+            all.extend(parse(reply)?);
+            Ok(ControlFlow::Continue(()))
+        })
     }
 
     /// Sends messages in one datagram, and gives the first error that the kernel has for them.
     pub fn try_batch(&mut self, messages: &[(u16, Vec<u8>)]) -> Probed<Reply<()>> {
         let messages: Vec<_> = messages.iter().map(|(kind, body)| (*kind, &body[..])).collect();
-        let end = self.exchange(&messages, ACKNOWLEDGE, &mut |_| Err(MALFORMED))?;
+        let end = self.ask(&messages, ACKNOWLEDGE, &mut |_| Err(MALFORMED))?;
         // There may be an error for each message, and only the first has been read.
         self.socket = None;
-        Ok(end.map(drop))
+        Ok(end)
     }
 
     /// Sends messages, the last of them with `flags`, and reads the answer.
-    fn exchange(
-        &mut self,
-        messages: &[(u16, &[u8])],
-        flags: u16,
-        each: &mut dyn FnMut(&[u8]) -> Probed<ControlFlow<()>>,
-    ) -> Probed<Reply<End>> {
+    fn ask(&mut self, messages: &[(u16, &[u8])], flags: u16, each: Reader) -> Probed<Reply<()>> {
         let socket = match self.socket.take().map_or_else(|| self.open(), Ok) {
             Ok(socket) => socket,
             // The kernel lacks this protocol, or seccomp forbids netlink. The caller can act on either.
@@ -138,37 +131,24 @@ impl Netlink {
             let flags = if index + 1 == messages.len() { REQUEST | flags } else { REQUEST };
             request.extend(Message { kind, flags, sequence: self.sequence, body }.to_bytes());
         }
-        socket::send(socket.as_raw_fd(), &request, MsgFlags::empty())
-            .map_err(|errno| ProbeError::failed("sending a netlink request", errno))?;
-        let end = self.receive(&socket, flags & DUMP != 0, each)?;
-        // A socket with replies left unread is of no more use, as after each early return above.
-        if !matches!(end, Ok(End::Abandoned)) {
-            self.socket = Some(socket);
-        }
-        Ok(end)
+        let sent = socket::send(socket.as_raw_fd(), &request, MsgFlags::empty());
+        sent.map_err(os::failed("sending a netlink request"))?;
+        self.receive(socket, flags & DUMP != 0, each)
     }
 
     fn open(&self) -> nix::Result<OwnedFd> {
         // Without flags: musl would try again without them when the protocol is missing, and each
         // try runs modprobe.
-        let socket = socket::socket(
-            AddressFamily::Netlink,
-            SockType::Raw,
-            SockFlag::empty(),
-            self.protocol,
-        )?;
+        let flags = SockFlag::empty();
+        let socket = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, self.protocol)?;
         if self.is_strict {
-            crate::os::sys::check_netlink_strictly(&socket)?;
+            sys::check_netlink_strictly(&socket)?;
         }
         fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(|_| socket)
     }
 
-    fn receive(
-        &mut self,
-        socket: &OwnedFd,
-        is_dump: bool,
-        each: &mut dyn FnMut(&[u8]) -> Probed<ControlFlow<()>>,
-    ) -> Probed<Reply<End>> {
+    /// Keeps the socket only if the answer is read to its end. With replies left unread, it is of no more use.
+    fn receive(&mut self, socket: OwnedFd, is_dump: bool, each: Reader) -> Probed<Reply<()>> {
         // On the heap, musl would map and unmap memory for it, which a usual call would notice.
         let mut small = [0; SMALL_BUFFER];
         let buffer = if self.buffer.is_empty() { &mut small[..] } else { &mut self.buffer };
@@ -176,8 +156,8 @@ impl Netlink {
             // With MSG_TRUNC, a datagram that did not fit reports its full length. The kernel
             // queues each reply before send or recv returns, so there is never cause to wait.
             let flags = MsgFlags::MSG_TRUNC | MsgFlags::MSG_DONTWAIT;
-            let length = socket::recv(socket.as_raw_fd(), buffer, flags)
-                .map_err(|errno| ProbeError::failed("receiving a netlink reply", errno))?;
+            let received = socket::recv(socket.as_raw_fd(), buffer, flags);
+            let length = received.map_err(os::failed("receiving a netlink reply"))?;
             let datagram = buffer.get(..length).filter(|_| length > 0).ok_or(MALFORMED)?;
             for message in wire::messages(datagram) {
                 let message = message?;
@@ -187,17 +167,16 @@ impl Netlink {
                 self.was_interrupted |= message.flags & INTERRUPTED != 0;
                 if matches!(message.kind, ERROR | DONE) {
                     let code = i32::from_ne_bytes(bytes_at(message.body, 0).ok_or(MALFORMED)?);
-                    return Ok(if code < 0 {
-                        Err(Errno::from_raw(code.wrapping_neg()))
-                    } else {
-                        Ok(End::Complete)
-                    });
+                    let errno = Errno::from_raw(code.wrapping_neg());
+                    self.socket = Some(socket);
+                    return Ok(if code < 0 { Err(errno) } else { Ok(()) });
                 }
                 if each(message.body)?.is_break() {
-                    return Ok(Ok(End::Abandoned));
+                    return Ok(Ok(()));
                 }
                 if !is_dump {
-                    return Ok(Ok(End::Complete));
+                    self.socket = Some(socket);
+                    return Ok(Ok(()));
                 }
             }
         }

@@ -57,10 +57,8 @@ fn records(
 ) -> impl Iterator<Item = Probed<(&[u8], &[u8])>> {
     iter::from_fn(move || {
         let rest = Some(std::mem::take(&mut bytes)).filter(|rest| !rest.is_empty())?;
-        let Some(length) = length(rest).filter(|length| (header..=rest.len()).contains(length))
-        else {
-            return Some(Err(MALFORMED));
-        };
+        let length = length(rest).filter(|length| (header..=rest.len()).contains(length));
+        let Some(length) = length else { return Some(Err(MALFORMED)) };
         bytes = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
         Some(Ok(rest[..length].split_at(header)))
     })

@@ -35,22 +35,17 @@ impl Client {
     /// The reply is EINVAL if the kernel has no nf_tables, and EPROTONOSUPPORT if it has no nfnetlink.
     /// Ask once: for each such reply, the kernel runs modprobe.
     pub fn tables(&self) -> Probed<Reply<Vec<TableHead>>> {
+        let request = wire::about_family(wire::ANY_FAMILY);
+        let mut netlink = self.0.borrow_mut();
+        let parse = |body: &[u8]| TableHead::parse(body).map(Some);
         // Not `read_consistent`, whose extra requests every call would pay for.
         for _ in 1..CONSISTENT_READ_TRIES {
-            let tables = self.list_tables()?;
-            if !self.0.borrow().was_interrupted() {
+            let tables = netlink.collect(wire::GET_TABLE, &request, parse)?;
+            if !netlink.was_interrupted {
                 return Ok(tables);
             }
         }
-        self.list_tables()
-    }
-
-    fn list_tables(&self) -> Probed<Reply<Vec<TableHead>>> {
-        let request = wire::about_family(wire::ANY_FAMILY);
-        self.0.borrow_mut().dump(wire::GET_TABLE, &request, |all: &mut Vec<_>, body| {
-            all.push(TableHead::parse(body)?);
-            Ok(ControlFlow::Continue(()))
-        })
+        netlink.collect(wire::GET_TABLE, &request, parse)
     }
 
     /// The number of the last commit.
@@ -93,8 +88,8 @@ impl Client {
         chain: &str,
         test: impl Fn(&ChainHead) -> bool,
     ) -> Probed<bool> {
-        let request =
-            wire::about_chain(table.family.number(), table.name.as_bytes(), chain.as_bytes());
+        let family = table.family.number();
+        let request = wire::about_chain(family, table.name.as_bytes(), chain.as_bytes());
         match self.0.borrow_mut().get(wire::GET_CHAIN, &request)? {
             Err(Errno::ENOENT) => Ok(false),
             reply => Ok(test(&ChainHead::parse(&answer(reply)?)?)),
@@ -120,11 +115,10 @@ impl Client {
     /// Whether a table has a set or a map, named or not.
     pub fn has_sets(&self, family: u8, table: &str) -> Probed<bool> {
         let request = wire::about_sets_of(family, table.as_bytes());
-        let reply = self.0.borrow_mut().dump(wire::GET_SET, &request, |found: &mut bool, _| {
-            *found = true;
-            Ok(ControlFlow::Continue(()))
-        })?;
-        if reply == Err(Errno::ENOENT) { Ok(false) } else { answer(reply) }
+        match self.0.borrow_mut().collect(wire::GET_SET, &request, |_| Ok([()]))? {
+            Err(Errno::ENOENT) => Ok(false),
+            sets => Ok(!answer(sets)?.is_empty()),
+        }
     }
 
     /// Whether any chain of the family passes `test`. Stops at the first that does.
@@ -144,12 +138,10 @@ impl Client {
         // Not a hash set, which would abort the call if getrandom failed.
         let mut seen = BTreeSet::new();
         let request = wire::about_family(family);
-        answer(netlink.dump(wire::GET_CHAIN, &request, |all: &mut Vec<_>, body| {
+        answer(netlink.collect(wire::GET_CHAIN, &request, |body| {
             let chain = ChainHead::parse(body)?;
-            if wanted(&chain.table) && seen.insert([&chain.table[..], &chain.name].join(&0)) {
-                all.push(chain);
-            }
-            Ok(ControlFlow::Continue(()))
+            let key = || [&chain.table[..], &chain.name].join(&0);
+            Ok((wanted(&chain.table) && seen.insert(key())).then_some(chain))
         })?)
     }
 

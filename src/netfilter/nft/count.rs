@@ -36,11 +36,9 @@ impl<'a> Counter<'a> {
     /// `heads` holds the table's chains, and may hold other tables' too.
     pub fn new(client: &'a Client, table: Table, heads: &'a [ChainHead]) -> Probed<Self> {
         let (family, name) = (table.family.number(), table.name.as_bytes());
-        let mut chains: Vec<_> =
-            heads.iter().filter(|chain| chain.family == family && chain.table == name).collect();
-        let all = chains.len();
-        chains.retain(|chain| chain.kind != ChainKind::Foreign);
-        let is_shared = chains.len() < all;
+        let own = heads.iter().filter(|chain| chain.family == family && chain.table == name);
+        let is_shared = own.clone().any(|chain| chain.kind == ChainKind::Foreign);
+        let chains = own.filter(|chain| chain.kind != ChainKind::Foreign).collect();
         let is_plain = !is_shared && !client.has_sets(family, table.name)?;
         Ok(Self { client, chains, is_plain, is_shared })
     }
@@ -61,9 +59,8 @@ impl<'a> Counter<'a> {
     pub fn bounds(&self) -> Bounds {
         let unlisted = self.tally_without_listing();
         let most = unlisted.drop_policies + self.chains.iter().map(|chain| chain.uses).sum::<u64>();
-        let least =
-            if self.is_plain { unlisted.weight().max(most.div_ceil(2)) } else { unlisted.weight() };
-        Bounds { least, most }
+        let half = if self.is_plain { most.div_ceil(2) } else { 0 };
+        Bounds { least: unlisted.weight().max(half), most }
     }
 
     /// The table's tally, or any part of it that weighs more than `enough`.
@@ -95,9 +92,8 @@ impl<'a> Counter<'a> {
     /// iptables' chains are the built-in ones, the user chains that nothing jumps to and that hold
     /// no native rule, and all that those reach. The rest serve the native firewall.
     fn tally_beside_native_chains(&self) -> Probed<Tally> {
-        let (mut tally, mut unreached, mut ahead) =
-            (self.tally_without_listing(), BTreeMap::new(), Vec::new());
-        tally.user_chains = 0;
+        let mut tally = Tally { user_chains: 0, ..self.tally_without_listing() };
+        let (mut unreached, mut ahead) = (BTreeMap::new(), Vec::new());
         for chain in &self.chains {
             let listed = self.list(chain, true)?;
             match chain.kind {

@@ -12,7 +12,7 @@ use std::cell::Cell;
 use nix::errno::Errno;
 
 use super::{Probed, Rules, gate};
-use crate::model::{BUILT_IN_CHAINS, Bounds, ChainKind, Family, Table, Tally};
+use crate::model::{BUILT_IN_CHAINS, Bounds, ChainKind, Family, Table, Tally, try_any};
 use client::{Client, answer};
 use count::Counter;
 use wire::{ChainHead, TableHead};
@@ -21,7 +21,7 @@ pub const FIREWALLD: &[u8] = b"firewalld";
 
 pub struct Nft {
     client: Client,
-    state: State,
+    pub state: State,
     tables: Vec<Table>,
     /// All other tables.
     native: Vec<TableHead>,
@@ -42,27 +42,23 @@ pub enum State {
 impl Nft {
     /// An nf_tables that is not loaded, and so holds nothing.
     pub fn unloaded() -> Self {
-        Self {
-            client: Client::new(),
-            state: State::Unloaded,
-            tables: Vec::new(),
-            native: Vec::new(),
-        }
+        Self { client: Client::new(), state: State::Unloaded, tables: vec![], native: vec![] }
     }
 
     /// Lists the tables, which loads nf_tables if it is not loaded.
     pub fn open() -> Probed<Self> {
         let mut nft = Self::unloaded();
-        let (state, heads) = match nft.client.tables()? {
-            Err(Errno::EAFNOSUPPORT) => (State::Forbidden, Vec::new()),
+        let reply = nft.client.tables()?;
+        nft.state = match reply {
+            Err(Errno::EAFNOSUPPORT) => State::Forbidden,
             // qemu-user refuses this protocol too, on a kernel that has it. That is a failed probe.
             Err(Errno::EPROTONOSUPPORT) if gate::nfnetlink_is_active()? != Some(true) => {
-                (State::Missing, Vec::new())
+                State::Missing
             }
-            Err(Errno::EINVAL) => (State::Missing, Vec::new()),
-            reply => (State::Active, answer(reply)?),
+            Err(Errno::EINVAL) => State::Missing,
+            _ => State::Active,
         };
-        nft.state = state;
+        let heads = if nft.is_active() { answer(reply)? } else { Vec::new() };
         for head in heads {
             let family = Family::from_number(head.family);
             match family.and_then(|family| Table::named(family, &head.name)) {
@@ -72,10 +68,6 @@ impl Nft {
             }
         }
         Ok(nft)
-    }
-
-    pub fn state(&self) -> State {
-        self.state
     }
 
     pub fn is_active(&self) -> bool {
@@ -92,8 +84,8 @@ impl Nft {
     pub fn has_nat_chains(&self, families: &[Family]) -> Probed<Option<bool>> {
         let mut unproven = Vec::new();
         for &family in families {
-            let is_proof = |chain: &ChainHead| chain.hook.is_some();
-            if !self.chain_passes(Table::new(family, "nat"), "POSTROUTING", is_proof)? {
+            let nat = Table::new(family, "nat");
+            if !self.has_chain(nat, "POSTROUTING", |chain| chain.hook.is_some())? {
                 unproven.push(family);
             }
         }
@@ -107,33 +99,22 @@ impl Nft {
     }
 
     /// Whether a chain exists and passes `test`, at a cost that does not depend on the rules.
-    pub fn chain_passes(
-        &self,
-        table: Table,
-        chain: &str,
-        test: impl Fn(&ChainHead) -> bool,
-    ) -> Probed<bool> {
+    fn has_chain(&self, table: Table, chain: &str, test: fn(&ChainHead) -> bool) -> Probed<bool> {
         Ok(self.tables.contains(&table) && self.client.chain_passes(table, chain, test)?)
     }
 
     /// Whether any built-in chain passes `test`. Asking by name is quick beside any number of native chains.
-    fn any_built_in(&self, test: impl Fn(&ChainHead) -> bool) -> Probed<bool> {
+    fn any_built_in(&self, test: fn(&ChainHead) -> bool) -> Probed<bool> {
         let passes = |chain: &ChainHead| chain.kind == ChainKind::BuiltIn && test(chain);
-        for &table in &self.tables {
-            for chain in BUILT_IN_CHAINS {
-                if self.client.chain_passes(table, chain, passes)? {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
+        try_any(&self.tables, |&table| {
+            try_any(BUILT_IN_CHAINS, |chain| self.client.chain_passes(table, chain, passes))
+        })
     }
 
     pub fn has_firewalld(&self) -> bool {
         // During a reload, only `firewalld_policy_drop` is there.
-        let is_its =
-            |head: &TableHead| head.family == wire::INET_FAMILY && head.name.starts_with(FIREWALLD);
-        self.native.iter().any(is_its)
+        let mut inet = self.native.iter().filter(|table| table.family == wire::INET_FAMILY);
+        inet.any(|table| table.name.starts_with(FIREWALLD))
     }
 
     /// The tables that are not iptables'.
@@ -152,9 +133,8 @@ impl Nft {
 
     /// The families that have an iptables table.
     fn families(&self) -> impl Iterator<Item = Family> {
-        Family::BOTH
-            .into_iter()
-            .filter(|&family| self.tables.iter().any(|table| table.family == family))
+        let has_table = |family: &Family| self.tables.iter().any(|table| table.family == *family);
+        Family::BOTH.into_iter().filter(has_table)
     }
 
     /// The chains of all iptables tables, from one dump for each family.
@@ -167,42 +147,29 @@ impl Nft {
         Ok(all)
     }
 
-    /// Whether any chain of an iptables table passes `test`. It stops at the first that does.
-    fn any_chain(&self, test: impl Fn(&ChainHead) -> bool) -> Probed<bool> {
-        for family in self.families() {
-            let passes =
-                |chain: &ChainHead| Table::named(family, &chain.table).is_some() && test(chain);
-            if self.client.any_chain(family.number(), passes)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
     fn holds_anything(&self) -> Probed<bool> {
         let (has_user_chain, has_foreign_chain) = (Cell::new(false), Cell::new(false));
-        let is_used_built_in = |chain: &ChainHead| {
+        let is_used_built_in = |family, chain: &ChainHead| {
             match chain.kind {
+                _ if Table::named(family, &chain.table).is_none() => {}
                 ChainKind::BuiltIn => return is_in_use(chain),
                 ChainKind::User => has_user_chain.set(true),
                 ChainKind::Foreign => has_foreign_chain.set(true),
             }
             false
         };
-        if self.any_chain(is_used_built_in)? {
-            return Ok(true);
+        for family in self.families() {
+            if self.client.any_chain(family.number(), |chain| is_used_built_in(family, chain))? {
+                return Ok(true);
+            }
         }
         if !has_user_chain.get() || !has_foreign_chain.get() {
             return Ok(has_user_chain.get());
         }
         // The user chains may all be a native firewall's.
         let heads = self.heads()?;
-        for &table in &self.tables {
-            if Counter::new(&self.client, table, &heads)?.tally(0)?.user_chains > 0 {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let tally = |table| Counter::new(&self.client, table, &heads)?.tally(0);
+        try_any(&self.tables, |&table| Ok(tally(table)?.user_chains > 0))
     }
 }
 
@@ -217,7 +184,7 @@ impl Rules for Nft {
     }
 
     fn has_marker(&self, table: Table, chain: &str) -> Probed<bool> {
-        self.chain_passes(table, chain, |_| true)
+        self.has_chain(table, chain, |_| true)
     }
 
     fn is_empty(&self) -> Probed<bool> {
@@ -236,35 +203,32 @@ impl Rules for Nft {
     }
 
     fn bounds(&self) -> Probed<Bounds> {
-        let add_up = || {
+        self.read_consistent(|| {
             let (heads, mut sum) = (self.heads()?, Bounds::default());
             for &table in &self.tables {
                 let Bounds { least, most } = Counter::new(&self.client, table, &heads)?.bounds();
                 sum = Bounds { least: sum.least + least, most: sum.most + most };
             }
             Ok(sum)
-        };
-        self.read_consistent(add_up)
+        })
     }
 
     fn count(&self, enough: u64) -> Probed<u64> {
-        let add_up = || {
+        self.read_consistent(|| {
             let (heads, mut rules) = (self.heads()?, 0);
             for &table in &self.tables {
                 let Some(wanted) = enough.checked_sub(rules) else { break };
                 rules += Counter::new(&self.client, table, &heads)?.tally(wanted)?.weight();
             }
             Ok(rules)
-        };
-        self.read_consistent(add_up)
+        })
     }
 
     fn tally(&self, table: Table) -> Probed<Tally> {
-        let count = || {
-            let heads =
-                self.client.chains(table.family.number(), |name| name == table.name.as_bytes())?;
+        self.read_consistent(|| {
+            let is_own = |name: &[u8]| name == table.name.as_bytes();
+            let heads = self.client.chains(table.family.number(), is_own)?;
             Counter::new(&self.client, table, &heads)?.tally(u64::MAX)
-        };
-        self.read_consistent(count)
+        })
     }
 }

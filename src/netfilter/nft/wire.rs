@@ -54,30 +54,28 @@ pub fn about_family(family: u8) -> Vec<u8> {
     vec![family, 0, 0, 0]
 }
 
-pub fn about_chain(family: u8, table: &[u8], chain: &[u8]) -> Vec<u8> {
+/// A request about the object that these attributes name.
+fn about(family: u8, names: &[(u16, &[u8])]) -> Vec<u8> {
     let mut body = about_family(family);
-    push_string(&mut body, NFTA_CHAIN_TABLE, table);
-    push_string(&mut body, NFTA_CHAIN_NAME, chain);
+    names.iter().for_each(|&(kind, name)| push_string(&mut body, kind, name));
     body
+}
+
+pub fn about_chain(family: u8, table: &[u8], chain: &[u8]) -> Vec<u8> {
+    about(family, &[(NFTA_CHAIN_TABLE, table), (NFTA_CHAIN_NAME, chain)])
 }
 
 pub fn about_rules_of(family: u8, table: &[u8], chain: &[u8]) -> Vec<u8> {
-    let mut body = about_family(family);
-    push_string(&mut body, NFTA_RULE_TABLE, table);
-    push_string(&mut body, NFTA_RULE_CHAIN, chain);
-    body
+    about(family, &[(NFTA_RULE_TABLE, table), (NFTA_RULE_CHAIN, chain)])
 }
 
 pub fn about_sets_of(family: u8, table: &[u8]) -> Vec<u8> {
-    let mut body = about_family(family);
-    push_string(&mut body, NFTA_SET_TABLE, table);
-    body
+    about(family, &[(NFTA_SET_TABLE, table)])
 }
 
 /// A request about revision 0 of a match or a target.
 pub fn about_extension(family: Family, name: &str, is_target: bool) -> Vec<u8> {
-    let mut body = about_family(family.number());
-    push_string(&mut body, NFTA_COMPAT_NAME, name.as_bytes());
+    let mut body = about(family.number(), &[(NFTA_COMPAT_NAME, name.as_bytes())]);
     push(&mut body, NFTA_COMPAT_REV, &[0; 4]);
     push(&mut body, NFTA_COMPAT_TYPE, &u32::from(is_target).to_be_bytes());
     body
@@ -100,8 +98,8 @@ pub fn unfinished_nat_batch(families: &[Family]) -> Vec<(u16, Vec<u8>)> {
     const NAME: &[u8] = b"iptables-shim-trial";
     let mut messages = vec![(BEGIN_BATCH, batch())];
     for family in families {
-        let (mut table, mut hook) = (about_family(family.number()), Vec::new());
-        push_string(&mut table, NFTA_TABLE_NAME, NAME);
+        let table = about(family.number(), &[(NFTA_TABLE_NAME, NAME)]);
+        let mut hook = Vec::new();
         push(&mut hook, NFTA_HOOK_HOOKNUM, &libc::NF_INET_POST_ROUTING.to_be_bytes());
         push(&mut hook, NFTA_HOOK_PRIORITY, &libc::NF_IP_PRI_NAT_SRC.to_be_bytes());
         let mut chain = about_chain(family.number(), NAME, NAME);
