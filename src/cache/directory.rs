@@ -35,8 +35,8 @@ pub enum Access {
 
 /// Only the caller or root can have written it.
 fn is_trusted(status: &FileStat) -> bool {
-    status.st_mode & 0o022 == 0
-        && (status.st_uid == 0 || status.st_uid == unistd::geteuid().as_raw())
+    let owner = status.st_uid;
+    status.st_mode & 0o022 == 0 && (owner == 0 || owner == unistd::geteuid().as_raw())
 }
 
 impl Directory {
@@ -53,12 +53,10 @@ impl Directory {
     /// Makes the directory and, for a shared one, those above it that are missing.
     pub fn create(path: &Path, access: Access) -> nix::Result<Option<Self>> {
         let mode = Mode::from_bits_truncate(access as _);
-        let made = match (unistd::mkdir(path, mode), path.parent()) {
-            (Err(Errno::ENOENT), Some(parent)) if access == Access::Shared => {
-                Self::create(parent, access).and_then(|_| unistd::mkdir(path, mode))
-            }
-            (made, _) => made,
-        };
+        let mut made = unistd::mkdir(path, mode);
+        if let (Err(Errno::ENOENT), Some(parent), Access::Shared) = (made, path.parent(), access) {
+            made = Self::create(parent, access).and_then(|_| unistd::mkdir(path, mode));
+        }
         let directory = Self::open_trusted(path)?;
         if let (Ok(()), Some(directory)) = (made, &directory) {
             // The umask belongs to the caller, so it is overruled here and not changed.

@@ -128,10 +128,9 @@ impl Elf {
         if file.read_at(end, 1)?.is_empty() {
             return Err(Errno::ENOEXEC);
         }
-        let contents = |kind: u32| match segments.iter().find(|segment| segment.kind == kind) {
-            Some(segment) => file.read_at(segment.offset, segment.size),
-            None => Ok(Vec::new()),
-        };
+        let segment = |kind| segments.iter().find(|segment| segment.kind == kind);
+        let read = |segment: &Segment| file.read_at(segment.offset, segment.size);
+        let contents = |kind| segment(kind).map_or(Ok(Vec::new()), read);
         let text = |bytes: &[u8]| OsStr::from_bytes(until_nul(bytes)).to_owned();
 
         let loader = Some(text(&contents(libc::PT_INTERP)?)).filter(|path| !path.is_empty());
@@ -142,7 +141,7 @@ impl Elf {
         }
         let strings = tags.iter().find(|&&(tag, _)| tag == DT_STRTAB).map(|&(_, address)| address);
         // Every dynamic file has strings. One that was not fully written has zeros in their place.
-        if strings.is_none() && segments.iter().any(|segment| segment.kind == libc::PT_DYNAMIC) {
+        if strings.is_none() && segment(libc::PT_DYNAMIC).is_some() {
             return Err(Errno::ENOEXEC);
         }
         let string = |index: u64| {

@@ -70,7 +70,8 @@ impl Table {
 
     /// The table of this name, if it is one of iptables' own.
     pub fn named(family: Family, name: &[u8]) -> Option<Self> {
-        Self::all().find(|table| table.family == family && table.name.as_bytes() == name)
+        let known = TABLE_NAMES.into_iter().find(|known| known.as_bytes() == name)?;
+        Some(Self::new(family, known))
     }
 }
 

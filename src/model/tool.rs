@@ -28,9 +28,8 @@ impl Tool {
 
     /// The tools that read or write rules. `install` links their names.
     pub fn all() -> impl Iterator<Item = Self> {
-        ["iptables", "ip6tables", "arptables", "ebtables"]
-            .into_iter()
-            .flat_map(|program| ["", "-save", "-restore"].map(|suffix| Self { program, suffix }))
+        let family = |program| ["", "-save", "-restore"].map(|suffix| Self { program, suffix });
+        ["iptables", "ip6tables", "arptables", "ebtables"].into_iter().flat_map(family)
     }
 
     /// The tool that one of the real binaries' names stands for, and the backend that the name

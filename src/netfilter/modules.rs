@@ -107,14 +107,13 @@ fn built_in_module(line: &[u8]) -> Option<&str> {
     let name = line.rsplit(|&byte| byte == b' ').next()?;
     // Link-time optimisation adds suffixes such as ".llvm.123".
     let name = name.split(|&byte| byte == b'.').next().filter(|_| !line.ends_with(b"]"))?;
+    let is_of_table = name.starts_with(b"iptable_") || name.starts_with(b"ip6table_");
     match name {
         b"nf_tables_getchain" => Some("nf_tables"),
         b"nft_match_select_ops" => Some("nft_compat"),
         b"nft_nat_do_chain" => Some("nft_chain_nat"),
         b"do_ipt_get_ctl" => Some("ip_tables"),
-        _ if name.starts_with(b"iptable_") || name.starts_with(b"ip6table_") => {
-            std::str::from_utf8(name.strip_suffix(b"_table_init")?).ok()
-        }
+        _ if is_of_table => std::str::from_utf8(name.strip_suffix(b"_table_init")?).ok(),
         _ => None,
     }
 }

@@ -87,10 +87,8 @@ impl<'a> Host<'a> {
 
     /// The host's root, where it is visible.
     pub fn root(&self) -> Probed<Option<&Path>> {
-        Ok(match self.locator.host_root()? {
-            HostRoot::Visible(root) => Some(root),
-            HostRoot::Unseen | HostRoot::Mistyped(_) => None,
-        })
+        let HostRoot::Visible(root) = self.locator.host_root()? else { return Ok(None) };
+        Ok(Some(root))
     }
 
     /// Where the host's own `iptables` leads.
@@ -201,15 +199,13 @@ impl<'a> Host<'a> {
     /// Whether `module`, which needs `core`, is loaded or built in. `None` if that cannot be seen.
     pub(super) fn has_module(&self, module: &str, core: &str) -> Probed<Option<bool>> {
         if self.modules().is_loaded(module)? {
-            Ok(Some(true))
-        } else if !self.modules().kernel_has_modules()? {
-            Ok(None)
-        } else if self.modules().is_loaded(core)? {
-            // If `core` is a loadable module, `module` cannot be built in.
-            Ok(Some(false))
-        } else {
-            self.is_built_in(module)
+            return Ok(Some(true));
         }
+        if !self.modules().kernel_has_modules()? {
+            return Ok(None);
+        }
+        // If `core` is a loadable module, `module` cannot be built in.
+        if self.modules().is_loaded(core)? { Ok(Some(false)) } else { self.is_built_in(module) }
     }
 
     /// The kernel takes some 60 ms to say, so the answer is cached for the boot.

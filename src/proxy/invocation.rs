@@ -62,12 +62,10 @@ impl Invocation {
 
     fn of_multi(own: Option<Backend>, name: &[u8]) -> Self {
         let alias = ALIASES.iter().find(|(alias, _)| alias.as_bytes() == name);
-        match Tool::parse(alias.map_or(name, |(_, full)| full.as_bytes())) {
-            Some((tool, named)) if own.zip(named).is_none_or(|(own, named)| own == named) => {
-                Self::Proxy(Call { tool, backend: own.or(named), through_multi: true })
-            }
-            _ => Self::NoTool,
-        }
+        let full_name = alias.map_or(name, |(_, full)| full.as_bytes());
+        let Some((tool, named)) = Tool::parse(full_name) else { return Self::NoTool };
+        let call = Call { tool, backend: own.or(named), through_multi: true };
+        if named.is_none() || named == call.backend { Self::Proxy(call) } else { Self::NoTool }
     }
 }
 

@@ -28,7 +28,7 @@ const COPY_TRIES: usize = 20;
 pub struct Client {
     /// gVisor answers only on a raw socket.
     pub is_for_gvisor: bool,
-    sockets: [OnceCell<OwnedFd>; 2],
+    pub(super) sockets: [OnceCell<OwnedFd>; 2],
     /// For each family, whether seccomp has refused its socket.
     pub is_forbidden: [Cell<bool>; 2],
 }

@@ -48,8 +48,7 @@ impl Legacy {
     /// Reads the sizes of gVisor's tables. Without CAP_NET_RAW, not even the real binary can reach them.
     pub fn open_unlisted() -> Probed<Self> {
         let all: Vec<_> = Table::all().collect();
-        let mut client = Client::default();
-        client.is_for_gvisor = true;
+        let client = Client { is_for_gvisor: true, ..Client::default() };
         Self::open_with(client, if privilege::has(privilege::NET_RAW) { &all } else { &[] })
     }
 

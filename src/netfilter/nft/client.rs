@@ -25,6 +25,11 @@ pub fn answer<T>(reply: Reply<T>) -> Probed<T> {
     reply.map_err(|errno| ProbeError::failed("asking nf_tables", errno))
 }
 
+/// As `answer`, for a dump of a table or a chain that may have been deleted since it was listed.
+fn answer_or_empty<T: Default>(reply: Reply<T>) -> Probed<T> {
+    if matches!(reply, Err(Errno::ENOENT)) { Ok(T::default()) } else { answer(reply) }
+}
+
 impl Client {
     pub(super) fn new() -> Self {
         Self(RefCell::new(Netlink::new(SockProtocol::NetlinkNetFilter)))
@@ -59,7 +64,7 @@ impl Client {
     /// A chain's uses include a transaction that has yet to commit, and nothing in a reply says
     /// so: while `iptables-restore` replaces a table, that table looks empty. This also covers
     /// dumps that a commit interrupts.
-    pub fn read_consistent<T>(&self, read: impl Fn() -> Probed<T>) -> Probed<T> {
+    pub fn read_consistent<T>(&self, mut read: impl FnMut() -> Probed<T>) -> Probed<T> {
         let mut generation = self.generation()?;
         for _ in 1..CONSISTENT_READ_TRIES {
             self.wait_for_commit(generation);
@@ -115,14 +120,12 @@ impl Client {
     /// Whether a table has a set or a map, named or not.
     pub fn has_sets(&self, family: u8, table: &str) -> Probed<bool> {
         let request = wire::about_sets_of(family, table.as_bytes());
-        match self.0.borrow_mut().collect(wire::GET_SET, &request, |_| Ok([()]))? {
-            Err(Errno::ENOENT) => Ok(false),
-            sets => Ok(!answer(sets)?.is_empty()),
-        }
+        let sets = self.0.borrow_mut().collect(wire::GET_SET, &request, |_| Ok([()]))?;
+        Ok(!answer_or_empty(sets)?.is_empty())
     }
 
     /// Whether any chain of the family passes `test`. Stops at the first that does.
-    pub fn any_chain(&self, family: u8, test: impl Fn(&ChainHead) -> bool) -> Probed<bool> {
+    pub fn any_chain(&self, family: u8, mut test: impl FnMut(&ChainHead) -> bool) -> Probed<bool> {
         let request = wire::about_family(family);
         answer(self.0.borrow_mut().dump(wire::GET_CHAIN, &request, |found: &mut bool, body| {
             *found = test(&ChainHead::parse(body)?);
@@ -162,10 +165,6 @@ impl Client {
         }
         let request = wire::about_rules_of(chain.family, &chain.table, &chain.name);
         let add = |sum: &mut T, body: &[u8]| add(sum, body).map(ControlFlow::Continue);
-        match self.0.borrow_mut().dump(wire::GET_RULE, &request, add)? {
-            // The chain has been deleted since it was listed.
-            Err(Errno::ENOENT) => Ok(T::default()),
-            reply => answer(reply),
-        }
+        answer_or_empty(self.0.borrow_mut().dump(wire::GET_RULE, &request, add)?)
     }
 }

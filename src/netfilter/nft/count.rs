@@ -69,9 +69,9 @@ impl<'a> Counter<'a> {
             return self.tally_beside_native_chains();
         }
         // The longest chain need not be listed: its rules are its uses less the others' jumps to it.
-        let longest = self.chains.iter().max_by_key(|chain| chain.uses).filter(|chain| {
-            self.is_plain && chain.kind == ChainKind::User && chain.uses > LONG_CHAIN
-        });
+        let is_long = |chain: &ChainHead| chain.kind == ChainKind::User && chain.uses > LONG_CHAIN;
+        let longest = self.chains.iter().max_by_key(|chain| chain.uses);
+        let longest = longest.filter(|chain| self.is_plain && is_long(chain));
         let (mut tally, mut jumps) = (self.tally_without_listing(), 0);
         for chain in &self.chains {
             if tally.weight() > enough {

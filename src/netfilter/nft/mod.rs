@@ -7,8 +7,6 @@ pub mod client;
 mod count;
 pub mod wire;
 
-use std::cell::Cell;
-
 use nix::errno::Errno;
 
 use super::{Probed, Rules, gate};
@@ -127,7 +125,7 @@ impl Nft {
     }
 
     /// As `Client::read_consistent`, but with no iptables table it asks nothing and gives the default.
-    fn read_consistent<T: Default>(&self, read: impl Fn() -> Probed<T>) -> Probed<T> {
+    fn read_consistent<T: Default>(&self, read: impl FnMut() -> Probed<T>) -> Probed<T> {
         if self.tables.is_empty() { Ok(T::default()) } else { self.client.read_consistent(read) }
     }
 
@@ -148,23 +146,20 @@ impl Nft {
     }
 
     fn holds_anything(&self) -> Probed<bool> {
-        let (has_user_chain, has_foreign_chain) = (Cell::new(false), Cell::new(false));
-        let is_used_built_in = |family, chain: &ChainHead| {
-            match chain.kind {
-                _ if Table::named(family, &chain.table).is_none() => {}
-                ChainKind::BuiltIn => return is_in_use(chain),
-                ChainKind::User => has_user_chain.set(true),
-                ChainKind::Foreign => has_foreign_chain.set(true),
-            }
-            false
-        };
+        let (mut has_user_chain, mut has_foreign_chain) = (false, false);
         for family in self.families() {
-            if self.client.any_chain(family.number(), |chain| is_used_built_in(family, chain))? {
+            let is_used_built_in = |chain: &ChainHead| {
+                let kind = Table::named(family, &chain.table).map(|_| chain.kind);
+                has_user_chain |= kind == Some(ChainKind::User);
+                has_foreign_chain |= kind == Some(ChainKind::Foreign);
+                kind == Some(ChainKind::BuiltIn) && is_in_use(chain)
+            };
+            if self.client.any_chain(family.number(), is_used_built_in)? {
                 return Ok(true);
             }
         }
-        if !has_user_chain.get() || !has_foreign_chain.get() {
-            return Ok(has_user_chain.get());
+        if !has_user_chain || !has_foreign_chain {
+            return Ok(has_user_chain);
         }
         // The user chains may all be a native firewall's.
         let heads = self.heads()?;
@@ -190,12 +185,14 @@ impl Rules for Nft {
     fn is_empty(&self) -> Probed<bool> {
         // A table that is being replaced can look empty, so that answer takes a consistent read. A chain
         // that any reading has seen is there.
-        let is_used = Cell::new(self.any_built_in(is_in_use)?);
-        let search = || {
-            is_used.set(is_used.get() || self.holds_anything()?);
-            Ok(is_used.get())
-        };
-        Ok(!(is_used.get() || self.read_consistent(search)?))
+        let mut is_used = self.any_built_in(is_in_use)?;
+        if !is_used {
+            self.read_consistent(|| {
+                is_used = is_used || self.holds_anything()?;
+                Ok(())
+            })?;
+        }
+        Ok(!is_used)
     }
 
     fn has_drop_policy(&self) -> Probed<bool> {
