@@ -3,12 +3,13 @@
 mod table;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::Error;
 use crate::decide::Decision;
 use crate::exec::{Locator, Program};
-use crate::model::markers::Marker;
-use crate::model::{Backend, Basis, Claim, Family, Table, Tally, Tool, markers, text};
+use crate::model::markers::{self, Marker};
+use crate::model::{Backend, Basis, Claim, Family, Table, Tally, Tool, text};
 use crate::netfilter::{Probed, require_net_admin};
 use crate::proxy::{Host, Settings};
 use crate::{install, proxy};
@@ -27,10 +28,9 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn new(decision: &Result<Decision, proxy::Error>, locator: &Locator) -> Self {
-        let binary = decision.as_ref().map_err(ToString::to_string).and_then(|decision| {
-            Program::find(locator, Tool::IPTABLES, decision.backend)
-                .map_err(|error| error.to_string())
-        });
+        let find = |decision: &Decision| Program::find(locator, Tool::IPTABLES, decision.backend);
+        let binary = decision.as_ref().map(find).map_err(ToString::to_string);
+        let binary = binary.and_then(|found| found.map_err(|error| error.to_string()));
         let decision = decision.as_ref().ok();
         Self {
             backend: decision.map(|decision| decision.backend),
@@ -47,25 +47,14 @@ impl Outcome {
 struct Explanation {
     #[serde(flatten)]
     outcome: Outcome,
-    remembered: Option<Recollection>,
-    passed_over: Option<PassedOver>,
+    /// The cached backend, and what it rests on.
+    remembered: Value,
+    /// The backend that a guess would have preferred, and what it lacks.
+    passed_over: Value,
     /// The backend that the shim's own `iptables` link leads straight to.
     pinned: Option<Backend>,
     host_link: Option<Backend>,
     backends: Backends,
-}
-
-#[derive(Serialize)]
-struct Recollection {
-    backend: Backend,
-    from: &'static str,
-}
-
-/// The backend that a guess would have preferred.
-#[derive(Serialize)]
-struct PassedOver {
-    backend: Backend,
-    lacks: &'static str,
 }
 
 #[derive(Serialize)]
@@ -106,42 +95,36 @@ struct TableRow {
 pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Error> {
     let host = Host::thorough(settings, locator);
     let decision = host.explained();
+    let survey = |backend| {
+        let mut survey = Survey::default();
+        let filled = require_net_admin().and_then(|()| fill(&mut survey, &host, backend));
+        Survey { error: filled.err().map(|error| error.to_string()), ..survey }
+    };
     let explanation = Explanation {
         outcome: Outcome::new(&decision, locator),
-        remembered: host.claim().ok().flatten().map(recollection),
-        passed_over: decision.as_ref().ok().and_then(passed_over),
+        remembered: host.claim().ok().flatten().map(remembered).into(),
+        passed_over: decision.as_ref().ok().and_then(passed_over).into(),
         pinned: install::recorded_directory(locator).ok().and_then(install::pinned_backend),
         host_link: host.link().ok().flatten(),
-        backends: Backends {
-            legacy: survey(&host, Backend::Legacy),
-            nft: survey(&host, Backend::Nft),
-        },
+        backends: Backends { legacy: survey(Backend::Legacy), nft: survey(Backend::Nft) },
     };
     drop(host);
-    if json {
-        super::print_json(&explanation)?;
-    } else {
-        super::print(&table::render(&explanation, decision.as_ref().ok()))?;
+    match json {
+        true => super::print_json(&explanation)?,
+        false => super::print(&table::render(&explanation, decision.as_ref().ok()))?,
     }
     decision.map(drop).map_err(Error::from)
 }
 
-fn recollection(Claim { backend, basis, .. }: Claim) -> Recollection {
+fn remembered(Claim { backend, basis, .. }: Claim) -> Value {
     // Scripts know three values, so a claim that rests on the link alone shows as a guess.
     let from = if basis == Basis::Link { Basis::Guess } else { basis };
-    Recollection { backend, from: from.name() }
+    json!({ "backend": backend.name(), "from": from.name() })
 }
 
-fn passed_over(decision: &Decision) -> Option<PassedOver> {
-    Some(PassedOver { backend: decision.backend.other(), lacks: decision.passed_over?.name() })
-}
-
-fn survey(host: &Host, backend: Backend) -> Survey {
-    let mut survey = Survey::default();
-    if let Err(error) = require_net_admin().and_then(|()| fill(&mut survey, host, backend)) {
-        survey.error = Some(error.to_string());
-    }
-    survey
+fn passed_over(decision: &Decision) -> Option<Value> {
+    let lack = decision.passed_over?;
+    Some(json!({ "backend": decision.backend.other().name(), "lacks": lack.name() }))
 }
 
 fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
@@ -163,8 +146,7 @@ fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
     for table in tables {
         let Tally { rules, user_chains, drop_policies } = rules.tally(table)?;
         policies += drop_policies;
-        let (family, table) = (table.family.name(), table.name);
-        rows.push(TableRow { family, table, rules, user_chains });
+        rows.push(TableRow { family: table.family.name(), table: table.name, rules, user_chains });
     }
     survey.rules = Some(rows.iter().map(|row| row.rules).sum());
     survey.drop_policies = Some(policies);

@@ -1,6 +1,6 @@
 //! The explanation as a person reads it.
 
-use super::{ChainRow, Explanation, Survey};
+use super::{ChainRow, Explanation, Survey, TableRow};
 use crate::decide::{Decision, Doubt, Reason};
 use crate::model::markers::ALL_OF_KUBELETS;
 use crate::model::{Backend, Confidence, Lack, Table, markers};
@@ -9,60 +9,58 @@ const UNSEEN: &str = "?";
 
 pub fn render(explanation: &Explanation, decision: Option<&Decision>) -> String {
     let surveys = [&explanation.backends.legacy, &explanation.backends.nft];
-    let row = |label: &str, cell: &dyn Fn(&Survey) -> Option<String>| {
-        let [legacy, nft] = surveys.map(|survey| cell(survey).unwrap_or(UNSEEN.into()));
-        [label.into(), legacy, nft]
-    };
-    let mut rows = vec![
-        [String::new(), "legacy".into(), "nft".into()],
-        row("kubelet's chains", &|survey| {
-            Some(format!("{} of {ALL_OF_KUBELETS}", survey.kubelet_chains.as_ref()?.len()))
-        }),
-        row("daemons' chains", &|survey| Some(owners(survey.daemon_chains.as_ref()?))),
-        row("rules", &|survey| match survey.active? {
-            true => Some(survey.rules?.to_string()),
-            false => Some("0 (not loaded)".into()),
-        }),
-    ];
-    let tables = surveys.iter().flat_map(|survey| survey.tables.iter().flatten());
-    let keys = Table::all().map(|table| (table.family.name(), table.name));
-    for key in keys.filter(|&key| tables.clone().any(|row| (row.family, row.table) == key)) {
-        rows.push(row(&format!("  {} {}", key.0, key.1), &|survey| {
-            let table = survey.tables.as_ref()?.iter().find(|row| (row.family, row.table) == key);
-            Some(table.map_or("-".into(), |table| table.rules.to_string()))
-        }));
+    let rows = rows(surveys);
+    let width = rows.iter().map(|[_, legacy, _]| legacy.len()).max().unwrap_or(0);
+    let mut text = String::new();
+    for [label, legacy, nft] in rows {
+        text += &format!("{label:18}{legacy:width$}    {nft}\n");
     }
-    rows.push(row("DROP policies", &|survey| Some(survey.drop_policies?.to_string())));
-
-    let width = rows.iter().map(|row| row[1].len()).max().unwrap_or(0);
-    let mut lines: Vec<String> = rows
-        .iter()
-        .map(|[label, legacy, nft]| format!("{label:18}{legacy:width$}    {nft}"))
-        .collect();
-    lines.push(String::new());
+    text += "\n";
     for (backend, survey) in Backend::BOTH.into_iter().zip(surveys) {
-        lines
-            .extend(survey.error.iter().map(|error| format!("could not probe {backend}: {error}")));
+        text.extend(survey.error.iter().map(|why| format!("could not probe {backend}: {why}\n")));
     }
-    if let Some(decision) = decision {
-        let outcome = &explanation.outcome;
-        let mut field = |label: &str, value: &str| lines.push(format!("{label:12}{value}"));
-        field("backend", decision.backend.name());
-        field("reason", &format!("{}: {}", decision.reason, why(decision, explanation)));
-        field("confidence", &confidence(decision, explanation));
-        if let Some(lack) = decision.passed_over {
-            field("passed over", &format!("{}: {}", decision.backend.other(), lacking(lack)));
-        }
-        if let Some(backend) = explanation.pinned {
-            field(
-                "pinned",
-                &format!("calls go straight to {backend} (`iptables-shim install` unpins)"),
-            );
-        }
-        outcome.binary.iter().for_each(|binary| field("binary", binary));
-        outcome.error.iter().for_each(|error| field("binary", &format!("none: {error}")));
+    let Some(decision) = decision else { return text };
+    let mut field = |label: &str, value: &str| text += &format!("{label:12}{value}\n");
+    field("backend", decision.backend.name());
+    field("reason", &format!("{}: {}", decision.reason, why(decision, explanation)));
+    field("confidence", &confidence(decision, explanation));
+    if let Some(lack) = decision.passed_over {
+        field("passed over", &format!("{}: {}", decision.backend.other(), lacking(lack)));
     }
-    lines.join("\n") + "\n"
+    if let Some(pin) = explanation.pinned {
+        field("pinned", &format!("calls go straight to {pin} (`iptables-shim install` unpins)"));
+    }
+    explanation.outcome.binary.iter().for_each(|binary| field("binary", binary));
+    explanation.outcome.error.iter().for_each(|error| field("binary", &format!("none: {error}")));
+    text
+}
+
+/// Each row has a label, legacy's cell and nft's.
+fn rows(surveys: [&Survey; 2]) -> Vec<[String; 3]> {
+    let mut rows = vec![["", "legacy", "nft"].map(String::from)];
+    let mut add = |label: &str, cell: &dyn Fn(&Survey) -> Option<String>| {
+        let [legacy, nft] = surveys.map(|survey| cell(survey).unwrap_or(UNSEEN.into()));
+        rows.push([label.into(), legacy, nft]);
+    };
+    let share = |chains: &[ChainRow]| format!("{} of {ALL_OF_KUBELETS}", chains.len());
+    add("kubelet's chains", &|survey| survey.kubelet_chains.as_deref().map(share));
+    add("daemons' chains", &|survey| survey.daemon_chains.as_deref().map(owners));
+    add("rules", &|survey| match survey.active? {
+        true => Some(survey.rules?.to_string()),
+        false => Some("0 (not loaded)".into()),
+    });
+    for (family, name) in Table::all().map(|table| (table.family.name(), table.name)) {
+        let is_this = |row: &&TableRow| row.family == family && row.table == name;
+        let mut seen = surveys.iter().flat_map(|survey| survey.tables.iter().flatten());
+        if seen.any(|row| is_this(&row)) {
+            add(&format!("  {family} {name}"), &|survey| {
+                let row = survey.tables.as_ref()?.iter().find(is_this);
+                Some(row.map_or("-".into(), |row| row.rules.to_string()))
+            });
+        }
+    }
+    add("DROP policies", &|survey| Some(survey.drop_policies?.to_string()));
+    rows
 }
 
 fn owners(chains: &[ChainRow]) -> String {
@@ -89,7 +87,7 @@ fn why(decision: &Decision, explanation: &Explanation) -> String {
             _ => format!("{backend} holds more of kubelet's chains"),
         },
         Reason::Remembered => {
-            let earlier = match explanation.remembered.as_ref().map(|cached| cached.from) {
+            let earlier = match explanation.remembered["from"].as_str() {
                 Some("kubelet") => "an earlier call found kubelet's chains in",
                 _ => "earlier calls were sent to",
             };
