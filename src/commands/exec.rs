@@ -5,7 +5,6 @@ use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
-use clap::Args;
 use nix::unistd::execvpe;
 
 use super::{Error, seconds};
@@ -16,7 +15,7 @@ use crate::proxy::{Host, Settings};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-#[derive(Args)]
+#[derive(clap::Args)]
 pub struct Exec {
     /// First wait up to this long for an answer that is no guess
     #[arg(long, value_name = "SECONDS", value_parser = seconds::parse)]
@@ -34,22 +33,18 @@ impl Exec {
             _ => None,
         };
         let decision = host.decide()?;
-        let decision = host.commit(decision);
-        if let Some(limit) = waited_in_vain {
+        let backend = host.commit(decision).backend;
+        if let Some(limit) = waited_in_vain.map(seconds::format) {
             os::say(&format_args!(
-                "waited {} s for the host's rules to show its backend; going on with a guess of {}",
-                seconds::format(limit),
-                decision.backend
+                "waited {limit} s for the host's rules to show its backend; going on with a guess of {backend}"
             ));
         }
 
-        let mode = format!("IPTABLES_MODE={}", decision.backend);
-        let environment =
-            sys::environment().filter(|entry| !entry.to_bytes().starts_with(b"IPTABLES_MODE="));
         // Neither the mode nor an argument that came from the kernel can hold a NUL.
         let c_string = |bytes: &[u8]| CString::new(bytes).unwrap_or_default();
-        let environment: Vec<_> =
-            environment.map(CString::from).chain([c_string(mode.as_bytes())]).collect();
+        let mut environment: Vec<_> = sys::environment().map(CString::from).collect();
+        environment.retain(|entry| !entry.to_bytes().starts_with(b"IPTABLES_MODE="));
+        environment.push(c_string(format!("IPTABLES_MODE={backend}").as_bytes()));
         let arguments: Vec<_> = self.command.iter().map(|word| c_string(word.as_bytes())).collect();
         let Err(errno) = execvpe(&arguments[0], &arguments, &environment);
         Err(Error::CannotRun(self.command[0].clone().into(), errno))
@@ -71,10 +66,8 @@ fn wait(host: &mut Host, limit: Duration) -> Result<bool, Error> {
             host.refresh(true);
             return Ok(false);
         }
-        if let Some(signal) = signals
-            .wait_for_stop(deadline.min(Instant::now() + POLL_INTERVAL))
-            .map_err(Error::Signals)?
-        {
+        let next_poll = deadline.min(Instant::now() + POLL_INTERVAL);
+        if let Some(signal) = signals.wait_for_stop(next_poll).map_err(Error::Signals)? {
             return Err(Error::Stopped(signal));
         }
     }

@@ -3,10 +3,6 @@
 use std::ffi::OsString;
 use std::time::{Duration, Instant, SystemTime};
 
-use clap::Args;
-use nix::sys::signal::Signal;
-use serde::Serialize;
-
 use super::{Error, seconds};
 use crate::doctor::watch::{Event, Hook, Poller, Tracker};
 use crate::exec::Locator;
@@ -16,10 +12,7 @@ use crate::os::signals::Signals;
 use crate::proxy::{Host, Settings};
 use crate::{os, proxy};
 
-/// How long a running command gets to end after SIGTERM. Container runtimes allow ten seconds.
-const GRACE: Duration = Duration::from_secs(3);
-
-#[derive(Args)]
+#[derive(clap::Args)]
 pub struct Watch {
     /// The time between polls
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_interval)]
@@ -32,7 +25,7 @@ pub struct Watch {
     command: Vec<OsString>,
 }
 
-#[derive(Serialize)]
+#[derive(serde::Serialize)]
 struct Line {
     time: String,
     event: &'static str,
@@ -54,18 +47,17 @@ impl Watch {
         if let Err(error @ proxy::Error::Exec(_)) = host.decide() {
             return Err(error.into());
         }
+        let kubelet_was_in = host.kubelet_was_in().ok().flatten();
         let mut poller = Poller::new(host);
-        let kubelet_was_in = poller.kubelet_was_in();
-        let mut tracker =
-            Tracker::new(poller.poll().map_err(Error::CouldNotWatch)?, kubelet_was_in);
+        let first = poller.poll().map_err(Error::CouldNotWatch)?;
+        let mut tracker = Tracker::new(first, kubelet_was_in);
         let mut hook = Hook::new(&self.command);
         let (mut due, mut last_error) = (Instant::now(), None);
         loop {
             if Instant::now() >= due {
                 let poll = poller.poll();
-                for (event, backend) in
-                    poll.iter().flat_map(|&poll| tracker.advance(poll, Instant::now()))
-                {
+                let events = poll.iter().flat_map(|&poll| tracker.advance(poll, Instant::now()));
+                for (event, backend) in events {
                     super::print(&self.line(event, backend))?;
                     if matches!(event, Event::Flushed(_)) {
                         hook.request(backend);
@@ -80,31 +72,17 @@ impl Watch {
             }
             hook.tend();
             if signals.wait_for_stop(due).map_err(Error::Signals)?.is_some() {
-                return stop(&mut hook, &signals);
+                return hook.stop(&signals).map_err(Error::Signals);
             }
         }
     }
 
     fn line(&self, event: Event, backend: Backend) -> String {
-        let line = Line {
-            time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-            event: event.name(),
-            backend,
-            summary: event.summary(backend),
-        };
+        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let line = Line { time, event: event.name(), backend, summary: event.summary(backend) };
         match self.json {
             true => serde_json::to_string(&line).unwrap_or_default() + "\n",
             false => format!("{} {}: {}\n", line.time, line.event, line.summary),
         }
     }
-}
-
-fn stop(hook: &mut Hook, signals: &Signals) -> Result<(), Error> {
-    let deadline = Instant::now() + GRACE;
-    hook.signal(Signal::SIGTERM);
-    while hook.is_running() && Instant::now() < deadline {
-        signals.wait_for_stop(deadline).map_err(Error::Signals)?;
-    }
-    hook.signal(Signal::SIGKILL);
-    Ok(())
 }

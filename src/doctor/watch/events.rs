@@ -30,13 +30,12 @@ impl Event {
     }
 
     pub fn summary(self, backend: Backend) -> String {
+        let other = backend.other();
         match self {
             Self::Flushed(vital) => format!("{} are gone from {backend}", vital.name()),
             Self::Restored(vital) => format!("{} are back in {backend}", vital.name()),
-            Self::BackendChanged => format!("calls now go to {backend}, not {}", backend.other()),
-            Self::Split => {
-                format!("the host uses {backend}, and {} holds rules too", backend.other())
-            }
+            Self::BackendChanged => format!("calls now go to {backend}, not {other}"),
+            Self::Split => format!("the host uses {backend}, and {other} holds rules too"),
         }
     }
 }
@@ -74,8 +73,7 @@ impl Tracker {
         let change = |vital: Vital, backend: Backend| {
             now.vitals[backend as usize].of(vital).cmp(&last.vitals[backend as usize].of(vital))
         };
-        let grown =
-            |vital| Backend::BOTH.into_iter().find(|&backend| change(vital, backend).is_gt());
+        let grown = |vital| Backend::BOTH.into_iter().find(|&side| change(vital, side).is_gt());
         // Losing one family's chains is a flush too. Chains that moved to the other backend are not.
         let has_moved = [Vital::KubeletChains, Vital::DockerChains].into_iter().any(|vital| {
             grown(vital) == Some(last.backend.other()) && change(vital, last.backend).is_lt()
@@ -87,23 +85,21 @@ impl Tracker {
         });
 
         let mut events = Vec::new();
-        if let Some((vital, backend)) =
-            self.flush.and_then(|(vital, ..)| Some((vital, grown(vital)?)))
-        {
+        let restored = self.flush.and_then(|(vital, ..)| Some((vital, grown(vital)?)));
+        if let Some((vital, backend)) = restored {
             self.flush = None;
             events.push((Event::Restored(vital), backend));
         }
-        let goes_on = |backend: Backend, vital: Vital| {
-            self.flush.is_some_and(|(first, flushed, start)| {
-                (flushed == backend || first != vital) && time - start < ONE_FLUSH
-            })
+        let recent = self.flush.filter(|&(.., start)| time - start < ONE_FLUSH);
+        let goes_on = |backend, vital| {
+            recent.is_some_and(|(first, flushed, _)| flushed == backend || first != vital)
         };
         if let Some((vital, backend)) = lost.filter(|&(vital, backend)| !goes_on(backend, vital)) {
             self.flush = Some((vital, backend, time));
             events.push((Event::Flushed(vital), backend));
         }
-        events
-            .extend((now.backend != last.backend).then_some((Event::BackendChanged, now.backend)));
+        let has_changed = now.backend != last.backend;
+        events.extend(has_changed.then_some((Event::BackendChanged, now.backend)));
         events.extend((now.is_split && !last.is_split).then_some((Event::Split, now.backend)));
         events
     }

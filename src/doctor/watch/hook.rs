@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::time::{Duration, Instant};
 
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -10,7 +11,10 @@ use nix::unistd::Pid;
 
 use super::FLUSHED;
 use crate::model::{Backend, text};
-use crate::os;
+use crate::os::{self, signals::Signals};
+
+/// How long a running command gets to end after SIGTERM. Container runtimes allow ten seconds.
+const GRACE: Duration = Duration::from_secs(3);
 
 pub struct Hook<'a> {
     command: &'a [OsString],
@@ -35,45 +39,49 @@ impl<'a> Hook<'a> {
         }
         match self.waiting.take().map(|backend| self.spawn(backend)) {
             Some(Ok(child)) => self.running = Some(child),
-            Some(Err(errno)) => self.complain(&format!("could not be started: {}", errno.desc())),
+            Some(Err(errno)) => self.complain(format!("could not be started: {}", errno.desc())),
             None => {}
         }
     }
 
+    /// Ends the command, if it is running.
+    pub fn stop(&mut self, signals: &Signals) -> nix::Result<()> {
+        let deadline = Instant::now() + GRACE;
+        _ = self.running.map(|child| kill(child, Signal::SIGTERM));
+        while self.is_running() && Instant::now() < deadline {
+            signals.wait_for_stop(deadline)?;
+        }
+        _ = self.running.map(|child| kill(child, Signal::SIGKILL));
+        Ok(())
+    }
+
     /// Reaps every child that has ended. As PID 1, that includes other processes' orphans.
-    pub fn is_running(&mut self) -> bool {
+    fn is_running(&mut self) -> bool {
         loop {
-            let ended = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+            match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
                 Ok(WaitStatus::StillAlive) => return self.running.is_some(),
-                Ok(ended) => ended,
-                // Reaped, though by a signal that has no name.
-                Err(nix::Error::EINVAL) => continue,
+                Ok(ended) if ended.pid() == self.running => self.note_end(ended),
+                // An orphan, or a child that was reaped though its signal has no name.
+                Ok(_) | Err(nix::Error::EINVAL) => {}
                 // No child at all.
                 Err(_) => {
                     self.running = None;
                     return false;
                 }
-            };
-            match ended {
-                _ if self.running.take_if(|child| Some(*child) == ended.pid()).is_none() => {}
-                WaitStatus::Exited(_, code @ 1..) => {
-                    self.complain(&format!("ended with status {code}"))
-                }
-                WaitStatus::Signaled(_, signal, _) => {
-                    self.complain(&format!("was ended by {signal}"))
-                }
-                _ => {}
             }
         }
     }
 
-    pub fn signal(&self, signal: Signal) {
-        if let Some(child) = self.running {
-            _ = kill(child, signal);
+    fn note_end(&mut self, ended: WaitStatus) {
+        self.running = None;
+        match ended {
+            WaitStatus::Exited(_, code @ 1..) => self.complain(format!("ended with status {code}")),
+            WaitStatus::Signaled(_, signal, _) => self.complain(format!("was ended by {signal}")),
+            _ => {}
         }
     }
 
-    fn complain(&self, outcome: &str) {
+    fn complain(&self, outcome: String) {
         os::say(&format_args!("{} {outcome}", text::printable(self.command[0].as_bytes())));
     }
 
@@ -87,14 +95,12 @@ impl<'a> Hook<'a> {
         actions.add_dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO)?;
 
         let event = [("IPTABLES_SHIM_EVENT", FLUSHED), ("IPTABLES_SHIM_BACKEND", backend.name())];
-        let inherited =
-            std::env::vars_os().filter(|(name, _)| event.iter().all(|(own, _)| name != own));
-        let environment = inherited
-            .chain(event.map(|(name, value)| (name.into(), value.into())))
-            .map(|(name, value)| [name, value].join("=".as_ref()));
-        let (arguments, environment) =
-            (c_strings(self.command.iter().cloned()), c_strings(environment));
-        posix_spawnp(&arguments[0], &actions, &attributes, &arguments, &environment)
+        let mut variables: Vec<_> = std::env::vars_os().collect();
+        variables.retain(|(name, _)| event.iter().all(|(own, _)| name != own));
+        variables.extend(event.map(|(name, value)| (name.into(), value.into())));
+        let entries = variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref()));
+        let arguments = c_strings(self.command.iter().cloned());
+        posix_spawnp(&arguments[0], &actions, &attributes, &arguments, &c_strings(entries))
     }
 }
 

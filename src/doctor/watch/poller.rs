@@ -29,10 +29,6 @@ impl<'a> Poller<'a> {
         Self { host, last: None }
     }
 
-    pub fn kubelet_was_in(&self) -> Option<Backend> {
-        self.host.kubelet_was_in().ok()?
-    }
-
     pub fn poll(&mut self) -> Probed<Poll> {
         self.host.refresh(true);
         let (host, stamp, start) = (&self.host, self.stamp()?, Instant::now());
@@ -41,18 +37,10 @@ impl<'a> Poller<'a> {
             _ => {}
         }
         let backend = host.decide_despite_bad_root()?.backend;
-        let read = |backend: Backend| {
-            Vitals::read(
-                host,
-                backend,
-                self.last.as_ref().map(|(poll, ..)| poll.vitals[backend as usize]),
-            )
-        };
-        let poll = Poll {
-            backend,
-            vitals: [read(Legacy)?, read(Nft)?],
-            is_split: host.rules(backend.other())?.count(0)? > 0,
-        };
+        let last = self.last.as_ref().map(|(poll, ..)| poll.vitals);
+        let read = |backend| Vitals::read(host, backend, last.map(|both| both[backend as usize]));
+        let vitals = [read(Legacy)?, read(Nft)?];
+        let poll = Poll { backend, vitals, is_split: host.rules(backend.other())?.count(0)? > 0 };
         self.last = Some((poll, stamp, start + start.elapsed() * REST));
         Ok(poll)
     }

@@ -59,11 +59,11 @@ impl Vitals {
     /// Where only a copy of a large table could show kubelet's chains, they are taken to be as in
     /// `last`, or to be there. A flush makes the table small, and then they are counted.
     pub fn read(host: &Host, backend: Backend, last: Option<Self>) -> Probed<Self> {
-        let kubelet =
-            match backend == Backend::Legacy && host.legacy_search_copies_all(markers::KUBELET)? {
-                true => last.map_or(1, |last| last.of(Vital::KubeletChains)),
-                false => host.kubelet_chains(backend)?,
-            };
+        let is_legacy = backend == Backend::Legacy;
+        let kubelet = match is_legacy && host.legacy_search_copies_all(markers::KUBELET)? {
+            true => last.map_or(1, |last| last.of(Vital::KubeletChains)),
+            false => host.kubelet_chains(backend)?,
+        };
         let rules = host.rules(backend)?;
         let mut docker = 0;
         for marker in markers::DAEMONS.iter().filter(|marker| marker.owner == Owner::Docker) {
@@ -76,12 +76,12 @@ impl Vitals {
             if !host.tables(backend)?.contains(&table) {
                 return Ok(0);
             }
-            let jumps = if backend == Backend::Legacy { jumps_in_legacy } else { jumps_in_nft };
+            let jumps = if is_legacy { jumps_in_legacy } else { jumps_in_nft };
             entries.iter().map(|(from, to)| jumps(host, table, from, to).map(usize::from)).sum()
         };
-        let native = host.nft()?.native_tables().iter().filter(|table| {
-            backend == Backend::Nft && matches!(&table.name[..], b"kube-proxy" | b"docker-bridges")
-        });
+        let is_vital = |name: &[u8]| matches!(name, b"kube-proxy" | b"docker-bridges");
+        let native = host.nft()?.native_tables().iter();
+        let native = native.filter(|table| !is_legacy && is_vital(&table.name));
         Ok(Self([kubelet, docker, count("nat", NAT)?, count("filter", FILTER)?, native.count()]))
     }
 
