@@ -1,17 +1,15 @@
 //! Why a subcommand stops, and with which exit status.
 
-use std::io;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
-use thiserror::Error;
 
 use crate::model::text;
 use crate::netfilter::ProbeError;
-use crate::{cache, install, proxy};
+use crate::{cache, doctor, install, proxy};
 
-#[derive(Debug, Error)]
+#[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// What would stop an iptables call too.
     #[error(transparent)]
@@ -20,11 +18,8 @@ pub enum Error {
     #[error(transparent)]
     Install(#[from] install::Error),
 
-    #[error(transparent)]
-    Mounts(#[from] install::mounts::Error),
-
     #[error("cannot trace: {0}")]
-    Trace(#[from] crate::doctor::Error),
+    Trace(#[from] doctor::Error),
 
     #[error("{} and {} are not both IPv4 or both IPv6", .0[0], .0[1])]
     MixedFamilies([std::net::IpAddr; 2]),
@@ -52,17 +47,17 @@ pub enum Error {
     Signals(Errno),
 
     #[error("cannot write the output: {0}")]
-    Output(io::Error),
+    Output(std::io::Error),
 }
 
 impl Error {
     pub fn status(&self) -> u8 {
         match self {
-            Self::Call(error) => error.status(),
+            Self::Call(error) | Self::Install(install::Error::Undecided(error)) => error.status(),
             Self::Install(install::Error::Binary(error)) => error.status(),
-            Self::Install(install::Error::Undecided(error)) => error.status(),
-            Self::NoCheck => 2,
-            Self::MixedFamilies(_) | Self::Trace(crate::doctor::Error::NoInterface(_)) => 2,
+            Self::NoCheck | Self::MixedFamilies(_) | Self::Trace(doctor::Error::NoInterface(_)) => {
+                2
+            }
             Self::CouldNotWatch(_) | Self::Trace(_) => 4,
             Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
             Self::CannotRun(..) => 126,

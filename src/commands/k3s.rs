@@ -2,12 +2,10 @@
 
 use std::ffi::CStr;
 
-use clap::Parser;
-
-use super::Error;
-use super::install::{Pin, parse_backend};
+use super::{Error, print};
 use crate::doctor::snapshot::container;
 use crate::exec::Locator;
+use crate::install::{Pin, parse_backend};
 use crate::model::Backend;
 use crate::proxy::{Host, Settings};
 
@@ -19,17 +17,15 @@ pub fn detect(arguments: &[&CStr]) -> Result<u8, Error> {
     let decision = host.explained()?;
     let containerized = container::is_containerized(host.root().ok().flatten());
     drop(host);
-    let (backend, reason) = (decision.backend, decision.reason);
-    super::print(&format!(
-        "mode is {backend} detected via {reason} and containerized is {containerized}\n"
-    ))?;
+    let (mode, reason) = (decision.backend, decision.reason);
+    print(&format!("mode is {mode} detected via {reason} and containerized is {containerized}\n"))?;
     Ok(0)
 }
 
 /// Points the iptables names in this directory at one backend's real binary
-#[derive(Parser)]
+#[derive(clap::Parser)]
 #[command(name = "xtables-set-mode.sh", version, args_override_self = true)]
-struct SetMode {
+pub struct SetMode {
     /// legacy or nft
     #[arg(short, long, value_parser = parse_backend)]
     mode: Backend,
@@ -38,16 +34,13 @@ struct SetMode {
     force: bool,
 }
 
-/// `xtables-set-mode.sh`
-pub fn set_mode(arguments: &[&CStr]) -> Result<u8, Error> {
-    let SetMode { mode, force } = match super::parse(arguments)? {
-        Ok(parsed) => parsed,
-        // The script ends with status 1 after bad usage.
-        Err(status) => return Ok(status.min(1)),
-    };
-    super::refuse_set_uid()?;
-    let settings = Settings::from_environment(arguments)?;
-    let dir = Locator::new(&settings.search).link_directory().map(Into::into);
-    Pin { backend: Some(mode), dir, force, dry_run: false }.run(&settings)?;
-    Ok(0)
+impl SetMode {
+    pub fn run(&self, arguments: &[&CStr]) -> Result<u8, Error> {
+        super::refuse_set_uid()?;
+        let settings = Settings::from_environment(arguments)?;
+        let dir = Locator::new(&settings.search).link_directory().map(Into::into);
+        let pin = Pin { backend: Some(self.mode), dir, force: self.force, dry_run: false };
+        print(&pin.run(&settings)?)?;
+        Ok(0)
+    }
 }

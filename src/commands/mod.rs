@@ -4,7 +4,6 @@ mod doctor;
 mod error;
 mod exec;
 mod explain;
-mod install;
 mod k3s;
 mod mounts;
 mod seconds;
@@ -21,7 +20,7 @@ use nix::unistd::{getegid, geteuid, getgid, getuid};
 use crate::exec::Locator;
 use crate::proxy::invocation::Invocation;
 use crate::proxy::{Host, Settings};
-use crate::{cache, os};
+use crate::{cache, install, os};
 use error::Error;
 
 const AFTER_HELP: &str = "\
@@ -87,10 +86,18 @@ enum Command {
 
 /// Runs a command and returns its exit status.
 pub(crate) fn run(invocation: Invocation, arguments: &[&CStr]) -> u8 {
+    let words = arguments.iter().map(|argument| OsStr::from_bytes(argument.to_bytes()));
     let outcome = match invocation {
         Invocation::K3sDetect => k3s::detect(arguments),
-        Invocation::K3sSetMode => k3s::set_mode(arguments),
-        _ => subcommand(arguments),
+        Invocation::K3sSetMode => match k3s::SetMode::try_parse_from(words) {
+            Ok(command) => command.run(arguments),
+            // The script ends with status 1 after bad usage.
+            Err(message) => print_usage(&message, 1),
+        },
+        _ => match Cli::try_parse_from(words) {
+            Ok(cli) => subcommand(cli.command, arguments),
+            Err(message) => print_usage(&message, 2),
+        },
     };
     outcome.unwrap_or_else(|error| {
         os::say(&error);
@@ -98,21 +105,17 @@ pub(crate) fn run(invocation: Invocation, arguments: &[&CStr]) -> u8 {
     })
 }
 
-fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
-    let cli: Cli = match parse(arguments)? {
-        Ok(cli) => cli,
-        Err(status) => return Ok(status),
-    };
-    if !matches!(cli.command, Command::Detect | Command::Explain { .. }) {
+fn subcommand(command: Command, arguments: &[&CStr]) -> Result<u8, Error> {
+    if !matches!(command, Command::Detect | Command::Explain { .. }) {
         refuse_set_uid()?;
     }
     // `exec` passes the caller's signal state on.
-    if !matches!(cli.command, Command::Exec(_)) {
-        crate::os::sys::restore_sigchld();
+    if !matches!(command, Command::Exec(_)) {
+        os::sys::restore_sigchld();
     }
     let settings = Settings::from_environment(arguments)?;
     let locator = Locator::new(&settings.search);
-    match cli.command {
+    match command {
         Command::Detect => {
             let decision = Host::new(&settings, &locator).decide()?;
             print(&format!("{}\n", decision.backend))?;
@@ -124,39 +127,31 @@ fn subcommand(arguments: &[&CStr]) -> Result<u8, Error> {
         Command::Exec(command) => match command.run(&settings, &locator)? {},
         Command::Mounts(command) => command.run(&locator)?,
         Command::Forget => cache::clear(settings.state_dir.as_deref())?,
-        Command::Install(command) => command.run(&settings)?,
-        Command::Uninstall(command) => command.run(&settings)?,
-        Command::Pin(command) => command.run(&settings)?,
+        Command::Install(command) => print(&command.run(&settings.search)?)?,
+        Command::Uninstall(command) => print(&command.run(&settings.search)?)?,
+        Command::Pin(command) => print(&command.run(&settings)?)?,
     }
     Ok(0)
 }
 
 /// A set-uid shim must not change files or run programs at the word of whoever calls it.
 fn refuse_set_uid() -> Result<(), Error> {
-    if getuid() == geteuid() && getgid() == getegid() {
-        return Ok(());
-    }
-    Err(Error::SetUid)
+    if getuid() == geteuid() && getgid() == getegid() { Ok(()) } else { Err(Error::SetUid) }
 }
 
-/// The parsed command line, or the exit status once help or a usage error has been printed.
-fn parse<T: Parser>(arguments: &[&CStr]) -> Result<Result<T, u8>, Error> {
-    match T::try_parse_from(arguments.iter().map(|argument| OsStr::from_bytes(argument.to_bytes())))
-    {
-        Ok(parsed) => Ok(Ok(parsed)),
-        Err(usage) if usage.use_stderr() => {
-            _ = usage.print();
-            Ok(Err(2))
-        }
-        Err(help) => print(&help.to_string()).map(|()| Err(0)),
+/// Prints help or a usage error, and returns the exit status.
+fn print_usage(message: &clap::Error, status_of_error: u8) -> Result<u8, Error> {
+    if !message.use_stderr() {
+        return print(&message.to_string()).map(|()| 0);
     }
+    _ = message.print();
+    Ok(status_of_error)
 }
 
 /// Writes to stdout and flushes it, which nothing else would do without Rust's own `main`.
 fn print(text: &str) -> Result<(), Error> {
     let mut stdout = std::io::stdout();
-    let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
-    written.map_err(Error::Output)
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(Error::Output)
 }
 
 fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {

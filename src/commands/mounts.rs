@@ -7,8 +7,8 @@ use clap::{Args, ValueEnum};
 use super::Error;
 use crate::doctor::snapshot::container;
 use crate::exec::{Locator, Root};
-use crate::install::mounts::{self, Kind, Plan, formats, installed};
-use crate::{os, proxy};
+use crate::install::mounts::{Kind, Plan, formats, installed};
+use crate::{install, os, proxy};
 
 #[derive(Args)]
 pub struct Mounts {
@@ -42,12 +42,12 @@ impl Mounts {
     pub fn run(&self, locator: &Locator) -> Result<(), Error> {
         let visible = locator.valid_host_root().map_err(proxy::Error::from)?;
         if visible.is_none() && container::is_run_by_an_engine() {
-            return Err(mounts::Error::InContainer.into());
+            return Err(install::Error::InContainer.into());
         }
         let is_on_host = visible.is_none() || !container::is_containerized(visible);
         let root = Root::new(visible.unwrap_or(Path::new("/")));
         let shim = self.shim.as_deref().or(locator.own_path().filter(|_| is_on_host));
-        let plan = Plan::new(&root, shim.ok_or(mounts::Error::ShimUnnamed)?)?;
+        let plan = Plan::new(&root, shim.ok_or(install::Error::ShimUnnamed)?)?;
         super::print(&match self.format {
             Format::Cdi => formats::cdi(&plan.mounts),
             Format::Compose => formats::compose(&plan.mounts, &self.name),
@@ -56,9 +56,8 @@ impl Mounts {
 
         plan.warnings.iter().for_each(|warning| os::say(warning));
         // kubelet creates the lock itself.
-        let needs_lock = self.format != Format::Kubernetes
-            && plan.mounts.iter().any(|mount| mount.kind == Kind::Lock);
-        if needs_lock && !installed::lock_persists(&root) {
+        let has_lock = plan.mounts.iter().any(|mount| mount.kind == Kind::Lock);
+        if has_lock && self.format != Format::Kubernetes && !installed::lock_persists(&root) {
             os::say(&format_args!(
                 "containers with these mounts start only while /run/xtables.lock exists; to create it now and at every boot, run: {}",
                 installed::CREATE_LOCK

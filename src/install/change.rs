@@ -5,95 +5,93 @@
 
 use std::path::{Path, PathBuf};
 
-use super::alternatives::Alternatives;
+use super::alternatives::{self, Alternatives};
 use super::directory::{Directory, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
-use super::{Error, alternatives, directory};
+use super::{Error, Result, place};
 use crate::model::{Tool, text};
 
 pub struct Change<'a> {
-    directory: &'a Directory,
-    shim: &'a Path,
+    pub directory: &'a Directory,
+    pub shim: &'a Path,
     old_record: Option<Record>,
     record: Record,
+    /// The groups to register the shim with.
+    groups: Vec<(&'a Alternatives, &'static str)>,
     steps: Vec<Step>,
-    alternatives: Option<&'a Alternatives>,
+    /// The plan in words: a line for each group, then one for each step.
+    pub lines: Vec<String>,
 }
 
 struct Step {
     tool: Tool,
     from: Before,
     to: StoredPath,
-    /// A backup that the record is about to forget, because someone has changed the name since.
-    orphan: Option<String>,
 }
 
 impl<'a> Change<'a> {
-    pub fn new(directory: &'a Directory, shim: &'a Path) -> Result<Self, Error> {
-        let old_record = directory::read_record(&directory.path)?;
-        let mut record = Record::new(directory.relative_path(shim));
-        if let Some(old) = old_record.clone() {
-            (record.names, record.alternatives) = (old.names, old.alternatives);
-        }
-        Ok(Self { directory, shim, old_record, record, steps: Vec::new(), alternatives: None })
+    pub fn new(directory: &'a Directory, shim: &'a Path) -> Result<Self> {
+        let old_record = Record::read(&directory.path)?;
+        let record = Record::new(directory.relative_path(shim), old_record.clone());
+        let (groups, steps, lines) = Default::default();
+        Ok(Self { directory, shim, old_record, record, groups, steps, lines })
     }
 
     /// Whether a name is the shim's to change: a link that it made, or one that leads to it.
-    pub fn manages(&self, tool: Tool) -> Result<bool, Error> {
+    pub fn manages(&self, tool: Tool) -> Result<bool> {
         let name = tool.to_string();
         let Occupant::Link(target) = self.directory.occupant(&name)? else { return Ok(false) };
-        Ok(self
-            .record
-            .names
-            .get(&name)
-            .is_some_and(|known| known.ours.contains(&StoredPath(target)))
-            || self.directory.path.join(name).canonicalize().is_ok_and(|end| end == self.shim))
+        let is_ours = self.record.names.get(&name).is_some_and(|old| old.ours.contains(&target));
+        Ok(is_ours || place::resolves_to(&self.directory.path.join(name), self.shim))
     }
 
     /// Whether an earlier `install --alternatives` still provides this name.
-    pub fn is_alternative(&self, tool: Tool) -> bool {
-        !self.record.alternatives.is_empty()
-            && alternatives::is_chosen(&tool.to_string(), self.shim)
+    pub fn is_alternative(&self, name: &str) -> bool {
+        !self.record.alternatives.is_empty() && alternatives::is_chosen(name, self.shim)
     }
 
     /// Plans a link. With `force` it may take the place of a file, which is then backed up.
-    pub fn link(&mut self, tool: Tool, target: PathBuf, force: bool) -> Result<(), Error> {
+    pub fn link(&mut self, tool: Tool, target: PathBuf, force: bool) -> Result {
         let (name, to) = (tool.to_string(), StoredPath(target));
-        let known = self.record.names.get(&name);
-        let path = || self.directory.path.join(&name);
+        let path = self.directory.path.join(&name);
+        let mut line = format!("{} -> {}", text::path(&path), text::path(&to.0));
         let from = match self.directory.occupant(&name)? {
             Occupant::Nothing => Before::Nothing,
-            Occupant::Link(target) => Before::Link(StoredPath(target)),
+            Occupant::Link(target) => Before::Link(target),
             Occupant::File if force => Before::Backup(self.backup_name(&name)?),
-            Occupant::File => return Err(Error::FileInTheWay(path())),
-            Occupant::Directory => return Err(Error::DirectoryInTheWay(path())),
+            Occupant::File => return Err(Error::FileInTheWay(path)),
+            Occupant::Directory => return Err(Error::DirectoryInTheWay(path)),
         };
+        match &from {
+            Before::Backup(backup) => line += &format!(" (the file is kept as {backup})"),
+            Before::Link(now) if *now == to => line += " (unchanged)",
+            _ => {}
+        }
         let mut entry = Name { before: from.clone(), ours: vec![to.clone()] };
-        match (known, &from) {
-            (Some(known), Before::Link(now)) if known.ours.contains(now) => {
-                entry.before = known.before.clone();
+        match (self.record.names.get(&name), &from) {
+            (Some(old), Before::Link(now)) if old.ours.contains(now) => {
+                entry.before = old.before.clone();
                 entry.ours.extend((*now != to).then(|| now.clone()));
             }
             // Someone removed the shim's link. What it replaced is still the thing to put back.
-            (Some(known), Before::Nothing) => entry.before = known.before.clone(),
+            (Some(old), Before::Nothing) => entry.before = old.before.clone(),
+            // Someone has changed the name since, so the record is about to forget a backup.
+            (Some(Name { before: old @ Before::Backup(backup), .. }), _) if *old != from => {
+                line += &format!(" (uninstall will now leave {backup} where it is)");
+            }
             _ => {}
         }
-        let orphan = match known.map(|known| &known.before) {
-            Some(old @ Before::Backup(backup)) if *old != entry.before => Some(backup.clone()),
-            _ => None,
-        };
         self.record.names.insert(name, entry);
-        self.steps.push(Step { tool, from, to, orphan });
+        self.steps.push(Step { tool, from, to });
+        self.lines.push(line);
         Ok(())
     }
 
     /// A name that is free, or that a killed run has already given to this very file.
-    fn backup_name(&self, name: &str) -> Result<String, Error> {
+    fn backup_name(&self, name: &str) -> Result<String> {
         let mut backup = format!("{name}.before-shim");
         let mut copies = 1;
-        while self.directory.occupant(&backup)? != Occupant::Nothing
-            && !self.directory.is_same_file(name, &backup)
-        {
+        while self.directory.has(&backup)? && !self.directory.is_same_file(name, &backup) {
             copies += 1;
             backup = format!("{name}.before-shim.{copies}");
         }
@@ -101,56 +99,25 @@ impl<'a> Change<'a> {
     }
 
     /// Plans to register the shim for the names planned so far.
-    pub fn register_with(&mut self, alternatives: &'a Alternatives) -> Result<(), Error> {
-        self.alternatives = Some(alternatives);
-        for group in self.groups() {
+    pub fn register_with(&mut self, alternatives: &'a Alternatives) -> Result {
+        let tools = self.steps.iter().map(|step| step.tool);
+        let mut groups: Vec<_> = tools.map(|tool| alternatives.group_of(tool)).collect();
+        groups.dedup();
+        for group in groups {
             let earlier = self.record.alternatives.get(group);
             if let Some(other) = earlier.filter(|earlier| earlier.shim.0 != self.shim) {
                 return Err(Error::AlreadyRegistered(other.shim.0.clone()));
             }
             let before = alternatives.snapshot(group, self.shim, earlier);
             self.record.alternatives.insert(group.into(), before);
+            let line = format!("alternative {group}: {}", text::path(self.shim));
+            self.lines.insert(self.groups.len(), line);
+            self.groups.push((alternatives, group));
         }
         Ok(())
     }
 
-    fn groups(&self) -> Vec<&'static str> {
-        let Some(alternatives) = self.alternatives else { return Vec::new() };
-        let mut groups: Vec<_> =
-            self.steps.iter().map(|step| alternatives.group_of(step.tool)).collect();
-        groups.dedup();
-        groups
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.steps.is_empty()
-    }
-
-    /// The plan, a line for each thing in it.
-    pub fn describe(&self) -> Vec<String> {
-        let shim = text::path(self.shim);
-        let groups = self.groups().into_iter().map(|group| format!("alternative {group}: {shim}"));
-        let links = self.steps.iter().map(|Step { tool, from, to, orphan }| {
-            let mut note = match from {
-                Before::Backup(backup) => format!(" (the file is kept as {backup})"),
-                Before::Link(now) if now == to => " (unchanged)".into(),
-                _ => String::new(),
-            };
-            note.extend(
-                orphan
-                    .iter()
-                    .map(|backup| format!(" (uninstall will now leave {backup} where it is)")),
-            );
-            format!(
-                "{} -> {}{note}",
-                text::path(&self.directory.path.join(tool.to_string())),
-                text::path(&to.0)
-            )
-        });
-        groups.chain(links).collect()
-    }
-
-    pub fn apply(&self) -> Result<(), Error> {
+    pub fn apply(&self) -> Result {
         self.directory.sweep()?;
         self.go_forward().map_err(|cause| match self.go_back() {
             Ok(()) => Error::RolledBack(cause.into()),
@@ -158,22 +125,20 @@ impl<'a> Change<'a> {
         })
     }
 
-    fn go_forward(&self) -> Result<(), Error> {
+    fn go_forward(&self) -> Result {
         if self.old_record.as_ref() != Some(&self.record) {
             self.directory.write_record(Some(&self.record))?;
         }
-        if let Some(alternatives) = self.alternatives {
-            self.groups()
-                .into_iter()
-                .try_for_each(|group| alternatives.register(group, self.shim))?;
+        for (alternatives, group) in &self.groups {
+            alternatives.register(group, self.shim)?;
         }
         let mut finished = self.record.clone();
-        for Step { tool, from, to, .. } in &self.steps {
+        for Step { tool, from, to } in &self.steps {
             let name = tool.to_string();
             if let Before::Backup(backup) = from {
                 self.directory.back_up(&name, backup)?;
             }
-            self.directory.set_link(&name, &to.0)?;
+            self.directory.set_link(&name, to)?;
             finished.names.entry(name).and_modify(|entry| entry.ours = vec![to.clone()]);
         }
         if finished != self.record {
@@ -182,23 +147,19 @@ impl<'a> Change<'a> {
         Ok(())
     }
 
-    fn go_back(&self) -> Result<(), Error> {
-        let was_there =
-            |group: &str| self.old_record.iter().any(|old| old.alternatives.contains_key(group));
-        if let Some(alternatives) = self.alternatives {
-            for group in self.groups().into_iter().filter(|group| !was_there(group)) {
+    fn go_back(&self) -> Result {
+        for &(alternatives, group) in &self.groups {
+            if !self.old_record.iter().any(|old| old.alternatives.contains_key(group)) {
                 alternatives.unregister(group, &self.record.alternatives[group])?;
             }
         }
         for Step { tool, from, .. } in &self.steps {
-            let name = tool.to_string();
             match from {
-                Before::Backup(backup) if self.directory.occupant(backup)? == Occupant::Nothing => {
-                }
-                from => self.directory.restore(&name, from)?,
+                Before::Backup(backup) if !self.directory.has(backup)? => {}
+                from => self.directory.restore(&tool.to_string(), from)?,
             }
         }
-        if directory::read_record(&self.directory.path)? != self.old_record {
+        if Record::read(&self.directory.path)? != self.old_record {
             self.directory.write_record(self.old_record.as_ref())?;
         }
         Ok(())

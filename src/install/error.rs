@@ -1,15 +1,15 @@
-//! Why the links could not be changed.
+//! Why the links could not be changed, or the mounts worked out.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use thiserror::Error;
-
 use crate::decide::{Decision, Doubt};
 use crate::model::text;
 
-#[derive(Debug, Error)]
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A real binary is missing, or cannot be run.
     #[error(transparent)]
@@ -67,11 +67,44 @@ pub enum Error {
 
     #[error("{cause}; then {rollback}; run it again, or run uninstall")]
     HalfDone { cause: Box<Error>, rollback: Box<Error> },
+
+    // The rest are from `mounts`.
+    #[error(
+        "this is a container, and the host's root is not visible; run this on the host, or set IPTABLES_SHIM_HOST_ROOT (to / if this container is itself the host)"
+    )]
+    InContainer,
+
+    #[error("give the shim's path on the host with --shim")]
+    ShimUnnamed,
+
+    #[error("{} on the host is not an executable shim that supports the mount; give one's absolute path with --shim", text::path(.0))]
+    NoShim(PathBuf),
+
+    #[error("the host has no iptables to mount; install it there")]
+    NoIptables,
+
+    #[error("the host's iptables would not run in a container: {0}")]
+    Unusable(#[from] crate::exec::Unusable),
+
+    #[error(
+        "the host's iptables needs a file directly in {}, which is too much to show a container; move that file",
+        text::path(.0)
+    )]
+    TooBroad(PathBuf),
+
+    #[error(
+        "/run/xtables.lock is a directory, which breaks iptables-legacy (`docker -v` makes one of an absent file); remove it"
+    )]
+    LockIsDirectory,
+
+    #[error("{} holds a control character or is not UTF-8; move it to a plainer path", text::path(.0))]
+    PathNotText(PathBuf),
 }
 
 impl Error {
-    pub fn on_file(action: &'static str, path: &Path, cause: io::Error) -> Self {
-        Self::File { action, path: path.into(), cause }
+    /// For `map_err`, on the result of doing `action` to `path`.
+    pub fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File { action, path: path.into(), cause }
     }
 }
 

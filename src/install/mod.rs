@@ -1,6 +1,6 @@
 //! The links that put the shim in iptables' place, and the record that undoes them.
 
-pub mod alternatives;
+mod alternatives;
 mod change;
 mod directory;
 mod error;
@@ -12,7 +12,17 @@ mod record;
 mod removal;
 pub mod search_path;
 
-pub use error::Error;
-pub use linking::{Options, install, uninstall};
-pub use pinning::{pin, pin_on_first_use, pinned_backend};
+pub use error::{Error, Result};
+pub use linking::Install;
+pub use pinning::{Pin, parse_backend, pin_on_first_use, pinned_backend};
 pub use place::{installed_directory, own_place, recorded_directory};
+pub use removal::Uninstall;
+
+/// Does a command's work, unless this is a dry run. Returns its output only after it has succeeded.
+fn finish(dry_run: bool, mut lines: Vec<String>, apply: impl Fn() -> Result) -> Result<String> {
+    match dry_run {
+        true => lines.push("dry run: nothing was changed".into()),
+        false => apply()?,
+    }
+    Ok(lines.join("\n") + "\n")
+}

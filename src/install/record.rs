@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Tool;
+use super::Error;
+use crate::model::{Tool, text};
 
 pub const FILE_NAME: &str = ".iptables-shim.json";
 const VERSION: u64 = 1;
@@ -73,44 +75,52 @@ impl From<Spelling> for StoredPath {
 
 impl From<StoredPath> for Spelling {
     fn from(StoredPath(path): StoredPath) -> Self {
-        match path.to_str() {
-            Some(text) => Self::Text(text.into()),
-            None => Self::Bytes(path.as_os_str().as_bytes().into()),
-        }
+        let text = path.into_os_string().into_string();
+        text.map_or_else(|bytes| Self::Bytes(bytes.into_vec()), Self::Text)
     }
 }
 
 impl Record {
-    pub fn new(shim: PathBuf) -> Self {
-        let (names, alternatives) = Default::default();
+    /// A record that starts with what `old` holds.
+    pub fn new(shim: PathBuf, old: Option<Self>) -> Self {
+        let kept = old.map(|old| (old.names, old.alternatives));
+        let (names, alternatives) = kept.unwrap_or_default();
         Self { version: VERSION, shim: StoredPath(shim), names, alternatives }
     }
 
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+    /// The record in `directory`, if it has one.
+    pub fn read(directory: &Path) -> Result<Option<Self>, Error> {
+        let path = directory.join(FILE_NAME);
+        let bytes = match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.map_err(Error::cannot("read", &path))?,
+        };
+        Self::parse(&bytes).map(Some).map_err(|problem| Error::BadRecord { path, problem })
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Head {
             version: u64,
         }
-        let damaged = |cause: &dyn std::fmt::Display| {
-            let cause = crate::model::text::printable(cause.to_string().as_bytes());
-            format!("is damaged ({cause}); repair it, or remove it to give up what it recorded")
-        };
-        let Head { version } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        let Head { version } = serde_json::from_slice(bytes).map_err(damaged)?;
         if version != VERSION {
-            return Err(format!(
-                "has version {version}; use the release of the shim that wrote it"
-            ));
+            let why = format!("has version {version}; use the release of the shim that wrote it");
+            return Err(why);
         }
-        let record: Self = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        let record: Self = serde_json::from_slice(bytes).map_err(damaged)?;
         // These become paths, and must not lead out of the directory.
         let is_tool = |name: &String| Tool::all().any(|tool| tool.to_string() == *name);
-        let strays =
-            |name: &Name| matches!(&name.before, Before::Backup(file) if file.contains('/'));
-        if !record.names.keys().chain(record.alternatives.keys()).all(is_tool)
-            || record.names.values().any(strays)
-        {
-            return Err(damaged(&"it names a file that the shim does not manage"));
+        let strays = |before: &Before| matches!(before, Before::Backup(file) if file.contains('/'));
+        let mut names = record.names.keys().chain(record.alternatives.keys());
+        if !names.all(is_tool) || record.names.values().any(|name| strays(&name.before)) {
+            return Err(damaged("it names a file that the shim does not manage"));
         }
         Ok(record)
     }
+}
+
+fn damaged(cause: impl ToString) -> String {
+    let cause = text::printable(cause.to_string().as_bytes());
+    format!("is damaged ({cause}); repair it, or remove it to give up what it recorded")
 }

@@ -1,63 +1,71 @@
-//! Putting back what the record says was there. The record goes last, so this can be run again.
+//! `uninstall`: putting back what the record says was there. The record goes last, so this can be
+//! run again.
+
+use std::path::PathBuf;
 
 use super::alternatives::Alternatives;
 use super::directory::{Directory, Occupant};
-use super::record::{Before, Name, Record, StoredPath};
-use super::{Error, directory};
+use super::record::{Before, Name, Record};
+use super::{Result, finish, place};
+use crate::exec::SearchSettings;
 use crate::model::text;
+use crate::os;
 
-pub struct Removal<'a> {
-    directory: &'a Directory,
-    record: Option<Record>,
-    /// What each name must be in the end.
-    ends: Vec<(String, Before)>,
-    pub lines: Vec<String>,
-    pub warnings: Vec<String>,
+#[derive(clap::Args)]
+pub struct Uninstall {
+    /// The directory of the links [default: where this shim is installed]
+    dir: Option<PathBuf>,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
-impl<'a> Removal<'a> {
-    pub fn plan(directory: &'a Directory) -> Result<Self, Error> {
-        let record = directory::read_record(&directory.path)?;
-        let (ends, lines, warnings) = Default::default();
-        let mut removal = Self { directory, record: None, ends, lines, warnings };
-        match &record {
-            Some(record) => {
-                let groups = record.alternatives.keys();
-                removal.lines.extend(groups.map(|group| format!("alternative {group}: as it was")));
-                record.names.iter().try_for_each(|(name, entry)| removal.plan_name(name, entry))?;
-            }
-            None => removal
-                .lines
-                .push(format!("{} has no install to undo", text::path(&directory.path))),
-        }
-        Ok(Self { record, ..removal })
+impl Uninstall {
+    /// Returns the lines that say what it did.
+    pub fn run(&self, search: &SearchSettings) -> Result<String> {
+        let directory = place::lock_installed(self.dir.as_deref(), search)?;
+        let Some(record) = Record::read(&directory.path)? else {
+            let line = format!("{} has no install to undo", text::path(&directory.path));
+            return finish(self.dry_run, vec![line], || directory.sweep());
+        };
+        let mut removal = Removal::default();
+        let groups = record.alternatives.keys();
+        removal.lines.extend(groups.map(|group| format!("alternative {group}: as it was")));
+        record.names.iter().try_for_each(|(name, entry)| removal.plan(&directory, name, entry))?;
+        removal.warnings.iter().for_each(|warning| os::say(&format!("warning: {warning}")));
+        finish(self.dry_run, removal.lines.clone(), || removal.apply(&directory, &record))
     }
+}
 
-    fn plan_name(&mut self, name: &str, Name { before, ours }: &Name) -> Result<(), Error> {
-        let path = text::path(&self.directory.path.join(name));
+#[derive(Default)]
+struct Removal {
+    /// What each name must be in the end.
+    ends: Vec<(String, Before)>,
+    lines: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Removal {
+    fn plan(&mut self, directory: &Directory, name: &str, Name { before, ours }: &Name) -> Result {
+        let path = text::path(&directory.path.join(name));
         let backup = match before {
-            Before::Backup(backup) if self.directory.occupant(backup)? != Occupant::Nothing => {
-                Some(backup)
-            }
+            Before::Backup(backup) if directory.has(backup)? => Some(backup),
             _ => None,
         };
-        let now = self.directory.occupant(name)?;
-        let is_ours =
-            matches!(&now, Occupant::Link(target) if ours.iter().any(|own| own.0 == *target));
-        // An uninstall that was killed may have restored it already.
+        let now = directory.occupant(name)?;
+        let is_ours = matches!(&now, Occupant::Link(target) if ours.contains(target));
+        // An uninstall that was killed may have restored it already, and used up the backup.
         let is_back = match (&now, before) {
             (Occupant::Nothing, Before::Nothing) => true,
-            (Occupant::Link(target), Before::Link(old)) => old.0 == *target,
-            (Occupant::File, Before::Backup(_)) => {
-                backup.is_none_or(|copy| self.directory.is_same_file(name, copy))
-            }
+            (Occupant::Link(target), Before::Link(old)) => old == target,
+            (Occupant::File, Before::Backup(_)) if backup.is_none() => return Ok(()),
+            (Occupant::File, Before::Backup(backup)) => directory.is_same_file(name, backup),
             _ => false,
         };
-        match before {
-            Before::Backup(_) if backup.is_none() && is_back => return Ok(()),
-            Before::Backup(lost) if backup.is_none() && is_ours => {
-                self.warnings
-                    .push(format!("{path} is left as it is, since its backup {lost} is gone"));
+        let changed = format!("{path} has been changed since, and is left alone");
+        let warning = match (before, backup) {
+            (Before::Backup(lost), None) if is_ours => {
+                format!("{path} is left as it is, since its backup {lost} is gone")
             }
             _ if is_ours || is_back => {
                 self.lines.push(match before {
@@ -68,30 +76,26 @@ impl<'a> Removal<'a> {
                 self.ends.push((name.into(), before.clone()));
                 return Ok(());
             }
-            _ => {
-                let kept = backup.map(|backup| format!("; the earlier file is still {backup}"));
-                let kept = kept.unwrap_or_default();
-                self.warnings
-                    .push(format!("{path} has been changed since, and is left alone{kept}"));
-            }
-        }
+            (_, Some(backup)) => format!("{changed}; the earlier file is still {backup}"),
+            (_, None) => changed,
+        };
+        self.warnings.push(warning);
         // The alternatives program would otherwise reset a link that is to be left alone.
         if let Occupant::Link(target) = now {
-            self.ends.push((name.into(), Before::Link(StoredPath(target))));
+            self.ends.push((name.into(), Before::Link(target)));
         }
         Ok(())
     }
 
-    pub fn apply(&self) -> Result<(), Error> {
-        self.directory.sweep()?;
-        let Some(record) = &self.record else { return Ok(()) };
+    fn apply(&self, directory: &Directory, record: &Record) -> Result {
+        directory.sweep()?;
         if !record.alternatives.is_empty() {
             let alternatives = Alternatives::find()?;
             for (group, before) in &record.alternatives {
                 alternatives.unregister(group, before)?;
             }
         }
-        self.ends.iter().try_for_each(|(name, end)| self.directory.restore(name, end))?;
-        self.directory.write_record(None)
+        self.ends.iter().try_for_each(|(name, end)| directory.restore(name, end))?;
+        directory.write_record(None)
     }
 }

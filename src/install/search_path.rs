@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use super::place::resolves_to;
 use crate::model::text;
 
 /// What Docker and Kubernetes give a container whose image sets no PATH.
@@ -17,33 +18,26 @@ pub struct Miss {
 /// How PATH fails to lead to the links in `directory`, if it does. Links to `shim` elsewhere do as well.
 pub fn miss(directory: &Path, shim: &Path) -> Option<Miss> {
     let path = std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into());
-    let is_ours = |entry: &Path| entry.canonicalize().is_ok_and(|entry| entry == directory);
-    let first = std::env::split_paths(&path)
-        .find(|entry| is_ours(entry) || entry.join("iptables").exists());
-    let reaches = |entry: &PathBuf| {
-        is_ours(entry) || entry.join("iptables").canonicalize().is_ok_and(|end| end == shim)
-    };
-    match first {
-        Some(entry) if reaches(&entry) => None,
-        first => {
-            Some(Miss { links: directory.into(), found: first.map(|entry| entry.join("iptables")) })
+    for entry in std::env::split_paths(&path) {
+        let iptables = entry.join("iptables");
+        if resolves_to(&entry, directory) || resolves_to(&iptables, shim) {
+            return None;
+        }
+        if iptables.exists() {
+            return Some(Miss { links: directory.into(), found: Some(iptables) });
         }
     }
+    Some(Miss { links: directory.into(), found: None })
 }
 
 impl fmt::Display for Miss {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let links = text::path(&self.links);
-        match &self.found {
-            Some(found) => write!(
-                formatter,
-                "PATH finds {} and not the links in {links}, so calls bypass the shim; install into that directory, or put {links} first in PATH",
-                text::path(found)
+        formatter.write_str(&match self.found.as_deref().map(text::path) {
+            Some(found) => format!(
+                "PATH finds {found} and not the links in {links}, so calls bypass the shim; install into that directory, or put {links} first in PATH"
             ),
-            None => write!(
-                formatter,
-                "{links} is not in PATH, so calls by name will not reach the shim"
-            ),
-        }
+            None => format!("{links} is not in PATH, so calls by name will not reach the shim"),
+        })
     }
 }

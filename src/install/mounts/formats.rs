@@ -4,26 +4,21 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::error::Error;
 use super::plan::{Kind, Mount};
+use crate::install::Error;
 
 pub(super) const CDI_KIND: &str = "iptables-shim.io/host";
 
 pub fn cdi(mounts: &[Mount]) -> Result<String, Error> {
     let mut list = Vec::new();
     for mount in mounts {
-        list.push(json!({
-            "hostPath": plain(&mount.source)?,
-            "containerPath": plain(&mount.target)?,
-            "options": ["ro", "nosuid", "nodev", "bind"],
-        }));
+        let (source, target) = (plain(&mount.source)?, plain(&mount.target)?);
+        let options = ["ro", "nosuid", "nodev", "bind"];
+        list.push(json!({ "hostPath": source, "containerPath": target, "options": options }));
     }
+    let device = json!({ "name": "all", "containerEdits": { "mounts": list } });
     // podman 4.3 refuses any later version.
-    let spec = json!({
-        "cdiVersion": "0.5.0",
-        "kind": CDI_KIND,
-        "devices": [{ "name": "all", "containerEdits": { "mounts": list } }],
-    });
+    let spec = json!({ "cdiVersion": "0.5.0", "kind": CDI_KIND, "devices": [device] });
     Ok(format!("{spec:#}\n"))
 }
 
@@ -74,13 +69,9 @@ pub fn kubernetes(mounts: &[Mount], container: &str) -> Result<String, Error> {
 
 /// A path as text that JSON and YAML read alike.
 fn plain(path: &Path) -> Result<&str, Error> {
-    let is_special = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
-    };
-    path.to_str()
-        .filter(|text| !text.contains(is_special))
-        .ok_or_else(|| Error::PathNotText(path.into()))
+    let special = ['\u{2028}', '\u{2029}', '\u{feff}', '\u{fffe}', '\u{ffff}'];
+    let is_plain = |text: &&str| !text.contains(char::is_control) && !text.contains(special);
+    path.to_str().filter(is_plain).ok_or_else(|| Error::PathNotText(path.into()))
 }
 
 /// A JSON string, which is a YAML string too.

@@ -1,6 +1,5 @@
 //! What an operator has set up on the host for the mounts: CDI specs, and the lock file's creation.
 
-use std::fs::DirEntry;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -48,7 +47,7 @@ pub fn lock_persists(root: &Root) -> bool {
 fn host_files(root: &Root, directories: [&str; 2]) -> impl Iterator<Item = (PathBuf, Vec<u8>)> {
     directories.into_iter().filter_map(|name| root.lookup(name).ok()?).flat_map(move |directory| {
         let entries = directory.path.read_dir().into_iter().flatten().flatten();
-        entries.filter_map(move |entry: DirEntry| {
+        entries.filter_map(move |entry| {
             let file = root.lookup(directory.name.join(entry.file_name())).ok()??;
             let text = file.path.is_file().then(|| std::fs::read(&file.path))?.ok()?;
             Some((file.name, text))

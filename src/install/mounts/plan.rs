@@ -8,11 +8,11 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::sys::stat::stat;
 
-use super::error::Error;
 use crate::exec::elf::{Elf, Source};
 use crate::exec::hosts::LOCK;
 use crate::exec::libraries::Loading;
 use crate::exec::{Entry, MOST_LINKS, Root, Unusable, elf, host_root, hosts};
+use crate::install::Error;
 use crate::model::{Backend, Tool};
 
 /// Every iptables package has its names lead to one of these programs, in one of these directories.
@@ -53,24 +53,21 @@ impl Plan {
     /// The mounts for the host whose files are in `root`. `shim` is the shim's path on that host.
     pub fn new(root: &Root, shim: &Path) -> Result<Self, Error> {
         let found = root.lookup(shim)?.filter(|_| shim.is_absolute());
-        let (program, file) = found
-            .and_then(|file| Some((read_shim(&file.path)?, file.path)))
-            .ok_or_else(|| Error::NoShim(shim.into()))?;
+        let no_shim = || Error::NoShim(shim.into());
+        let file = found.ok_or_else(no_shim)?.path;
+        let program = read_shim(&file).ok_or_else(no_shim)?;
         let mut warnings = Vec::from_iter(program.loader.map(|_| DYNAMIC));
         let mut way = file.ancestors().filter(|path| path.starts_with(root.path));
         if !way.all(|path| stat(path).is_ok_and(host_root::only_root_writes)) {
             warnings.push(REPLACEABLE);
         }
         let shim = root.on_host(&file);
-        let targets = IMAGE_DIRECTORIES
-            .iter()
-            .flat_map(|directory| IMAGE_PROGRAMS.map(|name| Path::new(directory).join(name)))
-            .chain([SHIM.into()]);
-        let mut mounts: Vec<_> = targets
-            .map(|target| Mount { source: shim.clone(), target, kind: Kind::File })
-            .collect();
+        let programs = |directory| IMAGE_PROGRAMS.map(|name| Path::new(directory).join(name));
+        let targets = IMAGE_DIRECTORIES.iter().flat_map(programs).chain([SHIM.into()]);
+        let mount_shim = |target| Mount { source: shim.clone(), target, kind: Kind::File };
+        let mut mounts: Vec<_> = targets.map(mount_shim).collect();
 
-        for (name, source) in directories(root)?.without_nested() {
+        for (name, source) in without_nested(directories(root)?) {
             if TOO_BROAD.iter().any(|broad| source == Path::new(broad)) {
                 return Err(Error::TooBroad(source));
             }
@@ -87,15 +84,14 @@ impl Plan {
 fn read_shim(path: &Path) -> Option<Elf> {
     let file = elf::open(path).ok()?;
     let is_executable = stat(path).ok()?.st_mode & 0o111 != 0;
-    (is_executable && file.holds(host_root::MOUNT.as_bytes()).ok()?)
-        .then(|| Elf::parse(&file).ok())?
+    let is_shim = is_executable && file.holds(host_root::MOUNT.as_bytes()).ok()?;
+    is_shim.then(|| Elf::parse(&file).ok())?
 }
 
 /// Where the container needs the host's xtables lock. Only iptables-legacy takes it.
 fn lock_targets(root: &Root) -> Result<Vec<PathBuf>, Error> {
-    let Some(legacy) = hosts::find(root, Tool::IPTABLES, Backend::Legacy)? else {
-        return Ok(Vec::new());
-    };
+    let legacy = hosts::find(root, Tool::IPTABLES, Backend::Legacy)?;
+    let Some(legacy) = legacy else { return Ok(Vec::new()) };
     if root.lookup(LOCK)?.is_some_and(|lock| lock.path.is_dir()) {
         return Err(Error::LockIsDirectory);
     }
@@ -112,15 +108,18 @@ fn below_mount(name: &Path) -> PathBuf {
     Path::new(host_root::MOUNT).join(name.strip_prefix("/").unwrap_or(name))
 }
 
+/// For each name that a lookup uses, the host's directory, with every link resolved.
+type Sources = BTreeMap<PathBuf, PathBuf>;
+
 /// The directories that calls read, found by making the lookups that calls make.
-fn directories<'a>(root: &'a Root) -> Result<Directories<'a>, Error> {
-    let mut directories = Directories { root, sources: BTreeMap::new() };
+fn directories(root: &Root) -> Result<Sources, Error> {
+    let mut sources = Sources::new();
     let mut binaries = Vec::new();
-    for (tool, backend) in Tool::all().flat_map(|tool| Backend::BOTH.map(|backend| (tool, backend)))
-    {
+    let with_each_backend = |tool| Backend::BOTH.map(|backend| (tool, backend));
+    for (tool, backend) in Tool::all().flat_map(with_each_backend) {
         // Where the host's link leads to this backend, `find` goes through that link.
         let Some(binary) = hosts::find(root, tool, backend)? else { continue };
-        directories.add_file(&binary)?;
+        add_file(&mut sources, root, &binary)?;
         if !binaries.contains(&binary.path) {
             binaries.push(binary.path);
         }
@@ -131,58 +130,48 @@ fn directories<'a>(root: &'a Root) -> Result<Directories<'a>, Error> {
     for binary in binaries {
         let loading = Loading::plan(root, &binary)?;
         for file in loading.loader.iter().chain(&loading.libraries) {
-            directories.add_file(file)?;
+            add_file(&mut sources, root, file)?;
         }
         if let Some(extensions) = hosts::extensions(root, &loading.directories)? {
-            directories.sources.insert(normalize(&extensions.name), root.on_host(&extensions.path));
+            sources.insert(normalize(&extensions.name), root.on_host(&extensions.path));
         }
     }
-    Ok(directories)
+    Ok(sources)
 }
 
-struct Directories<'a> {
-    root: &'a Root<'a>,
-    /// For each name that a lookup uses, the host's directory, with every link resolved.
-    sources: BTreeMap<PathBuf, PathBuf>,
+/// Adds the directory of a file, and of each link on the way to it.
+///
+/// A mount cannot reproduce a link such as `/lib`, so in the container that is a directory. A
+/// relative link inside it then leads to another path than on the host, and both are followed.
+fn add_file(sources: &mut Sources, root: &Root, file: &Entry) -> Result<(), Unusable> {
+    let (mut in_container, mut on_host) = (normalize(&file.name), file.name.clone());
+    for _ in 0..=MOST_LINKS {
+        let name = on_host.file_name().unwrap_or_default().to_owned();
+        on_host.pop();
+        in_container.pop();
+        let directory = root.lookup(&on_host)?.ok_or(Unusable::Missing(on_host))?.path;
+        let source = root.on_host(&directory);
+        sources.insert(in_container.clone(), source.clone());
+        let Ok(target) = directory.join(name).read_link() else { break };
+        (in_container, on_host) = (normalize(&in_container.join(&target)), source.join(target));
+    }
+    Ok(())
 }
 
-impl Directories<'_> {
-    /// Adds the directory of a file, and of each link on the way to it.
-    ///
-    /// A mount cannot reproduce a link such as `/lib`, so in the container that is a directory. A
-    /// relative link inside it then leads to another path than on the host, and both are followed.
-    fn add_file(&mut self, file: &Entry) -> Result<(), Unusable> {
-        let (mut in_container, mut on_host) = (normalize(&file.name), file.name.clone());
-        for _ in 0..=MOST_LINKS {
-            let name = on_host.file_name().unwrap_or_default().to_owned();
-            on_host.pop();
-            in_container.pop();
-            let directory = self.root.lookup(&on_host)?.ok_or(Unusable::Missing(on_host))?.path;
-            let source = self.root.on_host(&directory);
-            self.sources.insert(in_container.clone(), source.clone());
-            let Ok(target) = directory.join(name).read_link() else { break };
-            (in_container, on_host) = (normalize(&in_container.join(&target)), source.join(target));
-        }
-        Ok(())
+/// Each name and its source, but for names that the mount of a directory above them shows.
+fn without_nested(sources: Sources) -> Sources {
+    let mut kept = Sources::new();
+    // A directory sorts before those inside it.
+    for (name, source) in sources {
+        let shown = kept.iter().find_map(|(top, at)| Some(at.join(name.strip_prefix(top).ok()?)));
+        match shown {
+            None => kept.insert(name, source),
+            Some(shown) if shown == source => None,
+            // The directory above shows it as a link, so it is needed where that link leads.
+            Some(_) => kept.insert(source.clone(), source),
+        };
     }
-
-    /// Each name and its source, but for names that the mount of a directory above them shows.
-    fn without_nested(self) -> BTreeMap<PathBuf, PathBuf> {
-        let mut kept = BTreeMap::<PathBuf, PathBuf>::new();
-        // A directory sorts before those inside it.
-        for (name, source) in self.sources {
-            let shown = kept.iter().find_map(|(above, its_source)| {
-                Some(its_source.join(name.strip_prefix(above).ok()?))
-            });
-            match shown {
-                None => kept.insert(name, source),
-                Some(shown) if shown == source => None,
-                // The directory above shows it as a link, so it is needed where that link leads.
-                Some(_) => kept.insert(source.clone(), source),
-            };
-        }
-        kept
-    }
+    kept
 }
 
 /// Removes each `..` with the name before it.
