@@ -91,8 +91,9 @@ pub fn entries(family: Family, mut blob: &[u8]) -> impl Iterator<Item = Probed<E
     let layout = EntryLayout::of(family);
     iter::from_fn(move || {
         let rest = Some(std::mem::take(&mut blob)).filter(|rest| !rest.is_empty())?;
-        let entry = Entry::first(&layout, rest).inspect(|entry| blob = &rest[entry.length..]);
-        Some(entry.ok_or(MALFORMED))
+        let Some(entry) = Entry::first(&layout, rest) else { return Some(Err(MALFORMED)) };
+        blob = &rest[entry.length..];
+        Some(Ok(entry))
     })
 }
 

@@ -24,6 +24,7 @@ const PARTS: [u32; 3] = [SMALLEST_PART, LARGEST_PART, u32::MAX];
 const SMALLEST_PART: u32 = 64 << 10;
 const LARGEST_PART: u32 = 1 << 20;
 
+/// Whether the part of a table that has been read answers a question.
 type Test<'a> = &'a dyn Fn(&Summary) -> bool;
 
 pub struct Legacy {
