@@ -28,7 +28,7 @@ copy_program() {
     [ ! -e "$2/$3" ] || return 0
     install -D "$1/$3" "$2/$3"
     for name in $(LC_ALL=C readelf --dynamic "$1/$3" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p'); do
-        library=$(cd "$1" && find {,usr/}lib/*-linux-gnu* -maxdepth 1 -name "$name" -print -quit)
+        library=$(cd "$1" && find {,usr/}lib/*-linux-gnu* usr/lib/ebtables -maxdepth 1 -name "$name" -print -quit)
         copy_program "$1" "$2" "${library:?$3 needs $name}"
     done
 }

@@ -11,10 +11,6 @@ use crate::doctor::{Finding, Node, Result, Role, Status, owners, remedy, words};
 use crate::model::{Backend, Family};
 use crate::netfilter::Probed;
 
-/// How many rules may be tried in all, which takes about a second. Thousands of published ports
-/// would otherwise take time in the square of their number.
-const MOST_WORK: usize = 30_000_000;
-
 pub fn check(node: &Node) -> Result<Finding> {
     if let Some(finding) = bare_drop(node)? {
         return Ok(finding);
@@ -22,7 +18,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     let judge = Judge::new(node)?;
     let duties = connections::all(node, &judge.walker)?;
     let mut fates = Vec::new();
-    for duty in duties.iter().take_while(|_| judge.work.get() < MOST_WORK) {
+    for duty in duties.iter().take_while(|_| !judge.is_exhausted()) {
         fates.push((duty, judge.fate(duty)?));
     }
     let carried = fates.iter().filter(|(_, fate)| matches!(fate, Fate::Carried));

@@ -13,6 +13,10 @@ use crate::doctor::{Node, owners};
 use crate::model::Backend;
 use crate::netfilter::Probed;
 
+/// How many rules may be tried in all, which takes about a second. Thousands of published ports
+/// would otherwise take time in the square of their number.
+const MOST_WORK: usize = 30_000_000;
+
 pub enum Fate<'a> {
     Carried,
     /// It is dropped on purpose.
@@ -47,7 +51,7 @@ pub struct Judge<'a> {
     pub walker: Walker<'a>,
     backend: Backend,
     /// How many rules have been tried.
-    pub work: Cell<usize>,
+    work: Cell<usize>,
 }
 
 impl<'a> Judge<'a> {
@@ -62,6 +66,10 @@ impl<'a> Judge<'a> {
         // A walk takes as long as some hundreds of rules, even if it meets none.
         self.work.set(self.work.get() + walk.work + 1000);
         walk
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.work.get() >= MOST_WORK
     }
 
     /// Whether a table is native or in the host's backend, and so not left over.

@@ -72,12 +72,14 @@ fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpA
 }
 
 /// A sentence about a connection that works now and would not after `changes`, if there is one.
-pub fn broken_by(node: &Node, changes: &[Change]) -> Probed<Option<String>> {
-    let now = Judge::new(node)?.walker;
-    let then = now.clone().with(changes);
-    for duty in all(node, &now)? {
+pub fn broken_by<'a>(node: &'a Node<'a>, changes: &[Change<'a>]) -> Probed<Option<String>> {
+    let judge = Judge::new(node)?;
+    for duty in all(node, &judge.walker)? {
+        if judge.is_exhausted() {
+            return Ok(Some("some of this host's very many connections might die".into()));
+        }
         for sample in &duty.samples {
-            let (before, after) = (now.walk(sample), then.walk(sample));
+            let (before, after) = (judge.walk(sample, &[]), judge.walk(sample, changes));
             let mut ends = before.translated.iter().zip(after.translated);
             let loses_nat = ends.any(|(before, after)| before.is_some() && after.is_none());
             let fate = match (before.verdict, after.verdict) {
