@@ -91,7 +91,10 @@ fn for_drop(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Prob
         (Goal::Outside, Leg::Request) => "them to every port of every public address",
         _ => "those connections and no others",
     };
-    let tunnel = format!("the tunnel's port {port}/{protocol}");
+    let tunnel = match port {
+        0 => "the IP-in-IP tunnel, protocol 4".into(),
+        _ => format!("the tunnel's port {port}/{protocol}"),
+    };
     let whose = if duty.goal == Goal::Tunnel { &tunnel } else { network };
 
     Ok(match (owner(place, kind), input, output) {
@@ -119,9 +122,10 @@ fn for_drop(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Prob
             let command = format!("ufw allow in on {input} from {} to any port {port} proto {protocol}", from.as_deref().unwrap_or("NODES"));
             finding.note("ufw decides what reaches this host. To admit this traffic:").run_if(from.is_some(), [command])
         }
-        (Firewall::Ufw, Some(input), Some(output)) if walk.leg() == Leg::Request => {
+        // The walk shows only one of the DNS service's endpoints.
+        (Firewall::Ufw, Some(input), Some(output)) if walk.leg() == Leg::Request && duty.goal != Goal::Dns => {
             let mut command = format!("ufw route allow in on {input} out on {output}");
-            if matches!(duty.goal, Goal::ApiServer | Goal::Dns) {
+            if duty.goal == Goal::ApiServer {
                 command += &format!(" to {} port {port} proto {protocol}", server.ip());
             }
             let note = match duty.is_vital() {

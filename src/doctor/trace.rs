@@ -106,6 +106,7 @@ fn follow_tunnel<'a>(walker: &Walker<'a>, walk: &mut Walk<'a>) -> Option<String>
         if walks.is_empty() {
             return Some(format!("{tunnel} is a tunnel, whose own packets are not followed."));
         }
+        walk.crossed.extend(walks.iter().flat_map(|outer| &outer.crossed));
         let Some(outer) = walks.iter().find(|outer| outer.verdict != Verdict::Accept) else {
             continue;
         };

@@ -7,7 +7,7 @@ GUEST_PROGRAMS=(
     bin/bash bin/busybox bin/kmod usr/bin/jq usr/bin/setpriv usr/bin/unshare
     usr/sbin/nft usr/sbin/xtables-legacy-multi usr/sbin/xtables-nft-multi sbin/ipvsadm usr/sbin/ebtables-legacy
 )
-GUEST_EXTENSIONS=(standard tcp comment DNAT)
+GUEST_EXTENSIONS=(standard tcp comment DNAT MARK)
 GUEST_MODULES=(
     ip{,6}table_{filter,mangle,nat,raw,security} nf_tables nft_compat nft_chain_nat nft_counter
     xt_comment xt_nat xt_tcpudp br_netfilter veth crc32c_generic ip_vs_rr ebtable_filter

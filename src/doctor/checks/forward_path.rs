@@ -45,16 +45,16 @@ pub fn check(node: &Node) -> Result<Finding> {
         let finding = report(duty, fault, doubt).note_if(!faults.is_empty(), also);
         return Ok(remedy::for_fault(finding, &judge, duty, fault)?);
     }
+    let has_pods = duties.iter().any(|duty| duty.network.kind == Kind::Pods);
     // Its routes have gone with it, so no connection to another node is left to follow.
     let mut tunnels = node.interfaces()?.iter().filter(|one| owners::is_overlay(one));
     let down = tunnels.find(|tunnel| !tunnel.is_up && !tunnel.addresses.is_empty());
-    if let Some(tunnel) = down.filter(|_| !duties.is_empty()) {
+    if let Some(tunnel) = down.filter(|_| has_pods) {
         return Ok(Finding::warn(format!("{tunnel} is down, so no pod reaches another node through it"))
             .note("Restart the network plugin on this node. If it no longer uses this interface, delete it."));
     }
 
     // That Docker's containers pass says nothing of the pods that are to come.
-    let has_pods = duties.iter().any(|duty| duty.network.kind == Kind::Pods);
     if duties.is_empty() || node.role == Some(Role::Kubernetes) && !has_pods {
         return without_networks(&judge);
     }

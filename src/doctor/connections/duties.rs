@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{DNS, Duty, Goal, services, visitor};
+use super::{Duty, Goal, services, visitor};
 use crate::doctor::networks::{self, Kind, Member, Network};
 use crate::doctor::snapshot::{Route, Span, family_of, from_address, sockets};
 use crate::doctor::walk::{Connection, TCP, UDP, Walker};
@@ -56,8 +56,9 @@ impl<'a> Planner<'_, 'a> {
         let mut services = Vec::new();
         if has_pods {
             services = services::cluster_ips(self.node, self.walker, self.family)?;
-            let api = services.iter().find(|service| service.is_api).map(|api| api.address);
-            let samples = self.sent_to(TCP, api.map_or_else(|| self.listener(API_PORT), Some));
+            let api = services.iter().find(|service| service.goal == Goal::ApiServer);
+            let api = api.map(|api| api.address).or_else(|| self.listener(API_PORT));
+            let samples = self.sent_to(TCP, api);
             self.add(Goal::ApiServer, format!("from {name} to the API server"), samples);
         }
         let pairs = self.turns([80, 8080]).zip(self.members.iter().cycle().skip(1));
@@ -75,11 +76,12 @@ impl<'a> Planner<'_, 'a> {
             return Ok(());
         }
         self.other_nodes();
-        let dns = services.iter().find(|one| one.protocol == UDP && one.address.port() == DNS);
+        let dns = services.iter().find(|service| service.goal == Goal::Dns);
         let samples = self.sent_to(UDP, dns.map(|dns| dns.address));
         self.add(Goal::Dns, format!("from {name} to the cluster's DNS"), samples);
 
-        let pairs = services.iter().filter(|one| !one.is_api).zip(self.members.iter().cycle());
+        let others = services.iter().filter(|service| service.goal != Goal::ApiServer);
+        let pairs = others.zip(self.members.iter().cycle());
         let samples = pairs.take(SAMPLES).map(|(service, member)| {
             member.dials(service.protocol, service.address.ip(), service.address.port())
         });

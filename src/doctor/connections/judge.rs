@@ -81,6 +81,7 @@ impl<'a> Judge<'a> {
     pub fn fate(&self, duty: &Duty<'a>) -> Probed<Fate<'a>> {
         let (mut dead, mut denied, mut unknown) = (None, None, None);
         for sample in &duty.samples {
+            let client = sample.source.ip();
             match self.fate_of(duty, sample)? {
                 fate @ (Fate::Carried | Fate::Dead(Fault { flaw: Flaw::NoMasquerade, .. })) => {
                     return Ok(fate);
@@ -89,12 +90,15 @@ impl<'a> Judge<'a> {
                 // This request passed, so the rule is against its receiver and not against all.
                 Fate::Denied(walk) if walk.leg() == Leg::Reply => return Ok(Fate::Denied(walk)),
                 fate @ Fate::Denied(_) => denied = Some(fate),
+                // A pod that is a service's endpoint need not reach itself through it.
+                Fate::Unknown(walk) if walk.server(sample.destination).ip() == client => {}
                 fate @ Fate::Unknown(_) => unknown = unknown.or(Some(fate)),
             }
         }
-        let (Some(fault), None) = (dead, &unknown) else {
-            return Ok(unknown.or(denied).unwrap_or(Fate::Carried));
-        };
+        if let Some(unknown) = unknown {
+            return Ok(unknown);
+        }
+        let Some(fault) = dead else { return Ok(denied.unwrap_or(Fate::Carried)) };
         let is_meant = matches!(fault.flaw, Flaw::Dropped)
             && (allow_list::admits_others(self, duty, &fault)
                 || self.is_denied_anyway(duty, &fault));
@@ -180,7 +184,8 @@ impl<'a> Judge<'a> {
             && services::publisher(place.table, place.chain).is_some()
             && route.is_none_or(|route| route.is_default())
             && !topology.interfaces.iter().any(|one| one.is_in_subnet(server));
-        let exists = topology.routing.is_local(server) || topology.homes(server).next().is_some();
+        let exists = topology.routing.is_local(server)
+            || topology.interfaces.iter().any(|one| one.peer_addresses.contains(&server));
         (!exists && (is_direct && is_absent || is_astray)).then_some(place)
     }
 

@@ -4,8 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::{Duty, Fault, Flaw, Judge};
 use crate::doctor::networks::{Kind, Member};
-use crate::doctor::snapshot::{Effect, Field, Rule, Span, TableRules, Verdict, number};
+use crate::doctor::snapshot::{Effect, Field, Rule, Span, TableRules, Test, Verdict, number};
 use crate::doctor::walk::{self, Connection, Place, Walk};
+use crate::model::Family;
 use crate::netfilter::Probed;
 
 fn is_from(rule: &Rule, source: IpAddr) -> bool {
@@ -34,8 +35,7 @@ pub fn check<'a>(
         return Ok(None);
     }
     let snat = walk.rule_with(Effect::Snat);
-    // Docker 28 drops what comes from outside straight to a container that it masquerades.
-    if is_dockers && snat.is_none() && walk.place().is_some_and(|at| at.table.name == b"raw") {
+    if is_dockers && snat.is_none() && walk.place().is_some_and(is_guard) {
         return Ok(fault(Flaw::NoMasquerade));
     }
     if !matches!(source, IpAddr::V4(address) if address.is_private()) {
@@ -76,6 +76,18 @@ pub fn check<'a>(
         }
     };
     Ok(if is_missing { fault(Flaw::NoMasquerade) } else { None })
+}
+
+/// Docker 28 drops what comes from outside straight to a container that it masquerades, by a rule
+/// of the form `-t raw -d CONTAINER ! -i BRIDGE`.
+fn is_guard(place: Place) -> bool {
+    let is_not_from_bridge =
+        |(test, is_negated): (&Test, bool)| is_negated && !test.spans(Field::Input).is_empty();
+    let bits = if place.table.family == Family::Ip.number() { 32 } else { 128 };
+    let is_one_host = |span: &Span| span.bits() == bits;
+    place.table.name == b"raw"
+        && place.has(|rule| rule.asks(Field::Destination).iter().any(is_one_host))
+        && place.has(|rule| rule.tests().any(is_not_from_bridge))
 }
 
 /// The CNI plugins masquerade each pod by a jump of its own. This is one that lacks what others have.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Duty, Goal, visitor};
+use super::{DNS, Duty, Goal, visitor};
 use crate::doctor::networks::Kind;
 use crate::doctor::snapshot::nft::{self, KUBE_PROXY};
 use crate::doctor::snapshot::{Chain, Effect, Element, Field, Rule, TableRules, Verdict};
@@ -16,7 +16,21 @@ use crate::netfilter::Probed;
 pub struct Service {
     pub protocol: u8,
     pub address: SocketAddr,
-    pub is_api: bool,
+    pub goal: Goal,
+}
+
+impl Service {
+    /// `name` is `NAMESPACE/NAME`, and then a colon or a slash.
+    fn new(name: &[u8], protocol: u8, address: SocketAddr) -> Self {
+        // Users run DNS servers of their own too, and may keep pods from those.
+        let is_clusters = name.is_empty() || owners::begins(name, "kube-system/ openshift-dns/");
+        let goal = match (protocol, address.port()) {
+            _ if owners::begins(name, "default/kubernetes: default/kubernetes/") => Goal::ApiServer,
+            (UDP, DNS) if is_clusters => Goal::Dns,
+            _ => Goal::Service,
+        };
+        Self { protocol, address, goal }
+    }
 }
 
 /// The protocol and the port that a rule asks for, if a walk can follow them.
@@ -35,8 +49,7 @@ pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Probed<Vec<S
     let chain = node.table(family, "nat")?.and_then(|table| table.chain("KUBE-SERVICES"));
     let from_rule = |rule: &Rule| {
         let (protocol, port) = port_of(rule).filter(|_| rule.target().is_some())?;
-        let is_api = rule.comment.starts_with(b"default/kubernetes:");
-        Some(Service { protocol, address: (destination_of(rule, family)?, port).into(), is_api })
+        Some(Service::new(&rule.comment, protocol, (destination_of(rule, family)?, port).into()))
     };
     let mut all = Vec::from_iter(chain.iter().flat_map(|chain| &chain.rules).filter_map(from_rule));
 
@@ -47,9 +60,8 @@ pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Probed<Vec<S
             let (ip, rest) = element.first.split_last_chunk::<8>()?;
             let Verdict::Goto(chain) = nft::verdict_of(table, element)? else { return None };
             let name = table.chains[chain].name.splitn(3, |&byte| byte == b'-').nth(2)?;
-            let is_api = name.starts_with(b"default/kubernetes/");
             let address = (address(ip), to_port(number(&rest[4..]))).into();
-            [TCP, UDP].contains(&rest[0]).then_some(Service { protocol: rest[0], address, is_api })
+            [TCP, UDP].contains(&rest[0]).then(|| Service::new(name, rest[0], address))
         };
         let map = walker.sets.native(table, b"service-ips");
         all.extend(map.iter().flat_map(|map| &map.elements).filter_map(from_element));

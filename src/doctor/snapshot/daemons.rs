@@ -21,9 +21,9 @@ impl Daemons {
     pub fn find(root: &Path) -> Self {
         let own_network = fs::read_link("/proc/self/ns/net").ok();
         let mut found = Self::default();
-        let listings = [Path::new("/proc"), &root.join("proc")].map(fs::read_dir);
-        for process in listings.into_iter().flatten().flatten().flatten().map(|entry| entry.path())
-        {
+        let roots = [Path::new("/proc"), &root.join("proc")];
+        let entries = roots.into_iter().flat_map(fs::read_dir).flatten();
+        for process in entries.filter_map(|entry| Some(entry.ok()?.path())) {
             let read = |file| fs::read_to_string(process.join(file)).unwrap_or_default();
             let words = |file| read(file).split('\0').map(String::from).collect();
             // Daemons in containers, as in kind or Docker in Docker, have networks of their own.

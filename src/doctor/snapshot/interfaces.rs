@@ -1,13 +1,15 @@
 //! This namespace's interfaces, addresses and neighbours, over rtnetlink. /sys may show another
 //! namespace's.
 
+use std::collections::HashMap;
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::ops::ControlFlow;
 
 use nix::sys::socket::SockProtocol;
 
 use super::routes::{self, Route, Routing, RoutingRule, native};
+use super::sockets::{self, VirtualService};
 use super::xtables::word;
 use super::{Span, address, family_of, from_address, number, to_address, to_port};
 use crate::model::{Family, text};
@@ -23,7 +25,9 @@ const NEIGHBOUR_HEADER: usize = 12;
 const CALLS_IPTABLES: [u16; 2] = [36, 37];
 const IFLA_BRPORT_MODE: u16 = 4;
 const IFLA_XDP_ATTACHED: u16 = 2;
+const IFLA_VXLAN_LOCAL: u16 = 4;
 const IFLA_VXLAN_PORT: u16 = 15;
+const IFLA_VXLAN_LOCAL6: u16 = 17;
 const IFA_TARGET_NETNSID: u16 = 10;
 
 #[derive(Clone, Copy)]
@@ -56,11 +60,14 @@ pub struct Interface {
     pub route_localnet: bool,
     /// The UDP port of a VXLAN tunnel.
     pub tunnel_port: Option<u16>,
+    /// The address that a VXLAN tunnel is bound to, and its far ends.
+    pub tunnel_source: Option<IpAddr>,
+    pub far_ends: Vec<IpAddr>,
     /// Its addresses of global scope, the primary ones first.
     pub addresses: Vec<Address>,
     /// The addresses on the other end, if that is in a namespace that this caller may look into.
     pub peer_addresses: Vec<IpAddr>,
-    /// The hosts that have answered on it, or the far ends of a VXLAN tunnel.
+    /// The hosts that have answered on it.
     pub neighbours: Vec<IpAddr>,
     /// The id of the other end's namespace, and its index there.
     peer: Option<(u32, u32)>,
@@ -76,8 +83,7 @@ pub struct Topology {
     pub forwards_ipv6: bool,
     /// br_netfilter's sysctl for each family, if it is loaded.
     pub bridges_call_iptables: [Option<u64>; 2],
-    /// The protocol and address of each service of IPVS.
-    pub virtual_services: Vec<(u8, SocketAddr)>,
+    pub virtual_services: Vec<VirtualService>,
 }
 
 impl Interface {
@@ -92,6 +98,7 @@ impl Interface {
         };
         let is_on = |value: Option<&[u8]>| value == Some(&[1]);
         let calls = |family: usize| option(b"bridge", CALLS_IPTABLES[family]).map(is_on);
+        let source = option(b"vxlan", IFLA_VXLAN_LOCAL)?.or(option(b"vxlan", IFLA_VXLAN_LOCAL6)?);
         let namespace = native(attributes, libc::IFLA_LINK_NETNSID)?;
         let namespace = namespace.filter(|_| matches!(kind, b"veth" | b"netkit"));
         // `IFLA_INET_CONF` is an array of the `IPV4_DEVCONF_*` settings, which count from 1.
@@ -113,6 +120,7 @@ impl Interface {
             src_valid_mark: setting(24) != 0,
             route_localnet: setting(26) != 0,
             tunnel_port: option(b"vxlan", IFLA_VXLAN_PORT)?.map(|port| to_port(number(port))),
+            tunnel_source: source.map(address),
             peer: namespace.zip(native(attributes, libc::IFLA_LINK)?),
             calls_iptables: [calls(0)?, calls(1)?],
             ..Self::default()
@@ -172,13 +180,18 @@ impl Address {
     }
 }
 
-/// An interface's index and an address, from a neighbour that has answered or an entry of a
-/// tunnel's forwarding database.
-fn neighbour(body: &[u8]) -> Probed<Option<(u32, IpAddr)>> {
-    let attributes = Attributes(body.get(NEIGHBOUR_HEADER..).ok_or(MALFORMED)?);
-    let ip = attributes.get(libc::NDA_DST)?.map(address);
-    let has_answered = attributes.get(libc::NDA_LLADDR)?.is_some();
-    Ok(word(body, 4).zip(ip.filter(|ip| has_answered && !ip.is_multicast())))
+/// The neighbours that have answered or, for `AF_BRIDGE`, the far ends in the tunnels' forwarding
+/// databases. Each comes with its interface's index.
+fn neighbours(family: i32) -> Vec<(u32, IpAddr)> {
+    let parse = |body: &[u8]| {
+        let attributes = Attributes(body.get(NEIGHBOUR_HEADER..).ok_or(MALFORMED)?);
+        let ip = attributes.get(libc::NDA_DST)?.map(address);
+        let has_answered = attributes.get(libc::NDA_LLADDR)?.is_some();
+        Ok(word(body, 4).zip(ip.filter(|ip| has_answered && !ip.is_multicast())))
+    };
+    let mut request = [0; LINK_HEADER];
+    request[0] = family as u8;
+    list(libc::RTM_GETNEIGH, &request, parse).unwrap_or_default()
 }
 
 /// `None` if the kernel does not have it.
@@ -207,25 +220,31 @@ impl Topology {
         let link = |body: &[u8]| Interface::parse(body).map(Some);
         let mut interfaces = list(libc::RTM_GETLINK, &[0; LINK_HEADER], link)?;
         let routes = list(libc::RTM_GETROUTE, &[0; routes::HEADER], Route::parse)?;
-        let addresses = list(libc::RTM_GETADDR, &[0; ADDRESS_HEADER], Address::parse)?;
+        let places: HashMap<u32, usize> = interfaces.iter().map(|one| one.index).zip(0..).collect();
+        let mut at = |index, add: &dyn Fn(&mut Interface)| {
+            if let Some(&place) = places.get(&index) {
+                add(&mut interfaces[place]);
+            }
+        };
+        for route in routes.iter().filter(|route| route.is_forwarding()) {
+            at(route.interface, &|one| one.routes.push(route.clone()));
+        }
+        for address in list(libc::RTM_GETADDR, &[0; ADDRESS_HEADER], Address::parse)? {
+            at(address.interface, &|one| one.addresses.push(address));
+        }
         // The kernel may lack any of the rest, and a walk can do without it.
         let rule = |body: &[u8]| RoutingRule::parse(body).map(Some);
         let rules = list(libc::RTM_GETRULE, &[0; routes::HEADER], rule).unwrap_or_default();
-        let mut neighbours = Vec::new();
-        for family in [libc::AF_BRIDGE, libc::AF_UNSPEC] {
-            let mut request = [0; LINK_HEADER];
-            request[0] = family as u8;
-            neighbours.extend(list(libc::RTM_GETNEIGH, &request, neighbour).unwrap_or_default());
+        for (index, ip) in neighbours(libc::AF_UNSPEC) {
+            at(index, &|one| one.neighbours.push(ip));
+        }
+        for (index, ip) in neighbours(libc::AF_BRIDGE) {
+            at(index, &|one| one.far_ends.push(ip));
         }
         let all = |name| Probed::Ok(sysctl(&format!("net.ipv4.conf.all.{name}"))?.unwrap_or(0));
         let (rp_filter, accept_local) = (all("rp_filter")?, all("accept_local")?);
         let (src_valid_mark, route_localnet) = (all("src_valid_mark")?, all("route_localnet")?);
         for one in &mut interfaces {
-            let is_own = |route: &&Route| route.interface == one.index && route.is_forwarding();
-            one.routes.extend(routes.iter().filter(is_own).cloned());
-            one.addresses.extend(addresses.iter().filter(|address| address.interface == one.index));
-            let near = neighbours.iter().filter(|(index, _)| *index == one.index);
-            one.neighbours.extend(near.map(|(_, ip)| ip));
             one.rp_filter = one.rp_filter.max(rp_filter as u32);
             one.accept_local |= accept_local != 0;
             one.src_valid_mark |= src_valid_mark != 0;
@@ -238,7 +257,7 @@ impl Topology {
             routing: Routing { routes, rules },
             forwards_ipv6: sysctl(forwarding_sysctl(Family::Ip6))? > Some(0),
             bridges_call_iptables: [ip?, ip6?],
-            virtual_services: super::sockets::virtual_services(),
+            virtual_services: sockets::virtual_services(),
         })
     }
 
@@ -255,10 +274,15 @@ impl Topology {
         interface.master.and_then(|index| self.interface(index)).unwrap_or(interface)
     }
 
-    /// The interfaces that lead straight to a namespace with this address.
-    pub fn homes(&self, address: IpAddr) -> impl Iterator<Item = &Interface> + Clone {
-        let links = self.interfaces.iter().filter(move |one| one.peer_addresses.contains(&address));
-        links.map(|link| self.as_rules_see(link))
+    /// The interfaces by which a namespace with this address is attached: a link of its own, or a
+    /// bridge on which this host is in its subnet.
+    pub fn homes<'a>(&'a self, address: IpAddr) -> Vec<&'a Interface> {
+        let links = self.interfaces.iter().filter(|one| one.peer_addresses.contains(&address));
+        let home = |link: &'a Interface| {
+            let seen = self.as_rules_see(link);
+            (link.master.is_none() || seen.is_in_subnet(address)).then_some(seen)
+        };
+        links.filter_map(home).collect()
     }
 
     /// Whether it is certain that nothing on a bridge has `address`: every port leads to a

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use super::address;
 
@@ -25,22 +25,29 @@ pub fn listeners() -> impl Iterator<Item = SocketAddr> {
     ["tcp", "tcp6"].into_iter().flat_map(move |name| lines(name).map_while(listening))
 }
 
-/// Each service's protocol and address. The port of one that takes all ports is 0. One that selects
-/// packets by their mark has the protocol 0.
-pub fn virtual_services() -> Vec<(u8, SocketAddr)> {
+/// A service of IPVS.
+pub enum VirtualService {
+    /// An IP protocol number and an address. The port 0 stands for all.
+    Address(u8, SocketAddr),
+    Mark(u32),
+}
+
+pub fn virtual_services() -> Vec<VirtualService> {
     // Such as `TCP  0A600001:01BB rr`, or `UDP  [fd00:0000:...:0001]:0035 rr`.
     let service = |line: String| {
         let mut columns = line.split_whitespace();
-        let protocol = match columns.next()? {
+        let (kind, selector) = (columns.next()?, columns.next()?);
+        let protocol = match kind {
             "TCP" => libc::IPPROTO_TCP,
             "UDP" => libc::IPPROTO_UDP,
-            "FWM" => return Some((0, (Ipv4Addr::UNSPECIFIED, 0).into())),
+            "FWM" => return u32::from_str_radix(selector, 16).ok().map(VirtualService::Mark),
             _ => return None,
         };
-        let (ip, port) = columns.next()?.rsplit_once(':')?;
+        let (ip, port) = selector.rsplit_once(':')?;
         let ipv4 = u32::from_str_radix(ip, 16).map(|bits| IpAddr::V4(bits.into()));
         let ip = ipv4.or_else(|_| ip.trim_matches(['[', ']']).parse()).ok()?;
-        Some((protocol as u8, (ip, u16::from_str_radix(port, 16).ok()?).into()))
+        let address = (ip, u16::from_str_radix(port, 16).ok()?).into();
+        Some(VirtualService::Address(protocol as u8, address))
     };
     lines("ip_vs").filter_map(service).collect()
 }

@@ -15,8 +15,8 @@ use crate::netfilter::netlink::{self, Attributes, MALFORMED, Netlink};
 use crate::netfilter::{ProbeError, Probed};
 use crate::os::{files, sys};
 
-/// `TC_H_CLSACT` with `TC_H_MIN_INGRESS` and `TC_H_MIN_EGRESS`. An `ingress` qdisc answers to both.
-const TC_PARENTS: [u32; 2] = [0xffff_fff2, 0xffff_fff3];
+/// The root qdisc, and then the two sides of a `clsact` or `ingress` qdisc.
+const TC_PARENTS: [u32; 3] = [0, 0xffff_fff2, 0xffff_fff3];
 /// `BPF_TCX_INGRESS`, `BPF_TCX_EGRESS`, `BPF_NETKIT_PRIMARY` and `BPF_NETKIT_PEER`.
 const BPF_HOOKS: [u32; 4] = [46, 47, 54, 55];
 /// nix has no name for it but that of the IP protocol with the same number.
@@ -24,6 +24,12 @@ const NETLINK_XFRM: SockProtocol = SockProtocol::Tcp;
 const XFRM_MSG_GETPOLICY: u16 = 0x15;
 /// The size of `xfrm_userpolicy_info`. i386 aligns its 64-bit fields to four bytes.
 const POLICY_HEADER: usize = if cfg!(target_arch = "x86") { 164 } else { 168 };
+/// The offsets of its fields.
+const FAMILY: usize = 40;
+const PREFIXLEN_D: usize = 42;
+const PREFIXLEN_S: usize = 43;
+const DIR: usize = 160;
+const ACTION: usize = 161;
 const XFRMA_TMPL: u16 = 5;
 const XFRMA_IF_ID: u16 = 31;
 
@@ -68,13 +74,16 @@ pub fn has_ipsec_policy(flows: &[[SocketAddr; 2]]) -> Probed<bool> {
         let (policy, attributes) = body.split_at_checked(POLICY_HEADER).ok_or(MALFORMED)?;
         let has = |kind| Attributes(attributes).get(kind).map(|value| value.is_some());
         let prefix = |at: usize, bits: u8| Span::around(number(&policy[at..]), bits.into());
+        // `xfrm_selector` begins with the two addresses.
+        let destinations = prefix(0, policy[PREFIXLEN_D]);
+        let sources = prefix(16, policy[PREFIXLEN_S]);
         let covers = |[source, destination]: &[SocketAddr; 2]| {
-            half_word(policy, 40) == Some(family_of(source.ip()).number().into())
-                && prefix(0, policy[42]).has(destination.ip())
-                && prefix(16, policy[43]).has(source.ip())
+            half_word(policy, FAMILY) == Some(family_of(source.ip()).number().into())
+                && destinations.has(destination.ip())
+                && sources.has(source.ip())
         };
         // The directions from 3 on are single sockets'. One with an id belongs to a tunnel's interface.
-        let (direction, blocks) = (policy[160], policy[161] != 0);
+        let (direction, blocks) = (policy[DIR], policy[ACTION] != 0);
         let acts = direction < 3 && (blocks || has(XFRMA_TMPL)?) && !has(XFRMA_IF_ID)?;
         Ok((acts && flows.iter().any(covers)).then_some(()))
     };

@@ -31,7 +31,7 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn drop(&mut self, path: Path, place: Place) {
-        let stop = match self.is_below_ip {
+        let stop = match self.below_ip.is_some() {
             true => Stop::unknown(format!("{place} may drop it; that family is not modelled")),
             false => Stop::drop(Cause::Rule, place.to_string()),
         };

@@ -1,9 +1,9 @@
 //! One netfilter hook: the base chains of every table, conntrack and NAT, in order of priority.
 
 use super::{Path, Place, Run, Stop};
-use crate::doctor::snapshot::End;
 use crate::doctor::snapshot::hook::{FORWARD, INGRESS, OUTPUT, PREROUTING};
 use crate::doctor::snapshot::legacy::nat_priority;
+use crate::doctor::snapshot::{End, Interface};
 use crate::netfilter::nft::wire::ChainType;
 
 #[derive(Clone, Copy)]
@@ -123,10 +123,10 @@ impl<'a> Run<'_, 'a> {
 
     /// Chains of the netdev and bridge families, and ingress chains, see a packet on devices that
     /// the walker does not follow. If one of them may drop or mark it, the verdict is unknown.
-    pub fn below_ip(&mut self, path: &Path, is_on_bridge: bool) {
-        self.is_below_ip = true;
+    pub fn below_ip(&mut self, path: &Path, interface: &'a Interface) {
+        self.below_ip = Some(interface);
         let applies = |base: &&Place| match base.table.family.into() {
-            libc::NFPROTO_BRIDGE => is_on_bridge,
+            libc::NFPROTO_BRIDGE => interface.is_bridge(),
             family => family == libc::NFPROTO_NETDEV || base.chain.hook == Some(INGRESS),
         };
         for &base in self.walker.bases.iter().filter(applies) {
@@ -138,7 +138,7 @@ impl<'a> Run<'_, 'a> {
                 self.end(after, Stop::unknown(format!("{name} may change it")));
             }
         }
-        self.is_below_ip = false;
+        self.below_ip = None;
     }
 }
 

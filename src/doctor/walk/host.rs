@@ -145,11 +145,11 @@ impl<'a> Walker<'a> {
         let is_ipip = tunnel.kind == b"ipip";
         let (protocol, port) = tunnel.tunnel_port.map_or((IPIP, 0), |port| (UDP, port));
         let gateways = tunnel.routes(Family::Ip).filter_map(|route| route.gateway);
-        let known = tunnel.neighbours.iter().copied().chain(gateways.filter(|_| is_ipip));
+        let known = tunnel.far_ends.iter().copied().chain(gateways.filter(|_| is_ipip));
         let is_beyond = |&ip: &IpAddr| self.link_to(ip).is_some_and(|by| by.index != tunnel.index);
         let (mut inbound, mut outbound) = (Vec::new(), Vec::new());
-        for far in known.filter(|_| is_ipip || port > 0).filter(is_beyond).take(4) {
-            let Some(near) = self.source_for(far) else { continue };
+        for far in known.filter(is_beyond).take(4) {
+            let Some(near) = tunnel.tunnel_source.or(self.source_for(far)) else { continue };
             let packet = |from, to| Connection::new(protocol, from, to, port);
             inbound.push(Connection { is_one_way: true, ..packet(far, near) });
             outbound.push(Connection { is_one_way: true, ..packet(near, far) });

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use super::{IPS_NAT, Link, Packet, Run, TCP};
-use crate::doctor::snapshot::{Element, End, Field, Lookup, Set, TableRules, Test, Value, ipset};
-use crate::doctor::snapshot::{from_address, from_port, from_word, number, state, to_word};
+use crate::doctor::snapshot::{Element, End, Field, Lookup, Set, Span, TableRules, Test, Value};
+use crate::doctor::snapshot::{from_address, from_port, from_word, ipset, number, state, to_word};
 use crate::netfilter::netlink::Attributes;
 
 /// Why there is no value.
@@ -26,6 +26,7 @@ impl Run<'_, '_> {
         let word = |field| self.field(field, packet).map(to_word);
         let passes = |test| self.passes(test, packet, table);
         Ok(match test {
+            Test::Is(Field::Input | Field::Output, span) if self.is_no_port(*span, table) => false,
             Test::Is(field, span) => span.contains(self.field(*field, packet)?),
             Test::Bits { field, mask, value } => word(*field)? & mask == *value,
             Test::Among(value, spans) => {
@@ -46,6 +47,16 @@ impl Run<'_, '_> {
             Test::Chance if self.is_in_nat => true,
             Test::Never(_) => false,
             Test::Chance | Test::Unknown(_) => return Err(Lack::Unknown),
+        })
+    }
+
+    /// Whether a rule of the bridge family names neither the packet's bridge nor any of its ports,
+    /// as libvirt's rules for its virtual machines do.
+    fn is_no_port(&self, names: Span, table: &TableRules) -> bool {
+        let is_bridged = i32::from(table.family) == libc::NFPROTO_BRIDGE;
+        self.below_ip.filter(|_| is_bridged).is_some_and(|bridge| {
+            let mut devices = self.walker.topology.ports(bridge).chain([bridge]);
+            !devices.any(|device| names.contains(number(&device.name))) && !names.contains(0)
         })
     }
 
@@ -93,7 +104,7 @@ impl Run<'_, '_> {
         let entry = || packet.tracked().ok_or(Lack::Absent);
         let link = |side| [packet.input, packet.output][side as usize];
         Ok(match field {
-            _ if self.is_below_ip && field.is_interface() => return Err(Lack::Unknown),
+            _ if self.below_ip.is_some() && field.is_interface() => return Err(Lack::Unknown),
             Field::Input => packet.input.name,
             Field::Output => packet.output.name,
             Field::InputIndex => from_word(packet.input.index),

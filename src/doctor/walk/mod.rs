@@ -20,7 +20,7 @@ use crate::model::Family;
 pub use {host::*, packet::*, spell::protocol_name, steps::*};
 
 impl<'a> Walker<'a> {
-    /// Follows the first packet, its reply and, for TCP, one more packet each way.
+    /// Follows the first packet, its reply and, for TCP, data and its acknowledgement each way.
     pub fn walk(&self, connection: &Connection) -> Walk<'a> {
         let &Connection { protocol, source, destination, .. } = connection;
         let mut run = Run::new(self);
@@ -32,20 +32,20 @@ impl<'a> Walker<'a> {
                 return run.finish();
             }
         };
-        path.packet.input = client;
+        (run.client, path.packet.input) = (client, client);
         let mut paths = run.leg(vec![path]);
-        let later = Leg::Established;
-        let legs = match protocol {
+        let answers = match protocol {
             _ if connection.is_one_way => &[][..],
-            TCP => &[(Leg::Reply, SYN | ACK), (later, PSH | ACK), (later, ACK)],
-            _ => &[(Leg::Reply, 0)],
+            TCP => &[SYN | ACK, ACK, PSH | ACK, PSH | ACK, ACK],
+            _ => &[0],
         };
         for Path { packet, .. } in &mut paths {
             packet.server = Some((packet.ends, packet.output));
         }
         // The server and the client take turns.
-        for (&(leg, flags), is_servers) in legs.iter().zip([true, false, true]) {
-            run.leg = leg;
+        for (turn, &flags) in answers.iter().enumerate() {
+            let is_servers = turn % 2 == 0;
+            run.leg = if turn == 0 { Leg::Reply } else { Leg::Established };
             for Path { packet, .. } in &mut paths {
                 *packet = match packet.server.filter(|_| is_servers) {
                     Some(([from, to], link)) => packet.next([to, from], link, flags),

@@ -1,9 +1,10 @@
 //! One packet's way across the host: which hooks it meets, and the routing decisions between them.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use super::{Cause, Connection, Leg, Link, Packet, Path, Run, Stop};
 use crate::doctor::snapshot::hook::{FORWARD, INPUT, OUTPUT, POSTROUTING, PREROUTING};
+use crate::doctor::snapshot::sockets::VirtualService;
 use crate::doctor::snapshot::{End, Flow, Interface, Route, Side, number};
 use crate::model::Family;
 
@@ -11,20 +12,25 @@ impl<'a> Run<'_, 'a> {
     /// The interface that a connection comes in by.
     pub fn entrance(&self, connection: &Connection) -> Result<Link, Stop> {
         let (source, topology) = (connection.source.ip(), self.walker.topology);
-        match connection.input {
-            // Whatever comes in by loopback was sent by this host, and has passed its output hook.
-            Some(input) if input.index != Link::LOOPBACK => Ok(Link::of(input)),
-            _ if topology.routing.is_local(source) => Ok(Link::NONE),
-            _ => {
-                let ends = [connection.destination, connection.source];
-                let mut back = Packet::new(connection.protocol, ends);
-                let routed = self.find_route(&mut back, number(b"lo")).map(|()| back.output);
-                // A container's packets come in by its own link, wherever the route back leads.
-                let mut homes = topology.homes(source).map(Link::of);
-                let is_routed_home = routed.is_ok() && homes.clone().any(|one| one == back.output);
-                homes.next().filter(|_| !is_routed_home).map_or(routed, Ok)
-            }
+        // Whatever comes in by loopback was sent by this host, and has passed its output hook.
+        if let Some(input) = connection.input.filter(|input| input.index != Link::LOOPBACK) {
+            return Ok(Link::of(input));
+        } else if topology.routing.is_local(source) {
+            return Ok(Link::NONE);
         }
+        let (homes, route) = (topology.homes(source), self.walker.route_to(source));
+        // A container's packets come in by its own link, even if a route to somewhere else hides it.
+        // If the route is to another link's subnet, the address may as well be a host's there.
+        let home = match route.filter(|route| route.is_on_link()) {
+            Some(route) => homes.iter().find(|home| home.index == route.interface),
+            None => homes.first(),
+        };
+        if let Some(home) = home {
+            return Ok(Link::of(home));
+        }
+        let ends = [connection.destination, connection.source];
+        let mut back = Packet::new(connection.protocol, ends);
+        self.find_route(&mut back, number(b"lo")).map(|()| back.output)
     }
 
     /// Takes packets from where they enter the host, or are sent, to where they leave it or are
@@ -94,22 +100,24 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// A packet for a container on a bridge is lost if its route leads anywhere else, as when the
-    /// bridge is down or a VPN's route overlaps its subnet.
+    /// bridge is down or a VPN's route overlaps its subnet. A route of its own may be meant for another
+    /// host with the same address, so that counts only if the container is the client.
     fn require_route_home(&self, to: IpAddr, route: Option<&Route>) -> Result<(), Stop> {
-        let topology = self.walker.topology;
-        let mut homes = topology.homes(to);
-        let is_elsewhere = |route: &Route| {
-            route.kind == libc::RTN_UNICAST && homes.clone().all(|one| one.index != route.interface)
-        };
-        let is_astray = route.is_none_or(is_elsewhere);
-        let output = route.and_then(|route| topology.interface(route.interface));
-        match (homes.find(|one| is_astray && one.is_bridge() && one.is_in_subnet(to)), output) {
-            (Some(home), _) if !home.is_up => refuse(format!("{home} is down")),
-            (Some(home), Some(output)) => {
-                refuse(format!("{to} is on {home}, but its route leads out of {output}"))
-            }
-            _ => Ok(()),
+        let homes = self.walker.topology.homes(to);
+        let Some(home) = homes.iter().find(|home| home.is_bridge()) else { return Ok(()) };
+        if !route.is_none_or(Route::is_default) && self.client.index != home.index {
+            return Ok(());
+        } else if !home.is_up {
+            return refuse(format!("{home} is down"));
         }
+        let Some(route) = route.filter(|route| route.kind == libc::RTN_UNICAST) else {
+            return Ok(());
+        };
+        if homes.iter().any(|home| home.index == route.interface) {
+            return Ok(());
+        }
+        let output = self.interface(route.interface)?;
+        refuse(format!("{to} is on {home}, but its route leads out of {output}"))
     }
 
     fn send(&mut self, path: &mut Path, what: &str) -> Result<(), Stop> {
@@ -136,7 +144,7 @@ impl<'a> Run<'_, 'a> {
         } else if self.walker.topology.as_rules_see(input).kind == b"vrf" {
             return Err(Stop::unknown(format!("{input} belongs to a VRF, which is not modelled")));
         }
-        self.below_ip(path, input.is_bridge());
+        self.below_ip(path, input);
         if self.walker.filters(input, path.packet.family()) {
             path.packet.bridged[Side::In as usize] = Some(source.ip());
         } else if self.walker.is_on_link(input, &path.packet)
@@ -235,10 +243,12 @@ impl<'a> Run<'_, 'a> {
     /// IPVS takes what this host receives or sends, and chooses a server in its own way.
     fn pass_ipvs(&self, packet: &Packet) -> Result<(), Stop> {
         let to = packet.ends[End::Destination as usize];
-        let takes = |&(protocol, service): &(u8, SocketAddr)| match protocol {
-            0 => packet.mark != 0,
-            _ if protocol != packet.protocol => false,
-            _ => service.ip() == to.ip() && [0, to.port()].contains(&service.port()),
+        let takes = |service: &VirtualService| match *service {
+            VirtualService::Mark(mark) => packet.mark == mark,
+            VirtualService::Address(protocol, own) => {
+                (protocol, own.ip()) == (packet.protocol, to.ip())
+                    && [0, to.port()].contains(&own.port())
+            }
         };
         match self.walker.topology.virtual_services.iter().any(takes) {
             true => Err(Stop::unknown(format!("IPVS serves {to}, and is not modelled"))),
@@ -249,7 +259,7 @@ impl<'a> Run<'_, 'a> {
     fn leave(&mut self, path: &mut Path) -> Result<(), Stop> {
         let output = self.cross(path, path.packet.output)?;
         let [source, destination] = path.packet.ends.map(|end| end.ip());
-        self.below_ip(path, output.is_bridge());
+        self.below_ip(path, output);
         let is_own_port = |port: &&Interface| port.peer_addresses.contains(&destination);
         let port = self.walker.topology.ports(output).find(is_own_port);
         let is_hairpin = path.packet.bridged == [Some(destination); 2];

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use super::{IPS_NAT, Packet, Walker};
+use super::{IPS_NAT, Link, Packet, Walker};
 use crate::doctor::snapshot::{self, Chain, Effect, End, Interface, Rule, Statement, TableRules};
 use crate::model::{ChainKind, Family, text};
 
@@ -109,8 +109,10 @@ pub(super) struct Run<'w, 'a> {
     pub hook: Option<u32>,
     pub depth: usize,
     pub is_in_nat: bool,
-    /// In a chain of the bridge or netdev family, whose interfaces are not known.
-    pub is_below_ip: bool,
+    /// The interface that the connection's first packet came in by.
+    pub client: Link,
+    /// In a chain of the bridge or netdev family, the interface that the packet is on or under.
+    pub below_ip: Option<&'a Interface>,
     pub work: usize,
     pub entered: Vec<Place<'a>>,
     pub crossed: Vec<(&'a Interface, [SocketAddr; 2])>,
@@ -144,7 +146,8 @@ impl<'w, 'a> Run<'w, 'a> {
             hook: None,
             depth: 0,
             is_in_nat: false,
-            is_below_ip: false,
+            client: Link::NONE,
+            below_ip: None,
             work: 0,
             entered: Vec::new(),
             crossed: Vec::new(),

@@ -310,9 +310,12 @@ fn the_clusters_dns_must_answer_whatever_other_services_do() {
         let Rig { pods: [pod, dns], outside, .. } = node(backend);
         backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-WEB -\n:KUBE-SVC-DNS -\n-A PREROUTING -j KUBE-SERVICES
 -A KUBE-SERVICES -d 10.96.0.20 -p tcp --dport 80 -j KUBE-SVC-WEB\n-A KUBE-SVC-WEB -j DNAT --to 192.0.2.2
--A KUBE-SERVICES -d 10.96.0.10 -p udp --dport 53 -j KUBE-SVC-DNS\n-A KUBE-SVC-DNS -j DNAT --to 10.1.1.2
+-A KUBE-SERVICES -d 10.96.0.53 -p udp --dport 53 -m comment --comment corp/dns:udp -j KUBE-SVC-WEB
+-A KUBE-SERVICES -d 10.96.0.10 -p udp --dport 53 -m comment --comment kube-system/kube-dns:dns -j KUBE-SVC-DNS\n-A KUBE-SVC-DNS -j DNAT --to 10.1.1.2
 -A POSTROUTING -s 10.1.1.2 -d 10.1.1.2 -j MASQUERADE");
         dns.serve(53);
+        // An operator may keep pods from any other DNS server.
+        backend.real("iptables -A FORWARD -d 192.0.2.2 -p udp -j REJECT");
         let asks =
             |wait| pod.dials(next_port(), "10.96.0.10:53".parse().unwrap(), Protocol::Udp, wait);
         for (rule, words) in [
@@ -379,6 +382,9 @@ fn dockers_guard_is_not_blamed_for_a_lost_ipv6_masquerade() {
         backend.real("ip6tables -t nat -F POSTROUTING");
         container.is_cut_off_from(&outside);
         names_and_traces(&["no rule masquerades IPv6"]);
+        backend.real("ip6tables -t raw -I PREROUTING -i eth0 -d fd00:d::/64 -j DROP");
+        assert!(advises("forward-path", "fail").fix.contains("-d fd00:d::/64 -i eth0 -j DROP"));
+        backend.real("ip6tables -t raw -D PREROUTING 1");
         assert_eq!(run_fix(&finds("forward-path", "fail").fix).trim(), "systemctl restart docker");
     });
 }

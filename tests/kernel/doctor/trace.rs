@@ -82,7 +82,8 @@ fn a_match_that_cannot_be_judged_counts_only_if_it_can_change_the_verdict() {
                 "-m limit",
             ),
             ("-A FORWARD -m statistic --mode random --probability 0.1 -j DROP", 3, "statistic"),
-            ("-A FORWARD -p tcp --tcp-flags PSH PSH -j DROP", 1, "later packets"),
+            ("-A FORWARD -i calia -p tcp --tcp-flags PSH PSH -j DROP", 1, "later packets"),
+            ("-A FORWARD -i calib -p tcp --tcp-flags PSH PSH -j DROP", 1, "later packets"),
             ("-A FORWARD -j NFQUEUE", 3, "-j NFQUEUE"),
         ] {
             backend.restore("ip", "filter", &format!("-F FORWARD\n{rules}"));
@@ -196,6 +197,21 @@ fn a_tunnels_outer_packets_are_followed_both_ways() {
             let verdict = format!("of {chain} in ip filter ({backend}), on the outer packets of");
             says("10.1.0.2 10.9.0.2:80", 1, &verdict);
         }
+        // Only the address that the tunnel is bound to may send.
+        backend.real("iptables -I OUTPUT -s 192.0.2.9 -j ACCEPT");
+        run(
+            "ip address add 192.0.2.9/24 dev eth0 && ip link set flannel.1 type vxlan local 192.0.2.9",
+        );
+        pod.reaches(&remote);
+        says("10.1.0.2 10.9.0.2:80", 0, "accept");
+        run("ip xfrm policy add dst 192.0.2.2 dir out action block");
+        pod.is_cut_off_from(&remote);
+        says("10.1.0.2 10.9.0.2:80", 3, "an IPsec policy");
+        backend.real("iptables -D OUTPUT 1");
+        // A neighbour inside the tunnel is no far end.
+        backend.real("iptables -I OUTPUT -d 198.51.100.0/24 -j ACCEPT");
+        run("ip neighbour add 198.51.100.1 lladdr 02:00:00:00:00:07 dev flannel.1");
+        says("10.1.0.2 10.9.0.2:80", 1, "on the outer packets of");
         run("bridge fdb append 00:00:00:00:00:00 dev flannel.1 dst 192.0.2.3");
         backend.real("iptables -I OUTPUT -d 192.0.2.3 -j ACCEPT");
         says("10.1.0.2 10.9.0.2:80", 3, "for some of its far ends");
@@ -216,6 +232,48 @@ fn a_container_is_found_on_its_bridge_wherever_its_route_leads() {
         run("ip link set docker0 down");
         a.is_cut_off_from(&b);
         says("10.2.0.2 10.2.0.3:80", 1, "drop: docker0 is down");
+    });
+}
+
+#[test]
+fn a_container_does_not_hide_another_host_with_its_address() {
+    sandbox(|| {
+        let ([pod, _], outside) = (pods(), Peer::outside());
+        Peer::bridged("lab0", 0, 1).also_at("192.0.2.2/24");
+        run("ip address add 192.0.2.9/24 dev lab0 metric 100");
+        pod.reaches(&outside);
+        says("10.1.0.2 192.0.2.2:80", 0, "routed out of eth0");
+        says("192.0.2.2 10.1.0.2:80", 0, "192.0.2.2:50000 > 10.1.0.2:80 comes in by eth0");
+    });
+}
+
+#[test]
+fn a_bridge_without_an_address_is_not_the_way_in() {
+    sandbox(|| {
+        let (guest, [pod, _]) = (Peer::bridged("br0", 0, 1), pods());
+        run("ip address flush dev br0 && ip link add gw0 up type veth peer name gw0-port
+             ip link set gw0-port master br0 up && ip address add 10.2.0.1/24 dev gw0
+             sysctl -w net.ipv4.conf.all.arp_ignore=1");
+        guest.reaches(&pod);
+        says("10.2.0.2 10.1.0.2:80", 0, "10.1.0.2:80 comes in by gw0");
+    });
+}
+
+#[test]
+fn a_bridge_familys_rule_counts_only_for_the_bridge_whose_port_it_names() {
+    sandbox(|| {
+        let ([pod, _], container) = (pods(), Peer::bridged("docker0", 0, 1));
+        let drop_from = |port: &str| {
+            run(&format!(
+                "nft 'flush ruleset; table bridge vm {{ chain in {{ type filter hook prerouting priority 0; iifname {port} drop; }}; }}'"
+            ));
+        };
+        drop_from("vnet0");
+        container.reaches(&pod);
+        says("10.2.0.2 10.1.0.2:80", 0, "accept");
+        drop_from("port0-1");
+        container.is_cut_off_from(&pod);
+        says("10.2.0.2 10.1.0.2:80", 3, "bridge vm");
     });
 }
 
@@ -264,6 +322,9 @@ fn routing_can_end_a_connection_too() {
             a.reaches(&b);
             says("10.1.0.2 10.1.1.2:80", 0, "accept");
         }
+        // The way in is the pod's own link, though a rule routes the way back through another.
+        run("ip route add default via 10.1.1.2 table 8 && ip rule add from 10.1.1.0/24 table 8");
+        says("10.1.0.2 10.1.1.2:80", 1, "10.1.1.2:80 comes in by calia");
         says("10.1.0.2 198.51.100.1:80", 1, "no route leads to 198.51.100.1");
         Nft.real("iptables -P OUTPUT DROP");
         says(
@@ -364,6 +425,7 @@ fn a_rule_is_spelled_as_it_was_written() {
             ("tcp flags & (syn | ack) == syn drop", 1, None),
             ("tcp flags & (syn | ack) == syn tcp dport != 22 drop", 1, None),
             ("meta l4proto tcp ip saddr 10.1.0.2 drop", 1, None),
+            ("meta l4proto tcp drop comment \"no tcp from there\"", 1, None),
             ("iif \"calia\" drop", 1, None),
             ("ct status ! dnat drop", 1, None),
             ("ip ttl & 1 == 1 drop", 3, Some("ip ttl ... drop")),

@@ -116,6 +116,11 @@ scenario_trace_does_not_accept_for_ipvs_or_ebtables() {
     trace_ends 3 "IPVS serves [::1]:53" --udp ::1 '[::1]:53'
     trace_ends 0 accept --udp 10.1.0.2 10.1.0.1:30080
     trace_ends 0 accept 10.1.0.2 10.1.0.1:30081
+    ipvsadm --add-service --fwmark-service 17 --scheduler rr
+    iptables -t mangle -A PREROUTING -p tcp --dport 81 -j MARK --set-mark 17
+    iptables -t mangle -A PREROUTING -p tcp --dport 82 -j MARK --set-mark 18
+    trace_ends 3 "IPVS serves" 10.1.0.2 10.1.0.1:81
+    trace_ends 0 accept 10.1.0.2 10.1.0.1:82
 
     ebtables-legacy -A INPUT -j DROP
     trace_ends 3 ebtables-legacy 10.1.0.2 10.1.0.1:30081

@@ -36,6 +36,20 @@ pub struct Speller<'a> {
     family: Family,
 }
 
+/// nft does not list the test of the protocol that a match on its header implies.
+fn without_implied_tests(mut line: String) -> String {
+    for (test, header) in IMPLIED {
+        let header = format!(" {header} ");
+        if line.contains(test) && test.contains("l4proto") {
+            line = line.replace(" th ", &header);
+        }
+        if line.split_once(test).is_some_and(|(_, rest)| rest.contains(&header)) {
+            line = line.replacen(&format!("{test} "), "", 1);
+        }
+    }
+    line
+}
+
 impl Walker<'_> {
     pub fn speller<'a>(&'a self, place: Place<'a>, family: Family) -> Speller<'a> {
         Speller { walker: self, place, family }
@@ -72,20 +86,15 @@ impl Speller<'_> {
             Verdict::Reject(with) => Some(self.reject(with)),
             Verdict::Return => Some(self.action("return")),
         });
-        if !rule.comment.is_empty() {
-            let comment = printable(&rule.comment).replace('"', "\\\"");
-            let option = self.either("-m comment --comment", "comment");
-            let place = self.either(rule.tests().count(), words.len());
-            words.insert(place, format!("{option} \"{comment}\""));
+        let comment = printable(&rule.comment).replace('"', "\\\"");
+        let comment = (!comment.is_empty()).then(|| format!("comment \"{comment}\""));
+        if !self.place.is_iptables() {
+            words = vec![without_implied_tests(words.join(" "))];
+            words.extend(comment);
+        } else if let Some(comment) = comment {
+            words.insert(rule.tests().count(), format!("-m comment --{comment}"));
         }
-        IMPLIED.iter().fold(words.join(" "), |line, &(test, header)| {
-            // nft does not list the test of the protocol that a match on a header implies.
-            let is_transport = line.contains(test) && test.contains("l4proto");
-            let named = format!(" {header} ");
-            let line = if is_transport { line.replace(" th ", &named) } else { line };
-            let is_implied = line.split_once(test).is_some_and(|(_, rest)| rest.contains(&named));
-            if is_implied { line.replacen(&format!("{test} "), "", 1) } else { line }
-        })
+        words.join(" ")
     }
 
     fn action(&self, name: &str) -> String {
