@@ -27,7 +27,7 @@ pub fn command(judge: &Judge, duty: &Duty, fault: &Fault) -> Option<String> {
     if place.table.family == INET_FAMILY {
         statements.insert(0, Statement::If(Test::is(Field::Family, &[duty.family.number()])));
     }
-    let rule = Rule { statements, verdict: Verdict::Accept, ..Rule::default() };
+    let rule = Rule { statements: statements.into(), verdict: Verdict::Accept, ..Rule::default() };
     let index = place.rule.map_or(place.chain.rules.len(), |(index, _)| index);
     let after = judge.walker.clone().with(&[Change::Insert(place.chain, index, &rule)]);
     let body = judge.walker.speller(place, duty.family).rule(&rule);

@@ -59,7 +59,7 @@ pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Probed<Vec<S
         let from_element = |element: &Element| {
             let (ip, rest) = element.first.split_last_chunk::<8>()?;
             let Verdict::Goto(chain) = nft::verdict_of(table, element)? else { return None };
-            let name = table.chains[chain].name.splitn(3, |&byte| byte == b'-').nth(2)?;
+            let name = table.chains[chain as usize].name.splitn(3, |&byte| byte == b'-').nth(2)?;
             let address = (address(ip), to_port(number(&rest[4..]))).into();
             [TCP, UDP].contains(&rest[0]).then(|| Service::new(name, rest[0], address))
         };

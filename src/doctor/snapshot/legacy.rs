@@ -3,7 +3,8 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::xtables::{Extension, half_word, word};
-use super::{Chain, Field, Rule, Statement, TableRules, Test, Verdict, from_port, number};
+use super::{Chain, Draft, Field, Origin, Rule, Statement, TableRules, Test, Verdict};
+use super::{from_port, number};
 use crate::model::{BUILT_IN_CHAINS, Backend, ChainKind, Family, Table, until_nul};
 use crate::netfilter::legacy::Legacy;
 use crate::netfilter::legacy::blob::{self, Entry, MALFORMED, Shape};
@@ -89,7 +90,7 @@ pub fn chains(table: Table, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> {
         if entry.chain_name().is_none() && !entry.is_last {
             let rule = rule(table.family, &entry, &starts, offset).ok_or(MALFORMED)?;
             hashes.push(hash(table.family, &entry, &rule));
-            chains[current.ok_or(MALFORMED)?].rules.push(rule.compact());
+            chains[current.ok_or(MALFORMED)?].rules.push(rule);
         }
     }
     Ok(chains)
@@ -99,7 +100,7 @@ pub fn chains(table: Table, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> {
 fn rule(family: Family, entry: &Entry, starts: &[u64], next: u64) -> Option<Rule> {
     let layout = EntryLayout::of(family);
     let (fields, mut matches) = entry.conditions.split_at_checked(layout.size)?;
-    let mut rule = Rule { statements: fixed_matches(&layout, fields)?, ..Rule::default() };
+    let mut rule = Draft { statements: fixed_matches(&layout, fields)?, ..Draft::default() };
     let flags = fields[layout.inverted - 1];
     if family == Family::Ip && flags & IPT_F_FRAG != 0 {
         let is_whole = Test::masked(Field::Fragment, 0, from_port(IP_OFFMASK));
@@ -117,7 +118,7 @@ fn rule(family: Family, entry: &Entry, starts: &[u64], next: u64) -> Option<Rule
     if !entry.target_name.is_empty() {
         let (name, revision) = (entry.target_name, entry.target_revision.into());
         Extension { family, name, revision, data: entry.target_data }.set_target(&mut rule);
-        return Some(rule);
+        return Some(rule.finish(Origin::Iptables, 0));
     }
     let is_goto = flags & if family == Family::Ip { IPT_F_GOTO } else { IP6T_F_GOTO } != 0;
     rule.verdict = match word(entry.target_data, 0)? as i32 {
@@ -127,12 +128,12 @@ fn rule(family: Family, entry: &Entry, starts: &[u64], next: u64) -> Option<Rule
         // A rule without a target.
         offset if offset as u64 == next => Verdict::Continue,
         offset => match starts.binary_search(&(offset as u64)).ok() {
-            Some(chain) if is_goto => Verdict::Goto(chain),
-            Some(chain) => Verdict::Jump(chain),
+            Some(chain) if is_goto => Verdict::Goto(chain as u32),
+            Some(chain) => Verdict::Jump(chain as u32),
             None => Verdict::Unknown,
         },
     };
-    Some(rule)
+    Some(rule.finish(Origin::Iptables, 0))
 }
 
 /// The addresses, interfaces and protocol that every entry has room for.

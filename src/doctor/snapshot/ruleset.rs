@@ -37,13 +37,13 @@ pub struct Chain {
     /// How many times its most repeated rule is there.
     pub most_copies: usize,
     /// For an nft chain whose rules are read only when a walk enters it.
-    pub deferred: Option<OnceCell<Vec<Rule>>>,
+    pub deferred: Option<Box<OnceCell<Vec<Rule>>>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rule {
     /// Its matches and actions, in order. The verdict applies to a packet that passes all of them.
-    pub statements: Vec<Statement>,
+    pub statements: Box<[Statement]>,
     pub verdict: Verdict,
     pub comment: Box<[u8]>,
     pub origin: Origin,
@@ -51,7 +51,23 @@ pub struct Rule {
     pub handle: u64,
 }
 
-/// A chain is given by its index in the table.
+/// A rule that is being read.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub statements: Vec<Statement>,
+    pub verdict: Verdict,
+    pub comment: Box<[u8]>,
+}
+
+impl Draft {
+    pub fn finish(mut self, origin: Origin, handle: u64) -> Rule {
+        // A copy of the exact size. Shrinking in place would leave a gap after every rule.
+        let statements = self.statements.drain(..).collect();
+        Rule { statements, verdict: self.verdict, comment: self.comment, origin, handle }
+    }
+}
+
+/// A chain is given by its index in the table. The fields are narrow because every rule has one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Verdict {
     #[default]
@@ -59,10 +75,10 @@ pub enum Verdict {
     Accept,
     Drop,
     /// With the number of iptables' `--reject-with`.
-    Reject(Option<u32>),
+    Reject(Option<u8>),
     Return,
-    Jump(usize),
-    Goto(usize),
+    Jump(u32),
+    Goto(u32),
     /// It may do any of those, as a queue to a program does.
     Unknown,
 }
@@ -183,14 +199,6 @@ impl fmt::Display for TableRules {
 }
 
 impl Rule {
-    /// Moves the statements to memory of their exact size. Shrinking in place would leave a gap
-    /// after every rule.
-    pub(super) fn compact(mut self) -> Self {
-        let mut statements = Vec::with_capacity(self.statements.len());
-        statements.append(&mut self.statements);
-        Self { statements, ..self }
-    }
-
     /// Whether iptables could have made it.
     pub fn is_iptables(&self) -> bool {
         matches!(self.origin, Origin::Iptables | Origin::Unusual)
@@ -199,7 +207,7 @@ impl Rule {
     /// The index of the chain that it jumps or goes to.
     pub fn target(&self) -> Option<usize> {
         match self.verdict {
-            Verdict::Jump(index) | Verdict::Goto(index) => Some(index),
+            Verdict::Jump(index) | Verdict::Goto(index) => Some(index as usize),
             _ => None,
         }
     }

@@ -1,7 +1,7 @@
 //! iptables' matches and targets, whose data is the same in both backends. The layouts are from
 //! the kernel's `xt_*.h`.
 
-use super::{End, Field, Nat, NatKind, Rule, Side, Span, Statement, Test, Value, Verdict};
+use super::{Draft, End, Field, Nat, NatKind, Side, Span, Statement, Test, Value, Verdict};
 use super::{from_port, from_word, number};
 use crate::model::{Family, bytes_at, text, until_nul};
 
@@ -22,7 +22,7 @@ pub struct Extension<'a> {
 }
 
 impl Extension<'_> {
-    pub fn add_match(&self, rule: &mut Rule) {
+    pub fn add_match(&self, rule: &mut Draft) {
         if self.name == b"comment" {
             return rule.comment = until_nul(self.data).into();
         }
@@ -33,9 +33,9 @@ impl Extension<'_> {
         }
     }
 
-    pub fn set_target(&self, rule: &mut Rule) {
+    pub fn set_target(&self, rule: &mut Draft) {
         if self.name == b"REJECT" {
-            return rule.verdict = Verdict::Reject(self.word(0));
+            return rule.verdict = Verdict::Reject(self.word(0).map(|with| with as u8));
         }
         let statement = self.read_target().unwrap_or_else(|| {
             if !HARMLESS_TARGETS.split(' ').any(|known| known.as_bytes() == self.name) {

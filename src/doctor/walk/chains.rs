@@ -105,9 +105,10 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// As `chain`, for the chain with the index `to` in the same table.
-    fn jump(&mut self, from: Place<'a>, to: usize, path: Path, done: &mut Vec<Path>) -> Vec<Path> {
+    fn jump(&mut self, from: Place<'a>, to: u32, path: Path, done: &mut Vec<Path>) -> Vec<Path> {
         self.depth += 1;
-        let returned = self.chain(Place::of(from.table, &from.table.chains[to]), vec![path], done);
+        let target = Place::of(from.table, &from.table.chains[to as usize]);
+        let returned = self.chain(target, vec![path], done);
         self.depth -= 1;
         returned
     }

@@ -36,7 +36,7 @@ impl<'a> Counter<'a> {
     /// `heads` holds the table's chains, and may hold other tables' too.
     pub fn new(client: &'a Client, table: Table, heads: &'a [ChainHead]) -> Probed<Self> {
         let (family, name) = (table.family.number(), table.name.as_bytes());
-        let own = heads.iter().filter(|chain| chain.family == family && chain.table == name);
+        let own = heads.iter().filter(|chain| chain.family == family && *chain.table == *name);
         let is_shared = own.clone().any(|chain| chain.kind == ChainKind::Foreign);
         let chains = own.filter(|chain| chain.kind != ChainKind::Foreign).collect();
         let is_plain = !is_shared && !client.has_sets(family, table.name)?;

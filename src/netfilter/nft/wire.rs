@@ -149,7 +149,7 @@ pub enum ChainType {
 #[derive(Default)]
 pub struct ChainHead {
     pub family: u8,
-    pub table: Vec<u8>,
+    pub table: Box<[u8]>,
     pub name: Vec<u8>,
     pub kind: ChainKind,
     /// The kernel's number for the hook that a base chain is on.

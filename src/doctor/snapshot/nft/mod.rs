@@ -28,7 +28,7 @@ pub(crate) fn read(client: &Client, is_deferred: fn(&[u8]) -> bool) -> Probed<Ve
                 families.push(family);
                 heads.extend(client.chains(family, |_| true)?);
             }
-            let is_own = |chain: &ChainHead| chain.family == family && chain.table == name;
+            let is_own = |chain: &ChainHead| chain.family == family && *chain.table == *name;
             let mut own;
             (own, heads) = heads.into_iter().partition::<Vec<_>, _>(is_own);
             own.sort_unstable_by(|one, other| one.name.cmp(&other.name));

@@ -5,8 +5,8 @@ use libc::{NFT_CMP_EQ, NFT_CMP_GT, NFT_CMP_LT, NFT_CMP_LTE, NFT_CMP_NEQ};
 
 use super::expression::{Loaded, equals, value_of, within};
 use crate::doctor::snapshot::xtables::Extension;
-use crate::doctor::snapshot::{Field, Lookup, Nat, NatKind, Origin, Rule, Span, Statement, Test};
-use crate::doctor::snapshot::{Value, Verdict, number, to_port};
+use crate::doctor::snapshot::{Draft, Field, Lookup, Nat, NatKind, Origin, Rule, Span, Statement};
+use crate::doctor::snapshot::{Test, Value, Verdict, number, to_port};
 use crate::model::{Family, text, until_nul};
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::{Attributes, MALFORMED};
@@ -29,7 +29,7 @@ pub type Chains<'a> = &'a dyn Fn(&[u8]) -> Option<usize>;
 
 #[derive(Default)]
 struct Reader {
-    rule: Rule,
+    rule: Draft,
     /// A rule in an `inet` table tests the family before any address.
     family: Option<Family>,
     /// By the number of the first four-byte register that each fills.
@@ -74,13 +74,13 @@ pub fn parse(body: &[u8], chains: Chains, hash: &mut dyn FnMut(&[u8])) -> Probed
         (true, false, false) => Origin::Readable,
         _ => Origin::Unreadable,
     };
-    Ok(Rule { origin, handle, ..reader.rule }.compact())
+    Ok(reader.rule.finish(origin, handle))
 }
 
 /// The verdict in `NFTA_DATA_*` attributes. `None` if they hold a plain value.
 pub fn verdict(data: Attributes, chains: Chains) -> Probed<Option<Verdict>> {
     let verdict = data.nested(NFTA_DATA_VERDICT)?;
-    let chain = verdict.string(NFTA_VERDICT_CHAIN)?.and_then(chains);
+    let chain = verdict.string(NFTA_VERDICT_CHAIN)?.and_then(chains).map(|index| index as u32);
     Ok(verdict.be32(NFTA_VERDICT_CODE)?.map(|code| match (code as i32, chain) {
         (libc::NF_ACCEPT, _) => Verdict::Accept,
         (libc::NF_DROP, _) => Verdict::Drop,

@@ -76,7 +76,7 @@ impl Speller<'_> {
             let (first, rest): (Vec<_>, _) = words.into_iter().partition(is_first);
             words = [first, rest].concat();
         }
-        let chain = |index: usize| printable(&self.place.table.chains[index].name);
+        let chain = |index: u32| printable(&self.place.table.chains[index as usize].name);
         words.extend(match rule.verdict {
             Verdict::Continue | Verdict::Unknown => None,
             Verdict::Jump(index) => Some(format!("{} {}", self.either("-j", "jump"), chain(index))),
@@ -101,7 +101,7 @@ impl Speller<'_> {
         format!("{}{}", self.either("-j ", ""), self.word(name))
     }
 
-    fn reject(&self, with: Option<u32>) -> String {
+    fn reject(&self, with: Option<u8>) -> String {
         let mut answers = REJECT_WITH[self.family as usize].split(' ');
         let answer = with.and_then(|number| answers.nth(number as usize));
         answer.map_or(self.action("reject"), |answer| format!("-j REJECT --reject-with {answer}"))
