@@ -34,7 +34,7 @@ pub(crate) fn read(legacy: &Legacy) -> Probed<Vec<TableRules>> {
     let mut all = Vec::new();
     for table in legacy.tables() {
         let Some(snapshot) = legacy.snapshot(table)? else { continue };
-        let chains = chains(table, &snapshot.shape, snapshot.blob())?;
+        let chains = chains(table, snapshot.shape, snapshot.into_blob())?;
         let (family, name) = (table.family.number(), table.name.into());
         all.push(TableRules { backend: Backend::Legacy, family, name, is_dormant: false, chains });
     }
@@ -60,44 +60,45 @@ fn empty_chain(table: Table, name: &[u8], hook: Option<u32>) -> Chain {
     Chain::new(ChainHead { name: name.into(), kind, hook, priority, chain_type, ..<_>::default() })
 }
 
-pub fn chains(table: Table, shape: &Shape, blob: &[u8]) -> Probed<Vec<Chain>> {
+pub fn chains(table: Table, shape: Shape, mut blob: Vec<u8>) -> Probed<Vec<Chain>> {
     // First the chains. Each is known by the offset of its first rule, which is where jumps land.
     let (mut chains, mut starts, mut offset) = (Vec::new(), Vec::new(), 0);
-    for entry in blob::entries(table.family, blob) {
+    for entry in blob::entries(table.family, &blob) {
         let entry = entry?;
         if let Some(hook) = shape.hooks.iter().position(|&start| start == Some(offset as u32)) {
             starts.push(offset);
             chains.push(empty_chain(table, BUILT_IN_CHAINS[hook].as_bytes(), Some(hook as u32)));
         } else if let Some(name) = entry.chain_name() {
-            starts.push(offset + entry.length as u64);
+            starts.push(offset + entry.length);
             chains.push(empty_chain(table, name, None));
         }
-        offset += entry.length as u64;
+        offset += entry.length;
     }
 
-    let (mut current, mut hashes, mut offset) = (None, Vec::new(), 0);
-    for entry in blob::entries(table.family, blob) {
-        let entry = entry?;
-        let start = starts.binary_search(&offset).ok();
-        offset += entry.length as u64;
-        if let Some(ended) = current.filter(|_| start.is_some() || entry.is_last) {
-            // A chain's last entry is no rule. It is the policy, or a user chain's return.
-            let chain: &mut Chain = &mut chains[ended];
-            chain.head.policy_is_drop = chain.rules.pop().is_some_and(|last| last.drops());
-            chain.finish(std::mem::take(&mut hashes));
+    // Then the rules, from the end, so that the blob's memory is freed as they take its place.
+    for (chain, &start) in chains.iter_mut().zip(&starts).rev() {
+        let (mut hashes, mut next) = (Vec::new(), start);
+        for entry in blob::entries(table.family, &blob[start..]) {
+            let entry = entry?;
+            next += entry.length;
+            // The next chain's head and the table's end are no rules.
+            if entry.target_name != b"ERROR" {
+                let rule = rule(table.family, &entry, &starts, next).ok_or(MALFORMED)?;
+                hashes.push(hash(table.family, &entry, &rule));
+                chain.rules.push(rule);
+            }
         }
-        current = start.or(current);
-        if entry.chain_name().is_none() && !entry.is_last {
-            let rule = rule(table.family, &entry, &starts, offset).ok_or(MALFORMED)?;
-            hashes.push(hash(table.family, &entry, &rule));
-            chains[current.ok_or(MALFORMED)?].rules.push(rule);
-        }
+        // Nor is a chain's last entry. It is the policy, or a user chain's return.
+        chain.head.policy_is_drop = chain.rules.pop().is_some_and(|last| last.drops());
+        chain.finish(hashes);
+        blob.truncate(start);
+        blob.shrink_to_fit();
     }
     Ok(chains)
 }
 
 /// `next` is the offset of the next entry.
-fn rule(family: Family, entry: &Entry, starts: &[u64], next: u64) -> Option<Rule> {
+fn rule(family: Family, entry: &Entry, starts: &[usize], next: usize) -> Option<Rule> {
     let layout = EntryLayout::of(family);
     let (fields, mut matches) = entry.conditions.split_at_checked(layout.size)?;
     let mut rule = Draft { statements: fixed_matches(&layout, fields)?, ..Draft::default() };
@@ -126,8 +127,8 @@ fn rule(family: Family, entry: &Entry, starts: &[u64], next: u64) -> Option<Rule
         ACCEPT => Verdict::Accept,
         RETURN => Verdict::Return,
         // A rule without a target.
-        offset if offset as u64 == next => Verdict::Continue,
-        offset => match starts.binary_search(&(offset as u64)).ok() {
+        offset if offset as usize == next => Verdict::Continue,
+        offset => match starts.binary_search(&(offset as usize)).ok() {
             Some(chain) if is_goto => Verdict::Goto(chain as u32),
             Some(chain) => Verdict::Jump(chain as u32),
             None => Verdict::Unknown,

@@ -42,6 +42,12 @@ impl Snapshot {
     pub fn blob(&self) -> &[u8] {
         &self.reply[size_of::<GetEntries>()..]
     }
+
+    #[cfg(feature = "cli")]
+    pub fn into_blob(mut self) -> Vec<u8> {
+        self.reply.drain(..size_of::<GetEntries>());
+        self.reply
+    }
 }
 
 fn failure(table: Table, errno: Errno) -> ProbeError {
