@@ -72,7 +72,7 @@ fn tests(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fault) -> Opti
         (hook::PREROUTING | hook::POSTROUTING, _) => return None,
         _ if walk.leg() != Leg::Request => tests.push(replies),
         (_, Goal::Neighbour | Goal::Overlay | Goal::FromKubelet) => {}
-        (_, Goal::ApiServer | Goal::Kubelet) => {
+        (_, Goal::ApiServer | Goal::Kubelet) if !walk.has_other_endpoints() => {
             tests.push(is(Field::Destination, Span::around(from_address(server.ip()), bits)));
             tests.extend(port);
         }

@@ -84,8 +84,13 @@ fn for_drop(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Prob
     let is_dockers = |table: &&TableRules| {
         table.name == b"docker-bridges" || table.name == b"filter" && table.has_jump_to("DOCKER")
     };
-    let lacks_dockers = kind == Kind::Docker && !judge.walker.tables.iter().any(is_dockers);
-    let is_ahead_of_dockers = kind == Kind::Docker && is_dockers(&place.table);
+    let mut dockers = judge.walker.tables.iter().copied().filter(is_dockers);
+    let lacks_dockers = kind == Kind::Docker && dockers.clone().next().is_none();
+    // Docker may write no rules for IPv6. In its own table, the ACCEPT could get ahead of them.
+    let may_admit = kind != Kind::Docker
+        || dockers.any(|table| table.sees(duty.family)) && !is_dockers(&place.table);
+    // The DNS service's pods move, and a walk shows only one endpoint of any service.
+    let has_one_server = duty.goal != Goal::Dns && !walk.has_other_endpoints();
 
     let admitted = match (duty.goal, walk.leg()) {
         (Goal::Outside, Leg::Request) => "them to every port of every public address",
@@ -111,7 +116,7 @@ fn for_drop(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Prob
         (Firewall::Docker, ..) if !judge.is_live(place.table) && judge.node.has_chain("filter", "DOCKER")? => finding
             .note(format!("Docker has chains in both backends, and does not update those left in {}. A reboot clears them.", place.table.backend)),
         (Firewall::Docker, ..) if kind == Kind::Docker => restart_docker(finding),
-        (Firewall::Firewalld, ..) if kind == Kind::Docker => finding
+        (Firewall::Firewalld, ..) if kind == Kind::Docker && !lacks_dockers => finding
             .note("Docker keeps its bridges in the zone `docker`, and does not start if one is in another.")
             .run(bind("docker", network)),
         (Firewall::Firewalld, ..) if is_new_input => finding
@@ -122,8 +127,7 @@ fn for_drop(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Prob
             let command = format!("ufw allow in on {input} from {} to any port {port} proto {protocol}", from.as_deref().unwrap_or("NODES"));
             finding.note("ufw decides what reaches this host. To admit this traffic:").run_if(from.is_some(), [command])
         }
-        // The walk shows only one of the DNS service's endpoints.
-        (Firewall::Ufw, Some(input), Some(output)) if walk.leg() == Leg::Request && duty.goal != Goal::Dns => {
+        (Firewall::Ufw, Some(input), Some(output)) if walk.leg() == Leg::Request && has_one_server => {
             let mut command = format!("ufw route allow in on {input} out on {output}");
             if duty.goal == Goal::ApiServer {
                 command += &format!(" to {} port {port} proto {protocol}", server.ip());
@@ -134,7 +138,7 @@ fn for_drop(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Prob
             };
             finding.note(format!("ufw decides what this host forwards. {note}")).run_if(duty.is_vital(), [command])
         }
-        (Firewall::Unknown, ..) if !lacks_dockers && !is_ahead_of_dockers => match admit::command(judge, duty, fault) {
+        (Firewall::Unknown, ..) if may_admit => match admit::command(judge, duty, fault) {
             Some(command) => finding
                 .note(format!("This admits {admitted}. To make it last, add it to whatever sets up {}.", place.table))
                 .run([command]),

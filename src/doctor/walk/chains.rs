@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::{mem, ptr};
 
 use super::matches::{Found, Lack};
-use super::{Cause, Change, Packet, Path, Place, Run, Stop};
+use super::{Cause, Change, FIRST_ENDPOINT, Packet, Path, Place, Run, Stop};
 use crate::doctor::snapshot::{Effect, End, Field, Lookup, Nat, NatKind, Rule, Statement};
 use crate::doctor::snapshot::{TableRules, Test, Value, Verdict, nft, state};
 use crate::doctor::snapshot::{to_address, to_port, to_word};
@@ -154,7 +154,7 @@ impl<'a> Run<'_, 'a> {
         }
         if path.last == start && (verdict != Verdict::Continue || path.packet != before) {
             let is_draw = self.is_in_nat && draws(rule);
-            let note = if is_draw { "of several endpoints, the first is followed" } else { "" };
+            let note = if is_draw { FIRST_ENDPOINT } else { "" };
             self.record(&mut path, Some(place), note);
         }
         Some((path, verdict))

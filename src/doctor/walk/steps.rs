@@ -9,6 +9,7 @@ use crate::model::{ChainKind, Family, text};
 
 /// How many different packets the matches that cannot be judged may leave at one point.
 const MOST_PATHS: usize = 32;
+pub(super) const FIRST_ENDPOINT: &str = "of several endpoints, the first is followed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -272,6 +273,11 @@ impl<'a> Walk<'a> {
     /// The first rule that had this effect on the connection.
     pub fn rule_with(&self, effect: Effect) -> Option<Place<'a>> {
         self.places().find(|place| place.has(|rule| rule.effect() == effect))
+    }
+
+    /// Whether it shows the way to only one of a service's endpoints.
+    pub fn has_other_endpoints(&self) -> bool {
+        self.steps.iter().any(|step| step.note == FIRST_ENDPOINT)
     }
 
     /// Whether a rule kept its first packet from conntrack, and so from the nat chains.

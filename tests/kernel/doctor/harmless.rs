@@ -225,6 +225,40 @@ fn ipv6_does_not_join_networks_that_ipv4_keeps_apart() {
 }
 
 #[test]
+fn no_rule_is_written_for_docker_in_a_family_where_it_has_none() {
+    on_each_backend(|backend| {
+        let [_, internal, outside] = docker_host(backend);
+        backend.real("iptables -R FORWARD 5 -i br-0123456789ab ! -o br-0123456789ab -j DROP");
+        internal.is_cut_off_from(&outside);
+        let internal = internal.in_ipv6("br-0123456789ab", "fd00:b", 2);
+        let outside = outside.with_ipv6("2001:db8");
+        run("ip route add default via 2001:db8::2");
+        internal.reaches(&outside);
+        let replies = "-A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT";
+        backend.restore("ip6", "filter", &format!(":FORWARD DROP\n{replies}"));
+        run_all_fixes();
+        internal.is_cut_off_from(&outside);
+    });
+}
+
+#[test]
+fn one_of_several_api_servers_is_not_admitted_alone() {
+    on_each_backend(|backend| {
+        let _peers = peers(backend, ["calia", "calib"]);
+        backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES
+-A KUBE-SVC-API -p tcp -m statistic --mode random --probability 0.5 -j DNAT --to 192.0.2.2:6443
+-A KUBE-SVC-API -p tcp -j DNAT --to 192.0.2.3:6443
+-A KUBE-SERVICES -d 10.96.0.1 -p tcp --dport 443 -m comment --comment default/kubernetes:https -j KUBE-SVC-API");
+        let replies = "-A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT";
+        for rules in [":FORWARD DROP", ":ufw-user-forward -"] {
+            backend.restore("ip", "filter", &format!("{rules}\n{replies}"));
+            let Found { summary, fix } = advises("forward-path", "fail");
+            assert!(summary.contains("the API server") && run_fix(&fix).is_empty(), "{fix}");
+        }
+    });
+}
+
+#[test]
 fn no_host_becomes_a_router_between_its_networks() {
     sandbox(|| {
         let ([_, _, outside], management) = (docker_host(Nft), Peer::routed("eth1", 7));
@@ -401,7 +435,15 @@ fn firewalld_is_given_the_bridge_that_a_published_port_leads_to() {
             "nft 'table inet firewalld { chain filter_FORWARD { type filter hook forward priority 10; ct status dnat reject; }; }'",
         );
         let fix = finds("forward-path", "fail").fix;
-        assert!(fix.contains("--change-interface=docker0\n"), "{fix}");
+        assert!(fix.contains("\nfirewall-cmd --zone=docker --change-interface=docker0\n"), "{fix}");
+
+        // Without Docker's rules, the bridge's zone is all that confines its containers.
+        let _dockerd = Daemon::start("dockerd", &["--iptables=false"]);
+        run(
+            "nft 'flush ruleset; table inet firewalld { chain filter_FORWARD { type filter hook forward priority 10; reject; }; }'",
+        );
+        let fix = finds("forward-path", "fail").fix;
+        assert!(fix.lines().all(|line| line.starts_with('#')), "{fix}");
     });
 }
 
