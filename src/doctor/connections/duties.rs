@@ -2,7 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Duty, Goal, services, visitor};
+use super::services::{self, Service};
+use super::{Duty, Goal, visitor};
 use crate::doctor::networks::{self, Kind, Member, Network};
 use crate::doctor::snapshot::{Route, Span, family_of, from_address, sockets};
 use crate::doctor::walk::{Connection, TCP, UDP, Walker};
@@ -56,9 +57,7 @@ impl<'a> Planner<'_, 'a> {
         let mut services = Vec::new();
         if has_pods {
             services = services::cluster_ips(self.node, self.walker, self.family)?;
-            let api = services.iter().find(|service| service.goal == Goal::ApiServer);
-            let api = api.map(|api| api.address).or_else(|| self.listener(API_PORT));
-            let samples = self.sent_to(TCP, api);
+            let samples = self.sent_to(TCP, self.api_server(&services)?);
             self.add(Goal::ApiServer, format!("from {name} to the API server"), samples);
         }
         let pairs = self.turns([80, 8080]).zip(self.members.iter().cycle().skip(1));
@@ -105,16 +104,39 @@ impl<'a> Planner<'_, 'a> {
         Ok(())
     }
 
+    /// Its service has only one family, and pods do not use the other.
+    fn api_server(&self, services: &[Service]) -> Probed<Option<SocketAddr>> {
+        let is_api = |service: &&Service| service.goal == Goal::ApiServer;
+        if let Some(api) = services.iter().find(is_api) {
+            return Ok(Some(api.address));
+        }
+        let other = if self.family == Family::Ip { Family::Ip6 } else { Family::Ip };
+        let others = services::cluster_ips(self.node, self.walker, other)?;
+        Ok(self.listener(API_PORT).filter(|_| !others.iter().any(|one| is_api(&one))))
+    }
+
     fn other_nodes(&mut self) {
         let (topology, own) = (self.walker.topology, self.members[0].address);
         // Without a tunnel, a route to another node's pods can only be told by its likeness to this one's.
         let cluster = Span::around(from_address(own), if own.is_ipv4() { 16 } else { 48 });
-        let is_alike = |one: &Route| one.gateway.is_some() && one.destination.overlaps(cluster);
+        let is_alike = |one: &Route| {
+            one.gateway.is_some() && one.destination.overlaps(cluster) && !one.destination.has(own)
+        };
+        // WireGuard has one route for the whole cluster, this node's pods included.
+        let hosts = |one: &'a Route| {
+            let is_whole = one.destination.has(own);
+            let middle =
+                (is_whole && !one.is_default()).then(|| one.destination.middle(one.family));
+            topology.hosts_in(one).filter(move |_| !is_whole).chain(middle)
+        };
         for link in &topology.interfaces {
             let goal = if owners::is_overlay(link) { Goal::Overlay } else { Goal::OtherNode };
-            let routes = link.routes(self.family).filter(|route| !route.destination.has(own));
-            let routes = routes.filter(|route| goal == Goal::Overlay || is_alike(route));
-            let Some(far) = routes.flat_map(|one| topology.hosts_in(one)).next() else { continue };
+            let routes =
+                link.routes(self.family).filter(|one| goal == Goal::Overlay || is_alike(one));
+            let is_beyond = |&far: &IpAddr| {
+                self.walker.link_to(far).is_none_or(|by| !self.network.has(by.index))
+            };
+            let Some(far) = routes.flat_map(hosts).find(is_beyond) else { continue };
             let (name, outbound) = (self.name.clone(), self.sent_to_ports(far, [80, 8080]));
             let inbound = |(to, port): (Member, u16)| Connection::new(TCP, far, to.address, port);
             let inbound = self.turns([80, 8080]).map(inbound).collect();

@@ -190,6 +190,38 @@ fn pods_on_other_nodes_are_followed_through_the_overlay() {
 }
 
 #[test]
+fn an_overlay_with_one_route_for_the_whole_cluster_is_followed() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let pod = Peer::bridged("cni0", 0, 1);
+        let remote = Peer::routed("flannel-wg", 3).also_at("10.2.5.2/32");
+        run("ip route delete 10.1.3.0/24 && ip route add 10.2.0.0/16 dev flannel-wg
+             ip -n flannel-wg route replace default via 10.1.3.1 src 10.2.5.2");
+        pod.reaches(&remote);
+        finds("forward-path", "ok");
+        Nft.real("iptables -A FORWARD -i flannel-wg -m conntrack --ctstate NEW -j DROP");
+        remote.is_cut_off_from(&pod);
+        names_and_traces(&["from other nodes over flannel-wg"]);
+    });
+}
+
+#[test]
+fn the_api_server_need_answer_only_in_its_services_family() {
+    sandbox(|| {
+        let Rig { pods: [pod, _], outside, .. } = node(Nft);
+        let (_pod, _outside) = (pod.with_ipv6("fd00:1"), outside.with_ipv6("2001:db8"));
+        run("ip route add default via 2001:db8::2");
+        let _api = std::net::TcpListener::bind("[::]:6443").unwrap();
+        Nft.real("ip6tables -A INPUT -p tcp --dport 6443 -j DROP");
+        names_and_traces(&["IPv6", "to the API server"]);
+        Nft.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES
+-A KUBE-SVC-API -p tcp -j DNAT --to 192.0.2.1:6443
+-A KUBE-SERVICES -d 10.96.0.1 -p tcp --dport 443 -m comment --comment default/kubernetes:https -j KUBE-SVC-API");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
 fn a_bare_drop_in_kube_firewall_fails_and_only_that_rule_is_deleted() {
     on_each_backend(|backend| {
         healthy_node(backend);
