@@ -1,6 +1,6 @@
 //! `trace`: one connection's walk, with each step put into words.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::Serialize;
 
@@ -64,6 +64,7 @@ pub fn trace(
     let is_one_way = ![TCP, UDP].contains(&protocol);
     let mut walk = walker.walk(&Connection { protocol, source, destination, input, is_one_way });
     let mut notes = Vec::from_iter(needs_route_back(&walker, &walk, ends));
+    notes.extend(hidden_client(&topology, &walk, source.ip()).filter(|_| input.is_none()));
     notes.extend(follow_tunnel(&walker, &mut walk));
 
     let step = |step: &walk::Step| Step {
@@ -121,6 +122,15 @@ fn follow_tunnel<'a>(walker: &Walker<'a>, walk: &mut Walk<'a>) -> Option<String>
         break;
     }
     None
+}
+
+/// A note on a container that has the client's address, if the walk began on another link.
+fn hidden_client(topology: &Topology, walk: &Walk, client: IpAddr) -> Option<String> {
+    let (homes, (input, _)) = (topology.homes(client), walk.crossed.first()?);
+    let home = homes.iter().find(|home| home.index != input.index)?;
+    Some(format!(
+        "A container on {home} has {client} too. To follow that one, name its link with --interface."
+    ))
 }
 
 /// A note on a connection that leaves by the uplink with an address of an inner network.

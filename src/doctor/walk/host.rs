@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use super::{IPIP, Packet, Place, UDP};
+use super::{IPIP, Link, Packet, Place, UDP};
 use crate::doctor::snapshot::{Chain, Flow, Interface, Route, Rule, Sets, TableRules, Topology};
 use crate::doctor::snapshot::{family_of, nft, number, to_address};
 use crate::model::Family;
@@ -152,16 +152,26 @@ impl<'a> Walker<'a> {
             let Some(near) = tunnel.tunnel_source.or(self.source_for(far)) else { continue };
             let packet = |from, to| Connection::new(protocol, from, to, port);
             inbound.push(Connection { is_one_way: true, ..packet(far, near) });
-            outbound.push(Connection { is_one_way: true, ..packet(near, far) });
+            let input = self.topology.interface(Link::LOOPBACK);
+            outbound.push(Connection { is_one_way: true, input, ..packet(near, far) });
         }
         [inbound, outbound]
     }
 
-    /// Whether both ends are in one subnet of the interface, and so need no router.
+    /// Whether both ends are in one subnet of the interface, and so need no router. A narrower route
+    /// takes an address out of the subnet, as for a pod that has one of the uplink's. A bridge's ports
+    /// reach each other whatever the routes say.
     pub(super) fn is_on_link(&self, interface: &Interface, packet: &Packet) -> bool {
         let [source, destination] = packet.ends.map(|end| end.ip());
         let direct = interface.routes(packet.family()).filter(|route| route.is_on_link());
-        direct.map(|route| route.destination).any(|net| net.has(source) && net.has(destination))
-            && !self.topology.routing.is_local(destination)
+        let mut subnets = direct.map(|route| route.destination);
+        let Some(subnet) = subnets.find(|net| net.has(source) && net.has(destination)) else {
+            return false;
+        };
+        let leads_away = |route: &Route| {
+            route.interface != interface.index && route.destination.bits() > subnet.bits()
+        };
+        !self.topology.routing.is_local(destination)
+            && (interface.is_bridge() || !self.route_to(destination).is_some_and(leads_away))
     }
 }

@@ -17,6 +17,9 @@ impl<'a> Run<'_, 'a> {
             return Ok(Link::of(input));
         } else if topology.routing.is_local(source) {
             return Ok(Link::NONE);
+        } else if connection.input.is_some() {
+            let reason = format!("this host cannot send from {source}, which it does not have");
+            return Err(Stop::drop(Cause::Routing, reason));
         }
         let (homes, route) = (topology.homes(source), self.walker.route_to(source));
         // A container's packets come in by its own link, even if a route to somewhere else hides it.
@@ -260,19 +263,22 @@ impl<'a> Run<'_, 'a> {
         let output = self.cross(path, path.packet.output)?;
         let [source, destination] = path.packet.ends.map(|end| end.ip());
         self.below_ip(path, output);
-        let is_own_port = |port: &&Interface| port.peer_addresses.contains(&destination);
-        let port = self.walker.topology.ports(output).find(is_own_port);
+        let topology = self.walker.topology;
+        let ports = topology.ports(output).filter(|one| one.peer_addresses.contains(&destination));
+        let port = ports.max_by_key(|port| port.has_carrier);
         let is_hairpin = path.packet.bridged == [Some(destination); 2];
-        let seeks_neighbour = self.leg == Leg::Request && path.packet.next_hop.is_none();
+        // The client may be made up, unless some namespace has its address.
+        let is_real = || self.leg == Leg::Request || !topology.homes(destination).is_empty();
         if is_hairpin && port.is_some_and(|port| !port.is_hairpin) {
             // A bridge in promiscuous mode gets it there all the same.
             let why = format!("its own port of {output}, where hairpin mode is off");
             Err(Stop::unknown(format!("it must go back out of {why}")))
-        } else if !output.has_carrier {
-            Err(Stop::drop(Cause::NoCarrier, format!("{output} has no carrier")))
+        } else if let Some(link) = [output].into_iter().chain(port).find(|one| !one.has_carrier) {
+            Err(Stop::drop(Cause::NoCarrier, format!("{link} has no carrier")))
         } else if source == destination {
             refuse(format!("{destination} refuses a packet from its own address"))
-        } else if seeks_neighbour && self.walker.topology.lacks(output, destination) {
+        } else if path.packet.next_hop.is_none() && topology.lacks(output, destination) && is_real()
+        {
             let reason = format!("nothing on {output} has the address {destination}");
             Err(Stop::drop(Cause::NoSuchHost, reason))
         } else {

@@ -204,6 +204,10 @@ fn a_tunnels_outer_packets_are_followed_both_ways() {
         );
         pod.reaches(&remote);
         says("10.1.0.2 10.9.0.2:80", 0, "accept");
+        run("ip address delete 192.0.2.9/24 dev eth0");
+        pod.is_cut_off_from(&remote);
+        says("10.1.0.2 10.9.0.2:80", 1, "cannot send from 192.0.2.9");
+        run("ip address add 192.0.2.9/24 dev eth0");
         run("ip xfrm policy add dst 192.0.2.2 dir out action block");
         pod.is_cut_off_from(&remote);
         says("10.1.0.2 10.9.0.2:80", 3, "an IPsec policy");
@@ -244,6 +248,45 @@ fn a_container_does_not_hide_another_host_with_its_address() {
         pod.reaches(&outside);
         says("10.1.0.2 192.0.2.2:80", 0, "routed out of eth0");
         says("192.0.2.2 10.1.0.2:80", 0, "192.0.2.2:50000 > 10.1.0.2:80 comes in by eth0");
+        says("192.0.2.2 10.1.0.2:80", 0, "A container on lab0 has 192.0.2.2 too");
+    });
+}
+
+#[test]
+fn a_container_whose_port_is_down_or_off_its_bridge_is_cut_off() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let [a, _] = [1, 2].map(|number| Peer::bridged("docker0", 0, number));
+        let outside = Peer::outside();
+        for (damage, repair, text) in [
+            ("down", "up", "port0-1 has no carrier"),
+            ("nomaster", "master docker0", "nothing on docker0 has the address 10.2.0.2"),
+        ] {
+            run(&format!("ip link set port0-1 {damage}"));
+            outside.is_cut_off_from(&a);
+            says("192.0.2.2 10.2.0.2:80", 1, text);
+            a.is_cut_off_from(&outside);
+            says("10.2.0.2 192.0.2.2:80", 1, text);
+            run(&format!("ip link set port0-1 {repair}"));
+            a.reaches(&outside);
+            says("10.2.0.2 192.0.2.2:80", 0, "accept");
+        }
+    });
+}
+
+#[test]
+fn a_pod_with_an_address_of_the_uplinks_subnet_is_behind_this_host() {
+    on_each_backend(|backend| {
+        let ([pod, _], outside) = (pods(), Peer::outside());
+        let pod = pod.also_at("192.0.2.50/32");
+        run("ip route add 192.0.2.50 dev calia && ip -n eth0 route add 192.0.2.50 via 192.0.2.1");
+        outside.serve(80);
+        backend.real("iptables -t nat -A PREROUTING -d 10.96.0.10 -j DNAT --to 192.0.2.2");
+        assert!(pod.dials(next_port(), "10.96.0.10:80".parse().unwrap(), Protocol::Tcp, PATIENT));
+        says("192.0.2.50 10.96.0.10:80", 0, "accept");
+        backend.real("iptables -A FORWARD -i eth0 -j DROP");
+        outside.is_cut_off_from(&pod);
+        says("192.0.2.2 192.0.2.50:80", 1, "the DROP in rule 1 of FORWARD");
     });
 }
 
