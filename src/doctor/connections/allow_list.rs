@@ -1,19 +1,24 @@
 //! Whether a firewall that drops a connection is an allow list, which admits others like it.
 
-use super::{DNS, Duty, Fault, Goal, Judge, visitor};
+use super::{API_PORT, DNS, Duty, Fault, Goal, Judge, services, visitor};
 use crate::doctor::snapshot::{Element, Field, Interface, Span, Test, Value, to_port};
 use crate::doctor::walk::{CLIENT_PORT, Connection, Leg, Verdict};
+use crate::netfilter::Probed;
 
 /// How many of the addresses that rules name are tried, and how many interfaces.
 const MOST_TRIES: usize = 16;
 
 /// Whether the same connection passes for an outside address that a rule names, or from another of
 /// the host's networks.
-pub fn admits_others(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fault) -> bool {
+pub fn admits_others(
+    judge: &Judge,
+    duty: &Duty,
+    Fault { sample, walk, .. }: &Fault,
+) -> Probed<bool> {
     let field = match (duty.goal, walk.leg()) {
         (Goal::Published, Leg::Request) => Field::Source,
         (Goal::Outside, Leg::Request) => Field::Destination,
-        _ => return false,
+        _ => return Ok(false),
     };
     let is_inbound = field == Field::Source;
     let (walker, topology, family) = (&judge.walker, judge.walker.topology, duty.family);
@@ -56,6 +61,15 @@ pub fn admits_others(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fa
     let by_link = |link| Some(from(visitor(walker, link, family)?, Some(link)));
     let links = outer.into_iter().filter(|_| is_inbound);
     others.extend(links.filter_map(by_link).take(MOST_TRIES));
+    // Every cluster admits its API server, so that is no way out either.
+    if !is_inbound && !others.is_empty() {
+        let services = services::cluster_ips(judge.node, walker, family)?;
+        let api = services.iter().find(|service| service.goal == Goal::ApiServer).map(|api| {
+            judge.walk(&Connection { destination: api.address, ..*sample }, &[]).server(api.address)
+        });
+        others.retain(|one| one.destination.port() != API_PORT && Some(one.destination) != api);
+    }
     let mut walks = others.iter().map(|other| judge.walk(other, &[]));
-    walks.any(|again| again.verdict == Verdict::Accept && again.translated[1] == walk.translated[1])
+    Ok(walks
+        .any(|again| again.verdict == Verdict::Accept && again.translated[1] == walk.translated[1]))
 }

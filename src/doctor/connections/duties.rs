@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::services::{self, Service};
-use super::{Duty, Goal, visitor};
+use super::{API_PORT, Duty, Goal, visitor};
 use crate::doctor::networks::{self, Kind, Member, Network};
 use crate::doctor::snapshot::{Route, Span, family_of, from_address, sockets};
 use crate::doctor::walk::{Connection, TCP, UDP, Walker};
@@ -13,7 +13,6 @@ use crate::netfilter::Probed;
 
 /// How many of a network's members are tried, so that the time does not grow with their number.
 const SAMPLES: usize = 4;
-const API_PORT: u16 = 6443;
 const KUBELET_PORT: u16 = 10250;
 
 /// The duties to one network, in one family.

@@ -100,7 +100,7 @@ impl<'a> Judge<'a> {
         }
         let Some(fault) = dead else { return Ok(denied.unwrap_or(Fate::Carried)) };
         let is_meant = matches!(fault.flaw, Flaw::Dropped)
-            && (allow_list::admits_others(self, duty, &fault)
+            && (allow_list::admits_others(self, duty, &fault)?
                 || self.is_denied_anyway(duty, &fault));
         Ok(if is_meant { Fate::Denied(fault.walk) } else { Fate::Dead(fault) })
     }

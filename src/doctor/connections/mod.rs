@@ -17,6 +17,7 @@ use crate::netfilter::Probed;
 pub use {duties::all, judge::*};
 
 const DNS: u16 = 53;
+const API_PORT: u16 = 6443;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {

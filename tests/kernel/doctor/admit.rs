@@ -92,6 +92,20 @@ fn past_a_native_firewall() {
 }
 
 #[test]
+fn one_for_the_api_server_does_not_make_the_firewall_look_like_an_allow_list() {
+    on_each_backend(|backend| {
+        let site = Site::new(backend);
+        backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES
+-A KUBE-SVC-API -p tcp -j DNAT --to 192.168.7.1:22
+-A KUBE-SERVICES -d 10.96.0.1 -p tcp --dport 443 -m comment --comment default/kubernetes:https -j KUBE-SVC-API");
+        backend.restore("ip", "filter", &format!(":FORWARD DROP\n-A FORWARD {REPLIES}"));
+        site.fix_opens("to the API server", &["a>private:22", "b>private:22"]);
+        site.fix_opens("to each other", &["a>b:22", "b>a:22"]);
+        site.fix_opens("out of eth0", &["a>internet:22", "b>internet:22"]);
+    });
+}
+
+#[test]
 fn for_replies_alone() {
     on_each_backend(|backend| {
         let site = Site::new(backend);
