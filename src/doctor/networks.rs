@@ -163,7 +163,7 @@ impl Network {
             let is_its = |&&address: &&IpAddr| {
                 let is_routed = link.routes(family).any(|route| route.destination.has(address));
                 family_of(address) == family
-                    && (is_routed || link.is_in_subnet(address) || self.may_bypass && has_family)
+                    && (is_routed || link.is_router_of(address) || self.may_bypass && has_family)
             };
             let member = |address, is_real| Member { address, link, is_real };
             real.extend(peers.filter(is_its).map(|&address| member(address, true)));

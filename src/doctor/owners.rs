@@ -79,6 +79,11 @@ pub fn is_bpf_datapath(interface: &[u8]) -> bool {
     begins(interface, "cilium_host bpfin.cali")
 }
 
+/// Whether it is a pod's link, and one that only a route can lead to. Cilium's need none.
+pub fn needs_route(interface: &[u8]) -> bool {
+    begins(interface, POD_LINKS) && !begins(interface, "lxc")
+}
+
 pub fn is_pod_bridge(interface: &[u8]) -> bool {
     begins(interface, POD_BRIDGES) && !is_podman_bridge(interface)
 }

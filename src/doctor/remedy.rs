@@ -64,7 +64,14 @@ pub fn for_fault(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) ->
 fn for_drop(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Probed<Finding> {
     let (kind, walk) = (duty.network.kind, &fault.walk);
     let Some(place) = walk.place() else {
-        return Ok(finding.note("No rule is at fault. See `ip link`, `ip route` and `ip rule`."));
+        let bare =
+            duty.network.bridge().filter(|one| one.name == b"docker0" && one.addresses.is_empty());
+        return Ok(match bare {
+            Some(bridge) => restart_docker(finding.note(format!(
+                "{bridge} has lost its address. Keep the host's network manager from managing it."
+            ))),
+            None => finding.note("No rule is at fault. See `ip link`, `ip route` and `ip rule`."),
+        });
     };
     // Only the walk shows which of the engine's networks a published port leads to.
     let is_on_the_way = |network: &&Network| walk.links.iter().any(|&index| network.has(index));
@@ -93,8 +100,11 @@ fn for_drop(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Prob
     let has_one_server = duty.goal != Goal::Dns && !walk.has_other_endpoints();
 
     let admitted = match (duty.goal, walk.leg()) {
-        (Goal::Outside, Leg::Request) => "them to every port of every public address",
-        _ => "those connections and no others",
+        (Goal::Outside, Leg::Request) => {
+            format!("connections {}, to every port of every public address", duty.phrase)
+        }
+        (_, Leg::Request) => format!("only connections {}", duty.phrase),
+        _ => "only replies, and the packets that follow them".into(),
     };
     let tunnel = match port {
         0 => "the IP-in-IP tunnel, protocol 4".into(),

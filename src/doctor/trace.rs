@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::Serialize;
 
 use super::snapshot::{self, Effect, Interface, Sets, Topology, unmodelled};
-use super::walk::{self, Connection, Leg, TCP, UDP, Verdict, Walk, Walker};
+use super::walk::{self, Cause, Connection, Leg, TCP, UDP, Verdict, Walk, Walker};
 use super::{Error, Result, owners};
 use crate::model::text::printable;
 use crate::model::{BUILT_IN_CHAINS, Backend};
@@ -80,11 +80,11 @@ pub fn trace(
         note: Some(step.note.clone()).filter(|note| !note.is_empty()),
     };
     // The packets after the handshake are shown only if they are what dies.
-    let passes = walk.verdict == Verdict::Accept;
-    let steps = walk.steps.iter().filter(|step| step.leg != Leg::Established || !passes);
+    let is_delivered = walk.cause == Cause::Delivered;
+    let steps = walk.steps.iter().filter(|step| step.leg != Leg::Established || !is_delivered);
 
     let (verdict, reason) = match unmodelled(host, &topology, &walk)? {
-        Some(what) if passes => {
+        Some(what) if walk.verdict == Verdict::Accept => {
             (Verdict::Unknown, format!("no rule stops it, but {what} may, and is not modelled"))
         }
         what => {
@@ -104,7 +104,12 @@ fn follow_tunnel<'a>(walker: &Walker<'a>, walk: &mut Walk<'a>) -> Option<String>
     let tunnel = links.find(is_tunnel).filter(|_| walk.verdict == Verdict::Accept)?;
     for packets in walker.outer_packets(tunnel) {
         let walks = Vec::from_iter(packets.iter().map(|packet| walker.walk(packet)));
-        if walks.is_empty() {
+        if walks.is_empty() && tunnel.tunnel_port.is_some() {
+            walk.verdict = Verdict::Unknown;
+            walk.reason =
+                format!("no rule stops it, but {tunnel} shows no far end; see `bridge fdb`");
+            break;
+        } else if walks.is_empty() {
             return Some(format!("{tunnel} is a tunnel, whose own packets are not followed."));
         }
         walk.crossed.extend(walks.iter().flat_map(|outer| &outer.crossed));

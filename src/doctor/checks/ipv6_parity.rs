@@ -63,8 +63,9 @@ pub fn check(node: &Node) -> Result<Finding> {
     shut.dedup();
     let Some(stop) = first else { return Ok(Finding::ok("forwarded IPv6 is treated like IPv4")) };
     let shut = words::list(shut);
-    Ok(Finding::warn(format!("IPv6 from {shut} meets {stop}, without the accept rules that IPv4 has"))
-        .note("Have whatever admits their IPv4 do the same for IPv6. Docker does so with \"ip6tables\": true in daemon.json.")
+    Ok(Finding::warn(format!("IPv6 from {shut} meets {stop}, while their IPv4 passes"))
+        .note("Have whatever admits their IPv4 do the same for IPv6.")
+        .note_if(node.is_docker()?, "Docker does so with \"ip6tables\": true in daemon.json.")
         .note("Accepting all of their IPv6 would join networks that IPv4 keeps apart."))
 }
 

@@ -43,7 +43,7 @@ pub fn check(node: &Node) -> Result<Finding> {
                 "no rules in legacy; its empty tables alone cause the warning \"iptables-legacy tables present\", which is harmless",
             )
         } else {
-            Finding::ok(format!("no rules in {other}"))
+            Finding::ok(format!("no iptables rules in {other}"))
         });
     }
 

@@ -149,6 +149,13 @@ impl Interface {
         self.addresses(family_of(address)).any(|own| own.subnet.has(address))
     }
 
+    /// Whether it is meant to be the router of a namespace on one of its ports that has `address`.
+    /// docker0 is even without an address, which network managers are known to take from it.
+    pub fn is_router_of(&self, address: IpAddr) -> bool {
+        let is_bare = address.is_ipv4() && self.addresses(Family::Ip).next().is_none();
+        self.is_in_subnet(address) || is_bare && self.name == b"docker0"
+    }
+
     pub fn has_default_route(&self, family: Family) -> bool {
         self.routes(family).any(Route::is_default)
     }
@@ -275,12 +282,12 @@ impl Topology {
     }
 
     /// The interfaces by which a namespace with this address is attached: a link of its own, or a
-    /// bridge on which this host is in its subnet.
+    /// bridge on which this host is its router.
     pub fn homes<'a>(&'a self, address: IpAddr) -> Vec<&'a Interface> {
         let links = self.interfaces.iter().filter(|one| one.peer_addresses.contains(&address));
         let home = |link: &'a Interface| {
             let seen = self.as_rules_see(link);
-            (link.master.is_none() || seen.is_in_subnet(address)).then_some(seen)
+            (link.master.is_none() || seen.is_router_of(address)).then_some(seen)
         };
         links.filter_map(home).collect()
     }

@@ -166,7 +166,10 @@ impl<'a> Walker<'a> {
         let direct = interface.routes(packet.family()).filter(|route| route.is_on_link());
         let mut subnets = direct.map(|route| route.destination);
         let Some(subnet) = subnets.find(|net| net.has(source) && net.has(destination)) else {
-            return false;
+            let is_on_port =
+                |ip| self.topology.ports(interface).any(|port| port.peer_addresses.contains(&ip));
+            let is_bare = interface.addresses(packet.family()).next().is_none();
+            return is_bare && is_on_port(source) && is_on_port(destination);
         };
         let leads_away = |route: &Route| {
             route.interface != interface.index && route.destination.bits() > subnet.bits()

@@ -8,6 +8,7 @@ mod chains;
 mod hooks;
 mod host;
 mod matches;
+mod neighbours;
 mod packet;
 mod routing;
 mod spell;
@@ -58,7 +59,11 @@ impl<'a> Walker<'a> {
                 expect(packet, first.map_or([destination, source], |(ends, _)| ends))
             });
         }
-        run.accept(paths)
+        let mut walk = run.accept(paths);
+        if source.is_ipv6() && !connection.is_one_way && walk.verdict == Verdict::Accept {
+            self.require_discovery(&mut walk);
+        }
+        walk
     }
 
     /// Takes a new TCP connection through the forward hook alone, from an interface that need not

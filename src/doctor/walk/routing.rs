@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Cause, Connection, Leg, Link, Packet, Path, Run, Stop};
+use crate::doctor::owners;
 use crate::doctor::snapshot::hook::{FORWARD, INPUT, OUTPUT, POSTROUTING, PREROUTING};
 use crate::doctor::snapshot::sockets::VirtualService;
 use crate::doctor::snapshot::{End, Flow, Interface, Route, Side, number};
@@ -102,12 +103,13 @@ impl<'a> Run<'_, 'a> {
         Ok(())
     }
 
-    /// A packet for a container on a bridge is lost if its route leads anywhere else, as when the
-    /// bridge is down or a VPN's route overlaps its subnet. A route of its own may be meant for another
-    /// host with the same address, so that counts only if the container is the client.
+    /// A packet for a container is lost if its route leads anywhere else, as when its link is down, its
+    /// route is gone or a VPN's overlaps it. A route of its own may be meant for another host with the
+    /// same address, so that counts only if the container is the client.
     fn require_route_home(&self, to: IpAddr, route: Option<&Route>) -> Result<(), Stop> {
         let homes = self.walker.topology.homes(to);
-        let Some(home) = homes.iter().find(|home| home.is_bridge()) else { return Ok(()) };
+        let needs_route = |home: &&&Interface| home.is_bridge() || owners::needs_route(&home.name);
+        let Some(home) = homes.iter().find(needs_route) else { return Ok(()) };
         if !route.is_none_or(Route::is_default) && self.client.index != home.index {
             return Ok(());
         } else if !home.is_up {

@@ -219,6 +219,9 @@ fn a_tunnels_outer_packets_are_followed_both_ways() {
         run("bridge fdb append 00:00:00:00:00:00 dev flannel.1 dst 192.0.2.3");
         backend.real("iptables -I OUTPUT -d 192.0.2.3 -j ACCEPT");
         says("10.1.0.2 10.9.0.2:80", 3, "for some of its far ends");
+        run("ip link delete flannel.1 && ip link add flannel.1 up type vxlan id 1 dstport 8472
+             ip address add 10.9.0.1/24 dev flannel.1");
+        says("10.1.0.2 10.9.0.2:80", 3, "flannel.1 shows no far end");
     });
 }
 
@@ -271,6 +274,52 @@ fn a_container_whose_port_is_down_or_off_its_bridge_is_cut_off() {
             a.reaches(&outside);
             says("10.2.0.2 192.0.2.2:80", 0, "accept");
         }
+    });
+}
+
+#[test]
+fn a_pod_whose_route_is_gone_gets_no_reply() {
+    sandbox(|| {
+        let ([pod, _], outside) = (pods(), Peer::outside());
+        run("ip route delete 10.1.0.0/24");
+        pod.is_cut_off_from(&outside);
+        says("10.1.0.2 192.0.2.2:80", 1, "10.1.0.2 is on calia, but its route leads out of eth0");
+    });
+}
+
+#[test]
+fn docker0_without_its_address_bridges_and_does_not_route() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let [a, b] = [1, 2].map(|number| Peer::bridged("docker0", 0, number));
+        let outside = Peer::outside();
+        run("ip address flush dev docker0");
+        a.reaches(&b);
+        says("10.2.0.2 10.2.0.3:80", 0, "comes in by docker0");
+        a.is_cut_off_from(&outside);
+        let cause = "10.2.0.2 is on docker0, but its route leads out of eth0";
+        says("10.2.0.2 192.0.2.2:80", 1, cause);
+        assert!(finds("forward-path", "fail").summary.contains(cause));
+    });
+}
+
+#[test]
+fn a_firewall_that_drops_neighbour_discovery_is_named() {
+    on_each_backend(|backend| {
+        let [a, b] = pods();
+        let (a, b) = (a.with_ipv6("fd00:a"), b.with_ipv6("fd00:b"));
+        let replies = "-A INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT";
+        backend.restore("ip6", "filter", &format!(":INPUT DROP\n{replies}"));
+        a.is_cut_off_from(&b);
+        says("fd00:a::2 '[fd00:b::2]:80'", 3, "ICMPv6 on calia meets the DROP policy of INPUT");
+        assert!(finds("forward-path", "unknown").summary.contains("neighbour discovery"));
+        for kind in ["neighbour-solicitation", "neighbour-advertisement"] {
+            backend.real(&format!("ip6tables -A INPUT -p icmpv6 --icmpv6-type {kind} -j ACCEPT"));
+        }
+        run("nft 'table ip6 site { chain in { type filter hook input priority 5; policy drop
+            icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept; }; }'");
+        a.reaches(&b);
+        says("fd00:a::2 '[fd00:b::2]:80'", 0, "accept");
     });
 }
 
@@ -454,6 +503,7 @@ fn a_rule_is_spelled_as_it_was_written() {
         for rule in [
             "! -f -j DROP",
             "-m pkttype ! --pkt-type broadcast -j DROP",
+            "-m addrtype ! --dst-type LOCAL --limit-iface-in -j DROP",
             "-m state --state NEW -j REJECT --reject-with icmp-host-prohibited",
             "-m conntrack --ctstate NEW -j REJECT --reject-with icmp-admin-prohibited",
             "-p tcp -m multiport --dports 22,70:90 -j REJECT --reject-with tcp-reset",
@@ -463,6 +513,9 @@ fn a_rule_is_spelled_as_it_was_written() {
             says("10.1.0.2 10.1.1.2:80", 1, &format!(": -A FORWARD {rule}\n"));
         }
         backend.real("iptables -F");
+        let rule = "-A PREROUTING -m rpfilter --loose --validmark --invert -j DROP";
+        backend.restore("ip", "raw", rule);
+        says("--interface calia 198.51.100.1 10.1.1.2:80", 1, &format!(": {rule}\n"));
         for (rule, status, spelled) in [
             ("ip saddr 10.1.0.2-10.1.0.9 tcp dport 70-90 drop", 1, None),
             ("tcp flags & (syn | ack) == syn drop", 1, None),

@@ -231,8 +231,27 @@ impl Speller<'_> {
     /// `not` is empty, or the words that negate the match.
     fn compare(&self, field: Field, not: &str, values: &str) -> String {
         let (_, module, option) = fields::names(field);
+        let iptables = match field {
+            Field::ReversePath { is_loose, uses_mark, .. } => {
+                let all = [
+                    (is_loose, " --loose"),
+                    (uses_mark, " --validmark"),
+                    (!not.is_empty(), " --invert"),
+                ];
+                all.iter()
+                    .filter(|(is_set, _)| *is_set)
+                    .fold(option.into(), |line: String, (_, flag)| line + flag)
+            }
+            Field::AddressType(_, Some(side)) => {
+                format!(
+                    "{module}{not}{option} {values} --limit-iface-{}",
+                    ["in", "out"][side as usize]
+                )
+            }
+            _ => format!("{module}{not}{option} {values}"),
+        };
         let nft = format!("{} {not}{values}", self.expression(field));
-        self.either(format!("{module}{not}{option} {values}"), nft).trim_end().into()
+        self.either(iptables, nft).trim_end().into()
     }
 
     /// A set without a name is written out, if it is short.

@@ -1,0 +1,39 @@
+//! IPv6's neighbour discovery, which unlike ARP passes through the same rules as any other packet.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::{Connection, Link, Verdict, Walk, Walker};
+use crate::model::Family;
+
+const ICMPV6: u8 = libc::IPPROTO_ICMPV6 as u8;
+/// ICMPv6 has its type and code where TCP has its source port.
+const SOLICITATION: u16 = 135 << 8;
+const LINK_LOCAL: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 2));
+
+impl<'a> Walker<'a> {
+    /// If one of its links admits no solicitation, a connection works only with static neighbours.
+    pub(super) fn require_discovery(&self, walk: &mut Walk<'a>) {
+        for &(link, ends) in walk.crossed.iter().take(2) {
+            let own = link.addresses(Family::Ip6).next().filter(|_| link.index != Link::LOOPBACK);
+            let Some(own) = own else { continue };
+            let is_neighbour = |&ip: &IpAddr| link.is_in_subnet(ip) && ip != own.ip;
+            let sources = ends.map(|end| end.ip()).into_iter().filter(is_neighbour);
+            let obstacles = sources.chain([LINK_LOCAL]).map(|source| {
+                let asked = self.walk(&Connection {
+                    source: (source, SOLICITATION).into(),
+                    input: Some(link),
+                    is_one_way: true,
+                    ..Connection::new(ICMPV6, source, own.ip, 0)
+                });
+                walk.work += asked.work;
+                asked.place().filter(|_| asked.verdict == Verdict::Drop)
+            });
+            if let Some([by, ..]) = obstacles.collect::<Option<Vec<_>>>().as_deref() {
+                walk.verdict = Verdict::Unknown;
+                walk.reason =
+                    format!("it needs neighbour discovery, whose ICMPv6 on {link} meets {by}");
+                return;
+            }
+        }
+    }
+}
