@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use crate::doctor::commands::{self, quote};
 use crate::doctor::connections::{self, Duty, Fate, Fault, Flaw, Goal, Judge};
 use crate::doctor::networks::{self, Kind, Network};
-use crate::doctor::snapshot::{Rule, Verdict};
+use crate::doctor::snapshot::{Route, Rule, Verdict};
 use crate::doctor::walk::{self, Cause, Connection, Leg, Place};
 use crate::doctor::{Finding, Node, Result, Role, Status, owners, remedy, words};
 use crate::model::{Backend, Family};
@@ -33,7 +33,7 @@ pub fn check(node: &Node) -> Result<Finding> {
             Some(at) if at.chain.name == b"DOCKER-USER" => {
                 faults.push((*duty, fault, Some(", which may be meant")));
             }
-            _ => faults.push((*duty, fault, doubt(duty, fault))),
+            _ => faults.push((*duty, fault, doubt(&judge, duty, fault))),
         }
     }
     if !faults.is_empty() {
@@ -79,10 +79,16 @@ pub fn check(node: &Node) -> Result<Finding> {
 }
 
 /// Why a fault is only worth a warning, as the end of its summary.
-fn doubt(duty: &Duty, fault: &Fault) -> Option<&'static str> {
+fn doubt(judge: &Judge, duty: &Duty, fault: &Fault) -> Option<&'static str> {
+    // A route for the whole cluster is there even if it has no other node.
+    let ends = [fault.sample.source, fault.sample.destination];
+    let has_both = |route: &Route| ends.iter().all(|end| route.destination.has(end.ip()));
+    let tunnels = judge.walker.topology.interfaces.iter().filter(|one| owners::is_overlay(one));
+    let may_be_alone = tunnels.flat_map(|tunnel| tunnel.routes(duty.family)).any(has_both);
     match (duty.goal, fault.flaw) {
         _ if duty.network.may_bypass => Some(", unless the network plugin forwards them with BPF"),
         _ if duty.network.size == 0 => Some("; nothing is attached there yet"),
+        (Goal::Overlay, _) if may_be_alone => Some(", if the cluster has other nodes"),
         (Goal::Service | Goal::Dns, Flaw::StaleDnat(_)) => {
             Some(", unless kube-proxy is about to catch up")
         }

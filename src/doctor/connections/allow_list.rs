@@ -1,8 +1,9 @@
 //! Whether a firewall that drops a connection is an allow list, which admits others like it.
 
 use super::{API_PORT, DNS, Duty, Fault, Goal, Judge, services, visitor};
-use crate::doctor::snapshot::{Element, Field, Interface, Span, Test, Value, to_port};
-use crate::doctor::walk::{CLIENT_PORT, Connection, Leg, Verdict};
+use crate::doctor::networks::Kind;
+use crate::doctor::snapshot::{Element, Field, Interface, Rule, Span, Test, Value, to_port};
+use crate::doctor::walk::{CLIENT_PORT, Connection, Leg, Place, Verdict, Walker};
 use crate::netfilter::Probed;
 
 /// How many of the addresses that rules name are tried, and how many interfaces.
@@ -31,27 +32,21 @@ pub fn admits_others(
     };
     let from = |ip, input| Connection { source: (ip, CLIENT_PORT).into(), input, ..*sample };
 
+    // Every network needs name resolution, and every cluster its API server. Those are no way out.
+    let has_api = !is_inbound && duty.network.kind == Kind::Pods;
+    let is_way_out = |&port: &u16| port != DNS && !(has_api && port == API_PORT);
+
     let mut others = Vec::new();
     for &place in walk.entered.iter().filter(|place| place.table.name != b"nat") {
         for rule in walker.rules(place).unwrap_or_default() {
-            let port = rule.asks(Field::DestinationPort).first();
-            let port = port.map_or(sample.destination.port(), |span| to_port(span.first));
-            // Name resolution alone is no way out.
-            if rule.drops() || port == DNS || others.len() >= MOST_TRIES {
+            if rule.drops() || others.len() >= MOST_TRIES {
                 continue;
             }
-            let sets = rule.tests().filter_map(|(test, _)| match *test {
-                Test::InSet(ref lookup) if lookup.keys[0].0 == Value::Field(field) => {
-                    walker.sets.native(place.table, &lookup.set)
-                }
-                Test::InIpset { index, sources, .. } if (sources & 2 != 0) == is_inbound => {
-                    walker.sets.ipset(index)
-                }
-                _ => None,
-            });
-            // The addresses that the rule asks for. Of a set, the first few.
-            let mut spans = rule.asks(field).to_vec();
-            sets.for_each(|set| spans.extend(set.elements.iter().take(4).map(Element::span)));
+            let ports = named(walker, place, rule, Field::DestinationPort);
+            let any = ports.is_empty().then_some(sample.destination.port());
+            let mut ports = ports.iter().map(|span| to_port(span.first)).chain(any);
+            let Some(port) = ports.find(is_way_out) else { continue };
+            let spans = named(walker, place, rule, field);
             others.extend(spans.into_iter().filter(is_outside).map(|span| match field {
                 Field::Source => from(span.middle(family), None),
                 _ => Connection { destination: (span.middle(family), port).into(), ..*sample },
@@ -61,15 +56,31 @@ pub fn admits_others(
     let by_link = |link| Some(from(visitor(walker, link, family)?, Some(link)));
     let links = outer.into_iter().filter(|_| is_inbound);
     others.extend(links.filter_map(by_link).take(MOST_TRIES));
-    // Every cluster admits its API server, so that is no way out either.
-    if !is_inbound && !others.is_empty() {
+    if has_api && !others.is_empty() {
         let services = services::cluster_ips(judge.node, walker, family)?;
         let api = services.iter().find(|service| service.goal == Goal::ApiServer).map(|api| {
             judge.walk(&Connection { destination: api.address, ..*sample }, &[]).server(api.address)
         });
-        others.retain(|one| one.destination.port() != API_PORT && Some(one.destination) != api);
+        others.retain(|one| Some(one.destination) != api);
     }
     let mut walks = others.iter().map(|other| judge.walk(other, &[]));
     Ok(walks
         .any(|again| again.verdict == Verdict::Accept && again.translated[1] == walk.translated[1]))
+}
+
+/// The addresses or ports that a rule asks for. Of a set, the first few.
+fn named(walker: &Walker, place: Place, rule: &Rule, field: Field) -> Vec<Span> {
+    let sets = rule.tests().filter_map(|(test, _)| match *test {
+        Test::InSet(ref lookup) if lookup.keys[0].0 == Value::Field(field) => {
+            walker.sets.native(place.table, &lookup.set)
+        }
+        Test::InIpset { index, sources, .. } => {
+            let own = if sources & 2 != 0 { Field::Source } else { Field::Destination };
+            walker.sets.ipset(index).filter(|_| own == field)
+        }
+        _ => None,
+    });
+    let mut spans = rule.asks(field).to_vec();
+    sets.for_each(|set| spans.extend(set.elements.iter().take(4).map(Element::span)));
+    spans
 }

@@ -201,7 +201,27 @@ fn an_overlay_with_one_route_for_the_whole_cluster_is_followed() {
         finds("forward-path", "ok");
         Nft.real("iptables -A FORWARD -i flannel-wg -m conntrack --ctstate NEW -j DROP");
         remote.is_cut_off_from(&pod);
-        names_and_traces(&["from other nodes over flannel-wg"]);
+        let summary = finds("forward-path", "warn").summary;
+        assert!(summary.contains("over flannel-wg") && summary.ends_with("has other nodes"));
+    });
+}
+
+#[test]
+fn an_allow_list_of_several_ports_is_policy_unless_it_has_only_dns_and_the_api_server() {
+    sandbox(|| {
+        let Rig { pods: [pod, _], outside, .. } = node(Nft);
+        let proxy = outside.also_at("198.51.100.7/32");
+        proxy.serve(3128);
+        for (ports, status) in [("53, 3128, 6443", "ok"), ("6443, 53", "fail")] {
+            run(&format!(
+                "nft 'add table ip site; delete table ip site; table ip site {{ chain pass {{ type filter hook forward priority 5; policy drop
+                    ct state established accept; oifname != eth0 accept; ip daddr 198.51.100.0/24 tcp dport {{ {ports} }} accept; }}; }}'"
+            ));
+            let wait = if status == "ok" { PATIENT } else { BRIEF };
+            let works = pod.dials(next_port(), (proxy.address, 3128).into(), Protocol::Tcp, wait);
+            assert_eq!(works, status == "ok");
+            finds("forward-path", status);
+        }
     });
 }
 
