@@ -2,7 +2,7 @@
 
 use super::commands::{in_table, quote};
 use super::connections::{Duty, Fault, Goal, Judge, is_aimed};
-use super::snapshot::{Field, Rule, Span, Statement, Test, Verdict, from_address};
+use super::snapshot::{Field, Rule, Span, Statement, Test, Verdict};
 use super::snapshot::{hook, number, state};
 use super::walk::{self, Change, Leg, Place};
 use crate::model::Family;
@@ -54,7 +54,6 @@ fn tests(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fault) -> Opti
         tests.push(is(field, stem.map_or(Span::around(number(name), 128), Span::of)));
     }
     let server = walk.server(sample.destination);
-    let bits = if duty.family == Family::Ip { 32 } else { 128 };
     let port = [
         is(Field::Protocol, Span::of(&[sample.protocol])),
         is(Field::DestinationPort, Span::ports(server.port(), server.port())),
@@ -73,7 +72,7 @@ fn tests(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fault) -> Opti
         _ if walk.leg() != Leg::Request => tests.push(replies),
         (_, Goal::Neighbour | Goal::Overlay | Goal::FromKubelet) => {}
         (_, Goal::ApiServer | Goal::Kubelet) if !walk.has_other_endpoints() => {
-            tests.push(is(Field::Destination, Span::around(from_address(server.ip()), bits)));
+            tests.push(is(Field::Destination, Span::host(server.ip())));
             tests.extend(port);
         }
         (hook, Goal::Tunnel) => {

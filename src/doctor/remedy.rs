@@ -6,7 +6,7 @@
 use super::commands::quote;
 use super::connections::{Duty, Fault, Flaw, Goal, Judge, is_aimed};
 use super::networks::{Kind, Network};
-use super::snapshot::{TableRules, hook, to_address};
+use super::snapshot::{Interface, TableRules, hook, to_address};
 use super::walk::{Leg, Place, protocol_name};
 use super::{Finding, admit, owners};
 use crate::model::ChainKind;
@@ -64,13 +64,11 @@ pub fn for_fault(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) ->
 fn for_drop(finding: Finding, judge: &Judge, duty: &Duty, fault: &Fault) -> Probed<Finding> {
     let (kind, walk) = (duty.network.kind, &fault.walk);
     let Some(place) = walk.place() else {
-        let bare =
-            duty.network.bridge().filter(|one| one.name == b"docker0" && one.addresses.is_empty());
-        return Ok(match bare {
-            Some(bridge) => restart_docker(finding.note(format!(
-                "{bridge} has lost its address. Keep the host's network manager from managing it."
-            ))),
-            None => finding.note("No rule is at fault. See `ip link`, `ip route` and `ip rule`."),
+        return Ok(match duty.network.bridge().is_some_and(Interface::is_bare_docker0) {
+            true => restart_docker(finding.note(
+                "docker0 has lost its address. Keep the host's network manager from managing it.",
+            )),
+            false => finding.note("No rule is at fault. See `ip link`, `ip route` and `ip rule`."),
         });
     };
     // Only the walk shows which of the engine's networks a published port leads to.

@@ -104,7 +104,7 @@ fn follow_tunnel<'a>(walker: &Walker<'a>, walk: &mut Walk<'a>) -> Option<String>
     let tunnel = links.find(is_tunnel).filter(|_| walk.verdict == Verdict::Accept)?;
     for packets in walker.outer_packets(tunnel) {
         let walks = Vec::from_iter(packets.iter().map(|packet| walker.walk(packet)));
-        if walks.is_empty() && tunnel.tunnel_port.is_some() {
+        if walks.is_empty() && tunnel.tunnel_port.is_some() && owners::is_overlay(tunnel) {
             walk.verdict = Verdict::Unknown;
             walk.reason =
                 format!("no rule stops it, but {tunnel} shows no far end; see `bridge fdb`");

@@ -77,6 +77,10 @@ impl Span {
         Self::around(number(bytes), 8 * bytes.len() as u32)
     }
 
+    pub fn host(address: IpAddr) -> Self {
+        Self::around(from_address(address), if address.is_ipv4() { 32 } else { 128 })
+    }
+
     pub fn between(first: &[u8], last: &[u8]) -> Self {
         Self { first: number(first), last: Self::of(last).last }
     }

@@ -49,6 +49,8 @@ pub struct Interface {
     pub leads_to_namespace: bool,
     pub is_up: bool,
     pub has_carrier: bool,
+    /// It finds its neighbours by asking for them, as Ethernet does.
+    pub has_discovery: bool,
     /// As a bridge's port, it sends a packet back the way that it came.
     pub is_hairpin: bool,
     pub has_xdp: bool,
@@ -112,6 +114,7 @@ impl Interface {
             leads_to_namespace: namespace.is_some(),
             is_up: flags & libc::IFF_UP as u32 != 0,
             has_carrier: flags & libc::IFF_LOWER_UP as u32 != 0,
+            has_discovery: flags & (libc::IFF_NOARP | libc::IFF_LOOPBACK) as u32 == 0,
             is_hairpin: is_on(info.nested(libc::IFLA_INFO_SLAVE_DATA)?.get(IFLA_BRPORT_MODE)?),
             has_xdp: attributes.nested(libc::IFLA_XDP)?.get(IFLA_XDP_ATTACHED)? > Some(&[0]),
             forwarding: setting(1) != 0,
@@ -150,10 +153,13 @@ impl Interface {
     }
 
     /// Whether it is meant to be the router of a namespace on one of its ports that has `address`.
-    /// docker0 is even without an address, which network managers are known to take from it.
     pub fn is_router_of(&self, address: IpAddr) -> bool {
-        let is_bare = address.is_ipv4() && self.addresses(Family::Ip).next().is_none();
-        self.is_in_subnet(address) || is_bare && self.name == b"docker0"
+        self.is_in_subnet(address) || address.is_ipv4() && self.is_bare_docker0()
+    }
+
+    /// Docker always gives docker0 an IPv4 address, and network managers are known to take it away.
+    pub fn is_bare_docker0(&self) -> bool {
+        self.name == b"docker0" && self.addresses(Family::Ip).next().is_none()
     }
 
     pub fn has_default_route(&self, family: Family) -> bool {

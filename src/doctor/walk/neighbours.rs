@@ -2,10 +2,9 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use super::{Connection, Link, Verdict, Walk, Walker};
+use super::{Connection, ICMPV6, Verdict, Walk, Walker};
 use crate::model::Family;
 
-const ICMPV6: u8 = libc::IPPROTO_ICMPV6 as u8;
 /// ICMPv6 has its type and code where TCP has its source port.
 const SOLICITATION: u16 = 135 << 8;
 const LINK_LOCAL: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 2));
@@ -13,8 +12,15 @@ const LINK_LOCAL: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 2)
 impl<'a> Walker<'a> {
     /// If one of its links admits no solicitation, a connection works only with static neighbours.
     pub(super) fn require_discovery(&self, walk: &mut Walk<'a>) {
+        // Two other hosts on one link ask each other, and not this one.
+        if let [(input, ends), (output, later), ..] = walk.crossed[..] {
+            let is_remote = ends.iter().all(|end| !self.topology.routing.is_local(end.ip()));
+            if input.index == output.index && ends == later && is_remote {
+                return;
+            }
+        }
         for &(link, ends) in walk.crossed.iter().take(2) {
-            let own = link.addresses(Family::Ip6).next().filter(|_| link.index != Link::LOOPBACK);
+            let own = link.addresses(Family::Ip6).next().filter(|_| link.has_discovery);
             let Some(own) = own else { continue };
             let is_neighbour = |&ip: &IpAddr| link.is_in_subnet(ip) && ip != own.ip;
             let sources = ends.map(|end| end.ip()).into_iter().filter(is_neighbour);

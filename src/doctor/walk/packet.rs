@@ -8,6 +8,7 @@ use crate::model::Family;
 pub const TCP: u8 = libc::IPPROTO_TCP as u8;
 pub const UDP: u8 = libc::IPPROTO_UDP as u8;
 pub const IPIP: u8 = libc::IPPROTO_IPIP as u8;
+pub const ICMPV6: u8 = libc::IPPROTO_ICMPV6 as u8;
 pub const SYN: u8 = 0x02;
 pub const PSH: u8 = 0x08;
 pub const ACK: u8 = 0x10;
@@ -129,6 +130,8 @@ impl Packet {
             // It has missed a part of the handshake.
             Some(_) => {}
             None if is_tcp && self.tcp_flags == SYN | ACK => {}
+            // The only ICMPv6 that is walked is neighbour discovery.
+            None if self.protocol == ICMPV6 => self.state = state::UNTRACKED,
             None => {
                 let tuples = [ends, [ends[1], ends[0]]];
                 self.entry = Some(Entry { tuples, mark: 0, status: 0 });

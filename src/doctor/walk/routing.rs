@@ -6,7 +6,7 @@ use super::{Cause, Connection, Leg, Link, Packet, Path, Run, Stop};
 use crate::doctor::owners;
 use crate::doctor::snapshot::hook::{FORWARD, INPUT, OUTPUT, POSTROUTING, PREROUTING};
 use crate::doctor::snapshot::sockets::VirtualService;
-use crate::doctor::snapshot::{End, Flow, Interface, Route, Side, number};
+use crate::doctor::snapshot::{End, Flow, Interface, Route, Side, Span, number};
 use crate::model::Family;
 
 impl<'a> Run<'_, 'a> {
@@ -118,7 +118,10 @@ impl<'a> Run<'_, 'a> {
         let Some(route) = route.filter(|route| route.kind == libc::RTN_UNICAST) else {
             return Ok(());
         };
-        if homes.iter().any(|home| home.index == route.interface) {
+        // A mesh may route a pod by way of a proxy.
+        let is_by_proxy =
+            !home.is_bridge() && route.gateway.is_some() && route.destination == Span::host(to);
+        if is_by_proxy || homes.iter().any(|home| home.index == route.interface) {
             return Ok(());
         }
         let output = self.interface(route.interface)?;

@@ -219,7 +219,7 @@ fn a_tunnels_outer_packets_are_followed_both_ways() {
         run("bridge fdb append 00:00:00:00:00:00 dev flannel.1 dst 192.0.2.3");
         backend.real("iptables -I OUTPUT -d 192.0.2.3 -j ACCEPT");
         says("10.1.0.2 10.9.0.2:80", 3, "for some of its far ends");
-        run("ip link delete flannel.1 && ip link add flannel.1 up type vxlan id 1 dstport 8472
+        run("ip link delete flannel.1 && ip link add flannel.1 up type vxlan id 1 dstport 8472 nolearning
              ip address add 10.9.0.1/24 dev flannel.1");
         says("10.1.0.2 10.9.0.2:80", 3, "flannel.1 shows no far end");
     });
@@ -284,6 +284,10 @@ fn a_pod_whose_route_is_gone_gets_no_reply() {
         run("ip route delete 10.1.0.0/24");
         pod.is_cut_off_from(&outside);
         says("10.1.0.2 192.0.2.2:80", 1, "10.1.0.2 is on calia, but its route leads out of eth0");
+
+        // A route by way of a proxy is meant.
+        run("ip route add 10.1.0.2 via 10.1.1.2");
+        says("10.1.0.2 10.1.1.1:80", 0, "accept");
     });
 }
 
@@ -320,6 +324,31 @@ fn a_firewall_that_drops_neighbour_discovery_is_named() {
             icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept; }; }'");
         a.reaches(&b);
         says("fd00:a::2 '[fd00:b::2]:80'", 0, "accept");
+    });
+}
+
+#[test]
+fn neighbour_discovery_is_untracked_and_not_needed_everywhere() {
+    on_each_backend(|backend| {
+        run("sysctl -w net.ipv6.conf.all.forwarding=1");
+        let [a, b] = [1, 2].map(|number| {
+            Peer::bridged("docker0", 0, number).in_ipv6("docker0", "fd00:a", number + 1)
+        });
+        let outside = Peer::outside().with_ipv6("2001:db8");
+        backend.real("ip6tables -A INPUT -m conntrack --ctstate NEW,INVALID -j DROP");
+        a.reaches(&outside);
+        says("fd00:a::2 '[2001:db8::2]:80'", 0, "accept");
+
+        backend.real("ip6tables -I INPUT -i eth0 -j DROP");
+        says("fd00:a::2 '[2001:db8::2]:80'", 3, "ICMPv6 on eth0");
+        run("ip link set eth0 arp off");
+        says("fd00:a::2 '[2001:db8::2]:80'", 0, "accept");
+
+        backend.real("ip6tables -I INPUT -p icmpv6 -j DROP");
+        a.reaches(&b);
+        says("fd00:a::2 '[fd00:a::3]:80'", 0, "accept");
+        backend.real("ip6tables -I INPUT -p tcp -j ACCEPT");
+        says("fd00:a::2 '[fd00:a::1]:80'", 3, "ICMPv6 on docker0");
     });
 }
 
