@@ -80,15 +80,12 @@ pub fn check(node: &Node) -> Result<Finding> {
 
 /// Why a fault is only worth a warning, as the end of its summary.
 fn doubt(judge: &Judge, duty: &Duty, fault: &Fault) -> Option<&'static str> {
-    // A route for the whole cluster is there even if it has no other node.
-    let ends = [fault.sample.source, fault.sample.destination];
-    let has_both = |route: &Route| ends.iter().all(|end| route.destination.has(end.ip()));
-    let tunnels = judge.walker.topology.interfaces.iter().filter(|one| owners::is_overlay(one));
-    let may_be_alone = tunnels.flat_map(|tunnel| tunnel.routes(duty.family)).any(has_both);
     match (duty.goal, fault.flaw) {
         _ if duty.network.may_bypass => Some(", unless the network plugin forwards them with BPF"),
         _ if duty.network.size == 0 => Some("; nothing is attached there yet"),
-        (Goal::Overlay, _) if may_be_alone => Some(", if the cluster has other nodes"),
+        (Goal::Overlay, _) if may_be_alone(judge, duty, &fault.sample) => {
+            Some(", if the cluster has other nodes")
+        }
         (Goal::Service | Goal::Dns, Flaw::StaleDnat(_)) => {
             Some(", unless kube-proxy is about to catch up")
         }
@@ -98,6 +95,15 @@ fn doubt(judge: &Judge, duty: &Duty, fault: &Fault) -> Option<&'static str> {
         (_, Flaw::Order) => Some(""),
         _ => None,
     }
+}
+
+/// Whether an overlay's route covers both ends. A route for the whole cluster is there even if the
+/// cluster has no other node.
+fn may_be_alone(judge: &Judge, duty: &Duty, sample: &Connection) -> bool {
+    let ends = [sample.source, sample.destination];
+    let has_both = |route: &Route| ends.iter().all(|end| route.destination.has(end.ip()));
+    let tunnels = judge.walker.topology.interfaces.iter().filter(|one| owners::is_overlay(one));
+    tunnels.flat_map(|tunnel| tunnel.routes(duty.family)).any(has_both)
 }
 
 fn report(duty: &Duty, Fault { flaw, sample, walk }: &Fault, doubt: Option<&str>) -> Finding {

@@ -58,8 +58,8 @@ pub fn admits_others(
     others.extend(links.filter_map(by_link).take(MOST_TRIES));
     if has_api && !others.is_empty() {
         let services = services::cluster_ips(judge.node, walker, family)?;
-        let api = services.iter().find(|service| service.goal == Goal::ApiServer).map(|api| {
-            judge.walk(&Connection { destination: api.address, ..*sample }, &[]).server(api.address)
+        let api = services::find(&services, Goal::ApiServer).map(|destination| {
+            judge.walk(&Connection { destination, ..*sample }, &[]).server(destination)
         });
         others.retain(|one| Some(one.destination) != api);
     }

@@ -74,8 +74,7 @@ impl<'a> Planner<'_, 'a> {
             return Ok(());
         }
         self.other_nodes();
-        let dns = services.iter().find(|service| service.goal == Goal::Dns);
-        let samples = self.sent_to(UDP, dns.map(|dns| dns.address));
+        let samples = self.sent_to(UDP, services::find(&services, Goal::Dns));
         self.add(Goal::Dns, format!("from {name} to the cluster's DNS"), samples);
 
         let others = services.iter().filter(|service| service.goal != Goal::ApiServer);
@@ -105,13 +104,12 @@ impl<'a> Planner<'_, 'a> {
 
     /// Its service has only one family, and pods do not use the other.
     fn api_server(&self, services: &[Service]) -> Probed<Option<SocketAddr>> {
-        let is_api = |service: &&Service| service.goal == Goal::ApiServer;
-        if let Some(api) = services.iter().find(is_api) {
-            return Ok(Some(api.address));
+        if let Some(api) = services::find(services, Goal::ApiServer) {
+            return Ok(Some(api));
         }
         let other = if self.family == Family::Ip { Family::Ip6 } else { Family::Ip };
         let others = services::cluster_ips(self.node, self.walker, other)?;
-        Ok(self.listener(API_PORT).filter(|_| !others.iter().any(|one| is_api(&one))))
+        Ok(self.listener(API_PORT).filter(|_| services::find(&others, Goal::ApiServer).is_none()))
     }
 
     fn other_nodes(&mut self) {

@@ -33,6 +33,11 @@ impl Service {
     }
 }
 
+/// The address of the first service that is for `goal`.
+pub fn find(services: &[Service], goal: Goal) -> Option<SocketAddr> {
+    services.iter().find(|service| service.goal == goal).map(|service| service.address)
+}
+
 /// The protocol and the port that a rule asks for, if a walk can follow them.
 fn port_of(rule: &Rule) -> Option<(u8, u16)> {
     let protocol = rule.asks(Field::Protocol).first()?.first.to_be_bytes()[0];

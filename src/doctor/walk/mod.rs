@@ -85,7 +85,10 @@ impl<'a> Walker<'a> {
 
 /// A packet that arrives with other addresses than its connection has is of no use to its receiver.
 fn expect(packet: &Packet, wanted: [SocketAddr; 2]) -> Result<(), Stop> {
+    if packet.ends == wanted {
+        return Ok(());
+    }
     let [is, should] = [packet.ends, wanted].map(|[from, to]| format!("{from} > {to}"));
     let reason = format!("it arrives as {is}, where {should} is expected");
-    if packet.ends == wanted { Ok(()) } else { Err(Stop::drop(Cause::Untranslated, reason)) }
+    Err(Stop::drop(Cause::Untranslated, reason))
 }
