@@ -22,6 +22,9 @@ pub mod proxy;
 mod install;
 
 #[cfg(feature = "cli")]
+pub mod runtime;
+
+#[cfg(feature = "cli")]
 pub mod doctor;
 
 #[cfg(feature = "cli")]
