@@ -25,7 +25,22 @@ mod install;
 pub mod runtime;
 
 #[cfg(feature = "cli")]
-pub mod doctor;
+pub mod ruleset;
+
+#[cfg(feature = "cli")]
+mod walk;
+
+#[cfg(feature = "cli")]
+pub mod capture;
+
+#[cfg(feature = "cli")]
+mod trace;
+
+#[cfg(feature = "cli")]
+mod watch;
+
+#[cfg(feature = "cli")]
+mod doctor;
 
 #[cfg(feature = "cli")]
 pub mod commands;

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use crate::model::text;
 use crate::netfilter::ProbeError;
-use crate::{cache, doctor, install, proxy};
+use crate::{cache, install, proxy, trace};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -19,7 +19,7 @@ pub enum Error {
     Install(#[from] install::Error),
 
     #[error("cannot trace: {0}")]
-    Trace(#[from] doctor::Error),
+    Trace(#[from] trace::Error),
 
     #[error("{} and {} are not both IPv4 or both IPv6", .0[0], .0[1])]
     MixedFamilies([std::net::IpAddr; 2]),
@@ -55,9 +55,7 @@ impl Error {
         match self {
             Self::Call(error) | Self::Install(install::Error::Undecided(error)) => error.status(),
             Self::Install(install::Error::Binary(error)) => error.status(),
-            Self::NoCheck | Self::MixedFamilies(_) | Self::Trace(doctor::Error::NoInterface(_)) => {
-                2
-            }
+            Self::NoCheck | Self::MixedFamilies(_) | Self::Trace(trace::Error::NoInterface(_)) => 2,
             Self::CouldNotWatch(_) | Self::Trace(_) => 4,
             Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
             Self::CannotRun(..) => 126,

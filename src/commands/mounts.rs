@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 
 use super::Error;
-use crate::doctor::snapshot::container;
+use crate::capture::own_container;
 use crate::exec::{Locator, Root};
 use crate::install::mounts::{Kind, Plan, formats, installed};
 use crate::{install, os, proxy};
@@ -41,10 +41,10 @@ fn name(text: &str) -> Result<String, &'static str> {
 impl Mounts {
     pub fn run(&self, locator: &Locator) -> Result<(), Error> {
         let visible = locator.valid_host_root().map_err(proxy::Error::from)?;
-        if visible.is_none() && container::is_run_by_an_engine() {
+        if visible.is_none() && own_container::is_run_by_an_engine() {
             return Err(install::Error::InContainer.into());
         }
-        let is_on_host = visible.is_none() || !container::is_containerized(visible);
+        let is_on_host = visible.is_none() || !own_container::is_containerized(visible);
         let root = Root::new(visible.unwrap_or(Path::new("/")));
         let shim = self.shim.as_deref().or(locator.own_path().filter(|_| is_on_host));
         let plan = Plan::new(&root, shim.ok_or(install::Error::ShimUnnamed)?)?;

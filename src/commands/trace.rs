@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use clap::Args;
 
 use super::Error;
-use crate::doctor::trace::{self, Place};
-use crate::doctor::walk::{CLIENT_PORT, IPIP, Leg, TCP, UDP, Verdict};
 use crate::proxy::Host;
+use crate::trace::{self, Place};
+use crate::walk::{CLIENT_PORT, IPIP, Leg, TCP, UDP, Verdict};
 
 #[derive(Args)]
 pub struct Trace {

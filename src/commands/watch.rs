@@ -4,12 +4,15 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::{Error, seconds};
-use crate::doctor::watch::{Event, Hook, Poller, Tracker};
 use crate::exec::Locator;
 use crate::model::Backend;
 use crate::netfilter::require_net_admin;
 use crate::os::signals::Signals;
 use crate::proxy::{Host, Settings};
+use crate::watch::Event;
+use crate::watch::Hook;
+use crate::watch::Poller;
+use crate::watch::Tracker;
 use crate::{os, proxy};
 
 #[derive(clap::Args)]

@@ -26,9 +26,6 @@ pub enum Error {
 
     #[error("this image has no working iptables")]
     NoIptables,
-
-    #[error("this network namespace has no interface named {0}")]
-    NoInterface(String),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::snapshot::{Field, Interface, Rule, TableRules, Topology, family_of};
-use super::walk::Connection;
-use super::{owners, words};
+use crate::doctor::{owners, words};
 use crate::model::Family;
+use crate::ruleset::{Field, Interface, Rule, TableRules, Topology, family_of};
+use crate::walk::Connection;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

@@ -1,6 +1,7 @@
 //! Whose a chain or an interface seems to be, going by its name.
 
-use super::snapshot::{Chain, Interface, TableRules};
+pub use crate::ruleset::link_names::{POD_LINKS, begins, is_bpf_datapath, is_overlay};
+use crate::ruleset::{Chain, TableRules};
 
 pub const CNI_PLUGINS: &str = "CNI plugins";
 
@@ -36,14 +37,6 @@ const OTHERS: [(&str, &str); 9] = [
 const NETWORK_POLICIES: &str =
     "cali- KUBE-POD-FW- KUBE-NWPLCY- KUBE-ROUTER- WEAVE-NPC CILIUM_ ANTREA- AZURE-NPM";
 const POD_BRIDGES: &str = "cni cbr kube-bridge weave";
-/// How network plugins begin the names of the links that they route to single pods.
-pub const POD_LINKS: &str = "cali lxc eni azv gke veth";
-const OVERLAYS: &str = "flannel vxlan.calico vxlan-v6.calico wireguard.cali wg-v6.cali tunl0";
-
-/// Whether `name` begins with one of the words in `prefixes`.
-pub fn begins(name: &[u8], prefixes: &str) -> bool {
-    prefixes.split(' ').any(|prefix| name.starts_with(prefix.as_bytes()))
-}
 
 pub fn of_chain(chain: &[u8]) -> Option<&'static str> {
     let mut all = POD_NETWORKS.into_iter().chain(OTHERS);
@@ -74,16 +67,6 @@ pub fn is_firewalld(table: &TableRules) -> bool {
         || table.iptables().is_some() && table.chain("FORWARD_direct").is_some()
 }
 
-/// Whether an interface shows that the network plugin may forward with BPF, past netfilter.
-pub fn is_bpf_datapath(interface: &[u8]) -> bool {
-    begins(interface, "cilium_host bpfin.cali")
-}
-
-/// Whether it is a pod's link, and one that only a route can lead to. Cilium's need none.
-pub fn needs_route(interface: &[u8]) -> bool {
-    begins(interface, POD_LINKS) && !begins(interface, "lxc")
-}
-
 pub fn is_pod_bridge(interface: &[u8]) -> bool {
     begins(interface, POD_BRIDGES) && !is_podman_bridge(interface)
 }
@@ -101,9 +84,4 @@ pub fn is_docker_bridge(interface: &[u8]) -> bool {
 pub fn has_id(name: &[u8], prefix: &str, digits: usize) -> bool {
     let is_id = |id: &[u8]| id.len() == digits && id.iter().all(u8::is_ascii_hexdigit);
     name.strip_prefix(prefix.as_bytes()).is_some_and(is_id)
-}
-
-/// Whether it is a tunnel to the pods of other nodes.
-pub fn is_overlay(interface: &Interface) -> bool {
-    begins(&interface.name, OVERLAYS)
 }

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::stat;
 
 use super::kernel::parts::EXTENSIONS;
-use crate::doctor::commands::quote_path;
-use crate::doctor::snapshot::{container, kernel};
-use crate::doctor::{Finding, Node, Result, Status, Version, real, words};
-use crate::exec::host_root::Mount;
+use crate::capture::iptables::{self, Version};
+use crate::capture::{kernel, own_container};
+use crate::doctor::fixes::shell::quote_path;
+use crate::doctor::{Finding, Node, Result, Status, words};
+use crate::exec::host_root::{self, Mount};
 use crate::exec::hosts::LOCK;
-use crate::exec::{Error, Program, Root, host_root, locate};
+use crate::exec::{Error, Program, Root, locate};
 use crate::install::mounts::installed;
 use crate::install::{self, search_path};
 use crate::model::{Backend, Family, Tool, text};
@@ -110,7 +111,7 @@ fn missing_extensions(node: &Node, backend: Backend) -> Vec<&'static str> {
     let is_missing = |name: &&str| {
         let is_target = name.starts_with(|first: char| first.is_ascii_uppercase());
         let arguments = [if is_target { "-j" } else { "-m" }, name, "--help"].map(OsStr::new);
-        let answer = real::ask(node.locator, backend, Family::Ip, &arguments);
+        let answer = iptables::ask(node.locator, backend, Family::Ip, &arguments);
         // A target that cannot be loaded is taken for a chain, which has no help of its own.
         let has_help = answer.mentions(&format!("{name} target options"));
         let failed = match is_target {
@@ -145,7 +146,7 @@ fn unreached_links(node: &Node) -> Option<Finding> {
 /// On the host: a CDI spec that an engine would refuse.
 fn stale_cdi_spec(node: &Node) -> Option<Finding> {
     let root = node.host.root().ok()?;
-    if root.is_none() && container::is_run_by_an_engine() {
+    if root.is_none() && own_container::is_run_by_an_engine() {
         return None;
     }
     let spec = installed::stale_spec(&Root::new(root.unwrap_or(Path::new("/"))))?;
@@ -153,7 +154,7 @@ fn stale_cdi_spec(node: &Node) -> Option<Finding> {
     let device = format!("the device of {}", text::path(&spec.path));
     let summary = format!("no container with {device} can start, because these are gone: {gone}");
     let finding = Finding::warn(summary);
-    if root.is_some() && container::is_containerized(root) {
+    if root.is_some() && own_container::is_containerized(root) {
         return Some(finding.note("Run doctor on the host, for the commands that fix it."));
     }
     let mut commands = Vec::new();

@@ -2,11 +2,11 @@
 //! address is not put back in them.
 
 use super::NOT_KUBERNETES;
-use crate::doctor::commands::{quote, set_sysctl};
+use crate::doctor::fixes::shell::{quote, set_sysctl};
 use crate::doctor::networks::{Kind, Network};
-use crate::doctor::snapshot::{Interface, bridge_sysctl};
-use crate::doctor::walk::Change;
 use crate::doctor::{Finding, Node, Result, connections, words};
+use crate::ruleset::{Interface, bridge_sysctl};
+use crate::walk::Change;
 
 pub fn check(node: &Node) -> Result<Finding> {
     if !node.is_kubernetes()? {

@@ -1,6 +1,6 @@
 //! `conntrack`: a connection tracking table that is nearly full. A full one drops new connections.
 
-use crate::doctor::commands::set_sysctl;
+use crate::doctor::fixes::shell::set_sysctl;
 use crate::doctor::{Finding, Node, Result};
 
 const COUNT: &str = "net.netfilter.nf_conntrack_count";

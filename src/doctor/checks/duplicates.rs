@@ -1,9 +1,9 @@
 //! `duplicates`: one rule many times over, as a client leaves it whose `iptables -C` never finds it.
 
-use crate::doctor::commands::{in_table, quote};
-use crate::doctor::walk::Place;
+use crate::doctor::fixes::shell::{in_table, quote};
 use crate::doctor::{Finding, Node, Result, words};
 use crate::model::Backend;
+use crate::ruleset::Place;
 
 const TOO_MANY: usize = 100;
 

@@ -1,12 +1,12 @@
 //! `flushed`: rules that a firewall reload has deleted, and that have not come back.
 
-use crate::doctor::commands::{iptables, quote};
-use crate::doctor::networks::{Kind, Network};
-use crate::doctor::remedy::restart_docker;
-use crate::doctor::snapshot::cni::{self, Attachment, RECORDS};
-use crate::doctor::snapshot::{Chain, Effect, Field, Rule, Span};
-use crate::doctor::{Finding, Node, Result, networks, words};
+use crate::capture::cni::{self, Attachment, RECORDS};
+use crate::doctor::fixes::remedy::restart_docker;
+use crate::doctor::fixes::shell::{iptables, quote};
+use crate::doctor::networks::{self, Kind, Network};
+use crate::doctor::{Finding, Node, Result, words};
 use crate::model::{Backend, Family, Table};
+use crate::ruleset::{Chain, Effect, Field, Rule, Span};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let has_kubelet = node.has_kubelet_chains()?;

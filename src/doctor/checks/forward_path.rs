@@ -2,14 +2,15 @@
 
 use std::net::Ipv4Addr;
 
-use crate::doctor::commands::{self, quote};
 use crate::doctor::connections::{self, Duty, Fate, Fault, Flaw, Goal, Judge};
+use crate::doctor::fixes::remedy;
+use crate::doctor::fixes::shell::{self, quote};
 use crate::doctor::networks::{self, Kind, Network};
-use crate::doctor::snapshot::{Route, Rule, Verdict};
-use crate::doctor::walk::{self, Cause, Connection, Leg, Place};
-use crate::doctor::{Finding, Node, Result, Role, Status, owners, remedy, words};
+use crate::doctor::{Finding, Node, Result, Role, Status, owners, words};
 use crate::model::{Backend, Family};
 use crate::netfilter::Probed;
+use crate::ruleset::{Place, Route, Rule, Verdict};
+use crate::walk::{self, Cause, Connection, Leg};
 
 pub fn check(node: &Node) -> Result<Finding> {
     if let Some(finding) = bare_drop(node)? {
@@ -187,7 +188,7 @@ fn bare_drop(node: &Node) -> Probed<Option<Finding>> {
         if !chain.rules.iter().any(is_bare) || !table.has_jump_to(CHAIN) {
             continue;
         }
-        let (iptables, mut deletions) = (commands::in_table(table), Vec::new());
+        let (iptables, mut deletions) = (shell::in_table(table), Vec::new());
         let bare = (1..=chain.rules.len()).filter(|number| is_bare(&chain.rules[number - 1]));
         for place in bare.rev() {
             deletions.push(format!("{iptables} -S {CHAIN} {place} | {IS_BARE}"));
@@ -198,7 +199,7 @@ fn bare_drop(node: &Node) -> Probed<Option<Finding>> {
             Finding::fail(format!("{name} holds a DROP without a condition, which cuts the node itself off"))
                 .note("An iptables-nft of 1.8.7 or older has rewritten the rule. Upgrade that image, or this comes back.")
         });
-        finding = Some(found.run_after(commands::backup(own.family, table.backend), deletions));
+        finding = Some(found.run_after(shell::backup(own.family, table.backend), deletions));
     }
     Ok(finding)
 }

@@ -1,11 +1,12 @@
 //! `forwarding`: the switches without which no packet crosses the node.
 
 use super::NO_CONTAINERS;
-use crate::doctor::commands::{quote, set_sysctl};
+use crate::doctor::fixes::remedy;
+use crate::doctor::fixes::shell::{quote, set_sysctl};
 use crate::doctor::networks::{Kind, Network};
-use crate::doctor::snapshot::{Interface, forwarding_sysctl};
-use crate::doctor::{Finding, Node, Result, Role, owners, remedy, words};
+use crate::doctor::{Finding, Node, Result, Role, owners, words};
 use crate::model::Family;
+use crate::ruleset::{Interface, forwarding_sysctl};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let is_kubernetes = node.is_kubernetes()?;

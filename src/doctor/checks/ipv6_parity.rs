@@ -7,11 +7,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::NO_CONTAINERS;
 use crate::doctor::connections::is_aimed;
 use crate::doctor::networks::Kind;
-use crate::doctor::snapshot::{self, Field, Rule, forwarding_sysctl};
-use crate::doctor::walk::Verdict;
-use crate::doctor::{Finding, Node, Result, owners, walk, words};
+use crate::doctor::{Finding, Node, Result, owners, words};
 use crate::model::Family;
 use crate::netfilter::Probed;
+use crate::ruleset::{Field, Rule, forwarding_sysctl};
+use crate::walk::{self, Verdict};
 
 /// How many of the source ranges in the rules are tried.
 const MOST_RANGES: usize = 4;
@@ -73,7 +73,8 @@ pub fn check(node: &Node) -> Result<Finding> {
 fn accepting<'a>(node: &'a Node, family: Family) -> Probed<impl Iterator<Item = &'a Rule>> {
     let tables = node.all_tables()?.into_iter().filter(move |table| table.sees(family));
     let rules = tables.filter(|table| table.name != b"nat").flat_map(|table| table.rules());
-    Ok(rules.filter(|rule| rule.verdict == snapshot::Verdict::Accept || rule.target().is_some()))
+    Ok(rules
+        .filter(|rule| rule.verdict == crate::ruleset::Verdict::Accept || rule.target().is_some()))
 }
 
 fn candidates(node: &Node) -> Probed<Vec<Candidate>> {

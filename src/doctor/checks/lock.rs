@@ -10,7 +10,7 @@ use nix::fcntl::{Flock, FlockArg};
 use procfs::LockType;
 use procfs::process::{Process, all_processes};
 
-use crate::doctor::commands::quote_path;
+use crate::doctor::fixes::shell::quote_path;
 use crate::doctor::{Error, Finding, Node, Result};
 use crate::model::{Backend, text};
 use crate::os::files;

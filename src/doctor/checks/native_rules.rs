@@ -3,9 +3,10 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::doctor::snapshot::{Chain, Origin, TableRules};
-use crate::doctor::{Finding, Node, Result, owners, real, words};
+use crate::capture::iptables;
+use crate::doctor::{Finding, Node, Result, owners, words};
 use crate::model::{Backend, ChainKind, text};
+use crate::ruleset::{Chain, Origin, TableRules};
 
 /// The real iptables takes kilobytes for each rule that it lists, so a table with more rules than
 /// this is not listed whole. Only its chains with an unusual rule are.
@@ -84,7 +85,7 @@ fn is_refused(node: &Node, table: &TableRules, chain: Option<&Chain>) -> bool {
     let Some(own) = table.iptables() else { return false };
     let mut arguments = ["-t", own.name, "-S"].map(OsStr::new).to_vec();
     arguments.extend(chain.map(|chain| OsStr::from_bytes(&chain.name)));
-    let answer = real::ask(node.locator, Backend::Nft, own.family, &arguments);
+    let answer = iptables::ask(node.locator, Backend::Nft, own.family, &arguments);
     // Any other failure, such as a chain that has just gone or a missing extension, is not this fault.
     !answer.succeeded
         && ["incompatible", "Parsing nftables rule failed"].iter().any(|text| answer.mentions(text))

@@ -11,8 +11,8 @@ use nix::unistd::{AccessFlags, eaccess, getegid, geteuid};
 use procfs::FromRead;
 use procfs::process::MountInfos;
 
-use crate::doctor::commands::quote_path;
-use crate::doctor::snapshot::container;
+use crate::capture::own_container;
+use crate::doctor::fixes::shell::quote_path;
 use crate::doctor::{Finding, Node, Result};
 use crate::exec::host_root::{self, HostRoot};
 use crate::exec::hosts::LOCK;
@@ -102,13 +102,13 @@ fn share(finding: Finding) -> Finding {
 /// A container that is itself a node, as in kind or k3d, has no other host to share a lock with.
 fn is_guest_on_hosts_rules(node: &Node) -> Result<bool> {
     let root = node.host.root()?;
-    if !container::is_containerized(root) {
+    if !own_container::is_containerized(root) {
         return Ok(false);
     }
     let has_markers =
         node.kubelet_chains(Backend::Legacy)? > 0 || node.host.has_daemon(Backend::Legacy)?;
-    Ok(container::is_on_machines_network()
-        || has_markers && (root.is_some() || container::is_pod()))
+    Ok(own_container::is_on_machines_network()
+        || has_markers && (root.is_some() || own_container::is_pod()))
 }
 
 fn is_shared(lock: &Path, host_root: Option<&Path>) -> Result<bool> {

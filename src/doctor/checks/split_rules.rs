@@ -1,10 +1,11 @@
 //! `split-rules`: rules in the backend that the host does not use. The kernel runs both, so a DROP
 //! or a stale DNAT there acts on traffic while the host's own iptables shows nothing.
 
-use crate::doctor::commands::iptables;
-use crate::doctor::snapshot::{Chain, Rule, TableRules};
-use crate::doctor::{Finding, Node, Result, owners, strays, words};
+use crate::doctor::fixes::shell::iptables;
+use crate::doctor::fixes::strays;
+use crate::doctor::{Finding, Node, Result, owners, words};
 use crate::model::{Backend, ChainKind, Family};
+use crate::ruleset::{Chain, Rule, TableRules};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;
@@ -19,7 +20,7 @@ pub fn check(node: &Node) -> Result<Finding> {
             has_drop_policy |= chain.policy_is_drop;
             in_use.push(&*chain.name);
             let targets = own_rules(chain).filter_map(|rule| table.target(rule));
-            for Chain { head, .. } in targets.chain([chain]) {
+            for head in targets.chain([chain]) {
                 let Some(name) = owners::of_chain(&head.name) else { continue };
                 let owner = (name, owners::serves_pods(&head.name));
                 if let Err(place) = owners.binary_search(&owner) {

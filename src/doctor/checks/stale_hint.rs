@@ -1,7 +1,7 @@
 //! `stale-hint`: kubelet's chains in a backend that it no longer uses.
 
 use super::NOT_KUBERNETES;
-use crate::doctor::commands::{backup, iptables};
+use crate::doctor::fixes::shell::{backup, iptables};
 use crate::doctor::{Finding, Node, Result};
 use crate::model::{Backend, Family, markers};
 

@@ -4,7 +4,8 @@
 //! rewrites a rule, which has turned kubelet's "DROP if marked" into a bare DROP. It makes no
 //! difference which of the two is the host's.
 
-use crate::doctor::{Error, Finding, Node, Result, Version};
+use crate::capture::iptables::Version;
+use crate::doctor::{Error, Finding, Node, Result};
 use crate::exec::{Program, host_root};
 use crate::model::{Backend, Tool};
 

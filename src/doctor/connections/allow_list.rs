@@ -2,9 +2,9 @@
 
 use super::{API_PORT, DNS, Duty, Fault, Goal, Judge, services, visitor};
 use crate::doctor::networks::Kind;
-use crate::doctor::snapshot::{Element, Field, Interface, Rule, Span, Test, Value, to_port};
-use crate::doctor::walk::{CLIENT_PORT, Connection, Leg, Place, Verdict, Walker};
 use crate::netfilter::Probed;
+use crate::ruleset::{Element, Field, Interface, Place, Rule, Span, Test, Value, to_port};
+use crate::walk::{CLIENT_PORT, Connection, Leg, Verdict, Walker};
 
 /// How many of the addresses that rules name are tried, and how many interfaces.
 const MOST_TRIES: usize = 16;
@@ -72,11 +72,11 @@ pub fn admits_others(
 fn named(walker: &Walker, place: Place, rule: &Rule, field: Field) -> Vec<Span> {
     let sets = rule.tests().filter_map(|(test, _)| match *test {
         Test::InSet(ref lookup) if lookup.keys[0].0 == Value::Field(field) => {
-            walker.sets.native(place.table, &lookup.set)
+            walker.deferred.set(place.table, &lookup.set).ok()
         }
         Test::InIpset { index, sources, .. } => {
             let own = if sources & 2 != 0 { Field::Source } else { Field::Destination };
-            walker.sets.ipset(index).filter(|_| own == field)
+            walker.deferred.ipset(index).ok().filter(|_| own == field)
         }
         _ => None,
     });

@@ -4,12 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::services::{self, Service};
 use super::{API_PORT, Duty, Goal, visitor};
+use crate::capture::network::sockets;
 use crate::doctor::networks::{self, Kind, Member, Network};
-use crate::doctor::snapshot::{Route, Span, family_of, from_address, sockets};
-use crate::doctor::walk::{Connection, TCP, UDP, Walker};
 use crate::doctor::{Node, owners};
 use crate::model::Family;
 use crate::netfilter::Probed;
+use crate::ruleset::{Route, Span, family_of, from_address};
+use crate::walk::{Connection, TCP, UDP, Walker};
 
 /// How many of a network's members are tried, so that the time does not grow with their number.
 const SAMPLES: usize = 4;

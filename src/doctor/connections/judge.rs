@@ -7,11 +7,11 @@ use std::cell::Cell;
 
 use super::{Duty, Goal, allow_list, masquerade, services};
 use crate::doctor::networks::Kind;
-use crate::doctor::snapshot::{Effect, Field, TableRules, Test, hook};
-use crate::doctor::walk::{Cause, Change, Connection, Leg, Place, Verdict, Walk, Walker};
 use crate::doctor::{Node, owners};
 use crate::model::Backend;
 use crate::netfilter::Probed;
+use crate::ruleset::{Effect, Field, Place, TableRules, Test, hook};
+use crate::walk::{Cause, Change, Connection, Leg, Verdict, Walk, Walker};
 
 /// How many rules may be tried in all, which takes about a second. Thousands of published ports
 /// would otherwise take time in the square of their number.

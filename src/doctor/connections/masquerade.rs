@@ -4,10 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::{Duty, Fault, Flaw, Judge};
 use crate::doctor::networks::{Kind, Member};
-use crate::doctor::snapshot::{Effect, Field, Rule, Span, TableRules, Test, Verdict, number};
-use crate::doctor::walk::{self, Connection, Place, Walk};
 use crate::model::Family;
 use crate::netfilter::Probed;
+use crate::ruleset::{Effect, Field, Place, Rule, Span, TableRules, Test, Verdict, number};
+use crate::walk::{self, Connection, Walk};
 
 fn is_from(rule: &Rule, source: IpAddr) -> bool {
     rule.asks(Field::Source).iter().any(|span| span.has(source))

@@ -8,12 +8,12 @@ mod services;
 
 use std::net::IpAddr;
 
-use super::Node;
-use super::networks::{Kind, Network};
-use super::snapshot::Interface;
-use super::walk::{self, Change, Connection, Verdict, Walker};
+use crate::doctor::Node;
+use crate::doctor::networks::{Kind, Network};
 use crate::model::Family;
 use crate::netfilter::Probed;
+use crate::ruleset::Interface;
+use crate::walk::{self, Change, Connection, Verdict, Walker};
 pub use {duties::all, judge::*};
 
 const DNS: u16 = 53;

@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 
 use super::{DNS, Duty, Goal, visitor};
+use crate::capture::rules::nft::KUBE_PROXY;
 use crate::doctor::networks::Kind;
-use crate::doctor::snapshot::nft::{self, KUBE_PROXY};
-use crate::doctor::snapshot::{Chain, Effect, Element, Field, Rule, TableRules, Verdict};
-use crate::doctor::snapshot::{address, number, to_address, to_port};
-use crate::doctor::walk::{Connection, TCP, UDP, Walker, protocol_name};
 use crate::doctor::{Node, owners};
 use crate::model::Family;
 use crate::netfilter::Probed;
+use crate::ruleset::{Chain, Effect, Element, Field, Rule, TableRules, Verdict, address, number};
+use crate::ruleset::{protocol_name, to_address, to_port};
+use crate::walk::{Connection, TCP, UDP, Walker};
 
 pub struct Service {
     pub protocol: u8,
@@ -63,12 +63,12 @@ pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Probed<Vec<S
         // The key is an address, a protocol and a port. The chain is named `service-HASH-NAMESPACE/NAME/...`.
         let from_element = |element: &Element| {
             let (ip, rest) = element.first.split_last_chunk::<8>()?;
-            let Verdict::Goto(chain) = nft::verdict_of(table, element)? else { return None };
+            let Verdict::Goto(chain) = element.verdict()? else { return None };
             let name = table.chains[chain as usize].name.splitn(3, |&byte| byte == b'-').nth(2)?;
             let address = (address(ip), to_port(number(&rest[4..]))).into();
             [TCP, UDP].contains(&rest[0]).then(|| Service::new(name, rest[0], address))
         };
-        let map = walker.sets.native(table, b"service-ips");
+        let map = walker.deferred.set(table, b"service-ips").ok();
         all.extend(map.iter().flat_map(|map| &map.elements).filter_map(from_element));
     }
     Ok(all)

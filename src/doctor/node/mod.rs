@@ -7,16 +7,19 @@ use std::path::Path;
 use clap::ValueEnum;
 use once_cell::unsync::{Lazy, OnceCell};
 
-use super::networks::{Kind, Network};
-use super::snapshot::daemons::Daemons;
-use super::snapshot::{Sets, TableRules, Topology};
-use super::walk::Walker;
-use super::{Version, owners, snapshot};
+use crate::capture::daemons::Daemons;
+use crate::capture::iptables::Version;
+use crate::capture::rules::nft::KUBE_PROXY;
+use crate::capture::rules::{self, DeferredReader};
 use crate::decide::Decision;
+use crate::doctor::networks::{Kind, Network};
+use crate::doctor::owners;
 use crate::exec::Locator;
 use crate::model::{Backend, Confidence, Family, Table, markers};
 use crate::netfilter::{Probed, require_net_admin};
 use crate::proxy::{self, Host, Settings};
+use crate::ruleset::{TableRules, Topology};
+use crate::walk::Walker;
 
 /// Interfaces that only a network plugin of Kubernetes makes.
 const PLUGIN_INTERFACES: &str = "cilium_host vxlan.calico antrea-gw0 ovn-k8s-mp0";
@@ -44,7 +47,7 @@ pub struct Node<'a> {
     rulesets: [Probed<Vec<TableRules>>; 2],
     version: OnceCell<Result<Version, Vec<u8>>>,
     topology: Lazy<Probed<Topology>>,
-    sets: Sets,
+    deferred: DeferredReader,
     networks: OnceCell<Vec<Network>>,
     daemons: OnceCell<Daemons>,
 }
@@ -56,8 +59,8 @@ impl<'a> Node<'a> {
         let without_mode = Settings { forced: None, ..settings.clone() };
         let unforced = settings.forced.map(|_| Host::thorough(&without_mode, locator).live());
         let unforced = unforced.unwrap_or(live.clone()).ok();
-        let is_deferred = |table: &[u8]| table == snapshot::nft::KUBE_PROXY.as_bytes();
-        let read = |backend| snapshot::read(&host, backend, is_deferred);
+        let is_deferred = |table: &[u8]| table == KUBE_PROXY.as_bytes();
+        let read = |backend| rules::read(&host, backend, is_deferred);
         let found = unforced.filter(|found| !found.is_guess()).map(|found| found.backend);
         Self {
             rulesets: Backend::BOTH.map(read),
@@ -69,8 +72,8 @@ impl<'a> Node<'a> {
             is_forced_astray: found.zip(settings.forced).is_some_and(|(one, other)| one != other),
             is_observed_unforced: unforced.map(|one| one.confidence) == Some(Confidence::Observed),
             version: OnceCell::new(),
-            topology: Lazy::new(Topology::read),
-            sets: Sets::default(),
+            topology: Lazy::new(crate::capture::network::topology),
+            deferred: DeferredReader::default(),
             networks: OnceCell::new(),
             daemons: OnceCell::new(),
         }
@@ -153,7 +156,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn walker(&self) -> Probed<Walker<'_>> {
-        Walker::new(self.all_tables()?, self.topology()?, &self.sets, &self.host)
+        Ok(Walker::new(self.all_tables()?, self.topology()?, &self.deferred))
     }
 
     pub fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
@@ -168,7 +171,7 @@ impl<'a> Node<'a> {
     /// A plugin such as Cilium replaces kube-proxy, and kubelet makes no chains on a host without iptables.
     pub fn is_kubernetes(&self) -> Probed<bool> {
         Ok(self.kubernetes_uses_iptables()?
-            || self.native_table(snapshot::nft::KUBE_PROXY)?.is_some()
+            || self.native_table(KUBE_PROXY)?.is_some()
             || self.interfaces()?.iter().any(|one| owners::begins(&one.name, PLUGIN_INTERFACES))
             || self.daemons()?.has_kubelet)
     }
@@ -184,7 +187,7 @@ impl<'a> Node<'a> {
     /// Whether this is a Kubernetes node on which nothing has used iptables.
     pub fn is_nftables_only(&self) -> Probed<bool> {
         let is_unused = |table: &&TableRules| table.iptables().is_none() || table.chains.is_empty();
-        let has_native = self.native_table(snapshot::nft::KUBE_PROXY)?.is_some();
+        let has_native = self.native_table(KUBE_PROXY)?.is_some();
         Ok((has_native || self.is_kubernetes()? && !self.kubernetes_uses_iptables()?)
             && self.all_tables()?.iter().all(is_unused))
     }

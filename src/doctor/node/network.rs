@@ -1,11 +1,12 @@
 //! The node's interfaces, container networks and sysctls.
 
-use crate::doctor::networks::Network;
-use crate::doctor::snapshot::{self, Interface, Topology};
-use crate::doctor::{Node, networks, owners, walk};
+use crate::doctor::networks::{self, Network};
+use crate::doctor::{Node, owners};
 use crate::model::Family;
 use crate::netfilter::{ProbeError, Probed};
 use crate::os::files;
+use crate::ruleset::{Interface, Topology};
+use crate::walk;
 
 impl Node<'_> {
     pub fn topology(&self) -> Probed<&Topology> {
@@ -69,6 +70,6 @@ impl Node<'_> {
         if !files::exists("/proc/sys/net")? {
             return Err(ProbeError::Os(crate::os::Error::NoProc));
         }
-        snapshot::sysctl(name)
+        crate::capture::network::sysctl(name)
     }
 }

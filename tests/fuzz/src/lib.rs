@@ -2,7 +2,8 @@
 //! Each function returns how many things parsed, so that a test can tell that it got anywhere.
 
 use iptables_shim::cache::format;
-use iptables_shim::doctor::snapshot::{self, Interface};
+use iptables_shim::capture::network::{links, routes};
+use iptables_shim::capture::rules;
 use iptables_shim::exec::elf::Elf;
 use iptables_shim::model::{Family, Table};
 use iptables_shim::netfilter::legacy::blob;
@@ -18,13 +19,14 @@ pub fn netlink(datagram: &[u8]) -> usize {
             nft::wire::ChainHead::parse(message.body).is_ok(),
             nft::wire::RuleMessage::parse(message.body).is_ok(),
             nft::wire::generation(message.body).is_ok(),
-            snapshot::nft::parse(message.body, &|_| Some(0), &mut |_| {}).is_ok(),
-            snapshot::ipset::parse(&mut Default::default(), message.body).is_ok(),
-            snapshot::RoutingRule::parse(message.body).is_ok(),
-            snapshot::Address::parse(message.body).is_ok(),
-            snapshot::nft::sets::parse(message.body).is_ok_and(|elements| !elements.is_empty()),
-            snapshot::Route::parse(message.body).is_ok_and(|routes| !routes.is_empty()),
-            Interface::parse(message.body).is_ok(),
+            rules::nft::parse(message.body, &|_| Some(0), &mut |_| {}).is_ok(),
+            rules::ipset::parse(&mut Default::default(), message.body).is_ok(),
+            routes::parse_rule(message.body).is_ok(),
+            links::parse_address(message.body).is_ok(),
+            rules::nft::sets::parse(message.body, &|_| Some(0))
+                .is_ok_and(|elements| !elements.is_empty()),
+            routes::parse_route(message.body).is_ok_and(|routes| !routes.is_empty()),
+            links::parse_link(message.body).is_ok(),
         ]
     });
     kinds.filter(|&parsed| parsed).count()
@@ -39,7 +41,7 @@ pub fn legacy(bytes: &[u8]) -> usize {
         let steps = blob::entries(family, entries).take(entries.len() + 1).count();
         assert!(steps <= entries.len(), "the walk does not end");
         blob::Summary::of(family, &shape, entries).is_ok()
-            & snapshot::legacy::chains(Table::new(family, "filter"), shape, entries.into()).is_ok()
+            & rules::legacy::chains(Table::new(family, "filter"), shape, entries.into()).is_ok()
     };
     Family::BOTH.iter().filter(|family| parses(family)).count()
 }

@@ -5,8 +5,8 @@
 
 pub mod parts;
 
-use crate::doctor::snapshot::kernel::{self, Inventory};
-use crate::doctor::snapshot::nft::KUBE_PROXY;
+use crate::capture::kernel::{self, Inventory};
+use crate::capture::rules::nft::KUBE_PROXY;
 use crate::doctor::{Finding, Node, Result, Role};
 use crate::model::{Backend, Family};
 use crate::netfilter::legacy::{Legacy, Listing};

@@ -1,0 +1,84 @@
+//! Reading an ipset. Numbers are from `ipset/ip_set.h`.
+
+use super::deferred::until_full;
+use crate::netfilter::Probed;
+use crate::netfilter::netlink::{Attributes, MALFORMED, Netlink, push, push_string};
+use crate::netfilter::nft::wire;
+use crate::ruleset::{Element, Set, Span, ipset_dimensions, number};
+
+const IPSET_CMD_LIST: u16 = 6 << 8 | 7;
+const IPSET_CMD_GET_BYINDEX: u16 = 6 << 8 | 15;
+const IPSET_ATTR_PROTOCOL: u16 = 1;
+const IPSET_ATTR_SETNAME: u16 = 2;
+const IPSET_ATTR_TYPENAME: u16 = 3;
+const IPSET_ATTR_DATA: u16 = 7;
+const IPSET_ATTR_ADT: u16 = 8;
+const IPSET_ATTR_INDEX: u16 = 11;
+const IPSET_ATTR_PORT: u16 = 4;
+const IPSET_ATTR_PROTO: u16 = 7;
+const IPSET_ATTR_CADT_FLAGS: u16 = 8;
+const IPSET_ATTR_BITMASK: u16 = 12;
+const IPSET_ATTR_NETMASK: u16 = 20;
+/// `IPSET_ATTR_IP` and `IPSET_ATTR_CIDR`, then the same for an element's second address.
+const ADDRESSES: [(u16, u16); 2] = [(1, 3), (20, 21)];
+const IPSET_FLAG_NOMATCH: u32 = 1 << 2;
+
+/// A rule names its set by index, and Linux 5.0 was the first to look one up by that.
+pub(super) fn read(netlink: &mut Netlink, index: u16) -> Probed<Option<Set>> {
+    let mut request = wire::about_family(wire::ANY_FAMILY);
+    push(&mut request, IPSET_ATTR_PROTOCOL, &[7]);
+    let (mut by_index, order) = (request.clone(), libc::NLA_F_NET_BYTEORDER as u16);
+    push(&mut by_index, IPSET_ATTR_INDEX | order, &index.to_be_bytes());
+    let Ok(reply) = netlink.get(IPSET_CMD_GET_BYINDEX, &by_index)? else { return Ok(None) };
+    let name = wire::split(&reply)?.1.string(IPSET_ATTR_SETNAME)?.ok_or(MALFORMED)?;
+    push_string(&mut request, IPSET_ATTR_SETNAME, name);
+    let reply = netlink.dump(IPSET_CMD_LIST, &request, |set: &mut Set, body| {
+        parse(set, body).map(|()| until_full(&set.elements))
+    })?;
+    Ok(reply.ok().map(|set| Set { name: name.into(), ..set }))
+}
+
+/// Adds one message of a listing to `set`. It fails for a set that masks addresses before it
+/// looks them up.
+pub fn parse(set: &mut Set, body: &[u8]) -> Probed<()> {
+    let attributes = wire::split(body)?.1;
+    let header = attributes.nested(IPSET_ATTR_DATA)?;
+    if header.get(IPSET_ATTR_NETMASK)?.or(header.get(IPSET_ATTR_BITMASK)?).is_some() {
+        return Err(MALFORMED);
+    }
+    if let Some(kind) = attributes.string(IPSET_ATTR_TYPENAME)? {
+        set.kind = kind.into();
+    }
+    for item in attributes.nested(IPSET_ATTR_ADT)?.iter() {
+        set.elements.push(element(&set.kind, Attributes(item?.1))?);
+    }
+    Ok(())
+}
+
+/// A `port` becomes two parts of the key: the protocol and the port.
+fn element(kind: &[u8], data: Attributes) -> Probed<Element> {
+    let (mut bounds, mut addresses) = ([Vec::new(), Vec::new()], ADDRESSES.into_iter());
+    let mut add = |span: Span, length: usize| {
+        for (bound, value) in bounds.iter_mut().zip([span.first, span.last]) {
+            bound.extend(value.to_be_bytes().iter().take(length.next_multiple_of(4)));
+        }
+    };
+    for dimension in ipset_dimensions(kind) {
+        match dimension {
+            b"ip" | b"net" => {
+                let (address, bits) = addresses.next().ok_or(MALFORMED)?;
+                let (_, address) = data.nested(address)?.iter().next().ok_or(MALFORMED)??;
+                let bits = data.array(bits)?.map_or(8 * address.len() as u32, |[bits]| bits.into());
+                add(Span::around(number(address), bits), address.len());
+            }
+            b"port" => {
+                add(Span::of(data.get(IPSET_ATTR_PROTO)?.unwrap_or_default()), 1);
+                add(Span::of(data.get(IPSET_ATTR_PORT)?.ok_or(MALFORMED)?), 2);
+            }
+            _ => {}
+        }
+    }
+    let [first, last] = bounds.map(Box::from);
+    let is_excluded = data.be32(IPSET_ATTR_CADT_FLAGS)?.unwrap_or(0) & IPSET_FLAG_NOMATCH != 0;
+    Ok(Element { first, last, data: None, is_excluded })
+}

@@ -1,0 +1,52 @@
+//! Tables, rules and sets, of both backends.
+
+mod deferred;
+pub mod ipset;
+pub mod legacy;
+mod matches;
+pub mod nft;
+mod targets;
+
+use crate::model::Backend;
+use crate::netfilter::{Probed, require_net_admin};
+use crate::proxy::Host;
+use crate::ruleset::{Chain, Origin, Rule, Statement, TableRules, Verdict};
+pub use deferred::DeferredReader;
+
+/// One backend's tables. The chains of an nft table that `is_deferred` are read only on demand.
+pub(crate) fn read(
+    host: &Host,
+    backend: Backend,
+    is_deferred: fn(&[u8]) -> bool,
+) -> Probed<Vec<TableRules>> {
+    require_net_admin()?;
+    match backend {
+        Backend::Legacy => legacy::read(host.legacy()?),
+        Backend::Nft if host.nft()?.is_active() => nft::read(host.nft()?.client(), is_deferred),
+        Backend::Nft => Ok(Vec::new()),
+    }
+}
+
+/// A rule that is being read.
+#[derive(Default)]
+struct Draft {
+    pub statements: Vec<Statement>,
+    pub verdict: Verdict,
+    pub comment: Box<[u8]>,
+}
+
+impl Draft {
+    pub fn finish(mut self, origin: Origin, handle: u64) -> Rule {
+        // A copy of the exact size. Shrinking in place would leave a gap after every rule.
+        let statements = self.statements.drain(..).collect();
+        Rule { statements, verdict: self.verdict, comment: self.comment, origin, handle }
+    }
+}
+
+/// Gives a chain its rules. `hashes` has a hash of what each of them says.
+fn fill(chain: &mut Chain, rules: Vec<Rule>, mut hashes: Vec<u64>) {
+    hashes.sort_unstable();
+    chain.most_copies = hashes.chunk_by(u64::eq).map(<[_]>::len).max().unwrap_or(0);
+    chain.rules = rules;
+    chain.rules.shrink_to_fit();
+}

@@ -1,0 +1,76 @@
+//! Reading a set or map of nf_tables. Numbers are from `nf_tables.h`.
+
+use super::expression::value_of;
+use super::rule::{Chains, verdict};
+use crate::capture::rules::deferred::{MOST_ELEMENTS, until_full};
+use crate::netfilter::Probed;
+use crate::netfilter::netlink::{Attributes, Netlink, push_string};
+use crate::netfilter::nft::wire;
+use crate::ruleset::{Element, MapData, Set, Span, TableRules, number};
+
+const NFT_MSG_GETSET: u16 = 10 << 8 | 10;
+const NFT_MSG_GETSETELEM: u16 = 10 << 8 | 13;
+/// Both requests name the table and the set with these two.
+const NFTA_SET_TABLE: u16 = 1;
+const NFTA_SET_NAME: u16 = 2;
+const NFTA_SET_FLAGS: u16 = 3;
+const NFT_SET_INTERVAL: u32 = 4;
+const NFT_SET_CONCAT: u32 = 128;
+const NFTA_SET_ELEM_LIST_ELEMENTS: u16 = 3;
+const NFTA_SET_ELEM_KEY: u16 = 1;
+const NFTA_SET_ELEM_DATA: u16 = 2;
+const NFTA_SET_ELEM_FLAGS: u16 = 3;
+const NFTA_SET_ELEM_KEY_END: u16 = 10;
+const NFT_SET_ELEM_INTERVAL_END: u32 = 1;
+
+/// `None` for a set that has just gone, or is too large.
+pub fn read(netlink: &mut Netlink, table: &TableRules, name: &[u8]) -> Probed<Option<Set>> {
+    let mut request = wire::about_family(table.family);
+    push_string(&mut request, NFTA_SET_TABLE, &table.name);
+    push_string(&mut request, NFTA_SET_NAME, name);
+    let Ok(head) = netlink.get(NFT_MSG_GETSET, &request)? else { return Ok(None) };
+    let flags = wire::split(&head)?.1.be32(NFTA_SET_FLAGS)?.unwrap_or(0);
+    let reply = netlink.dump(NFT_MSG_GETSETELEM, &request, |all: &mut Vec<_>, body| {
+        all.extend(parse(body, &|name| super::position(table, name))?);
+        Ok(until_full(all))
+    })?;
+    Ok(reply.ok().filter(|all| all.len() <= MOST_ELEMENTS).map(|mut elements| {
+        if flags & (NFT_SET_INTERVAL | NFT_SET_CONCAT) == NFT_SET_INTERVAL {
+            join_intervals(&mut elements);
+        }
+        Set { name: name.into(), kind: Vec::new(), elements }
+    }))
+}
+
+pub fn parse(body: &[u8], chains: Chains) -> Probed<Vec<Element>> {
+    let mut elements = Vec::new();
+    for item in wire::split(body)?.1.nested(NFTA_SET_ELEM_LIST_ELEMENTS)?.iter() {
+        let element = Attributes(item?.1);
+        let first = value_of(element, NFTA_SET_ELEM_KEY)?.unwrap_or_default();
+        let flags = element.be32(NFTA_SET_ELEM_FLAGS)?.unwrap_or(0);
+        let data = match value_of(element, NFTA_SET_ELEM_DATA)? {
+            Some(value) => Some(MapData::Value(value.into())),
+            None => verdict(element.nested(NFTA_SET_ELEM_DATA)?, chains)?.map(MapData::Verdict),
+        };
+        elements.push(Element {
+            first: first.into(),
+            last: value_of(element, NFTA_SET_ELEM_KEY_END)?.unwrap_or(first).into(),
+            data,
+            is_excluded: flags & NFT_SET_ELEM_INTERVAL_END != 0,
+        });
+    }
+    Ok(elements)
+}
+
+/// An interval is two elements: its first key, and the key after its last, if there is one.
+fn join_intervals(elements: &mut Vec<Element>) {
+    let ends = elements.iter().filter(|element| element.is_excluded);
+    let mut ends: Vec<_> = ends.map(|element| Span::of(&element.first)).collect();
+    ends.sort_unstable();
+    elements.retain(|element| !element.is_excluded);
+    for Element { first, last, .. } in elements {
+        let end = ends.get(ends.partition_point(|end| end.first <= number(first)));
+        let bytes = end.map_or(u128::MAX, |end| end.first - 1).to_be_bytes();
+        *last = bytes.into_iter().take(first.len()).collect();
+    }
+}

@@ -1,0 +1,232 @@
+//! The fields of a packet that rules test, and how iptables and nft write them and their values.
+
+use super::{Span, Speller, to_address, to_port, to_word};
+use crate::model::text::printable;
+use crate::model::{Family, until_nul};
+
+/// The source or the destination of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Source,
+    Destination,
+}
+
+/// The interface that a packet came in by, or the one that it leaves by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    In,
+    Out,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Input,
+    Output,
+    InputIndex,
+    OutputIndex,
+    Source,
+    Destination,
+    SourcePort,
+    DestinationPort,
+    /// The kernel's `NFPROTO_*` number.
+    Family,
+    EtherType,
+    Protocol,
+    TcpFlags,
+    /// IPv4's flags and fragment offset.
+    Fragment,
+    PacketType,
+    Mark,
+    CtMark,
+    /// With the bits in `state`.
+    CtState,
+    /// As the `conntrack` match numbers the states, which include SNAT and DNAT.
+    XtState,
+    CtStatus,
+    CtDirection,
+    /// An address or a port in one of the connection's two tuples.
+    Tuple {
+        is_reply: bool,
+        end: End,
+        is_port: bool,
+    },
+    /// The `RTN_*` type of an address, on any interface or on one of the packet's.
+    AddressType(End, Option<Side>),
+    /// The index of the interface that leads back to the source, or with `is_flag` whether any
+    /// does. Unless `is_loose`, only the interface that the packet came in by counts.
+    ReversePath {
+        is_loose: bool,
+        uses_mark: bool,
+        is_flag: bool,
+    },
+    /// Whether br_netfilter shows rules a bridge port on that side.
+    HasBridgePort(Side),
+    /// The number that a load balancer draws, counted from 0.
+    Draw,
+}
+
+impl Field {
+    pub fn is_interface(self) -> bool {
+        matches!(self, Self::Input | Self::Output | Self::InputIndex | Self::OutputIndex)
+    }
+}
+
+/// Connection states, with the bits that nftables gives them.
+pub mod state {
+    pub const INVALID: u32 = 1;
+    pub const ESTABLISHED: u32 = 1 << 1;
+    pub const RELATED: u32 = 1 << 2;
+    pub const NEW: u32 = 1 << 3;
+    pub const UNTRACKED: u32 = 1 << 6;
+}
+
+const STATES: &[&str] = &["invalid", "established", "related", "new", "", "", "untracked"];
+const XT_STATES: &[&str] =
+    &["invalid", "established", "related", "new", "", "", "snat", "dnat", "untracked"];
+const STATUSES: &[&str] = &["expected", "seen-reply", "assured", "confirmed", "snat", "dnat"];
+const TCP_FLAGS: &[&str] = &["fin", "syn", "rst", "psh", "ack", "urg", "ecn", "cwr"];
+const PACKET_TYPES: &[&str] = &["unicast", "broadcast", "multicast"];
+const ADDRESS_TYPES: &[&str] = &["unspec", "unicast", "local", "broadcast", "anycast", "multicast"];
+
+/// iptables' options for a connection's addresses, and then for its ports.
+const TUPLES: [[&str; 4]; 2] = [
+    ["--ctorigsrc", "--ctorigdst", "--ctreplsrc", "--ctrepldst"],
+    ["--ctorigsrcport", "--ctorigdstport", "--ctreplsrcport", "--ctrepldstport"],
+];
+
+impl Speller<'_> {
+    pub fn either<T>(&self, iptables: T, nft: T) -> T {
+        if self.place.is_iptables() { iptables } else { nft }
+    }
+
+    pub fn word(&self, word: &str) -> String {
+        self.either(word.to_uppercase(), word.into())
+    }
+
+    pub fn span(&self, field: Field, span: Span) -> String {
+        let (first, last) = (self.single(field, span.first), self.single(field, span.last));
+        let is_prefix = is_address(field) && span == Span::around(span.first, span.bits());
+        match field {
+            Field::Input | Field::Output => {
+                let name = printable(until_nul(&span.first.to_be_bytes()));
+                let pattern = printable(&span.to_pattern());
+                let wildcard = if pattern == name { "" } else { "*" };
+                self.either(pattern, format!("\"{name}{wildcard}\""))
+            }
+            _ if first == last => first,
+            _ if is_prefix => format!("{first}/{}", span.bits()),
+            _ => format!("{first}{}{last}", self.either(":", "-")),
+        }
+    }
+
+    pub fn single(&self, field: Field, value: u128) -> String {
+        let (byte, word) = (value.to_be_bytes()[0], to_word(value));
+        let flag = |zero: &str, other: &str| String::from(if byte == 0 { zero } else { other });
+        let link = self.topology.interface(word).filter(|_| field.is_interface());
+        match field {
+            _ if is_address(field) => to_address(self.family, value).to_string(),
+            Field::SourcePort | Field::DestinationPort | Field::Tuple { .. } => {
+                to_port(value).to_string()
+            }
+            Field::Protocol => protocol_name(byte),
+            Field::Family => if byte == Family::Ip.number() { "ipv4" } else { "ipv6" }.into(),
+            Field::EtherType | Field::Fragment => format!("{:#06x}", to_port(value)),
+            Field::TcpFlags => self.flags(field, byte.into()),
+            Field::CtState | Field::XtState | Field::CtStatus => self.flags(field, word),
+            Field::CtDirection => self.word(&flag("original", "reply")),
+            Field::AddressType(..) => self.word(ADDRESS_TYPES.get(word as usize).unwrap_or(&"...")),
+            Field::ReversePath { is_flag: true, .. } => flag("missing", "exists"),
+            Field::PacketType => (*PACKET_TYPES.get(byte as usize).unwrap_or(&"other")).into(),
+            Field::Mark | Field::CtMark => format!("{word:#x}"),
+            _ => link.map_or(word.to_string(), |link| format!("\"{link}\"")),
+        }
+    }
+
+    pub fn flags(&self, field: Field, bits: u32) -> String {
+        let names = match field {
+            Field::TcpFlags => TCP_FLAGS,
+            Field::XtState => XT_STATES,
+            Field::CtState => STATES,
+            _ => STATUSES,
+        };
+        let bits = (0..names.len()).filter(|bit| bits & 1 << bit != 0);
+        let mut set: Vec<_> = bits.map(|bit| names[bit]).collect();
+        match (set.len(), self.place.is_iptables(), field == Field::TcpFlags) {
+            (0, ..) => return self.either("NONE", "0").into(),
+            (2.., false, true) => return format!("({})", set.join(" | ")),
+            // iptables lists RELATED before ESTABLISHED.
+            (_, true, false) => set.reverse(),
+            _ => {}
+        }
+        self.word(&set.join(","))
+    }
+
+    /// nft's name for a field.
+    pub fn expression(&self, field: Field) -> String {
+        let ip = self.family.name();
+        let address = |end| ["saddr", "daddr"][end as usize];
+        let on = |side| [" . iif", " . oif"][side as usize];
+        match field {
+            Field::Source | Field::Destination => format!("{ip} {}", names(field).0),
+            Field::Tuple { is_reply, end, is_port } => {
+                let port = ["proto-src", "proto-dst"][end as usize];
+                let part = if is_port { port.into() } else { format!("{ip} {}", address(end)) };
+                format!("ct {} {part}", if is_reply { "reply" } else { "original" })
+            }
+            Field::AddressType(end, at) => {
+                format!("fib {}{} type", address(end), at.map_or("", on))
+            }
+            Field::ReversePath { is_loose, uses_mark, .. } => {
+                let mark = if uses_mark { " . mark" } else { "" };
+                format!("fib saddr{mark}{} oif", if is_loose { "" } else { on(Side::In) })
+            }
+            _ => names(field).0.into(),
+        }
+    }
+}
+
+fn is_address(field: Field) -> bool {
+    matches!(field, Field::Source | Field::Destination | Field::Tuple { is_port: false, .. })
+}
+
+/// nft's keyword for a field, and iptables' match and option for it.
+pub(super) fn names(field: Field) -> (&'static str, &'static str, &'static str) {
+    match field {
+        Field::Input => ("iifname", "", "-i"),
+        Field::Output => ("oifname", "", "-o"),
+        Field::InputIndex => ("iif", "", "-i"),
+        Field::OutputIndex => ("oif", "", "-o"),
+        Field::Source => ("saddr", "", "-s"),
+        Field::Destination => ("daddr", "", "-d"),
+        Field::Protocol => ("meta l4proto", "", "-p"),
+        Field::SourcePort => ("th sport", "", "--sport"),
+        Field::DestinationPort => ("th dport", "", "--dport"),
+        Field::TcpFlags => ("tcp flags", "", "--tcp-flags"),
+        Field::Mark => ("meta mark", "-m mark ", "--mark"),
+        Field::CtMark => ("ct mark", "-m connmark ", "--mark"),
+        Field::CtState => ("ct state", "-m state ", "--state"),
+        Field::XtState => ("ct state", "-m conntrack ", "--ctstate"),
+        Field::CtStatus => ("ct status", "-m conntrack ", "--ctstatus"),
+        Field::CtDirection => ("ct direction", "-m conntrack ", "--ctdir"),
+        Field::Tuple { is_reply, end, is_port } => {
+            let index = 2 * usize::from(is_reply) + end as usize;
+            ("ct", "-m conntrack ", TUPLES[usize::from(is_port)][index])
+        }
+        Field::AddressType(End::Source, _) => ("fib", "-m addrtype ", "--src-type"),
+        Field::AddressType(End::Destination, _) => ("fib", "-m addrtype ", "--dst-type"),
+        Field::ReversePath { .. } => ("fib", "", "-m rpfilter"),
+        Field::HasBridgePort(Side::In) => ("physdev", "-m physdev ", "--physdev-is-in"),
+        Field::HasBridgePort(Side::Out) => ("physdev", "-m physdev ", "--physdev-is-bridged"),
+        Field::PacketType => ("meta pkttype", "-m pkttype ", "--pkt-type"),
+        Field::Fragment => ("ip frag-off", "", "..."),
+        Field::Family => ("meta nfproto", "", "..."),
+        Field::EtherType => ("meta protocol", "", "..."),
+        Field::Draw => ("numgen ...", "", "..."),
+    }
+}
+
+pub fn protocol_name(number: u8) -> String {
+    let names = [(1, "icmp"), (6, "tcp"), (17, "udp"), (58, "ipv6-icmp"), (132, "sctp")];
+    let name = names.iter().find(|(own, _)| *own == number);
+    name.map_or(number.to_string(), |(_, name)| (*name).into())
+}

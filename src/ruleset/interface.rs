@@ -1,0 +1,104 @@
+//! A network interface, with its addresses, routes and settings.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::{Route, Span, family_of};
+use crate::model::{Family, text};
+
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub ip: IpAddr,
+    pub subnet: Span,
+    pub interface: u32,
+}
+
+#[derive(Clone, Default)]
+pub struct Interface {
+    pub index: u32,
+    pub name: Vec<u8>,
+    /// `bridge`, `veth` and so on. Empty for hardware.
+    pub kind: Vec<u8>,
+    /// The index of the bridge or bond that it is a port of.
+    pub master: Option<u32>,
+    /// It is one end of a veth or the like, and the other end is in another namespace.
+    pub leads_to_namespace: bool,
+    pub is_up: bool,
+    pub has_carrier: bool,
+    /// It finds its neighbours by asking for them, as Ethernet does.
+    pub has_discovery: bool,
+    /// As a bridge's port, it sends a packet back the way that it came.
+    pub is_hairpin: bool,
+    pub has_xdp: bool,
+    /// These five are the sysctls under `net.ipv4.conf.NAME`, as they apply together with `all`.
+    pub forwarding: bool,
+    pub rp_filter: u32,
+    pub accept_local: bool,
+    pub src_valid_mark: bool,
+    pub route_localnet: bool,
+    /// The UDP port of a VXLAN tunnel.
+    pub tunnel_port: Option<u16>,
+    /// The address that a VXLAN tunnel is bound to, and its far ends.
+    pub tunnel_source: Option<IpAddr>,
+    pub far_ends: Vec<IpAddr>,
+    /// Its addresses of global scope, the primary ones first.
+    pub addresses: Vec<Address>,
+    /// The addresses on the other end, if that is in a namespace that this caller may look into.
+    pub peer_addresses: Vec<IpAddr>,
+    /// The hosts that have answered on it.
+    pub neighbours: Vec<IpAddr>,
+    /// The id of the other end's namespace, and its index there.
+    pub peer: Option<(u32, u32)>,
+    /// By family, a bridge's own switch, which does for that bridge what the sysctl does for all.
+    pub calls_iptables: [bool; 2],
+    /// The routes along which packets can be forwarded through it.
+    pub routes: Vec<Route>,
+}
+
+impl Interface {
+    pub fn is_bridge(&self) -> bool {
+        self.kind == b"bridge"
+    }
+
+    /// The routes along which packets can be forwarded through it.
+    pub fn routes(&self, family: Family) -> impl Iterator<Item = &Route> + Clone {
+        self.routes.iter().filter(move |route| route.family == family)
+    }
+
+    pub fn is_routed(&self, family: Family) -> bool {
+        self.routes(family).next().is_some()
+    }
+
+    pub fn is_routed_at_all(&self) -> bool {
+        !self.routes.is_empty()
+    }
+
+    /// Whether `address` is in the subnet of one of its own. That holds even while it is down.
+    pub fn is_in_subnet(&self, address: IpAddr) -> bool {
+        self.addresses(family_of(address)).any(|own| own.subnet.has(address))
+    }
+
+    /// Whether it is meant to be the router of a namespace on one of its ports that has `address`.
+    pub fn is_router_of(&self, address: IpAddr) -> bool {
+        self.is_in_subnet(address) || address.is_ipv4() && self.is_bare_docker0()
+    }
+
+    /// Docker always gives docker0 an IPv4 address, and network managers are known to take it away.
+    pub fn is_bare_docker0(&self) -> bool {
+        self.name == b"docker0" && self.addresses(Family::Ip).next().is_none()
+    }
+
+    pub fn has_default_route(&self, family: Family) -> bool {
+        self.routes(family).any(Route::is_default)
+    }
+
+    pub fn addresses(&self, family: Family) -> impl Iterator<Item = &Address> + Clone {
+        self.addresses.iter().filter(move |address| family_of(address.ip) == family)
+    }
+}
+
+impl fmt::Display for Interface {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&text::printable(&self.name))
+    }
+}

@@ -1,0 +1,250 @@
+//! Rules in a form that is the same for both backends, and for native tables.
+
+use std::fmt;
+
+use once_cell::unsync::OnceCell;
+
+use super::{Deferred, End, Field, Span, Statement, Test, Unread};
+use crate::model::{Backend, ChainKind, Family, Table, text};
+
+/// The kernel's numbers for the hooks.
+pub mod hook {
+    pub const PREROUTING: u32 = 0;
+    pub const INPUT: u32 = 1;
+    pub const FORWARD: u32 = 2;
+    pub const OUTPUT: u32 = 3;
+    pub const POSTROUTING: u32 = 4;
+    pub const INGRESS: u32 = 5;
+}
+
+/// The family of the tables that see both IPv4 and IPv6.
+pub const NFPROTO_INET: u8 = libc::NFPROTO_INET as u8;
+
+/// Where in a hook the kernel translates addresses.
+pub fn nat_priority(hook: u32) -> i32 {
+    let is_early = matches!(hook, hook::PREROUTING | hook::OUTPUT);
+    if is_early { libc::NF_IP_PRI_NAT_DST } else { libc::NF_IP_PRI_NAT_SRC }
+}
+
+/// One table, of iptables' or native, and all that it holds.
+pub struct TableRules {
+    pub backend: Backend,
+    /// The kernel's `NFPROTO_*` number.
+    pub family: u8,
+    pub name: Vec<u8>,
+    /// No packet passes through a dormant table.
+    pub is_dormant: bool,
+    pub chains: Vec<Chain>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum BaseChainType {
+    #[default]
+    Filter,
+    Nat,
+    /// A packet of the host's own is routed again if the chain changes its mark.
+    Route,
+}
+
+#[derive(Default)]
+pub struct Chain {
+    pub name: Vec<u8>,
+    pub kind: ChainKind,
+    /// The kernel's number for the hook that a base chain is on.
+    pub hook: Option<u32>,
+    pub priority: i32,
+    pub chain_type: BaseChainType,
+    pub policy_is_drop: bool,
+    /// Empty if the chain is deferred.
+    pub rules: Vec<Rule>,
+    /// How many times its most repeated rule is there.
+    pub most_copies: usize,
+    /// For an nft chain whose rules are read only when a walk enters it.
+    pub deferred: Option<Box<DeferredRules>>,
+}
+
+pub struct DeferredRules {
+    /// The chain's rules plus the jumps to it, as the kernel counts them.
+    pub uses: u64,
+    rules: OnceCell<Result<Vec<Rule>, Unread>>,
+}
+
+impl DeferredRules {
+    pub fn new(uses: u64) -> Self {
+        Self { uses, rules: OnceCell::new() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rule {
+    /// Its matches and actions, in order. The verdict applies to a packet that passes all of them.
+    pub statements: Box<[Statement]>,
+    pub verdict: Verdict,
+    pub comment: Box<[u8]>,
+    pub origin: Origin,
+    /// nf_tables' number for it, and 0 in legacy.
+    pub handle: u64,
+}
+
+/// A chain is given by its index in the table. The fields are narrow because every rule has one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    #[default]
+    Continue,
+    Accept,
+    Drop,
+    /// With the number of iptables' `--reject-with`.
+    Reject(Option<u8>),
+    Return,
+    Jump(u32),
+    Goto(u32),
+    /// It may do any of those, as a queue to a program does.
+    Unknown,
+}
+
+/// What a rule does that other rules can see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    None,
+    /// SNAT or masquerade.
+    Snat,
+    /// DNAT or a redirect.
+    Dnat,
+    /// It changes a mark or a set, stops connection tracking, or has a verdict map.
+    Other,
+}
+
+/// Which program can have made a rule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Iptables,
+    /// It has a counter, as all of iptables' rules do, but also something that only some versions
+    /// of iptables can read, if any.
+    Unusual,
+    /// nftables made it, and iptables can read it.
+    Readable,
+    /// nftables made it, and iptables cannot read it.
+    Unreadable,
+}
+
+impl TableRules {
+    /// Which of iptables' tables this is, if any.
+    pub fn iptables(&self) -> Option<Table> {
+        Table::named(Family::from_number(self.family)?, &self.name)
+    }
+
+    /// Whether the packets of `family` pass through it.
+    pub fn sees(&self, family: Family) -> bool {
+        !self.is_dormant && [family.number(), NFPROTO_INET].contains(&self.family)
+    }
+
+    pub fn family_name(&self) -> &'static str {
+        match self.family.into() {
+            libc::NFPROTO_INET => "inet",
+            libc::NFPROTO_BRIDGE => "bridge",
+            libc::NFPROTO_NETDEV => "netdev",
+            _ => Family::from_number(self.family).map_or("other", Family::name),
+        }
+    }
+
+    pub fn chain(&self, name: &str) -> Option<&Chain> {
+        self.chains.iter().find(|chain| chain.name == name.as_bytes())
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.chains.iter().flat_map(|chain| &chain.rules)
+    }
+
+    /// The chain that a rule jumps or goes to.
+    pub fn target(&self, rule: &Rule) -> Option<&Chain> {
+        self.chains.get(rule.target()?)
+    }
+
+    /// The chains that the rules of `chain` jump or go to.
+    pub fn targets(&self, chain: &Chain) -> impl Iterator<Item = &Chain> {
+        chain.rules.iter().filter_map(|rule| self.target(rule))
+    }
+
+    pub fn has_jump_to(&self, name: &str) -> bool {
+        self.rules().filter_map(|rule| self.target(rule)).any(|to| to.name == name.as_bytes())
+    }
+
+    /// For each chain, whether it is of this kind or can be reached from one that is.
+    pub fn reached_from(&self, kind: ChainKind) -> Vec<bool> {
+        let mut reached = vec![false; self.chains.len()];
+        let mut ahead: Vec<_> =
+            (0..self.chains.len()).filter(|&index| self.chains[index].kind == kind).collect();
+        while let Some(index) = ahead.pop() {
+            if !std::mem::replace(&mut reached[index], true) {
+                ahead.extend(self.chains[index].rules.iter().filter_map(Rule::target));
+            }
+        }
+        reached
+    }
+
+    /// The chains that a packet can reach from a built-in one.
+    pub fn reached(&self) -> impl Iterator<Item = &Chain> {
+        let chains = self.chains.iter().zip(self.reached_from(ChainKind::BuiltIn));
+        chains.filter_map(|(chain, is_reached)| is_reached.then_some(chain))
+    }
+}
+
+impl Chain {
+    /// Its rules, which are asked for now if they were deferred.
+    pub fn all_rules(
+        &self,
+        table: &TableRules,
+        deferred: &dyn Deferred,
+    ) -> Result<&[Rule], Unread> {
+        let Some(late) = &self.deferred else { return Ok(&self.rules) };
+        let rules = late.rules.get_or_init(|| deferred.rules(table, self));
+        rules.as_deref().map_err(Clone::clone)
+    }
+}
+
+impl fmt::Display for TableRules {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.family_name(), text::printable(&self.name))
+    }
+}
+
+impl Rule {
+    /// Whether iptables could have made it.
+    pub fn is_iptables(&self) -> bool {
+        matches!(self.origin, Origin::Iptables | Origin::Unusual)
+    }
+
+    /// The index of the chain that it jumps or goes to.
+    pub fn target(&self) -> Option<usize> {
+        match self.verdict {
+            Verdict::Jump(index) | Verdict::Goto(index) => Some(index as usize),
+            _ => None,
+        }
+    }
+
+    pub fn drops(&self) -> bool {
+        matches!(self.verdict, Verdict::Drop | Verdict::Reject(_))
+    }
+
+    /// Its tests, each with whether it is negated.
+    pub fn tests(&self) -> impl Iterator<Item = (&Test, bool)> {
+        self.statements.iter().filter_map(Statement::test)
+    }
+
+    pub fn effect(&self) -> Effect {
+        let effect = |statement: &Statement| match statement {
+            Statement::Nat(nat) if nat.kind.end() == End::Destination => Some(Effect::Dnat),
+            Statement::Nat(_) => Some(Effect::Snat),
+            Statement::If(_) | Statement::Unless(_) | Statement::Other(_) => None,
+            _ => Some(Effect::Other),
+        };
+        self.statements.iter().rev().find_map(effect).unwrap_or(Effect::None)
+    }
+
+    /// The values that it asks `field` to have. Empty if it asks for none.
+    pub fn asks(&self, field: Field) -> &[Span] {
+        let positive = self.tests().filter(|(_, is_negated)| !is_negated);
+        positive.map(|(test, _)| test.spans(field)).find(|spans| !spans.is_empty()).unwrap_or(&[])
+    }
+}

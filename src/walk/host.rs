@@ -1,0 +1,178 @@
+//! The host that a walk crosses: its rules, sets and routes, and the changes to assume in them.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use super::{IPIP, Link, Packet, UDP};
+use crate::model::Family;
+use crate::ruleset::{Chain, Deferred, Flow, Interface, Place, Route, Rule, Speller, TableRules};
+use crate::ruleset::{Topology, Unread, family_of, number, to_address};
+
+/// The source port of a connection that names none: one from Linux's ephemeral range.
+pub const CLIENT_PORT: u16 = 50_000;
+
+#[derive(Clone)]
+pub struct Walker<'a> {
+    pub tables: Vec<&'a TableRules>,
+    /// The chains that are on a hook.
+    pub(super) bases: Vec<Place<'a>>,
+    pub topology: &'a Topology,
+    /// Gives the sets, and the chains that were not read in advance.
+    pub deferred: &'a dyn Deferred,
+    /// The host is walked as it would be after these.
+    pub(super) changes: Vec<Change<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Change<'a> {
+    /// Forwarding is on, in both families and on every interface.
+    Forwarding,
+    /// Every bridge passes its traffic through the IP hooks.
+    BridgeNetfilter,
+    /// The chain's rules and its policy are gone.
+    Without(&'a Chain),
+    /// The rule is put before the chain's rule with this index, or after its last.
+    Insert(&'a Chain, usize, &'a Rule),
+}
+
+#[derive(Clone, Copy)]
+pub struct Connection<'a> {
+    /// An IP protocol number.
+    pub protocol: u8,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    /// The interface that it comes in by. By default, that is the one that leads to its source.
+    pub input: Option<&'a Interface>,
+    /// No reply is expected, as with a tunnel's packets.
+    pub is_one_way: bool,
+}
+
+impl Connection<'_> {
+    pub fn new(protocol: u8, source: IpAddr, destination: IpAddr, port: u16) -> Self {
+        let (source, destination) = ((source, CLIENT_PORT).into(), (destination, port).into());
+        Self { protocol, source, destination, input: None, is_one_way: false }
+    }
+}
+
+/// An address that stands for the internet. Firewalls treat the ranges for documentation as private.
+pub fn outside(family: Family) -> IpAddr {
+    match family {
+        Family::Ip => Ipv4Addr::new(93, 184, 216, 34).into(),
+        Family::Ip6 => Ipv6Addr::new(0x2606, 0x2800, 0x220, 1, 0, 0, 0, 0x34).into(),
+    }
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(
+        tables: Vec<&'a TableRules>,
+        topology: &'a Topology,
+        deferred: &'a dyn Deferred,
+    ) -> Self {
+        let mut bases = Vec::new();
+        for table in tables.iter().filter(|table| !table.is_dormant) {
+            let hooked = table.chains.iter().filter(|chain| chain.hook.is_some());
+            bases.extend(hooked.map(|chain| Place::of(table, chain)));
+        }
+        Self { tables, bases, topology, deferred, changes: Vec::new() }
+    }
+
+    pub fn with(mut self, changes: &[Change<'a>]) -> Self {
+        self.changes.extend(changes);
+        self
+    }
+
+    pub fn rules(&self, place: Place<'a>) -> Result<&'a [Rule], Unread> {
+        place.chain.all_rules(place.table, self.deferred)
+    }
+
+    pub fn speller(&self, place: Place<'a>, family: Family) -> Speller<'a> {
+        Speller { place, family, topology: self.topology, deferred: self.deferred }
+    }
+
+    fn has(&self, is_wanted: impl Fn(&Change) -> bool) -> bool {
+        self.changes.iter().any(is_wanted)
+    }
+
+    pub(super) fn is_removed(&self, chain: &Chain) -> bool {
+        self.has(|change| matches!(change, Change::Without(gone) if std::ptr::eq(*gone, chain)))
+    }
+
+    pub(super) fn forwards(&self, input: &Interface, family: Family) -> bool {
+        [input.forwarding, self.topology.forwards_ipv6][family as usize]
+            || self.has(|change| matches!(change, Change::Forwarding))
+    }
+
+    /// Whether what a bridge carries between its own ports passes through the IP hooks.
+    pub(super) fn filters(&self, bridge: &Interface, family: Family) -> bool {
+        let sysctl = self.topology.bridges_call_iptables[family as usize];
+        let is_on = sysctl.is_some_and(|all| all != 0 || bridge.calls_iptables[family as usize]);
+        let is_assumed = self.has(|change| matches!(change, Change::BridgeNetfilter));
+        bridge.is_bridge() && (is_on || is_assumed)
+    }
+
+    /// The route that a packet of this host's own would take.
+    pub fn route_to(&self, destination: IpAddr) -> Option<&'a Route> {
+        let source = to_address(family_of(destination), 0);
+        let flow = Flow { source, destination, input: number(b"lo"), mark: 0 };
+        let route = self.topology.routing.lookup(&flow).ok()?;
+        route.filter(|route| matches!(route.kind, libc::RTN_UNICAST | libc::RTN_LOCAL))
+    }
+
+    /// The interface that such a packet would leave by.
+    pub fn link_to(&self, destination: IpAddr) -> Option<&'a Interface> {
+        self.topology.interface(self.route_to(destination)?.interface)
+    }
+
+    /// The source address that this host would use.
+    pub fn source_for(&self, destination: IpAddr) -> Option<IpAddr> {
+        let route = self.route_to(destination)?;
+        let next_hop = route.gateway.unwrap_or(destination);
+        route.preferred_source.or_else(|| self.address_for(route.interface, next_hop))
+    }
+
+    /// The interface's address in the next hop's subnet, or else its first, or else any other's.
+    pub(super) fn address_for(&self, interface: u32, next_hop: IpAddr) -> Option<IpAddr> {
+        let family = family_of(next_hop);
+        let all = self.topology.interfaces.iter().flat_map(|one| one.addresses(family));
+        let own = all.clone().filter(|address| address.interface == interface);
+        let near = own.clone().filter(|address| address.subnet.has(next_hop));
+        near.chain(own).chain(all).map(|address| address.ip).next()
+    }
+
+    /// The outer packets of a VXLAN or IP-in-IP tunnel, from and to each of its first few far ends.
+    pub fn outer_packets(&self, tunnel: &Interface) -> [Vec<Connection<'a>>; 2] {
+        let is_ipip = tunnel.kind == b"ipip";
+        let (protocol, port) = tunnel.tunnel_port.map_or((IPIP, 0), |port| (UDP, port));
+        let gateways = tunnel.routes(Family::Ip).filter_map(|route| route.gateway);
+        let known = tunnel.far_ends.iter().copied().chain(gateways.filter(|_| is_ipip));
+        let is_beyond = |&ip: &IpAddr| self.link_to(ip).is_some_and(|by| by.index != tunnel.index);
+        let (mut inbound, mut outbound) = (Vec::new(), Vec::new());
+        for far in known.filter(is_beyond).take(4) {
+            let Some(near) = tunnel.tunnel_source.or(self.source_for(far)) else { continue };
+            let packet = |from, to| Connection::new(protocol, from, to, port);
+            inbound.push(Connection { is_one_way: true, ..packet(far, near) });
+            let input = self.topology.interface(Link::LOOPBACK);
+            outbound.push(Connection { is_one_way: true, input, ..packet(near, far) });
+        }
+        [inbound, outbound]
+    }
+
+    /// Whether both ends are in one subnet of the interface, and so need no router. A narrower route
+    /// takes an address out of the subnet, as for a pod that has one of the uplink's. A bridge's ports
+    /// reach each other whatever the routes say.
+    pub(super) fn is_on_link(&self, interface: &Interface, packet: &Packet) -> bool {
+        let [source, destination] = packet.ends.map(|end| end.ip());
+        let direct = interface.routes(packet.family()).filter(|route| route.is_on_link());
+        let mut subnets = direct.map(|route| route.destination);
+        let Some(subnet) = subnets.find(|net| net.has(source) && net.has(destination)) else {
+            let is_on_port =
+                |ip| self.topology.ports(interface).any(|port| port.peer_addresses.contains(&ip));
+            let is_bare = interface.addresses(packet.family()).next().is_none();
+            return is_bare && is_on_port(source) && is_on_port(destination);
+        };
+        let leads_away = |route: &Route| {
+            route.interface != interface.index && route.destination.bits() > subnet.bits()
+        };
+        !self.topology.routing.is_local(destination)
+            && (interface.is_bridge() || !self.route_to(destination).is_some_and(leads_away))
+    }
+}

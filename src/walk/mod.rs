@@ -1,0 +1,93 @@
+//! The walker: it takes one connection through this host as the kernel would, without sending a
+//! packet or changing a rule.
+//!
+//! Where it cannot judge a match, it follows both outcomes. The verdict is `unknown` only if they
+//! end differently.
+
+mod chains;
+mod hooks;
+mod host;
+mod matches;
+mod neighbours;
+mod packet;
+mod routing;
+mod steps;
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::model::Family;
+use crate::ruleset::{hook, number};
+pub use {host::*, packet::*, steps::*};
+
+impl<'a> Walker<'a> {
+    /// Follows the first packet, its reply and, for TCP, data and its acknowledgement each way.
+    pub fn walk(&self, connection: &Connection) -> Walk<'a> {
+        let &Connection { protocol, source, destination, .. } = connection;
+        let mut run = Run::new(self);
+        let mut path = Path::new(Packet::new(protocol, [source, destination]));
+        let client = match run.entrance(connection) {
+            Ok(link) => link,
+            Err(stop) => {
+                run.end(path, stop);
+                return run.finish();
+            }
+        };
+        (run.client, path.packet.input) = (client, client);
+        let mut paths = run.leg(vec![path]);
+        let answers = match protocol {
+            _ if connection.is_one_way => &[][..],
+            TCP => &[SYN | ACK, ACK, PSH | ACK, PSH | ACK, ACK],
+            _ => &[0],
+        };
+        for Path { packet, .. } in &mut paths {
+            packet.server = Some((packet.ends, packet.output));
+        }
+        // The server and the client take turns.
+        for (turn, &flags) in answers.iter().enumerate() {
+            let is_servers = turn % 2 == 0;
+            run.leg = if turn == 0 { Leg::Reply } else { Leg::Established };
+            for Path { packet, .. } in &mut paths {
+                *packet = match packet.server.filter(|_| is_servers) {
+                    Some(([from, to], link)) => packet.next([to, from], link, flags),
+                    None => packet.next([source, destination], client, flags),
+                };
+            }
+            paths = run.leg(paths);
+            paths = run.each(paths, |_, Path { packet, .. }| {
+                let first = packet.server.filter(|_| !is_servers);
+                expect(packet, first.map_or([destination, source], |(ends, _)| ends))
+            });
+        }
+        let mut walk = run.accept(paths);
+        if source.is_ipv6() && !connection.is_one_way && walk.verdict == Verdict::Accept {
+            self.require_discovery(&mut walk);
+        }
+        walk
+    }
+
+    /// Takes a new TCP connection through the forward hook alone, from an interface that need not
+    /// exist yet.
+    pub fn forward(&self, [source, destination]: [IpAddr; 2], input: &[u8]) -> Walk<'a> {
+        let made_up = |name| Link { name: number(name), index: u32::MAX };
+        let ends = [(source, CLIENT_PORT).into(), (destination, 443).into()];
+        let mut packet = Packet::new(TCP, ends);
+        packet.input = self.topology.named(input).map_or(made_up(input), Link::of);
+        // IPv6 has no route yet on many of the hosts that are asked about.
+        let output = self.link_to(destination).or_else(|| self.link_to(outside(Family::Ip)));
+        packet.output = output.map_or(made_up(b"eth0"), Link::of);
+        packet.track();
+        let mut run = Run::new(self);
+        let paths = run.hook(hook::FORWARD, vec![Path::new(packet)]);
+        run.accept(paths)
+    }
+}
+
+/// A packet that arrives with other addresses than its connection has is of no use to its receiver.
+fn expect(packet: &Packet, wanted: [SocketAddr; 2]) -> Result<(), Stop> {
+    if packet.ends == wanted {
+        return Ok(());
+    }
+    let [is, should] = [packet.ends, wanted].map(|[from, to]| format!("{from} > {to}"));
+    let reason = format!("it arrives as {is}, where {should} is expected");
+    Err(Stop::drop(Cause::Untranslated, reason))
+}

@@ -1,0 +1,162 @@
+//! A packet on its way through the host, and what conntrack knows of its connection.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::model::Family;
+use crate::ruleset::{End, Interface, family_of, number, state};
+
+pub const TCP: u8 = libc::IPPROTO_TCP as u8;
+pub const UDP: u8 = libc::IPPROTO_UDP as u8;
+pub const IPIP: u8 = libc::IPPROTO_IPIP as u8;
+pub const ICMPV6: u8 = libc::IPPROTO_ICMPV6 as u8;
+pub const SYN: u8 = 0x02;
+pub const PSH: u8 = 0x08;
+pub const ACK: u8 = 0x10;
+
+pub const IPS_SEEN_REPLY: u32 = 1 << 1;
+pub const IPS_ASSURED: u32 = 1 << 2;
+pub const IPS_CONFIRMED: u32 = 1 << 3;
+/// These two are indexed by `End`.
+pub const IPS_NAT: [u32; 2] = [1 << 4, 1 << 5];
+pub const IPS_NAT_DONE: [u32; 2] = [1 << 7, 1 << 8];
+
+/// An interface as rules see it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Link {
+    pub name: u128,
+    pub index: u32,
+}
+
+impl Link {
+    /// The input of a packet that this host sends, or the output of one that it receives.
+    pub const NONE: Self = Self { name: 0, index: 0 };
+    /// The index of `lo`.
+    pub const LOOPBACK: u32 = 1;
+
+    pub fn of(interface: &Interface) -> Self {
+        Self { name: number(&interface.name), index: interface.index }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Packet {
+    pub protocol: u8,
+    /// Indexed by `End`.
+    pub ends: [SocketAddr; 2],
+    pub tcp_flags: u8,
+    pub input: Link,
+    pub output: Link,
+    pub next_hop: Option<IpAddr>,
+    pub mark: u32,
+    pub state: u32,
+    pub is_reply: bool,
+    /// By `Side`, the address behind the bridge port, where br_netfilter shows rules that port.
+    pub bridged: [Option<IpAddr>; 2],
+    /// A packet of this host's own must be routed again after the output hook.
+    pub needs_route: bool,
+    pub entry: Option<Entry>,
+    /// The sets that the connection's packets have changed, and whose contents are no longer known.
+    pub updated: Vec<Box<[u8]>>,
+    /// The ends with which the connection's first packet arrived, and the interface that it left by.
+    pub server: Option<([SocketAddr; 2], Link)>,
+}
+
+/// A conntrack entry.
+#[derive(Clone, PartialEq)]
+pub struct Entry {
+    /// The original tuple, and the one that a reply has.
+    pub tuples: [[SocketAddr; 2]; 2],
+    pub mark: u32,
+    pub status: u32,
+}
+
+impl Packet {
+    pub fn new(protocol: u8, ends: [SocketAddr; 2]) -> Self {
+        Self {
+            protocol,
+            ends,
+            tcp_flags: SYN,
+            input: Link::NONE,
+            output: Link::NONE,
+            next_hop: None,
+            mark: 0,
+            // That is what rules see before conntrack has run.
+            state: state::INVALID,
+            is_reply: false,
+            bridged: [None; 2],
+            needs_route: false,
+            entry: None,
+            updated: Vec::new(),
+            server: None,
+        }
+    }
+
+    /// The connection's next packet.
+    pub fn next(&self, ends: [SocketAddr; 2], input: Link, tcp_flags: u8) -> Self {
+        let confirm = |entry: Entry| Entry { status: entry.status | IPS_CONFIRMED, ..entry };
+        let (entry, server) = (self.entry.clone().map(confirm), self.server);
+        let updated = self.updated.clone();
+        Self { input, tcp_flags, entry, server, updated, ..Self::new(self.protocol, ends) }
+    }
+
+    pub fn family(&self) -> Family {
+        family_of(self.ends[0].ip())
+    }
+
+    pub fn address(&self, end: End) -> IpAddr {
+        self.ends[end as usize].ip()
+    }
+
+    /// The entry, if this packet is attached to it.
+    pub fn tracked(&self) -> Option<&Entry> {
+        self.entry.as_ref().filter(|_| matches!(self.state, state::NEW | state::ESTABLISHED))
+    }
+
+    /// What conntrack does with a packet. One that has come over loopback has its state already.
+    pub fn track(&mut self) {
+        if self.state != state::INVALID {
+            return;
+        }
+        let (ends, is_tcp) = (self.ends, self.protocol == TCP);
+        match self.entry.as_mut().filter(|entry| entry.tuples.contains(&ends)) {
+            Some(entry) if entry.tuples[1] == ends => {
+                entry.status |= IPS_SEEN_REPLY;
+                (self.state, self.is_reply) = (state::ESTABLISHED, true);
+            }
+            Some(entry) if entry.status & IPS_SEEN_REPLY != 0 => {
+                entry.status |= IPS_ASSURED;
+                self.state = state::ESTABLISHED;
+            }
+            // It has missed a part of the handshake.
+            Some(_) => {}
+            None if is_tcp && self.tcp_flags == SYN | ACK => {}
+            // The only ICMPv6 that is walked is neighbour discovery.
+            None if self.protocol == ICMPV6 => self.state = state::UNTRACKED,
+            None => {
+                let tuples = [ends, [ends[1], ends[0]]];
+                self.entry = Some(Entry { tuples, mark: 0, status: 0 });
+                self.state = state::NEW;
+            }
+        }
+    }
+
+    /// Whether the nat chains have yet to decide about one end of the connection.
+    pub fn is_unbound(&self, end: End) -> bool {
+        self.state == state::NEW
+            && self.tracked().is_some_and(|entry| entry.status & IPS_NAT_DONE[end as usize] == 0)
+    }
+
+    /// Records what one end is translated to, for the connection's whole life.
+    pub fn bind(&mut self, end: End, to: SocketAddr) {
+        let (end, Some(entry)) = (end as usize, &mut self.entry) else { return };
+        entry.tuples[1][1 - end] = to;
+        entry.status |=
+            IPS_NAT_DONE[end] | if to == entry.tuples[0][end] { 0 } else { IPS_NAT[end] };
+    }
+
+    /// What the entry makes of one end of this packet.
+    pub fn translated(&self, end: End) -> SocketAddr {
+        let other_tuple = self.tracked().map(|entry| entry.tuples[usize::from(!self.is_reply)]);
+        other_tuple.map_or(self.ends[end as usize], |tuple| tuple[1 - end as usize])
+    }
+}
