@@ -10,20 +10,25 @@ use crate::exec::{Locator, Program};
 use crate::model::{Backend, Family, Tool};
 use crate::os::files;
 
-pub struct Answer {
+pub struct ProgramOutput {
     pub succeeded: bool,
     /// Its stdout, and then its stderr.
     pub said: Vec<u8>,
 }
 
-impl Answer {
+impl ProgramOutput {
     pub fn mentions(&self, text: &str) -> bool {
         self.said.windows(text.len()).any(|window| window == text.as_bytes())
     }
 }
 
 /// Runs the very binary that a call through the shim would reach.
-pub fn ask(locator: &Locator, backend: Backend, family: Family, arguments: &[&OsStr]) -> Answer {
+pub fn ask(
+    locator: &Locator,
+    backend: Backend,
+    family: Family,
+    arguments: &[&OsStr],
+) -> ProgramOutput {
     let name = format!("{}tables", family.name());
     let tool = Tool::all().find(|tool| tool.to_string() == name).unwrap_or(Tool::IPTABLES);
     // A pipe, which `output` closes, since a bare root may have no /dev/null.
@@ -33,7 +38,7 @@ pub fn ask(locator: &Locator, backend: Backend, family: Family, arguments: &[&Os
         Ok(Err(error)) => (false, error.to_string().into()),
         Err(error) => (false, error.to_string().into()),
     };
-    Answer { succeeded, said }
+    ProgramOutput { succeeded, said }
 }
 
 /// Several times the size of a static xtables binary.

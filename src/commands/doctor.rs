@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 
 use super::explain::Outcome;
 use super::{Error, print, print_json};
-use crate::doctor::{Check, Diagnosis, Role, Status, checks};
+use crate::doctor::{CheckResult, Diagnosis, Role, Status, checks};
 use crate::exec::Locator;
 use crate::proxy::Settings;
 
@@ -44,7 +44,7 @@ enum Format {
 struct Report {
     #[serde(flatten)]
     outcome: Outcome,
-    checks: Vec<Check>,
+    checks: Vec<CheckResult>,
 }
 
 impl Doctor {
@@ -78,7 +78,7 @@ fn text(report: &Report) -> String {
 
     // node-problem-detector keeps only the start of the output, so the worst problem opens it.
     let mut lines = Vec::new();
-    for Check { id, finding } in Status::ALL.into_iter().flat_map(with) {
+    for CheckResult { id, finding } in Status::ALL.into_iter().flat_map(with) {
         let mut label = format!("{:7}", finding.status.name());
         if let Some(code) = colour(finding.status).filter(|_| coloured) {
             label = format!("\x1b[{code}m{label}\x1b[0m");
@@ -106,7 +106,7 @@ fn prometheus(report: &Report) -> String {
     let gauge = |name: &str, help: &str| format!("# HELP {name} {help}\n# TYPE {name} gauge\n");
     let name = "iptables_shim_check";
     let mut text = gauge(name, "1 for the status that the check has, and 0 for the others.");
-    for Check { id, finding } in &report.checks {
+    for CheckResult { id, finding } in &report.checks {
         for status in Status::ALL {
             let value = u8::from(status == finding.status);
             text += &format!("{name}{{id=\"{id}\",status=\"{}\"}} {value}\n", status.name());

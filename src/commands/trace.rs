@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::Error;
 use crate::proxy::Host;
-use crate::trace::{self, Place};
+use crate::trace::{self, ListedRule};
 use crate::walk::{CLIENT_PORT, IPIP, Leg, TCP, UDP, Verdict};
 
 #[derive(Args)]
@@ -97,7 +97,7 @@ impl Trace {
     }
 }
 
-fn text(trace: &trace::Trace) -> String {
+fn text(trace: &trace::TraceReport) -> String {
     let mut text = String::new();
     for steps in trace.steps.chunk_by(|one, other| one.packet == other.packet) {
         text += match steps[0].packet {
@@ -107,11 +107,13 @@ fn text(trace: &trace::Trace) -> String {
             Leg::Tunnel => "the tunnel's own packets\n",
         };
         for step in steps {
-            let rule = step.place.as_ref().map(|Place { backend, table, chain, rule, .. }| {
-                // iptables' own spelling names the chain.
-                let chain = if rule.starts_with('-') { String::new() } else { format!(" {chain}") };
-                format!("{backend} {table}{chain}: {rule}")
-            });
+            let rule =
+                step.place.as_ref().map(|ListedRule { backend, table, chain, rule, .. }| {
+                    // iptables' own syntax names the chain.
+                    let chain =
+                        if rule.starts_with('-') { String::new() } else { format!(" {chain}") };
+                    format!("{backend} {table}{chain}: {rule}")
+                });
             // The verdict's line repeats the last note.
             for line in rule.iter().chain(&step.note).filter(|line| **line != trace.reason) {
                 text += &format!("  {:<12} {line}\n", step.hook.as_deref().unwrap_or(""));

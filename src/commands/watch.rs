@@ -10,7 +10,7 @@ use crate::netfilter::require_net_admin;
 use crate::os::signals::Signals;
 use crate::proxy::{Host, Settings};
 use crate::watch::Event;
-use crate::watch::Hook;
+use crate::watch::FlushCommand;
 use crate::watch::Poller;
 use crate::watch::Tracker;
 use crate::{os, proxy};
@@ -54,7 +54,7 @@ impl Watch {
         let mut poller = Poller::new(host);
         let first = poller.poll().map_err(Error::CouldNotWatch)?;
         let mut tracker = Tracker::new(first, kubelet_was_in);
-        let mut hook = Hook::new(&self.command);
+        let mut after_flush = FlushCommand::new(&self.command);
         let (mut due, mut last_error) = (Instant::now(), None);
         loop {
             if Instant::now() >= due {
@@ -63,7 +63,7 @@ impl Watch {
                 for (event, backend) in events {
                     super::print(&self.line(event, backend))?;
                     if matches!(event, Event::Flushed(_)) {
-                        hook.request(backend);
+                        after_flush.request(backend);
                     }
                 }
                 // A poll that failed is no event. It is reported once, until one succeeds.
@@ -73,9 +73,9 @@ impl Watch {
                 }
                 (due, last_error) = (Instant::now() + self.interval, error);
             }
-            hook.tend();
+            after_flush.tend();
             if signals.wait_for_stop(due).map_err(Error::Signals)?.is_some() {
-                return hook.stop(&signals).map_err(Error::Signals);
+                return after_flush.stop(&signals).map_err(Error::Signals);
             }
         }
     }

@@ -10,13 +10,13 @@ use crate::proxy::{self, Settings};
 pub struct Diagnosis {
     /// Where iptables calls go.
     pub decision: Result<Decision, proxy::Error>,
-    pub checks: Vec<Check>,
+    pub checks: Vec<CheckResult>,
     /// The rules of both backends could be read.
     pub could_probe: bool,
 }
 
 #[derive(Serialize)]
-pub struct Check {
+pub struct CheckResult {
     pub id: &'static str,
     #[serde(flatten)]
     pub finding: Finding,
@@ -28,7 +28,10 @@ impl Diagnosis {
         let node = Node::new(settings, locator, role);
         let chosen = checks::ALL.into_iter().filter(|(id, _)| ids.contains(id));
         let checks = chosen
-            .map(|(id, check)| Check { id, finding: check(&node).unwrap_or_else(Finding::unknown) })
+            .map(|(id, check)| CheckResult {
+                id,
+                finding: check(&node).unwrap_or_else(Finding::unknown),
+            })
             .collect();
         Self { checks, could_probe: node.could_probe(), decision: node.decision }
     }

@@ -8,7 +8,7 @@ use crate::ruleset::{Field, Interface, Rule, TableRules, Topology, family_of};
 use crate::walk::Connection;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum NetworkKind {
     Pods,
     Docker,
     Podman,
@@ -16,7 +16,7 @@ pub enum Kind {
 
 /// A bridge, or all the links that are routed to single pods.
 pub struct Network {
-    pub kind: Kind,
+    pub kind: NetworkKind,
     /// The interfaces by which its packets reach the forward hook.
     pub members: Vec<Interface>,
     /// Names for those in a rule. A final `+` is a wildcard.
@@ -64,7 +64,9 @@ pub fn find(topology: &Topology, tables: &[&TableRules], is_kubernetes: bool) ->
         patterns: vec![bridge.name.clone()],
         size: topology.ports(bridge).count(),
         may_bypass: false,
-        is_internal: kind == Kind::Podman && !bridge.forwarding && !has_nat_rule(tables, bridge),
+        is_internal: kind == NetworkKind::Podman
+            && !bridge.forwarding
+            && !has_nat_rule(tables, bridge),
     };
     let all = &topology.interfaces;
     let inner = all.iter().filter(is_inner);
@@ -73,29 +75,34 @@ pub fn find(topology: &Topology, tables: &[&TableRules], is_kubernetes: bool) ->
     let mut networks = Vec::new();
     for bridge in &bridges {
         let kind = match &bridge.name {
-            name if owners::is_docker_bridge(name) || docker_bridges.contains(name) => Kind::Docker,
-            name if owners::is_podman_bridge(name) => Kind::Podman,
-            name if owners::is_pod_bridge(name) => Kind::Pods,
+            name if owners::is_docker_bridge(name) || docker_bridges.contains(name) => {
+                NetworkKind::Docker
+            }
+            name if owners::is_podman_bridge(name) => NetworkKind::Podman,
+            name if owners::is_pod_bridge(name) => NetworkKind::Pods,
             _ => continue,
         };
         networks.push(bridged(kind, bridge));
     }
     let routed = |kind, is_member: Filter| routed(kind, all, &links, is_member);
     let is_dockers = |link: &Interface| owners::is_docker_bridge(&link.name);
-    networks.extend(routed(Kind::Docker, &|link| link.leads_to_namespace && is_dockers(link)));
+    networks
+        .extend(routed(NetworkKind::Docker, &|link| link.leads_to_namespace && is_dockers(link)));
     let pod_links = if is_kubernetes { owners::POD_LINKS } else { "cali" };
     let is_pods = |one: &Interface| one.leads_to_namespace && owners::begins(&one.name, pod_links);
-    networks.extend(routed(Kind::Pods, &|link| is_pods(link) || link.name == b"cilium_host"));
+    networks
+        .extend(routed(NetworkKind::Pods, &|link| is_pods(link) || link.name == b"cilium_host"));
 
     // Failing all usual names, pods are told by how they are attached.
-    if is_kubernetes && networks.iter().all(|network| network.kind != Kind::Pods) {
+    if is_kubernetes && networks.iter().all(|network| network.kind != NetworkKind::Pods) {
         // CNI's bridge plugin names its ports so. So do LXC and Incus, on bridges of known names.
         let is_cni = |bridge: &&&Interface| {
             !owners::begins(&bridge.name, "lxc lxd incus podman cni-podman")
                 && topology.ports(bridge).any(|port| owners::has_id(&port.name, "veth", 8))
         };
-        networks.extend(bridges.iter().filter(is_cni).map(|bridge| bridged(Kind::Pods, bridge)));
-        networks.extend(routed(Kind::Pods, &|link| {
+        networks
+            .extend(bridges.iter().filter(is_cni).map(|bridge| bridged(NetworkKind::Pods, bridge)));
+        networks.extend(routed(NetworkKind::Pods, &|link| {
             link.leads_to_namespace && !owners::begins(&link.name, "eth en wan up out ext docker")
         }));
     }
@@ -114,7 +121,12 @@ fn has_nat_rule(tables: &[&TableRules], bridge: &Interface) -> bool {
 type Filter<'a> = &'a dyn Fn(&Interface) -> bool;
 
 /// The network of those `links` that are routed to its members, if there are any.
-fn routed(kind: Kind, all: &[Interface], links: &[&Interface], is_its: Filter) -> Option<Network> {
+fn routed(
+    kind: NetworkKind,
+    all: &[Interface],
+    links: &[&Interface],
+    is_its: Filter,
+) -> Option<Network> {
     let may_bypass = links.iter().any(|link| owners::is_bpf_datapath(&link.name));
     // Cilium routes all of its pods through `cilium_host`.
     let is_routed = |link: &Interface| may_bypass || link.is_routed_at_all();

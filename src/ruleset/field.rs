@@ -1,6 +1,6 @@
 //! The fields of a packet that rules test, and how iptables and nft write them and their values.
 
-use super::{Span, Speller, to_address, to_port, to_word};
+use super::{Printer, Span, to_address, to_port, to_word};
 use crate::model::text::printable;
 use crate::model::{Family, until_nul};
 
@@ -61,8 +61,8 @@ pub enum Field {
     },
     /// Whether br_netfilter shows rules a bridge port on that side.
     HasBridgePort(Side),
-    /// The number that a load balancer draws, counted from 0.
-    Draw,
+    /// The number by which a load balancer chooses an endpoint, counted from 0.
+    BalancerChoice,
 }
 
 impl Field {
@@ -94,7 +94,7 @@ const TUPLES: [[&str; 4]; 2] = [
     ["--ctorigsrcport", "--ctorigdstport", "--ctreplsrcport", "--ctrepldstport"],
 ];
 
-impl Speller<'_> {
+impl Printer<'_> {
     pub fn either<T>(&self, iptables: T, nft: T) -> T {
         if self.place.is_iptables() { iptables } else { nft }
     }
@@ -221,7 +221,7 @@ pub(super) fn names(field: Field) -> (&'static str, &'static str, &'static str) 
         Field::Fragment => ("ip frag-off", "", "..."),
         Field::Family => ("meta nfproto", "", "..."),
         Field::EtherType => ("meta protocol", "", "..."),
-        Field::Draw => ("numgen ...", "", "..."),
+        Field::BalancerChoice => ("numgen ...", "", "..."),
     }
 }
 

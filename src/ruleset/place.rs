@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Chain, Rule, TableRules, Verdict};
+use super::{Chain, Rule, RuleVerdict, TableRules};
 use crate::model::{ChainKind, text};
 
 /// A rule, or else a chain as a whole or its policy.
@@ -40,8 +40,8 @@ impl fmt::Display for Place<'_> {
         let place = match self.rule.map(|(index, rule)| (index + 1, rule.verdict)) {
             None if self.chain.policy_is_drop => "the DROP policy".into(),
             None => "the ACCEPT policy".into(),
-            Some((number, Verdict::Drop)) => format!("the DROP in rule {number}"),
-            Some((number, Verdict::Reject(_))) => format!("the REJECT in rule {number}"),
+            Some((number, RuleVerdict::Drop)) => format!("the DROP in rule {number}"),
+            Some((number, RuleVerdict::Reject(_))) => format!("the REJECT in rule {number}"),
             Some((number, _)) => format!("rule {number}"),
         };
         write!(formatter, "{place} of {}", self.chain_name())

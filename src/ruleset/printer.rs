@@ -3,8 +3,8 @@
 
 use std::rc::Rc;
 
-use super::{Deferred, Element, Field, Lookup, Nat, NatKind, Place, Rule, Set, Statement};
-use super::{Topology, Value, Verdict, number, to_word};
+use super::{Deferred, Element, Field, Lookup, Nat, NatKind, Place, Rule, RuleVerdict, Set};
+use super::{Statement, Topology, Value, number, to_word};
 use crate::model::Family;
 use crate::model::text::printable;
 
@@ -26,7 +26,7 @@ const REJECT_WITH: [&str; 2] = [
 ];
 
 /// Writes in the language of `place`.
-pub struct Speller<'a> {
+pub struct Printer<'a> {
     pub place: Place<'a>,
     pub family: Family,
     /// For the names of interfaces that rules give by index.
@@ -49,7 +49,7 @@ fn without_implied_tests(mut line: String) -> String {
     line
 }
 
-impl Speller<'_> {
+impl Printer<'_> {
     /// The place's whole line, as in a listing.
     pub fn line(&self) -> String {
         let chain = printable(&self.place.chain.name);
@@ -71,13 +71,17 @@ impl Speller<'_> {
         }
         let chain = |index: u32| printable(&self.place.table.chains[index as usize].name);
         words.extend(match rule.verdict {
-            Verdict::Continue | Verdict::Unknown => None,
-            Verdict::Jump(index) => Some(format!("{} {}", self.either("-j", "jump"), chain(index))),
-            Verdict::Goto(index) => Some(format!("{} {}", self.either("-g", "goto"), chain(index))),
-            Verdict::Accept => Some(self.action("accept")),
-            Verdict::Drop => Some(self.action("drop")),
-            Verdict::Reject(with) => Some(self.reject(with)),
-            Verdict::Return => Some(self.action("return")),
+            RuleVerdict::Continue | RuleVerdict::Unknown => None,
+            RuleVerdict::Jump(index) => {
+                Some(format!("{} {}", self.either("-j", "jump"), chain(index)))
+            }
+            RuleVerdict::Goto(index) => {
+                Some(format!("{} {}", self.either("-g", "goto"), chain(index)))
+            }
+            RuleVerdict::Accept => Some(self.action("accept")),
+            RuleVerdict::Drop => Some(self.action("drop")),
+            RuleVerdict::Reject(with) => Some(self.reject(with)),
+            RuleVerdict::Return => Some(self.action("return")),
         });
         let comment = printable(&rule.comment).replace('"', "\\\"");
         let comment = (!comment.is_empty()).then(|| format!("comment \"{comment}\""));

@@ -79,7 +79,7 @@ impl DeferredRules {
 pub struct Rule {
     /// Its matches and actions, in order. The verdict applies to a packet that passes all of them.
     pub statements: Box<[Statement]>,
-    pub verdict: Verdict,
+    pub verdict: RuleVerdict,
     pub comment: Box<[u8]>,
     pub origin: Origin,
     /// nf_tables' number for it, and 0 in legacy.
@@ -88,7 +88,7 @@ pub struct Rule {
 
 /// A chain is given by its index in the table. The fields are narrow because every rule has one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Verdict {
+pub enum RuleVerdict {
     #[default]
     Continue,
     Accept,
@@ -218,13 +218,13 @@ impl Rule {
     /// The index of the chain that it jumps or goes to.
     pub fn target(&self) -> Option<usize> {
         match self.verdict {
-            Verdict::Jump(index) | Verdict::Goto(index) => Some(index as usize),
+            RuleVerdict::Jump(index) | RuleVerdict::Goto(index) => Some(index as usize),
             _ => None,
         }
     }
 
     pub fn drops(&self) -> bool {
-        matches!(self.verdict, Verdict::Drop | Verdict::Reject(_))
+        matches!(self.verdict, RuleVerdict::Drop | RuleVerdict::Reject(_))
     }
 
     /// Its tests, each with whether it is negated.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Span, Verdict};
+use super::{RuleVerdict, Span};
 
 #[derive(Default)]
 pub struct Set {
@@ -27,12 +27,12 @@ pub struct Element {
 #[derive(Clone)]
 pub enum MapData {
     Value(Box<[u8]>),
-    Verdict(Verdict),
+    Verdict(RuleVerdict),
 }
 
 impl Element {
     /// The verdict that it gives, if it is in a verdict map.
-    pub fn verdict(&self) -> Option<Verdict> {
+    pub fn verdict(&self) -> Option<RuleVerdict> {
         match self.data {
             Some(MapData::Verdict(verdict)) => Some(verdict),
             _ => None,

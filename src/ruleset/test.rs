@@ -1,6 +1,6 @@
 //! The tests that a rule makes of a packet, and how iptables and nft write them.
 
-use super::{Field, Lookup, Span, Speller, Statement, Value, field, number};
+use super::{Field, Lookup, Printer, Span, Statement, Value, field, number};
 use crate::model::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,7 +77,7 @@ impl Test {
     }
 }
 
-impl Speller<'_> {
+impl Printer<'_> {
     pub(super) fn test(&self, test: &Test, is_negated: bool) -> String {
         let not = if is_negated { self.either("! ", "!= ") } else { "" };
         let operator = if is_negated { "!=" } else { "==" };

@@ -18,28 +18,28 @@ pub use error::{Error, Result};
 const TUNNELS: &str = "vxlan ipip geneve gre ip6gre ip6tnl sit wireguard";
 
 #[derive(Serialize)]
-pub struct Trace {
+pub struct TraceReport {
     pub verdict: Verdict,
     pub reason: String,
     pub protocol: String,
     pub source: SocketAddr,
     pub destination: SocketAddr,
-    pub steps: Vec<Step>,
+    pub steps: Vec<TraceStep>,
     /// What the verdict does not cover.
     pub notes: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub struct Step {
+pub struct TraceStep {
     pub packet: Leg,
     pub hook: Option<String>,
     #[serde(flatten)]
-    pub place: Option<Place>,
+    pub place: Option<ListedRule>,
     pub note: Option<String>,
 }
 
 #[derive(Serialize)]
-pub struct Place {
+pub struct ListedRule {
     pub backend: Backend,
     pub table: String,
     pub chain: String,
@@ -54,7 +54,7 @@ pub fn trace(
     protocol: u8,
     ends: [SocketAddr; 2],
     input: Option<&[u8]>,
-) -> Result<Trace> {
+) -> Result<TraceReport> {
     let topology = network::topology()?;
     let find = |name| topology.named(name).ok_or_else(|| Error::NoInterface(printable(name)));
     let input = input.map(find).transpose()?.map(|link| topology.as_rules_see(link));
@@ -71,15 +71,15 @@ pub fn trace(
     notes.extend(hidden_client(&topology, &walk, source.ip()).filter(|_| input.is_none()));
     notes.extend(follow_tunnel(&walker, &mut walk));
 
-    let step = |step: &walk::Step| Step {
+    let step = |step: &walk::Step| TraceStep {
         packet: step.leg,
         hook: step.hook.map(|hook| BUILT_IN_CHAINS[hook as usize].to_lowercase()),
-        place: step.place.map(|place| Place {
+        place: step.place.map(|place| ListedRule {
             backend: place.table.backend,
             table: place.table.to_string(),
             chain: printable(&place.chain.name),
             number: place.rule.map(|(index, _)| index + 1),
-            rule: walker.speller(place, walk.family).line(),
+            rule: walker.printer(place, walk.family).line(),
         }),
         note: Some(step.note.clone()).filter(|note| !note.is_empty()),
     };
@@ -97,7 +97,7 @@ pub fn trace(
         }
     };
     let (protocol, steps) = (protocol_name(protocol), steps.map(step).collect());
-    Ok(Trace { verdict, reason, protocol, source, destination, steps, notes })
+    Ok(TraceReport { verdict, reason, protocol, source, destination, steps, notes })
 }
 
 /// A connection through a tunnel dies with the tunnel's outer packets, in either direction. Returns

@@ -3,11 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::{mem, ptr};
 
-use super::matches::{Found, Lack};
-use super::{Cause, Change, FIRST_ENDPOINT, Packet, Path, Run, Stop};
+use super::matches::{Found, NoValue};
+use super::{Branch, Cause, Change, FIRST_ENDPOINT, Packet, Run, Stop};
 use crate::model::Family;
-use crate::ruleset::{Effect, End, Field, Lookup, Nat, NatKind, Place, Rule, Statement};
-use crate::ruleset::{TableRules, Test, Value, Verdict, state, to_address, to_port, to_word};
+use crate::ruleset::{Effect, End, Field, Lookup, Nat, NatKind, Place, Rule, RuleVerdict};
+use crate::ruleset::{Statement, TableRules, Test, Value, state, to_address, to_port, to_word};
 
 /// The kernel refuses a loop, but rules that change while they are read can show one.
 const DEEPEST_JUMP: usize = 256;
@@ -15,26 +15,26 @@ const DEEPEST_JUMP: usize = 256;
 const MOST_WORK: usize = 2_000_000;
 
 impl<'a> Run<'_, 'a> {
-    /// The paths that a base chain lets pass.
-    pub fn base_chain(&mut self, place: Place<'a>, paths: Vec<Path>) -> Vec<Path> {
+    /// The branches that a base chain lets pass.
+    pub fn base_chain(&mut self, place: Place<'a>, branches: Vec<Branch>) -> Vec<Branch> {
         let mut accepted = Vec::new();
-        for mut path in self.chain(place, paths, &mut accepted) {
+        for mut branch in self.chain(place, branches, &mut accepted) {
             if place.chain.policy_is_drop && !self.walker.is_removed(place.chain) {
-                self.record(&mut path, Some(place), "");
-                self.drop(path, place);
+                self.record(&mut branch, Some(place), "");
+                self.drop(branch, place);
             } else {
-                self.merge(&mut accepted, path);
+                self.merge(&mut accepted, branch);
             }
         }
         accepted
     }
 
-    fn drop(&mut self, path: Path, place: Place) {
+    fn drop(&mut self, branch: Branch, place: Place) {
         let stop = match self.below_ip.is_some() {
             true => Stop::unknown(format!("{place} may drop it; that family is not modelled")),
             false => Stop::drop(Cause::Rule, place.to_string()),
         };
-        self.end(path, stop);
+        self.end(branch, stop);
     }
 
     /// A chain's rules, or why the walk cannot enter it.
@@ -48,8 +48,13 @@ impl<'a> Run<'_, 'a> {
         self.walker.rules(place).map_err(|error| error.to_string())
     }
 
-    /// The paths that return from a chain. Those that it accepts are added to `accepted`.
-    fn chain(&mut self, at: Place<'a>, mut open: Vec<Path>, accepted: &mut Vec<Path>) -> Vec<Path> {
+    /// The branches that return from a chain. Those that it accepts are added to `accepted`.
+    fn chain(
+        &mut self,
+        at: Place<'a>,
+        mut open: Vec<Branch>,
+        accepted: &mut Vec<Branch>,
+    ) -> Vec<Branch> {
         if self.walker.is_removed(at.chain) {
             return open;
         }
@@ -66,31 +71,36 @@ impl<'a> Run<'_, 'a> {
         let mut returned = Vec::new();
         for (index, rule) in rules.enumerate() {
             self.work += 1;
-            if open.iter().all(|path| self.misses(rule, &path.packet, at.table)) || is_idle(rule) {
+            if open.iter().all(|branch| self.misses(rule, &branch.packet, at.table))
+                || is_idle(rule)
+            {
                 continue;
             }
             let place = Place { rule: Some((index, rule)), ..at };
-            for path in mem::take(&mut open) {
-                let Some((path, verdict)) = self.rule(place, rule, path, &mut open) else {
+            for branch in mem::take(&mut open) {
+                let Some((branch, verdict)) = self.rule(place, rule, branch, &mut open) else {
                     continue;
                 };
                 match verdict {
-                    Verdict::Continue => self.merge(&mut open, path),
-                    Verdict::Accept => self.merge(accepted, path),
-                    Verdict::Return => self.merge(&mut returned, path),
-                    Verdict::Drop | Verdict::Reject(_) => self.drop(path, place),
-                    Verdict::Unknown => {
-                        self.end(path, Stop::unknown(format!("what {place} does is not modelled")));
+                    RuleVerdict::Continue => self.merge(&mut open, branch),
+                    RuleVerdict::Accept => self.merge(accepted, branch),
+                    RuleVerdict::Return => self.merge(&mut returned, branch),
+                    RuleVerdict::Drop | RuleVerdict::Reject(_) => self.drop(branch, place),
+                    RuleVerdict::Unknown => {
+                        self.end(
+                            branch,
+                            Stop::unknown(format!("what {place} does is not modelled")),
+                        );
                     }
-                    Verdict::Goto(target) => {
-                        for path in self.jump(at, target, path, accepted) {
-                            self.merge(&mut returned, path);
+                    RuleVerdict::Goto(target) => {
+                        for branch in self.jump(at, target, branch, accepted) {
+                            self.merge(&mut returned, branch);
                         }
                     }
-                    Verdict::Jump(target) => {
-                        for mut path in self.jump(at, target, path, accepted) {
-                            self.retract_idle_jump(&mut path);
-                            self.merge(&mut open, path);
+                    RuleVerdict::Jump(target) => {
+                        for mut branch in self.jump(at, target, branch, accepted) {
+                            self.retract_idle_jump(&mut branch);
+                            self.merge(&mut open, branch);
                         }
                     }
                 }
@@ -99,15 +109,21 @@ impl<'a> Run<'_, 'a> {
                 break;
             }
         }
-        open.into_iter().for_each(|path| self.merge(&mut returned, path));
+        open.into_iter().for_each(|branch| self.merge(&mut returned, branch));
         returned
     }
 
     /// As `chain`, for the chain with the index `to` in the same table.
-    fn jump(&mut self, from: Place<'a>, to: u32, path: Path, done: &mut Vec<Path>) -> Vec<Path> {
+    fn jump(
+        &mut self,
+        from: Place<'a>,
+        to: u32,
+        branch: Branch,
+        done: &mut Vec<Branch>,
+    ) -> Vec<Branch> {
         self.depth += 1;
         let target = Place::of(from.table, &from.table.chains[to as usize]);
-        let returned = self.chain(target, vec![path], done);
+        let returned = self.chain(target, vec![branch], done);
         self.depth -= 1;
         returned
     }
@@ -116,7 +132,7 @@ impl<'a> Run<'_, 'a> {
     fn misses(&self, rule: &Rule, packet: &Packet, table: &TableRules) -> bool {
         rule.statements.iter().map_while(Statement::test).any(|(test, is_negated)| {
             let passes = self.passes(test, packet, table);
-            passes == Ok(is_negated) || passes == Err(Lack::Absent)
+            passes == Ok(is_negated) || passes == Err(NoValue::Absent)
         })
     }
 
@@ -126,49 +142,54 @@ impl<'a> Run<'_, 'a> {
         &mut self,
         place: Place<'a>,
         rule: &Rule,
-        mut path: Path,
-        missed: &mut Vec<Path>,
-    ) -> Option<(Path, Verdict)> {
-        let (mut verdict, start, before) = (rule.verdict, path.last, path.packet.clone());
+        mut branch: Branch,
+        missed: &mut Vec<Branch>,
+    ) -> Option<(Branch, RuleVerdict)> {
+        let (mut verdict, start, before) = (rule.verdict, branch.last, branch.packet.clone());
         for statement in &rule.statements {
-            match self.apply(statement, &mut path.packet, place.table) {
-                Ok(Verdict::Continue) => {}
+            match self.apply(statement, &mut branch.packet, place.table) {
+                Ok(RuleVerdict::Continue) => {}
                 Ok(decided) => {
                     verdict = decided;
                     break;
                 }
-                Err(Lack::Absent) => {
-                    self.merge(missed, path);
+                Err(NoValue::Absent) => {
+                    self.merge(missed, branch);
                     return None;
                 }
-                Err(Lack::Unknown) => {
-                    let what = self.walker.speller(place, before.family()).statement(statement);
-                    self.merge(missed, path.clone());
-                    self.assume(&mut path, Some(place), format!("`{what}` cannot be judged"));
+                Err(NoValue::Unknown) => {
+                    let what = self.walker.printer(place, before.family()).statement(statement);
+                    self.merge(missed, branch.clone());
+                    self.assume(&mut branch, Some(place), format!("`{what}` cannot be judged"));
                     if statement.test().is_none() {
-                        return Some((path, Verdict::Unknown));
+                        return Some((branch, RuleVerdict::Unknown));
                     }
                 }
             }
         }
-        if path.last == start && (verdict != Verdict::Continue || path.packet != before) {
-            let is_draw = self.is_in_nat && draws(rule);
-            let note = if is_draw { FIRST_ENDPOINT } else { "" };
-            self.record(&mut path, Some(place), note);
+        if branch.last == start && (verdict != RuleVerdict::Continue || branch.packet != before) {
+            let is_balanced = self.is_in_nat && balances_load(rule);
+            let note = if is_balanced { FIRST_ENDPOINT } else { "" };
+            self.record(&mut branch, Some(place), note);
         }
-        Some((path, verdict))
+        Some((branch, verdict))
     }
 
-    fn apply(&self, action: &Statement, packet: &mut Packet, table: &TableRules) -> Found<Verdict> {
+    fn apply(
+        &self,
+        action: &Statement,
+        packet: &mut Packet,
+        table: &TableRules,
+    ) -> Found<RuleVerdict> {
         let passes = |test| self.passes(test, packet, table);
         match action {
-            Statement::If(test) if !passes(test)? => return Err(Lack::Absent),
-            Statement::Unless(test) if passes(test)? => return Err(Lack::Absent),
+            Statement::If(test) if !passes(test)? => return Err(NoValue::Absent),
+            Statement::Unless(test) if passes(test)? => return Err(NoValue::Absent),
             Statement::Set(Field::CtMark, _) if packet.tracked().is_none() => {}
             Statement::Set(field, value) => {
                 let mark = match self.value(value, packet, table) {
                     // CONNMARK passes over a packet that has no connection.
-                    Err(Lack::Absent) if matches!(**value, Value::Xor(_)) => packet.mark,
+                    Err(NoValue::Absent) if matches!(**value, Value::Xor(_)) => packet.mark,
                     mark => to_word(mark?),
                 };
                 match (field, &mut packet.entry) {
@@ -182,15 +203,15 @@ impl<'a> Run<'_, 'a> {
             }
             Statement::Nat(nat) => {
                 self.translate(nat, packet, table)?;
-                return Ok(Verdict::Accept);
+                return Ok(RuleVerdict::Accept);
             }
             Statement::Dispatch(lookup) => {
-                let element = self.look_up(lookup, packet, table)?.ok_or(Lack::Absent)?;
-                return element.verdict().ok_or(Lack::Unknown);
+                let element = self.look_up(lookup, packet, table)?.ok_or(NoValue::Absent)?;
+                return element.verdict().ok_or(NoValue::Unknown);
             }
             _ => {}
         }
-        Ok(Verdict::Continue)
+        Ok(RuleVerdict::Continue)
     }
 
     fn translate(&self, nat: &Nat, packet: &mut Packet, table: &TableRules) -> Found<()> {
@@ -202,13 +223,13 @@ impl<'a> Run<'_, 'a> {
         let address: IpAddr = match nat.kind {
             NatKind::Masquerade => {
                 let next_hop = packet.next_hop.unwrap_or(packet.address(End::Destination));
-                self.walker.address_for(packet.output.index, next_hop).ok_or(Lack::Unknown)?
+                self.walker.address_for(packet.output.index, next_hop).ok_or(NoValue::Unknown)?
             }
             NatKind::Redirect if input == 0 && family == Family::Ip => Ipv4Addr::LOCALHOST.into(),
             NatKind::Redirect if input == 0 => Ipv6Addr::LOCALHOST.into(),
             NatKind::Redirect => {
                 let input = topology.interface(input);
-                input.and_then(|input| input.addresses(family).next()).ok_or(Lack::Unknown)?.ip
+                input.and_then(|input| input.addresses(family).next()).ok_or(NoValue::Unknown)?.ip
             }
             _ => given(&nat.address)?.map_or(packet.address(end), |to| to_address(family, to)),
         };
@@ -228,15 +249,17 @@ impl<'a> Run<'_, 'a> {
 
 /// Whether it changes nothing, as a rule that only logs or counts.
 fn is_idle(rule: &Rule) -> bool {
-    rule.verdict == Verdict::Continue && rule.effect() == Effect::None
+    rule.verdict == RuleVerdict::Continue && rule.effect() == Effect::None
 }
 
 /// Whether it picks one of several endpoints.
-fn draws(rule: &Rule) -> bool {
-    let is_drawn = |lookup: &Lookup| lookup.keys[0].0 == Value::Field(Field::Draw);
+fn balances_load(rule: &Rule) -> bool {
+    let is_by_choice = |lookup: &Lookup| lookup.keys[0].0 == Value::Field(Field::BalancerChoice);
     rule.statements.iter().any(|statement| match statement {
-        Statement::Dispatch(lookup) => is_drawn(lookup),
-        Statement::Nat(nat) => matches!(&nat.address, Some(Value::Mapped(map, _)) if is_drawn(map)),
+        Statement::Dispatch(lookup) => is_by_choice(lookup),
+        Statement::Nat(nat) => {
+            matches!(&nat.address, Some(Value::Mapped(map, _)) if is_by_choice(map))
+        }
         _ => *statement == Statement::If(Test::Chance),
     })
 }

@@ -1,6 +1,6 @@
 //! One netfilter hook: the base chains of every table, conntrack and NAT, in order of priority.
 
-use super::{Path, Run, Stop};
+use super::{Branch, Run, Stop};
 use crate::ruleset::hook::{FORWARD, INGRESS, OUTPUT, PREROUTING};
 use crate::ruleset::{BaseChainType, End, Interface, Place, nat_priority};
 
@@ -13,9 +13,9 @@ enum Stage<'a> {
 }
 
 impl<'a> Run<'_, 'a> {
-    /// The paths that the hook lets pass.
-    pub fn hook(&mut self, hook: u32, paths: Vec<Path>) -> Vec<Path> {
-        let Some(first) = paths.first() else { return paths };
+    /// The branches that the hook lets pass.
+    pub fn hook(&mut self, hook: u32, branches: Vec<Branch>) -> Vec<Branch> {
+        let Some(first) = branches.first() else { return branches };
         let mut stages = self.base_chains(hook, first, false);
         if matches!(hook, PREROUTING | OUTPUT) {
             stages.push((libc::NF_IP_PRI_CONNTRACK, Stage::Conntrack));
@@ -24,16 +24,16 @@ impl<'a> Run<'_, 'a> {
             stages.push((nat_priority(hook), Stage::Nat));
         }
         self.hook = Some(hook);
-        let paths = self.in_order(stages, paths);
+        let branches = self.in_order(stages, branches);
         self.hook = None;
-        paths
+        branches
     }
 
     /// The hook's chains that can do something: either its nat chains, or all the others.
-    fn base_chains(&self, hook: u32, path: &Path, is_nat: bool) -> Vec<(i32, Stage<'a>)> {
+    fn base_chains(&self, hook: u32, branch: &Branch, is_nat: bool) -> Vec<(i32, Stage<'a>)> {
         let acts = |&&base: &&Place<'a>| {
             base.chain.hook == Some(hook)
-                && base.table.sees(path.packet.family())
+                && base.table.sees(branch.packet.family())
                 && (base.chain.chain_type == BaseChainType::Nat) == is_nat
                 && (base.chain.policy_is_drop || self.walker.rules(base) != Ok(&[]))
         };
@@ -43,11 +43,15 @@ impl<'a> Run<'_, 'a> {
 
     /// Stages of equal priority run in the reverse of the order in which they were registered,
     /// which no dump shows. So each gets a turn at being first, with the others in both orders.
-    fn in_order(&mut self, mut stages: Vec<(i32, Stage<'a>)>, mut paths: Vec<Path>) -> Vec<Path> {
+    fn in_order(
+        &mut self,
+        mut stages: Vec<(i32, Stage<'a>)>,
+        mut branches: Vec<Branch>,
+    ) -> Vec<Branch> {
         while let Some(next) = stages.iter().map(|&(priority, _)| priority).min() {
             let tied: Vec<_>;
             (tied, stages) = stages.into_iter().partition(|&(priority, _)| priority == next);
-            let (before, count) = (std::mem::take(&mut paths), tied.len());
+            let (before, count) = (std::mem::take(&mut branches), tied.len());
             for turn in 0..if count > 2 { 2 * count } else { count } {
                 let mut order: Vec<_> = tied.iter().map(|&(_, stage)| stage).collect();
                 order.rotate_left(turn % count);
@@ -55,67 +59,68 @@ impl<'a> Run<'_, 'a> {
                     order[1..].reverse();
                 }
                 let mut open = before.clone();
-                for path in open.iter_mut().filter(|_| turn > 0) {
+                for branch in open.iter_mut().filter(|_| turn > 0) {
                     let names = order.iter().map(Stage::name).collect::<Vec<_>>().join(" and ");
                     let doubt = "which share a priority, is not known";
-                    self.assume(path, None, format!("the order of {names}, {doubt}"));
+                    self.assume(branch, None, format!("the order of {names}, {doubt}"));
                 }
                 for stage in order {
                     open = if open.is_empty() { open } else { self.stage(stage, open) };
                 }
-                open.into_iter().for_each(|path| self.merge(&mut paths, path));
+                open.into_iter().for_each(|branch| self.merge(&mut branches, branch));
             }
         }
-        paths
+        branches
     }
 
-    fn stage(&mut self, stage: Stage<'a>, mut paths: Vec<Path>) -> Vec<Path> {
+    fn stage(&mut self, stage: Stage<'a>, mut branches: Vec<Branch>) -> Vec<Branch> {
         let hook = self.hook.unwrap_or(PREROUTING);
         let end = if matches!(hook, PREROUTING | OUTPUT) { End::Destination } else { End::Source };
         match stage {
-            Stage::Conntrack => paths.iter_mut().for_each(|path| path.packet.track()),
-            Stage::Nat => return self.nat(hook, end, paths),
+            Stage::Conntrack => branches.iter_mut().for_each(|branch| branch.packet.track()),
+            Stage::Nat => return self.nat(hook, end, branches),
             // Only a connection's first packet meets them, until one has translated it.
             Stage::Chain(base) if base.chain.chain_type == BaseChainType::Nat => {
                 let unbound: Vec<_>;
-                (unbound, paths) = paths.into_iter().partition(|path| path.packet.is_unbound(end));
+                (unbound, branches) =
+                    branches.into_iter().partition(|branch| branch.packet.is_unbound(end));
                 if !unbound.is_empty() {
-                    paths.extend(self.base_chain(base, unbound));
+                    branches.extend(self.base_chain(base, unbound));
                 }
             }
             Stage::Chain(base)
                 if hook == OUTPUT && base.chain.chain_type == BaseChainType::Route =>
             {
-                for path in std::mem::take(&mut paths) {
-                    let mark = path.packet.mark;
-                    for mut path in self.base_chain(base, vec![path]) {
-                        path.packet.needs_route |= path.packet.mark != mark;
-                        self.merge(&mut paths, path);
+                for branch in std::mem::take(&mut branches) {
+                    let mark = branch.packet.mark;
+                    for mut branch in self.base_chain(base, vec![branch]) {
+                        branch.packet.needs_route |= branch.packet.mark != mark;
+                        self.merge(&mut branches, branch);
                     }
                 }
             }
-            Stage::Chain(base) => return self.base_chain(base, paths),
+            Stage::Chain(base) => return self.base_chain(base, branches),
         }
-        paths
+        branches
     }
 
-    fn nat(&mut self, hook: u32, end: End, mut paths: Vec<Path>) -> Vec<Path> {
-        if let Some(path) = paths.iter().find(|path| path.packet.is_unbound(end)) {
-            let chains = self.base_chains(hook, path, true);
+    fn nat(&mut self, hook: u32, end: End, mut branches: Vec<Branch>) -> Vec<Branch> {
+        if let Some(branch) = branches.iter().find(|branch| branch.packet.is_unbound(end)) {
+            let chains = self.base_chains(hook, branch, true);
             self.is_in_nat = true;
-            paths = self.in_order(chains, paths);
+            branches = self.in_order(chains, branches);
             self.is_in_nat = false;
         }
-        self.each(paths, |run, path| {
-            let (from, to) = (path.packet.ends[end as usize], path.packet.translated(end));
-            if path.packet.is_unbound(end) {
-                path.packet.bind(end, from);
+        self.each(branches, |run, branch| {
+            let (from, to) = (branch.packet.ends[end as usize], branch.packet.translated(end));
+            if branch.packet.is_unbound(end) {
+                branch.packet.bind(end, from);
             }
             if from != to {
-                path.packet.ends[end as usize] = to;
-                path.packet.needs_route |= end == End::Destination;
+                branch.packet.ends[end as usize] = to;
+                branch.packet.needs_route |= end == End::Destination;
                 let end = if end == End::Source { "source" } else { "destination" };
-                run.record(path, None, format!("the {end} {from} becomes {to}"));
+                run.record(branch, None, format!("the {end} {from} becomes {to}"));
             }
             Ok(())
         })
@@ -123,18 +128,18 @@ impl<'a> Run<'_, 'a> {
 
     /// Chains of the netdev and bridge families, and ingress chains, see a packet on devices that
     /// the walker does not follow. If one of them may drop or mark it, the verdict is unknown.
-    pub fn below_ip(&mut self, path: &Path, interface: &'a Interface) {
+    pub fn below_ip(&mut self, branch: &Branch, interface: &'a Interface) {
         self.below_ip = Some(interface);
         let applies = |base: &&Place| match base.table.family.into() {
             libc::NFPROTO_BRIDGE => interface.is_bridge(),
             family => family == libc::NFPROTO_NETDEV || base.chain.hook == Some(INGRESS),
         };
         for &base in self.walker.bases.iter().filter(applies) {
-            let (mut copy, name) = (path.clone(), base.chain_name());
+            let (mut copy, name) = (branch.clone(), base.chain_name());
             let doubt = format!("{name} may see it, and its devices are not modelled");
             self.assume(&mut copy, None, doubt);
             let passed = self.base_chain(base, vec![copy]).into_iter();
-            for after in passed.filter(|after| after.packet != path.packet) {
+            for after in passed.filter(|after| after.packet != branch.packet) {
                 self.end(after, Stop::unknown(format!("{name} may change it")));
             }
         }

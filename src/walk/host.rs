@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::{IPIP, Link, Packet, UDP};
 use crate::model::Family;
-use crate::ruleset::{Chain, Deferred, Flow, Interface, Place, Route, Rule, Speller, TableRules};
+use crate::ruleset::{Chain, Deferred, Flow, Interface, Place, Printer, Route, Rule, TableRules};
 use crate::ruleset::{Topology, Unread, family_of, number, to_address};
 
 /// The source port of a connection that names none: one from Linux's ephemeral range.
@@ -84,8 +84,8 @@ impl<'a> Walker<'a> {
         place.chain.all_rules(place.table, self.deferred)
     }
 
-    pub fn speller(&self, place: Place<'a>, family: Family) -> Speller<'a> {
-        Speller { place, family, topology: self.topology, deferred: self.deferred }
+    pub fn printer(&self, place: Place<'a>, family: Family) -> Printer<'a> {
+        Printer { place, family, topology: self.topology, deferred: self.deferred }
     }
 
     fn has(&self, is_wanted: impl Fn(&Change) -> bool) -> bool {

@@ -9,13 +9,13 @@ use crate::ruleset::{from_address, from_port, from_word, ipset_dimensions, numbe
 
 /// Why there is no value.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Lack {
+pub enum NoValue {
     /// The packet has no such field, or a map no such key. The rule then does not match.
     Absent,
     Unknown,
 }
 
-pub type Found<T> = Result<T, Lack>;
+pub type Found<T> = Result<T, NoValue>;
 
 fn byte(value: impl Into<u8>) -> u128 {
     u128::from(value.into()) << 120
@@ -38,7 +38,7 @@ impl Run<'_, '_> {
             Test::InIpset { index, dimensions, sources } => {
                 let set = self.walker.deferred.ipset(*index).ok();
                 let is_known = !packet.updated.contains(&index.to_be_bytes().into());
-                let set = set.filter(|_| is_known).ok_or(Lack::Unknown)?;
+                let set = set.filter(|_| is_known).ok_or(NoValue::Unknown)?;
                 ipset_dimensions(&set.kind).count() <= usize::from(*dimensions)
                     && !set.elements.is_empty()
                     && set.find(&ipset_key(&set, *sources, packet)?).is_some()
@@ -46,7 +46,7 @@ impl Run<'_, '_> {
             // In a nat chain it spreads connections over endpoints, and the first is followed.
             Test::Chance if self.is_in_nat => true,
             Test::Never(_) => false,
-            Test::Chance | Test::Unknown(_) => return Err(Lack::Unknown),
+            Test::Chance | Test::Unknown(_) => return Err(NoValue::Unknown),
         })
     }
 
@@ -67,7 +67,7 @@ impl Run<'_, '_> {
         table: &TableRules,
     ) -> Found<Option<Element>> {
         let set = self.walker.deferred.set(table, &lookup.set).ok();
-        let set = set.filter(|_| !packet.updated.contains(&lookup.set)).ok_or(Lack::Unknown)?;
+        let set = set.filter(|_| !packet.updated.contains(&lookup.set)).ok_or(NoValue::Unknown)?;
         if set.elements.is_empty() {
             return Ok(None);
         }
@@ -91,19 +91,19 @@ impl Run<'_, '_> {
                 number(&bytes)
             }
             Value::Mapped(lookup, offset) => {
-                let element = self.look_up(lookup, packet, table)?.ok_or(Lack::Absent)?;
-                let Some(MapData::Value(data)) = element.data else { return Err(Lack::Unknown) };
+                let element = self.look_up(lookup, packet, table)?.ok_or(NoValue::Absent)?;
+                let Some(MapData::Value(data)) = element.data else { return Err(NoValue::Unknown) };
                 number(data.get(*offset..).unwrap_or_default())
             }
-            Value::Unknown(_) => return Err(Lack::Unknown),
+            Value::Unknown(_) => return Err(NoValue::Unknown),
         })
     }
 
     fn field(&self, field: Field, packet: &Packet) -> Found<u128> {
-        let entry = || packet.tracked().ok_or(Lack::Absent);
+        let entry = || packet.tracked().ok_or(NoValue::Absent);
         let link = |side| [packet.input, packet.output][side as usize];
         Ok(match field {
-            _ if self.below_ip.is_some() && field.is_interface() => return Err(Lack::Unknown),
+            _ if self.below_ip.is_some() && field.is_interface() => return Err(NoValue::Unknown),
             Field::Input => packet.input.name,
             Field::Output => packet.output.name,
             Field::InputIndex => from_word(packet.input.index),
@@ -119,8 +119,8 @@ impl Run<'_, '_> {
             // Linux sets "don't fragment" by default.
             Field::Fragment => from_port(0x4000),
             Field::PacketType => byte(libc::PACKET_HOST),
-            Field::Draw if self.is_in_nat => 0,
-            Field::TcpFlags | Field::Draw => return Err(Lack::Unknown),
+            Field::BalancerChoice if self.is_in_nat => 0,
+            Field::TcpFlags | Field::BalancerChoice => return Err(NoValue::Unknown),
             Field::Mark => from_word(packet.mark),
             Field::CtMark => from_word(entry()?.mark),
             Field::CtState => from_word(packet.state),
@@ -140,7 +140,7 @@ impl Run<'_, '_> {
             }
             Field::ReversePath { is_loose, uses_mark, is_flag } => {
                 let mark = if uses_mark { packet.mark } else { 0 };
-                let index = self.way_back(packet, mark, is_loose).map_err(|_| Lack::Unknown)?;
+                let index = self.way_back(packet, mark, is_loose).map_err(|_| NoValue::Unknown)?;
                 if is_flag { byte(index != 0) } else { from_word(index) }
             }
             Field::HasBridgePort(side) => byte(packet.bridged[side as usize].is_some()),
@@ -165,7 +165,7 @@ fn ipset_key(set: &Set, sources: u8, packet: &Packet) -> Found<Vec<Vec<u8>>> {
                 key.push(vec![packet.protocol]);
                 key.push(packet.ends[end as usize].port().to_be_bytes().into());
             }
-            _ => return Err(Lack::Unknown),
+            _ => return Err(NoValue::Unknown),
         }
     }
     Ok(key)

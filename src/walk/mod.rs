@@ -24,41 +24,41 @@ impl<'a> Walker<'a> {
     pub fn walk(&self, connection: &Connection) -> Walk<'a> {
         let &Connection { protocol, source, destination, .. } = connection;
         let mut run = Run::new(self);
-        let mut path = Path::new(Packet::new(protocol, [source, destination]));
+        let mut branch = Branch::new(Packet::new(protocol, [source, destination]));
         let client = match run.entrance(connection) {
             Ok(link) => link,
             Err(stop) => {
-                run.end(path, stop);
+                run.end(branch, stop);
                 return run.finish();
             }
         };
-        (run.client, path.packet.input) = (client, client);
-        let mut paths = run.leg(vec![path]);
+        (run.client, branch.packet.input) = (client, client);
+        let mut branches = run.leg(vec![branch]);
         let answers = match protocol {
             _ if connection.is_one_way => &[][..],
             TCP => &[SYN | ACK, ACK, PSH | ACK, PSH | ACK, ACK],
             _ => &[0],
         };
-        for Path { packet, .. } in &mut paths {
+        for Branch { packet, .. } in &mut branches {
             packet.server = Some((packet.ends, packet.output));
         }
         // The server and the client take turns.
         for (turn, &flags) in answers.iter().enumerate() {
             let is_servers = turn % 2 == 0;
             run.leg = if turn == 0 { Leg::Reply } else { Leg::Established };
-            for Path { packet, .. } in &mut paths {
+            for Branch { packet, .. } in &mut branches {
                 *packet = match packet.server.filter(|_| is_servers) {
                     Some(([from, to], link)) => packet.next([to, from], link, flags),
                     None => packet.next([source, destination], client, flags),
                 };
             }
-            paths = run.leg(paths);
-            paths = run.each(paths, |_, Path { packet, .. }| {
+            branches = run.leg(branches);
+            branches = run.each(branches, |_, Branch { packet, .. }| {
                 let first = packet.server.filter(|_| !is_servers);
                 expect(packet, first.map_or([destination, source], |(ends, _)| ends))
             });
         }
-        let mut walk = run.accept(paths);
+        let mut walk = run.accept(branches);
         if source.is_ipv6() && !connection.is_one_way && walk.verdict == Verdict::Accept {
             self.require_discovery(&mut walk);
         }
@@ -77,8 +77,8 @@ impl<'a> Walker<'a> {
         packet.output = output.map_or(made_up(b"eth0"), Link::of);
         packet.track();
         let mut run = Run::new(self);
-        let paths = run.hook(hook::FORWARD, vec![Path::new(packet)]);
-        run.accept(paths)
+        let branches = run.hook(hook::FORWARD, vec![Branch::new(packet)]);
+        run.accept(branches)
     }
 }
 

@@ -54,7 +54,7 @@ pub struct Packet {
     pub bridged: [Option<IpAddr>; 2],
     /// A packet of this host's own must be routed again after the output hook.
     pub needs_route: bool,
-    pub entry: Option<Entry>,
+    pub entry: Option<ConntrackEntry>,
     /// The sets that the connection's packets have changed, and whose contents are no longer known.
     pub updated: Vec<Box<[u8]>>,
     /// The ends with which the connection's first packet arrived, and the interface that it left by.
@@ -63,7 +63,7 @@ pub struct Packet {
 
 /// A conntrack entry.
 #[derive(Clone, PartialEq)]
-pub struct Entry {
+pub struct ConntrackEntry {
     /// The original tuple, and the one that a reply has.
     pub tuples: [[SocketAddr; 2]; 2],
     pub mark: u32,
@@ -93,7 +93,10 @@ impl Packet {
 
     /// The connection's next packet.
     pub fn next(&self, ends: [SocketAddr; 2], input: Link, tcp_flags: u8) -> Self {
-        let confirm = |entry: Entry| Entry { status: entry.status | IPS_CONFIRMED, ..entry };
+        let confirm = |entry: ConntrackEntry| ConntrackEntry {
+            status: entry.status | IPS_CONFIRMED,
+            ..entry
+        };
         let (entry, server) = (self.entry.clone().map(confirm), self.server);
         let updated = self.updated.clone();
         Self { input, tcp_flags, entry, server, updated, ..Self::new(self.protocol, ends) }
@@ -108,7 +111,7 @@ impl Packet {
     }
 
     /// The entry, if this packet is attached to it.
-    pub fn tracked(&self) -> Option<&Entry> {
+    pub fn tracked(&self) -> Option<&ConntrackEntry> {
         self.entry.as_ref().filter(|_| matches!(self.state, state::NEW | state::ESTABLISHED))
     }
 
@@ -134,7 +137,7 @@ impl Packet {
             None if self.protocol == ICMPV6 => self.state = state::UNTRACKED,
             None => {
                 let tuples = [ends, [ends[1], ends[0]]];
-                self.entry = Some(Entry { tuples, mark: 0, status: 0 });
+                self.entry = Some(ConntrackEntry { tuples, mark: 0, status: 0 });
                 self.state = state::NEW;
             }
         }

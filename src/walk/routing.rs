@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Cause, Connection, Leg, Link, Packet, Path, Run, Stop};
+use super::{Branch, Cause, Connection, Leg, Link, Packet, Run, Stop};
 use crate::model::Family;
 use crate::ruleset::hook::{FORWARD, INPUT, OUTPUT, POSTROUTING, PREROUTING};
 use crate::ruleset::{End, Flow, Interface, Route, Side, Span, VirtualService, link_names, number};
@@ -37,12 +37,12 @@ impl<'a> Run<'_, 'a> {
 
     /// Takes packets from where they enter the host, or are sent, to where they leave it or are
     /// received.
-    pub fn leg(&mut self, paths: Vec<Path>) -> Vec<Path> {
-        let (sent, arriving) = split(paths, |packet| packet.input == Link::NONE);
-        let mut sent = self.each(sent, |run, path| run.send(path, "sent by this host"));
+    pub fn leg(&mut self, branches: Vec<Branch>) -> Vec<Branch> {
+        let (sent, arriving) = split(branches, |packet| packet.input == Link::NONE);
+        let mut sent = self.each(sent, |run, branch| run.send(branch, "sent by this host"));
         sent = self.hook(OUTPUT, sent);
-        sent = self.each(sent, |run, path| match path.packet.needs_route {
-            true => run.send(path, "routed again"),
+        sent = self.each(sent, |run, branch| match branch.packet.needs_route {
+            true => run.send(branch, "routed again"),
             false => Ok(()),
         });
         sent = self.hook(POSTROUTING, sent);
@@ -50,15 +50,15 @@ impl<'a> Run<'_, 'a> {
 
         let arriving = self.each(arriving, Self::arrive);
         let (unseen, mut arriving) = split(arriving, |packet| packet.output != Link::NONE);
-        for mut path in looped {
-            (path.packet.input, path.packet.output) = (path.packet.output, Link::NONE);
-            arriving.push(path);
+        for mut branch in looped {
+            (branch.packet.input, branch.packet.output) = (branch.packet.output, Link::NONE);
+            arriving.push(branch);
         }
         arriving = self.hook(PREROUTING, arriving);
         let routed = self.each(arriving, Self::route);
         let (local, mut forwarded) = split(routed, |packet| packet.output == Link::NONE);
         forwarded = self.hook(FORWARD, forwarded);
-        for Path { packet, .. } in &mut forwarded {
+        for Branch { packet, .. } in &mut forwarded {
             // br_netfilter shows the postrouting hook no input.
             if packet.bridged[Side::Out as usize].is_some() {
                 packet.input = Link::NONE;
@@ -67,7 +67,7 @@ impl<'a> Run<'_, 'a> {
         leaving.extend(self.hook(POSTROUTING, forwarded));
         leaving.extend(unseen);
         let mut delivered = self.hook(INPUT, local);
-        delivered = self.each(delivered, |run, path| run.pass_ipvs(&path.packet));
+        delivered = self.each(delivered, |run, branch| run.pass_ipvs(&branch.packet));
         delivered.extend(self.each(leaving, Self::leave));
         delivered
     }
@@ -127,8 +127,8 @@ impl<'a> Run<'_, 'a> {
         refuse(format!("{to} is on {home}, but its route leads out of {output}"))
     }
 
-    fn send(&mut self, path: &mut Path, what: &str) -> Result<(), Stop> {
-        let packet = &mut path.packet;
+    fn send(&mut self, branch: &mut Branch, what: &str) -> Result<(), Stop> {
+        let packet = &mut branch.packet;
         self.find_route(packet, number(b"lo"))?;
         if packet.output == Link::NONE {
             packet.output = Link { name: number(b"lo"), index: Link::LOOPBACK };
@@ -137,53 +137,53 @@ impl<'a> Run<'_, 'a> {
         if output.index != Link::LOOPBACK {
             refuse_loopback(packet, output)?;
         }
-        self.record(path, None, format!("{source} > {destination} is {what}, out of {output}"));
-        self.pass_ipvs(&path.packet)
+        self.record(branch, None, format!("{source} > {destination} is {what}, out of {output}"));
+        self.pass_ipvs(&branch.packet)
     }
 
     /// Sets the output of a packet that passes no hook.
-    fn arrive(&mut self, path: &mut Path) -> Result<(), Stop> {
-        let input = self.cross(path, path.packet.input)?;
-        let [source, destination] = path.packet.ends;
-        self.record(path, None, format!("{source} > {destination} comes in by {input}"));
+    fn arrive(&mut self, branch: &mut Branch) -> Result<(), Stop> {
+        let input = self.cross(branch, branch.packet.input)?;
+        let [source, destination] = branch.packet.ends;
+        self.record(branch, None, format!("{source} > {destination} comes in by {input}"));
         if !input.is_up {
             return refuse(format!("{input} is down"));
         } else if self.walker.topology.as_rules_see(input).kind == b"vrf" {
             return Err(Stop::unknown(format!("{input} belongs to a VRF, which is not modelled")));
         }
-        self.below_ip(path, input);
-        if self.walker.filters(input, path.packet.family()) {
-            path.packet.bridged[Side::In as usize] = Some(source.ip());
-        } else if self.walker.is_on_link(input, &path.packet)
-            && (input.is_bridge() || !self.is_translated(&path.packet))
+        self.below_ip(branch, input);
+        if self.walker.filters(input, branch.packet.family()) {
+            branch.packet.bridged[Side::In as usize] = Some(source.ip());
+        } else if self.walker.is_on_link(input, &branch.packet)
+            && (input.is_bridge() || !self.is_translated(&branch.packet))
         {
-            path.packet.output = path.packet.input;
+            branch.packet.output = branch.packet.input;
             let why = match input.is_bridge() {
                 true => "and bridge netfilter is off",
                 false => "and this host is not on the way",
             };
-            self.record(path, None, format!("no rule sees it: both ends are on {input}, {why}"));
+            self.record(branch, None, format!("no rule sees it: both ends are on {input}, {why}"));
         }
         Ok(())
     }
 
     /// Notes that a packet passes through an interface.
-    fn cross(&mut self, path: &Path, link: Link) -> Result<&'a Interface, Stop> {
+    fn cross(&mut self, branch: &Branch, link: Link) -> Result<&'a Interface, Stop> {
         let interface = self.interface(link.index)?;
-        self.crossed.push((interface, path.packet.ends));
+        self.crossed.push((interface, branch.packet.ends));
         Ok(interface)
     }
 
     /// Whether the prerouting hook would change its destination. This host then answers for that
     /// address without having it, as it does for a load balancer's under MetalLB.
     fn is_translated(&self, packet: &Packet) -> bool {
-        let paths = Run::new(self.walker).hook(PREROUTING, vec![Path::new(packet.clone())]);
-        paths.iter().any(|path| path.packet.needs_route)
+        let branches = Run::new(self.walker).hook(PREROUTING, vec![Branch::new(packet.clone())]);
+        branches.iter().any(|branch| branch.packet.needs_route)
     }
 
     /// The decision after the prerouting hook.
-    fn route(&mut self, path: &mut Path) -> Result<(), Stop> {
-        let packet = &mut path.packet;
+    fn route(&mut self, branch: &mut Branch) -> Result<(), Stop> {
+        let packet = &mut branch.packet;
         let input = self.interface(packet.input.index)?;
         let is_from_port = packet.bridged[Side::In as usize].is_some();
         if input.index == Link::LOOPBACK {
@@ -207,7 +207,7 @@ impl<'a> Run<'_, 'a> {
         } else {
             format!("it is routed out of {}", self.interface(packet.output.index)?)
         };
-        self.record(path, None, note);
+        self.record(branch, None, note);
         Ok(())
     }
 
@@ -263,14 +263,14 @@ impl<'a> Run<'_, 'a> {
         }
     }
 
-    fn leave(&mut self, path: &mut Path) -> Result<(), Stop> {
-        let output = self.cross(path, path.packet.output)?;
-        let [source, destination] = path.packet.ends.map(|end| end.ip());
-        self.below_ip(path, output);
+    fn leave(&mut self, branch: &mut Branch) -> Result<(), Stop> {
+        let output = self.cross(branch, branch.packet.output)?;
+        let [source, destination] = branch.packet.ends.map(|end| end.ip());
+        self.below_ip(branch, output);
         let topology = self.walker.topology;
         let ports = topology.ports(output).filter(|one| one.peer_addresses.contains(&destination));
         let port = ports.max_by_key(|port| port.has_carrier);
-        let is_hairpin = path.packet.bridged == [Some(destination); 2];
+        let is_hairpin = branch.packet.bridged == [Some(destination); 2];
         // The client may be made up, unless some namespace has its address.
         let is_real = || self.leg == Leg::Request || !topology.homes(destination).is_empty();
         if is_hairpin && port.is_some_and(|port| !port.is_hairpin) {
@@ -281,7 +281,9 @@ impl<'a> Run<'_, 'a> {
             Err(Stop::drop(Cause::NoCarrier, format!("{link} has no carrier")))
         } else if source == destination {
             refuse(format!("{destination} refuses a packet from its own address"))
-        } else if path.packet.next_hop.is_none() && topology.lacks(output, destination) && is_real()
+        } else if branch.packet.next_hop.is_none()
+            && topology.lacks(output, destination)
+            && is_real()
         {
             let reason = format!("nothing on {output} has the address {destination}");
             Err(Stop::drop(Cause::NoSuchHost, reason))
@@ -291,9 +293,9 @@ impl<'a> Run<'_, 'a> {
     }
 }
 
-/// The paths whose packet passes `test`, and the others.
-fn split(paths: Vec<Path>, test: fn(&Packet) -> bool) -> (Vec<Path>, Vec<Path>) {
-    paths.into_iter().partition(|path| test(&path.packet))
+/// The branches whose packet passes `test`, and the others.
+fn split(branches: Vec<Branch>, test: fn(&Packet) -> bool) -> (Vec<Branch>, Vec<Branch>) {
+    branches.into_iter().partition(|branch| test(&branch.packet))
 }
 
 fn refuse_loopback(packet: &Packet, interface: &Interface) -> Result<(), Stop> {

@@ -1,4 +1,4 @@
-//! The record of a walk: the paths that are still open, their steps, and how they end.
+//! The record of a walk: the branches that are still open, their steps, and how they end.
 
 use std::net::SocketAddr;
 
@@ -7,7 +7,7 @@ use crate::model::Family;
 use crate::ruleset::{Effect, End, Interface, Place, Statement};
 
 /// How many different packets the matches that cannot be judged may leave at one point.
-const MOST_PATHS: usize = 32;
+const MOST_BRANCHES: usize = 32;
 pub(super) const FIRST_ENDPOINT: &str = "of several endpoints, the first is followed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -79,7 +79,7 @@ pub struct Walk<'a> {
 
 /// One of the things that may have happened to the packet so far.
 #[derive(Clone)]
-pub(super) struct Path {
+pub(super) struct Branch {
     pub packet: Packet,
     /// Its latest step in `Run::steps`.
     pub last: Option<usize>,
@@ -107,13 +107,13 @@ pub(super) struct Run<'w, 'a> {
     pub work: usize,
     pub entered: Vec<Place<'a>>,
     pub crossed: Vec<(&'a Interface, [SocketAddr; 2])>,
-    /// The steps of all paths, each with the index of the one before it.
+    /// The steps of all branches, each with the index of the one before it.
     steps: Vec<(Step<'a>, Option<usize>)>,
-    /// For each verdict, the path to it that assumes least.
-    ended: [Option<(Path, Stop)>; 3],
+    /// For each verdict, the branch to it that assumes least.
+    ended: [Option<(Branch, Stop)>; 3],
 }
 
-impl Path {
+impl Branch {
     pub fn new(packet: Packet) -> Self {
         Self { packet, last: None, doubts: (0, None) }
     }
@@ -147,77 +147,82 @@ impl<'w, 'a> Run<'w, 'a> {
         }
     }
 
-    pub fn record(&mut self, path: &mut Path, place: Option<Place<'a>>, note: impl Into<String>) {
+    pub fn record(
+        &mut self,
+        branch: &mut Branch,
+        place: Option<Place<'a>>,
+        note: impl Into<String>,
+    ) {
         let Self { leg, hook, depth, .. } = *self;
-        self.steps.push((Step { leg, hook, depth, place, note: note.into() }, path.last));
-        path.last = Some(self.steps.len() - 1);
+        self.steps.push((Step { leg, hook, depth, place, note: note.into() }, branch.last));
+        branch.last = Some(self.steps.len() - 1);
     }
 
     /// Takes back the step of a jump to a chain that has returned without doing anything.
-    pub fn retract_idle_jump(&self, path: &mut Path) {
-        let last = path.last.map(|index| &self.steps[index]);
+    pub fn retract_idle_jump(&self, branch: &mut Branch) {
+        let last = branch.last.map(|index| &self.steps[index]);
         if let Some((_, before)) = last.filter(|(step, _)| step.depth == self.depth) {
-            path.last = *before;
+            branch.last = *before;
         }
     }
 
-    /// Records that `path` goes on under an assumption. `doubt` says what is not known.
-    pub fn assume(&mut self, path: &mut Path, place: Option<Place<'a>>, doubt: String) {
-        self.record(path, place, doubt);
-        path.doubts = (path.doubts.0 + 1, path.last);
+    /// Records that `branch` goes on under an assumption. `doubt` says what is not known.
+    pub fn assume(&mut self, branch: &mut Branch, place: Option<Place<'a>>, doubt: String) {
+        self.record(branch, place, doubt);
+        branch.doubts = (branch.doubts.0 + 1, branch.last);
     }
 
-    /// Adds `path` to `paths`, where of two with the same packet only one need go on.
-    pub fn merge(&mut self, paths: &mut Vec<Path>, path: Path) {
-        match paths.iter().position(|other| other.packet == path.packet) {
-            Some(same) if path.doubts.0 < paths[same].doubts.0 => paths[same] = path,
+    /// Adds `branch` to `branches`, where of two with the same packet only one need go on.
+    pub fn merge(&mut self, branches: &mut Vec<Branch>, branch: Branch) {
+        match branches.iter().position(|other| other.packet == branch.packet) {
+            Some(same) if branch.doubts.0 < branches[same].doubts.0 => branches[same] = branch,
             Some(_) => {}
-            None if paths.len() < MOST_PATHS => paths.push(path),
-            None => self.end(path, Stop::unknown("too many matches cannot be judged")),
+            None if branches.len() < MOST_BRANCHES => branches.push(branch),
+            None => self.end(branch, Stop::unknown("too many matches cannot be judged")),
         }
     }
 
-    /// The paths that `step` does not stop.
+    /// The branches that `step` does not stop.
     pub fn each(
         &mut self,
-        paths: Vec<Path>,
-        step: impl Fn(&mut Self, &mut Path) -> Result<(), Stop>,
-    ) -> Vec<Path> {
+        branches: Vec<Branch>,
+        step: impl Fn(&mut Self, &mut Branch) -> Result<(), Stop>,
+    ) -> Vec<Branch> {
         let mut open = Vec::new();
-        for mut path in paths {
-            match step(self, &mut path) {
-                Ok(()) => self.merge(&mut open, path),
-                Err(stop) => self.end(path, stop),
+        for mut branch in branches {
+            match step(self, &mut branch) {
+                Ok(()) => self.merge(&mut open, branch),
+                Err(stop) => self.end(branch, stop),
             }
         }
         open
     }
 
-    pub fn end(&mut self, mut path: Path, stop: Stop) {
+    pub fn end(&mut self, mut branch: Branch, stop: Stop) {
         if !matches!(stop.cause, Cause::Rule | Cause::Delivered) {
-            self.record(&mut path, None, &*stop.reason);
+            self.record(&mut branch, None, &*stop.reason);
         }
         let best = &mut self.ended[stop.verdict as usize];
-        if best.as_ref().is_none_or(|(other, _)| path.doubts.0 < other.doubts.0) {
-            *best = Some((path, stop));
+        if best.as_ref().is_none_or(|(other, _)| branch.doubts.0 < other.doubts.0) {
+            *best = Some((branch, stop));
         }
     }
 
-    pub fn accept(mut self, paths: Vec<Path>) -> Walk<'a> {
-        for path in paths {
+    pub fn accept(mut self, branches: Vec<Branch>) -> Walk<'a> {
+        for branch in branches {
             let reason = "nothing on this host stops it".into();
-            self.end(path, Stop { verdict: Verdict::Accept, cause: Cause::Delivered, reason });
+            self.end(branch, Stop { verdict: Verdict::Accept, cause: Cause::Delivered, reason });
         }
         self.finish()
     }
 
     pub fn finish(self) -> Walk<'a> {
         let ends = self.ended.iter().flatten();
-        let most_doubtful = ends.clone().max_by_key(|(path, _)| path.doubts.0);
-        let (path, stop) = most_doubtful.expect("every path ends");
-        // If paths disagree, the walk is shown up to the assumption that parts them.
-        let doubt = path.doubts.1.filter(|_| ends.count() > 1);
-        let indexes = std::iter::successors(doubt.or(path.last), |&index| self.steps[index].1);
+        let most_doubtful = ends.clone().max_by_key(|(branch, _)| branch.doubts.0);
+        let (branch, stop) = most_doubtful.expect("every branch ends");
+        // If branches disagree, the walk is shown up to the assumption that parts them.
+        let doubt = branch.doubts.1.filter(|_| ends.count() > 1);
+        let indexes = std::iter::successors(doubt.or(branch.last), |&index| self.steps[index].1);
         let mut steps: Vec<_> = indexes.map(|index| self.steps[index].0.clone()).collect();
         steps.reverse();
         let (verdict, cause, reason) = match doubt.map(|index| &self.steps[index].0) {
@@ -230,12 +235,12 @@ impl<'w, 'a> Run<'w, 'a> {
             None => (stop.verdict, stop.cause, stop.reason.clone()),
         };
         let translated = [End::Source, End::Destination].map(|end| {
-            let entry = path.packet.entry.as_ref();
+            let entry = branch.packet.entry.as_ref();
             let entry = entry.filter(|entry| entry.status & IPS_NAT[end as usize] != 0);
             entry.map(|entry| entry.tuples[1][1 - end as usize])
         });
-        let family = path.packet.family();
-        let links = [path.packet.input.index, path.packet.output.index];
+        let family = branch.packet.family();
+        let links = [branch.packet.input.index, branch.packet.output.index];
         let Self { entered, crossed, work, .. } = self;
         Walk { verdict, cause, reason, family, steps, entered, crossed, translated, links, work }
     }

@@ -1,8 +1,8 @@
 //! Noticing a flush, or a change of backend, from one poll to the next.
 
+mod command;
 mod events;
-mod hook;
 mod poller;
 mod vitals;
 
-pub use {events::*, hook::*, poller::*, vitals::*};
+pub use {command::*, events::*, poller::*, vitals::*};

@@ -10,8 +10,8 @@ use crate::netfilter::legacy::Legacy;
 use crate::netfilter::legacy::blob::{self, Entry, MALFORMED, Shape};
 use crate::netfilter::legacy::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout};
 use crate::netfilter::{Probed, Rules};
-use crate::ruleset::{BaseChainType, Chain, Field, Origin, Rule, Statement, TableRules, Test};
-use crate::ruleset::{Verdict, from_port, nat_priority, number};
+use crate::ruleset::{BaseChainType, Chain, Field, Origin, Rule, RuleVerdict, Statement};
+use crate::ruleset::{TableRules, Test, from_port, nat_priority, number};
 
 /// The standard target's verdicts. One that is not negative is the offset of a jump.
 const DROP: i32 = -1;
@@ -120,15 +120,15 @@ fn rule(family: Family, entry: &Entry, starts: &[usize], next: usize) -> Option<
     }
     let is_goto = flags & if family == Family::Ip { IPT_F_GOTO } else { IP6T_F_GOTO } != 0;
     rule.verdict = match word(entry.target_data, 0)? as i32 {
-        DROP => Verdict::Drop,
-        ACCEPT => Verdict::Accept,
-        RETURN => Verdict::Return,
+        DROP => RuleVerdict::Drop,
+        ACCEPT => RuleVerdict::Accept,
+        RETURN => RuleVerdict::Return,
         // A rule without a target.
-        offset if offset as usize == next => Verdict::Continue,
+        offset if offset as usize == next => RuleVerdict::Continue,
         offset => match starts.binary_search(&(offset as usize)).ok() {
-            Some(chain) if is_goto => Verdict::Goto(chain as u32),
-            Some(chain) => Verdict::Jump(chain as u32),
-            None => Verdict::Unknown,
+            Some(chain) if is_goto => RuleVerdict::Goto(chain as u32),
+            Some(chain) => RuleVerdict::Jump(chain as u32),
+            None => RuleVerdict::Unknown,
         },
     };
     Some(rule.finish(Origin::Iptables, 0))

@@ -10,7 +10,7 @@ mod targets;
 use crate::model::Backend;
 use crate::netfilter::{Probed, require_net_admin};
 use crate::proxy::Host;
-use crate::ruleset::{Chain, Origin, Rule, Statement, TableRules, Verdict};
+use crate::ruleset::{Chain, Origin, Rule, RuleVerdict, Statement, TableRules};
 pub use deferred::DeferredReader;
 
 /// One backend's tables. The chains of an nft table that `is_deferred` are read only on demand.
@@ -31,7 +31,7 @@ pub(crate) fn read(
 #[derive(Default)]
 struct Draft {
     pub statements: Vec<Statement>,
-    pub verdict: Verdict,
+    pub verdict: RuleVerdict,
     pub comment: Box<[u8]>,
 }
 

@@ -4,7 +4,7 @@
 use super::Draft;
 use super::matches::Extension;
 use crate::model::{Family, bytes_at, text};
-use crate::ruleset::{Field, Nat, NatKind, Statement, Value, Verdict, from_port, number};
+use crate::ruleset::{Field, Nat, NatKind, RuleVerdict, Statement, Value, from_port, number};
 
 /// The targets after which a packet goes on to the next rule, and that change no modelled field.
 const HARMLESS_TARGETS: &str = "LOG NFLOG ULOG AUDIT TRACE TCPMSS TCPOPTSTRIP CHECKSUM CLASSIFY \
@@ -17,11 +17,11 @@ const NF_NAT_RANGE_PROTO_OFFSET: u32 = 1 << 5;
 impl Extension<'_> {
     pub fn set_target(&self, rule: &mut Draft) {
         if self.name == b"REJECT" {
-            return rule.verdict = Verdict::Reject(self.word(0).map(|with| with as u8));
+            return rule.verdict = RuleVerdict::Reject(self.word(0).map(|with| with as u8));
         }
         let statement = self.read_target().unwrap_or_else(|| {
             if !HARMLESS_TARGETS.split(' ').any(|known| known.as_bytes() == self.name) {
-                rule.verdict = Verdict::Unknown;
+                rule.verdict = RuleVerdict::Unknown;
             }
             Statement::Other(text::printable(self.name).into())
         });

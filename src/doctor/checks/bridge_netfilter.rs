@@ -3,7 +3,7 @@
 
 use super::NOT_KUBERNETES;
 use crate::doctor::fixes::shell::{quote, set_sysctl};
-use crate::doctor::networks::{Kind, Network};
+use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::{Finding, Node, Result, connections, words};
 use crate::ruleset::{Interface, bridge_sysctl};
 use crate::walk::Change;
@@ -13,7 +13,7 @@ pub fn check(node: &Node) -> Result<Finding> {
         return Ok(Finding::skip(NOT_KUBERNETES));
     }
     let networks = node.networks()?;
-    let has_pods = |network: &&Network| network.kind == Kind::Pods && network.size > 0;
+    let has_pods = |network: &&Network| network.kind == NetworkKind::Pods && network.size > 0;
     let bridges = Vec::from_iter(networks.iter().filter(has_pods).filter_map(Network::bridge));
     let is_preflight = node.role.is_some() && !networks.iter().any(|one| has_pods(&one));
     if bridges.is_empty() && !is_preflight {
@@ -52,7 +52,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     // The sysctls act on every bridge, and would put virtual machines behind the FORWARD chain.
     // A bridge for those has no ports while they are stopped.
     let is_bystander = |one: &&Interface| {
-        let is_spared = |network: &Network| network.size == 0 || network.kind == Kind::Pods;
+        let is_spared = |network: &Network| network.size == 0 || network.kind == NetworkKind::Pods;
         one.is_bridge() && !networks.iter().any(|its| its.has(one.index) && is_spared(its))
     };
     let bystanders = words::some_of(node.interfaces()?.iter().filter(is_bystander));

@@ -3,7 +3,7 @@
 use crate::capture::cni::{self, Attachment, RECORDS};
 use crate::doctor::fixes::remedy::restart_docker;
 use crate::doctor::fixes::shell::{iptables, quote};
-use crate::doctor::networks::{self, Kind, Network};
+use crate::doctor::networks::{self, Network, NetworkKind};
 use crate::doctor::{Finding, Node, Result, words};
 use crate::model::{Backend, Family, Table};
 use crate::ruleset::{Chain, Effect, Field, Rule, Span};
@@ -111,7 +111,7 @@ fn kube_proxy(node: &Node) -> Result<Option<Finding>> {
 
 /// Docker writes its rules when it starts, and after a reload of firewalld's but of no other firewall.
 fn docker(node: &Node) -> Result<Option<Finding>> {
-    let dockers = node.networks()?.iter().filter(|network| network.kind == Kind::Docker);
+    let dockers = node.networks()?.iter().filter(|network| network.kind == NetworkKind::Docker);
     let in_use = Vec::from_iter(dockers.filter(|one| one.size > 0 && one.is_routed(Family::Ip)));
     let (daemons, native) = (node.daemons()?, node.native_table("docker-bridges")?);
     if in_use.is_empty() || daemons.docker_disables("iptables") || native.is_some() {

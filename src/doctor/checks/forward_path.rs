@@ -2,14 +2,14 @@
 
 use std::net::Ipv4Addr;
 
-use crate::doctor::connections::{self, Duty, Fate, Fault, Flaw, Goal, Judge};
+use crate::doctor::connections::{self, Fate, Fault, Flaw, Goal, Judge, Requirement};
 use crate::doctor::fixes::remedy;
 use crate::doctor::fixes::shell::{self, quote};
-use crate::doctor::networks::{self, Kind, Network};
+use crate::doctor::networks::{self, Network, NetworkKind};
 use crate::doctor::{Finding, Node, Result, Role, Status, owners, words};
 use crate::model::{Backend, Family};
 use crate::netfilter::Probed;
-use crate::ruleset::{Place, Route, Rule, Verdict};
+use crate::ruleset::{Place, Route, Rule, RuleVerdict};
 use crate::walk::{self, Cause, Connection, Leg};
 
 pub fn check(node: &Node) -> Result<Finding> {
@@ -17,36 +17,42 @@ pub fn check(node: &Node) -> Result<Finding> {
         return Ok(finding);
     }
     let judge = Judge::new(node)?;
-    let duties = connections::all(node, &judge.walker)?;
+    let requirements = connections::all(node, &judge.walker)?;
     let mut fates = Vec::new();
-    for duty in duties.iter().take_while(|_| !judge.is_exhausted()) {
-        fates.push((duty, judge.fate(duty)?));
+    for requirement in requirements.iter().take_while(|_| !judge.is_exhausted()) {
+        fates.push((requirement, judge.fate(requirement)?));
     }
     let carried = fates.iter().filter(|(_, fate)| matches!(fate, Fate::Carried));
-    let admits_ports = carried.map(|(duty, _)| duty.goal).any(|goal| goal == Goal::Published);
+    let admits_ports =
+        carried.map(|(requirement, _)| requirement.goal).any(|goal| goal == Goal::Published);
     let mut faults = Vec::new();
-    for (duty, fate) in &fates {
+    for (requirement, fate) in &fates {
         let Fate::Dead(fault @ Fault { flaw, walk, .. }) = fate else { continue };
         // An operator who admits some published ports has chosen what else may pass.
         let is_chosen = admits_ports && matches!((flaw, walk.leg()), (Flaw::Dropped, Leg::Request));
         match walk.place().filter(|_| is_chosen) {
-            Some(at) if duty.goal == Goal::Published && at.table.chain("DOCKER").is_none() => {}
+            Some(at)
+                if requirement.goal == Goal::Published && at.table.chain("DOCKER").is_none() => {}
             Some(at) if at.chain.name == b"DOCKER-USER" => {
-                faults.push((*duty, fault, Some(", which may be meant")));
+                faults.push((*requirement, fault, Some(", which may be meant")));
             }
-            _ => faults.push((*duty, fault, doubt(&judge, duty, fault))),
+            _ => faults.push((*requirement, fault, doubt(&judge, requirement, fault))),
         }
     }
     if !faults.is_empty() {
         let first_certain = faults.iter().position(|(.., doubt)| doubt.is_none());
-        let (duty, fault, doubt) = faults.remove(first_certain.unwrap_or(0));
-        let over = |duty: &Duty| if duty.family == Family::Ip6 { " in IPv6" } else { "" };
-        let others = faults.iter().map(|(duty, ..)| duty.phrase.clone() + over(duty));
+        let (requirement, fault, doubt) = faults.remove(first_certain.unwrap_or(0));
+        let over = |requirement: &Requirement| {
+            if requirement.family == Family::Ip6 { " in IPv6" } else { "" }
+        };
+        let others =
+            faults.iter().map(|(requirement, ..)| requirement.phrase.clone() + over(requirement));
         let also = format!("Also dead: connections {}.", words::some_of(others));
-        let finding = report(duty, fault, doubt).note_if(!faults.is_empty(), also);
-        return Ok(remedy::for_fault(finding, &judge, duty, fault)?);
+        let finding = report(requirement, fault, doubt).note_if(!faults.is_empty(), also);
+        return Ok(remedy::for_fault(finding, &judge, requirement, fault)?);
     }
-    let has_pods = duties.iter().any(|duty| duty.network.kind == Kind::Pods);
+    let has_pods =
+        requirements.iter().any(|requirement| requirement.network.kind == NetworkKind::Pods);
     // Its routes have gone with it, so no connection to another node is left to follow.
     let mut tunnels = node.interfaces()?.iter().filter(|one| owners::is_overlay(one));
     let down = tunnels.find(|tunnel| !tunnel.is_up && !tunnel.addresses.is_empty());
@@ -56,35 +62,39 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
 
     // That Docker's containers pass says nothing of the pods that are to come.
-    if duties.is_empty() || node.role == Some(Role::Kubernetes) && !has_pods {
+    if requirements.is_empty() || node.role == Some(Role::Kubernetes) && !has_pods {
         return without_networks(&judge);
     }
     node.require_whole(Backend::Legacy)?;
-    for (Duty { phrase, .. }, fate) in &fates {
+    for (Requirement { phrase, .. }, fate) in &fates {
         if let Fate::Unknown(walk) = fate {
             let summary = format!("cannot tell whether connections {phrase} pass: {}", walk.reason);
             return Ok(Finding::new(Status::Unknown, summary));
         }
     }
-    let is_followed = |one: &&Network| duties.iter().any(|duty| std::ptr::eq(duty.network, *one));
+    let is_followed = |one: &&Network| {
+        requirements.iter().any(|requirement| std::ptr::eq(requirement.network, *one))
+    };
     let networks: Vec<_> = node.networks()?.iter().filter(is_followed).collect();
     let mut summary = format!("no fault in the connections of {}", networks::names(&networks));
-    summary.extend(fates.iter().find_map(|(Duty { phrase, .. }, fate)| match fate {
+    summary.extend(fates.iter().find_map(|(Requirement { phrase, .. }, fate)| match fate {
         Fate::Denied(by) => Some(format!("; those {phrase} meet {}, which looks meant", by.reason)),
         _ => None,
     }));
-    if fates.len() < duties.len() {
-        summary += &format!("; {} of {} kinds were followed", fates.len(), duties.len());
+    if fates.len() < requirements.len() {
+        summary += &format!("; {} of {} kinds were followed", fates.len(), requirements.len());
     }
     Ok(Finding::ok(summary))
 }
 
 /// Why a fault is only worth a warning, as the end of its summary.
-fn doubt(judge: &Judge, duty: &Duty, fault: &Fault) -> Option<&'static str> {
-    match (duty.goal, fault.flaw) {
-        _ if duty.network.may_bypass => Some(", unless the network plugin forwards them with BPF"),
-        _ if duty.network.size == 0 => Some("; nothing is attached there yet"),
-        (Goal::Overlay, _) if may_be_alone(judge, duty, &fault.sample) => {
+fn doubt(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Option<&'static str> {
+    match (requirement.goal, fault.flaw) {
+        _ if requirement.network.may_bypass => {
+            Some(", unless the network plugin forwards them with BPF")
+        }
+        _ if requirement.network.size == 0 => Some("; nothing is attached there yet"),
+        (Goal::Overlay, _) if may_be_alone(judge, requirement, &fault.sample) => {
             Some(", if the cluster has other nodes")
         }
         (Goal::Service | Goal::Dns, Flaw::StaleDnat(_)) => {
@@ -100,19 +110,25 @@ fn doubt(judge: &Judge, duty: &Duty, fault: &Fault) -> Option<&'static str> {
 
 /// Whether an overlay's route covers both ends. A route for the whole cluster is there even if the
 /// cluster has no other node.
-fn may_be_alone(judge: &Judge, duty: &Duty, sample: &Connection) -> bool {
+fn may_be_alone(judge: &Judge, requirement: &Requirement, sample: &Connection) -> bool {
     let ends = [sample.source, sample.destination];
     let has_both = |route: &Route| ends.iter().all(|end| route.destination.has(end.ip()));
     let tunnels = judge.walker.topology.interfaces.iter().filter(|one| owners::is_overlay(one));
-    tunnels.flat_map(|tunnel| tunnel.routes(duty.family)).any(has_both)
+    tunnels.flat_map(|tunnel| tunnel.routes(requirement.family)).any(has_both)
 }
 
-fn report(duty: &Duty, Fault { flaw, sample, walk }: &Fault, doubt: Option<&str>) -> Finding {
-    let (ipv6, from) = (if duty.family == Family::Ip6 { "IPv6 " } else { "" }, sample.source.ip());
-    let these = format!("{ipv6}connections {} ({from} to {})", duty.phrase, sample.destination);
+fn report(
+    requirement: &Requirement,
+    Fault { flaw, sample, walk }: &Fault,
+    doubt: Option<&str>,
+) -> Finding {
+    let (ipv6, from) =
+        (if requirement.family == Family::Ip6 { "IPv6 " } else { "" }, sample.source.ip());
+    let these =
+        format!("{ipv6}connections {} ({from} to {})", requirement.phrase, sample.destination);
     let source = walk.translated[0].unwrap_or(sample.source).ip();
     let (server, reason) = (walk.server(sample.destination).ip(), &walk.reason);
-    let whose = if duty.goal == Goal::Published { "Docker's nat" } else { "kube-proxy's" };
+    let whose = if requirement.goal == Goal::Published { "Docker's nat" } else { "kube-proxy's" };
     let summary = match flaw {
         Flaw::NoMasquerade => {
             format!("no rule masquerades {these}, so no reply finds its way back")
@@ -181,7 +197,7 @@ fn bare_drop(node: &Node) -> Probed<Option<Finding>> {
     const CHAIN: &str = "KUBE-FIREWALL";
     // Rules move, so the fix makes sure that a number still is that of a bare DROP.
     const IS_BARE: &str = r#"grep -E '^-A [^ ]+ (-m comment --comment ("[^"]*"|[^ ]+) )?-j DROP$'"#;
-    let is_bare = |rule: &Rule| rule.verdict == Verdict::Drop && rule.statements.is_empty();
+    let is_bare = |rule: &Rule| rule.verdict == RuleVerdict::Drop && rule.statements.is_empty();
     let mut finding: Option<Finding> = None;
     for table in node.all_tables()? {
         let (Some(own), Some(chain)) = (table.iptables(), table.chain(CHAIN)) else { continue };

@@ -3,7 +3,7 @@
 use super::NO_CONTAINERS;
 use crate::doctor::fixes::remedy;
 use crate::doctor::fixes::shell::{quote, set_sysctl};
-use crate::doctor::networks::{Kind, Network};
+use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::{Finding, Node, Result, Role, owners, words};
 use crate::model::Family;
 use crate::ruleset::{Interface, forwarding_sysctl};
@@ -11,7 +11,7 @@ use crate::ruleset::{Interface, forwarding_sysctl};
 pub fn check(node: &Node) -> Result<Finding> {
     let is_kubernetes = node.is_kubernetes()?;
     let in_use = node.networks()?.iter().filter(|network| network.size > 0 && !network.is_internal);
-    let is_podmans = |one: &Network| one.kind == Kind::Podman && one.is_routed(Family::Ip);
+    let is_podmans = |one: &Network| one.kind == NetworkKind::Podman && one.is_routed(Family::Ip);
     if !is_kubernetes && !node.runs_docker()? && !in_use.clone().any(is_podmans) {
         return match node.role {
             Some(Role::Docker) => before_docker_starts(node),
@@ -47,7 +47,8 @@ pub fn check(node: &Node) -> Result<Finding> {
         return docker_remedy(node, finding);
     }
     // Setting ip_forward also turns on the switch that keeps an internal network closed.
-    let is_own = |one: &Network| one.kind == Kind::Pods || !is_kubernetes && !one.is_internal;
+    let is_own =
+        |one: &Network| one.kind == NetworkKind::Pods || !is_kubernetes && !one.is_internal;
     let others = node.outer_interfaces(&is_own)?;
     let is_other = |one: &&Interface| others.iter().any(|other| other.index == one.index);
     let mut is_safe = others.len() < 2 || off.is_empty() && !shut.iter().any(is_other);

@@ -6,11 +6,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::NO_CONTAINERS;
 use crate::doctor::connections::is_aimed;
-use crate::doctor::networks::Kind;
+use crate::doctor::networks::NetworkKind;
 use crate::doctor::{Finding, Node, Result, owners, words};
 use crate::model::Family;
 use crate::netfilter::Probed;
-use crate::ruleset::{Field, Rule, forwarding_sysctl};
+use crate::ruleset::{Field, Rule, RuleVerdict, forwarding_sysctl};
 use crate::walk::{self, Verdict};
 
 /// How many of the source ranges in the rules are tried.
@@ -18,7 +18,7 @@ const MOST_RANGES: usize = 4;
 
 /// Containers whose two families are to be compared.
 struct Candidate {
-    kind: Kind,
+    kind: NetworkKind,
     /// The interface that their packets come in by, which need not exist yet.
     link: Vec<u8>,
     /// One of them, in each family that they have.
@@ -35,7 +35,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     let mut candidates = candidates(node)?;
     // Where some of Docker's networks have IPv6, those without it are that way by design.
     if candidates.iter().any(|one| one.addresses[1].is_some()) {
-        candidates.retain(|one| one.addresses[1].is_some() || one.kind != Kind::Docker);
+        candidates.retain(|one| one.addresses[1].is_some() || one.kind != NetworkKind::Docker);
     }
 
     let walker = node.walker()?;
@@ -73,8 +73,7 @@ pub fn check(node: &Node) -> Result<Finding> {
 fn accepting<'a>(node: &'a Node, family: Family) -> Probed<impl Iterator<Item = &'a Rule>> {
     let tables = node.all_tables()?.into_iter().filter(move |table| table.sees(family));
     let rules = tables.filter(|table| table.name != b"nat").flat_map(|table| table.rules());
-    Ok(rules
-        .filter(|rule| rule.verdict == crate::ruleset::Verdict::Accept || rule.target().is_some()))
+    Ok(rules.filter(|rule| rule.verdict == RuleVerdict::Accept || rule.target().is_some()))
 }
 
 fn candidates(node: &Node) -> Probed<Vec<Candidate>> {
@@ -87,17 +86,17 @@ fn candidates(node: &Node) -> Probed<Vec<Candidate>> {
         all.push(Candidate { kind: network.kind, link, addresses });
     }
     // Then those that IPv4's rules provide for, though they have no interface yet.
-    let lacks_pods = node.is_kubernetes()? && all.iter().all(|one| one.kind != Kind::Pods);
+    let lacks_pods = node.is_kubernetes()? && all.iter().all(|one| one.kind != NetworkKind::Pods);
     let mut ranges = 0;
     for rule in accepting(node, Family::Ip)? {
         let source = rule.asks(Field::Source).first().map(|range| range.middle(Family::Ip));
         let (kind, link) = match rule.asks(Field::Input).first().map(|span| span.to_pattern()) {
             Some(name) if all.iter().any(|known| known.link == name) => continue,
-            Some(name) if owners::is_docker_bridge(&name) => (Kind::Docker, name),
-            Some(name) if owners::is_pod_bridge(&name) => (Kind::Pods, name),
+            Some(name) if owners::is_docker_bridge(&name) => (NetworkKind::Docker, name),
+            Some(name) if owners::is_pod_bridge(&name) => (NetworkKind::Pods, name),
             None if lacks_pods && source.is_some() && ranges < MOST_RANGES => {
                 ranges += 1;
-                (Kind::Pods, b"pods".into())
+                (NetworkKind::Pods, b"pods".into())
             }
             _ => continue,
         };

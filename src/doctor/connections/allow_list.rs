@@ -1,7 +1,7 @@
 //! Whether a firewall that drops a connection is an allow list, which admits others like it.
 
-use super::{API_PORT, DNS, Duty, Fault, Goal, Judge, services, visitor};
-use crate::doctor::networks::Kind;
+use super::{API_PORT, DNS, Fault, Goal, Judge, Requirement, services, visitor};
+use crate::doctor::networks::NetworkKind;
 use crate::netfilter::Probed;
 use crate::ruleset::{Element, Field, Interface, Place, Rule, Span, Test, Value, to_port};
 use crate::walk::{CLIENT_PORT, Connection, Leg, Verdict, Walker};
@@ -13,16 +13,16 @@ const MOST_TRIES: usize = 16;
 /// the host's networks.
 pub fn admits_others(
     judge: &Judge,
-    duty: &Duty,
+    requirement: &Requirement,
     Fault { sample, walk, .. }: &Fault,
 ) -> Probed<bool> {
-    let field = match (duty.goal, walk.leg()) {
+    let field = match (requirement.goal, walk.leg()) {
         (Goal::Published, Leg::Request) => Field::Source,
         (Goal::Outside, Leg::Request) => Field::Destination,
         _ => return Ok(false),
     };
     let is_inbound = field == Field::Source;
-    let (walker, topology, family) = (&judge.walker, judge.walker.topology, duty.family);
+    let (walker, topology, family) = (&judge.walker, judge.walker.topology, requirement.family);
     let is_inner = |one: &&Interface| judge.node.is_inner(one, &|_| true);
     let (inner, outer): (Vec<_>, Vec<_>) = topology.interfaces.iter().partition(is_inner);
     let is_outside = |span: &Span| {
@@ -33,7 +33,7 @@ pub fn admits_others(
     let from = |ip, input| Connection { source: (ip, CLIENT_PORT).into(), input, ..*sample };
 
     // Every network needs name resolution, and every cluster its API server. Those are no way out.
-    let has_api = !is_inbound && duty.network.kind == Kind::Pods;
+    let has_api = !is_inbound && requirement.network.kind == NetworkKind::Pods;
     let is_way_out = |&port: &u16| port != DNS && !(has_api && port == API_PORT);
 
     let mut others = Vec::new();

@@ -5,8 +5,8 @@
 
 use std::cell::Cell;
 
-use super::{Duty, Goal, allow_list, masquerade, services};
-use crate::doctor::networks::Kind;
+use super::{Goal, Requirement, allow_list, masquerade, services};
+use crate::doctor::networks::NetworkKind;
 use crate::doctor::{Node, owners};
 use crate::model::Backend;
 use crate::netfilter::Probed;
@@ -78,11 +78,11 @@ impl<'a> Judge<'a> {
     }
 
     /// One sample that passes is enough. One that is denied on purpose says nothing of the others.
-    pub fn fate(&self, duty: &Duty<'a>) -> Probed<Fate<'a>> {
+    pub fn fate(&self, requirement: &Requirement<'a>) -> Probed<Fate<'a>> {
         let (mut dead, mut denied, mut unknown) = (None, None, None);
-        for sample in &duty.samples {
+        for sample in &requirement.samples {
             let client = sample.source.ip();
-            match self.fate_of(duty, sample)? {
+            match self.fate_of(requirement, sample)? {
                 fate @ (Fate::Carried | Fate::Dead(Fault { flaw: Flaw::NoMasquerade, .. })) => {
                     return Ok(fate);
                 }
@@ -100,87 +100,93 @@ impl<'a> Judge<'a> {
         }
         let Some(fault) = dead else { return Ok(denied.unwrap_or(Fate::Carried)) };
         let is_meant = matches!(fault.flaw, Flaw::Dropped)
-            && (allow_list::admits_others(self, duty, &fault)?
-                || self.is_denied_anyway(duty, &fault));
+            && (allow_list::admits_others(self, requirement, &fault)?
+                || self.is_denied_anyway(requirement, &fault));
         Ok(if is_meant { Fate::Denied(fault.walk) } else { Fate::Dead(fault) })
     }
 
-    fn fate_of(&self, duty: &Duty<'a>, sample: &Connection<'a>) -> Probed<Fate<'a>> {
+    fn fate_of(&self, requirement: &Requirement<'a>, sample: &Connection<'a>) -> Probed<Fate<'a>> {
         let walk = self.walk(sample, &[]);
         // Without its masquerade a reply may be dropped too, by a rule that is not at fault.
         let has_left = walk.verdict == Verdict::Accept
             || walk.cause == Cause::Rule && walk.leg() != Leg::Request;
-        if duty.goal == Goal::Outside && has_left && !duty.network.may_bypass {
-            if let Some(fault) = masquerade::check(self, duty, sample, &walk)? {
+        if requirement.goal == Goal::Outside && has_left && !requirement.network.may_bypass {
+            if let Some(fault) = masquerade::check(self, requirement, sample, &walk)? {
                 return Ok(Fate::Dead(fault));
             }
         }
-        let stale = self.stale_dnat(duty, &walk).filter(|_| walk.verdict != Verdict::Unknown);
+        let stale =
+            self.stale_dnat(requirement, &walk).filter(|_| walk.verdict != Verdict::Unknown);
         if let Some(place) = stale {
             return Ok(Fate::Dead(Fault { flaw: Flaw::StaleDnat(place), sample: *sample, walk }));
         }
-        let goes_to_proxy = duty.goal == Goal::Published
+        let goes_to_proxy = requirement.goal == Goal::Published
             && walk.translated[1].is_none()
             && walk.hook() != Some(hook::PREROUTING);
         let flaw = match (walk.verdict, walk.cause) {
             (Verdict::Unknown, Cause::Order) => Flaw::Order,
             (Verdict::Unknown, _) => return Ok(Fate::Unknown(walk)),
             // Without Docker's translation the port goes to its proxy. A closed INPUT is a policy.
-            (Verdict::Drop, _) if goes_to_proxy && self.lacks_jump(duty, &walk) => Flaw::NoDnat,
+            (Verdict::Drop, _) if goes_to_proxy && self.lacks_jump(requirement, &walk) => {
+                Flaw::NoDnat
+            }
             _ if goes_to_proxy => return Ok(Fate::Carried),
-            (_, Cause::Rule) if self.is_meant(duty, &walk) => return Ok(Fate::Denied(walk)),
+            (_, Cause::Rule) if self.is_meant(requirement, &walk) => return Ok(Fate::Denied(walk)),
             (_, Cause::Rule) => Flaw::Dropped,
             // BPF routes and translates in its own way.
-            _ if duty.network.may_bypass => return Ok(Fate::Carried),
+            _ if requirement.network.may_bypass => return Ok(Fate::Carried),
             // `bridge-netfilter` reports the replies that pass no hook.
             (_, Cause::Untranslated) if walk.links[0] == walk.links[1] => return Ok(Fate::Carried),
             // A link is also down while its container starts, or on a laptop that is off line.
-            (_, Cause::NoCarrier) if !self.has_spare_uplink(duty, &walk)? => {
+            (_, Cause::NoCarrier) if !self.has_spare_uplink(requirement, &walk)? => {
                 return Ok(Fate::Carried);
             }
             (Verdict::Drop, _) => Flaw::Dropped,
-            _ if self.is_untranslated(duty, sample, &walk) => Flaw::NoDnat,
+            _ if self.is_untranslated(requirement, sample, &walk) => Flaw::NoDnat,
             _ => return Ok(Fate::Carried),
         };
         Ok(Fate::Dead(Fault { flaw, sample: *sample, walk }))
     }
 
-    fn is_policy(&self, duty: &Duty, walk: &Walk) -> bool {
+    fn is_policy(&self, requirement: &Requirement, walk: &Walk) -> bool {
         // `DOCKER` drops what goes to unpublished ports, so for a published one it has lost a rule.
-        let is_unpublished = duty.goal == Goal::Published && ends_in(walk, b"DOCKER");
+        let is_unpublished = requirement.goal == Goal::Published && ends_in(walk, b"DOCKER");
         let is_policy = |at: Place| owners::is_policy(at.table, at.chain, self.is_live(at.table));
         !is_unpublished && walk.stack().any(is_policy)
     }
 
-    fn is_meant(&self, duty: &Duty, walk: &Walk) -> bool {
+    fn is_meant(&self, requirement: &Requirement, walk: &Walk) -> bool {
         let names_port = |at: Place| at.has(|rule| !rule.asks(Field::DestinationPort).is_empty());
-        self.is_policy(duty, walk)
-            || match (duty.goal, walk.leg()) {
+        self.is_policy(requirement, walk)
+            || match (requirement.goal, walk.leg()) {
                 // A rule that denies one member also drops its replies to the others.
                 (Goal::Neighbour, Leg::Reply) => is_aimed(walk),
                 // Nobody means to let a request pass and then drop the rest of its connection.
                 (_, Leg::Reply | Leg::Established) => false,
-                _ if duty.is_vital() || ends_in(walk, b"DOCKER") => false,
+                _ if requirement.is_vital() || ends_in(walk, b"DOCKER") => false,
                 (Goal::Kubelet, _) => walk.stack().any(names_port),
                 _ => is_aimed(walk),
             }
     }
 
     /// Whether a policy would stop it even without the chain that drops it, as on an internal network.
-    fn is_denied_anyway(&self, duty: &Duty, fault: &Fault<'a>) -> bool {
+    fn is_denied_anyway(&self, requirement: &Requirement, fault: &Fault<'a>) -> bool {
         let Some(base) = fault.walk.stack().last() else { return false };
         let without = [Change::Without(base.chain)];
-        duty.samples.iter().all(|sample| self.is_policy(duty, &self.walk(sample, &without)))
+        requirement
+            .samples
+            .iter()
+            .all(|sample| self.is_policy(requirement, &self.walk(sample, &without)))
     }
 
     /// The rule that translates the destination to an address that is gone.
-    fn stale_dnat(&self, duty: &Duty, walk: &Walk<'a>) -> Option<Place<'a>> {
+    fn stale_dnat(&self, requirement: &Requirement, walk: &Walk<'a>) -> Option<Place<'a>> {
         let (server, place) = (walk.translated[1]?.ip(), walk.rule_with(Effect::Dnat)?);
         let (topology, route) = (self.walker.topology, self.walker.route_to(server));
         let is_direct = route.is_some_and(|route| route.gateway.is_none());
         let is_absent = self.walker.link_to(server).is_some_and(|on| topology.lacks(on, server));
         // A service may lead anywhere, but a published port leads to a container of this host's.
-        let is_astray = duty.goal == Goal::Published
+        let is_astray = requirement.goal == Goal::Published
             && services::publisher(place.table, place.chain).is_some()
             && route.is_none_or(|route| route.is_default())
             && !topology.interfaces.iter().any(|one| one.is_in_subnet(server));
@@ -189,28 +195,30 @@ impl<'a> Judge<'a> {
         (!exists && (is_direct && is_absent || is_astray)).then_some(place)
     }
 
-    fn has_spare_uplink(&self, duty: &Duty, walk: &Walk) -> Probed<bool> {
-        let uplinks = self.node.uplinks(duty.family)?;
+    fn has_spare_uplink(&self, requirement: &Requirement, walk: &Walk) -> Probed<bool> {
+        let uplinks = self.node.uplinks(requirement.family)?;
         Ok(uplinks.iter().any(|uplink| uplink.index == walk.links[1])
             && uplinks.iter().any(|uplink| uplink.has_carrier))
     }
 
     /// Whether PREROUTING has lost its jump to Docker's translations. An operator who keeps packets
     /// from them on purpose puts a rule ahead of that jump.
-    fn lacks_jump(&self, duty: &Duty, walk: &Walk) -> bool {
+    fn lacks_jump(&self, requirement: &Requirement, walk: &Walk) -> bool {
         let has_jump = |&Place { table, chain, .. }: &Place| {
             table.name == b"nat" && table.targets(chain).any(|to| to.name == b"DOCKER")
         };
         let is_native = self.walker.tables.iter().any(|table| table.name == b"docker-bridges");
-        duty.network.kind == Kind::Docker && !is_native && !walk.entered.iter().any(has_jump)
+        requirement.network.kind == NetworkKind::Docker
+            && !is_native
+            && !walk.entered.iter().any(has_jump)
     }
 
     /// Whether a connection to a service passes without ever meeting kube-proxy's rules.
-    fn is_untranslated(&self, duty: &Duty, sample: &Connection, walk: &Walk) -> bool {
+    fn is_untranslated(&self, requirement: &Requirement, sample: &Connection, walk: &Walk) -> bool {
         let is_kube_proxys = |&Place { table, chain, .. }: &Place| {
             table.name == b"nat" && chain.name == b"KUBE-SERVICES" || chain.name == b"services"
         };
-        matches!(duty.goal, Goal::Service | Goal::ApiServer | Goal::Dns)
+        matches!(requirement.goal, Goal::Service | Goal::ApiServer | Goal::Dns)
             && !self.walker.topology.routing.is_local(sample.destination.ip())
             && (walk.is_untracked() || !walk.entered.iter().any(is_kube_proxys))
     }

@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Duty, Fault, Flaw, Judge};
-use crate::doctor::networks::{Kind, Member};
+use super::{Fault, Flaw, Judge, Requirement};
+use crate::doctor::networks::{Member, NetworkKind};
 use crate::model::Family;
 use crate::netfilter::Probed;
-use crate::ruleset::{Effect, Field, Place, Rule, Span, TableRules, Test, Verdict, number};
+use crate::ruleset::{Effect, Field, Place, Rule, RuleVerdict, Span, TableRules, Test, number};
 use crate::walk::{self, Connection, Walk};
 
 fn is_from(rule: &Rule, source: IpAddr) -> bool {
@@ -16,18 +16,18 @@ fn is_from(rule: &Rule, source: IpAddr) -> bool {
 /// `walk` is that of `sample`, whose first packet has left for the outside.
 pub fn check<'a>(
     judge: &Judge<'a>,
-    duty: &Duty<'a>,
+    requirement: &Requirement<'a>,
     sample: &Connection<'a>,
     walk: &Walk<'a>,
 ) -> Probed<Option<Fault<'a>>> {
     let source = sample.source.ip();
     let fault = |flaw| Some(Fault { flaw, sample: *sample, walk: walk.clone() });
-    let nat = judge.node.table(duty.family, "nat")?;
+    let nat = judge.node.table(requirement.family, "nat")?;
     let has_chain = |name| nat.is_some_and(|nat| nat.chain(name).is_some());
-    let is_dockers = duty.network.kind == Kind::Docker && has_chain("DOCKER");
+    let is_dockers = requirement.network.kind == NetworkKind::Docker && has_chain("DOCKER");
     // An operator who routes the network names it in a rule ahead of the owner's masquerade.
     let exempts = |rule: &Rule| {
-        matches!(rule.verdict, Verdict::Accept | Verdict::Return) && is_from(rule, source)
+        matches!(rule.verdict, RuleVerdict::Accept | RuleVerdict::Return) && is_from(rule, source)
     };
     let is_exemption =
         |at: Place| at.table.name == b"nat" && at.chain.name == b"POSTROUTING" && at.has(exempts);
@@ -41,7 +41,7 @@ pub fn check<'a>(
     if !matches!(source, IpAddr::V4(address) if address.is_private()) {
         return Ok(None);
     }
-    if let Some(member) = nat.and_then(|nat| left_out(judge, duty, nat)) {
+    if let Some(member) = nat.and_then(|nat| left_out(judge, requirement, nat)) {
         let source = (member.address, sample.source.port()).into();
         let sample = Connection { source, input: Some(member.link), ..*sample };
         let walk = judge.walk(&sample, &[]);
@@ -55,7 +55,7 @@ pub fn check<'a>(
             .filter(is_foreign)
             .and_then(|_| fault(Flaw::StaleSnat(place))));
     }
-    let is_missing = match duty.network.kind {
+    let is_missing = match requirement.network.kind {
         _ if is_dockers => {
             // Only a network that the user made can do without, and then docker0's rule is there.
             let is_for_network = |rule: &Rule| {
@@ -64,14 +64,15 @@ pub fn check<'a>(
             };
             let has_another = nat.is_some_and(|nat| nat.rules().any(is_for_network));
             let daemons = judge.node.daemons()?;
-            (duty.network.patterns[0] == b"docker0" || !has_another)
+            (requirement.network.patterns[0] == b"docker0" || !has_another)
                 && !["ip-masq", "iptables"].iter().any(|option| daemons.docker_disables(option))
         }
         // podman's default network is always masqueraded.
-        Kind::Podman if duty.network.patterns[0].ends_with(b"podman0") => true,
-        Kind::Pods if has_chain("FLANNEL-POSTRTG") || has_chain("KIND-MASQ-AGENT") => true,
+        NetworkKind::Podman if requirement.network.patterns[0].ends_with(b"podman0") => true,
+        NetworkKind::Pods if has_chain("FLANNEL-POSTRTG") || has_chain("KIND-MASQ-AGENT") => true,
         _ => {
-            let mut tables = judge.walker.tables.iter().filter(|table| table.sees(duty.family));
+            let mut tables =
+                judge.walker.tables.iter().filter(|table| table.sees(requirement.family));
             tables.any(|table| judge.is_live(table) && has_idle_rule(judge, table, source))
         }
     };
@@ -91,11 +92,15 @@ fn is_guard(place: Place) -> bool {
 }
 
 /// The CNI plugins masquerade each pod by a jump of its own. This is one that lacks what others have.
-fn left_out<'a>(judge: &Judge<'a>, duty: &Duty<'a>, nat: &TableRules) -> Option<Member<'a>> {
+fn left_out<'a>(
+    judge: &Judge<'a>,
+    requirement: &Requirement<'a>,
+    nat: &TableRules,
+) -> Option<Member<'a>> {
     let is_cni = |rule: &&Rule| nat.target(rule).is_some_and(|to| to.name.starts_with(b"CNI-"));
     let jumps: Vec<_> = nat.chain("POSTROUTING")?.rules.iter().filter(is_cni).collect();
     let has_jump = |member: &Member| jumps.iter().any(|rule| is_from(rule, member.address));
-    let members = duty.network.hosts(judge.walker.topology, duty.family);
+    let members = requirement.network.hosts(judge.walker.topology, requirement.family);
     let without = members.iter().find(|member| member.is_real && !has_jump(member));
     without.copied().filter(|_| members.iter().any(has_jump))
 }

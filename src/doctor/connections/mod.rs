@@ -1,20 +1,20 @@
 //! The connections that this host must carry for its pods and containers, and whether it does.
 
 mod allow_list;
-mod duties;
 mod judge;
 mod masquerade;
+mod planner;
 mod services;
 
 use std::net::IpAddr;
 
 use crate::doctor::Node;
-use crate::doctor::networks::{Kind, Network};
+use crate::doctor::networks::{Network, NetworkKind};
 use crate::model::Family;
 use crate::netfilter::Probed;
 use crate::ruleset::Interface;
 use crate::walk::{self, Change, Connection, Verdict, Walker};
-pub use {duties::all, judge::*};
+pub use {judge::*, planner::all};
 
 const DNS: u16 = 53;
 const API_PORT: u16 = 6443;
@@ -41,7 +41,7 @@ pub enum Goal {
 }
 
 /// One kind of connection that the host must carry.
-pub struct Duty<'a> {
+pub struct Requirement<'a> {
     pub goal: Goal,
     pub network: &'a Network,
     pub family: Family,
@@ -51,12 +51,12 @@ pub struct Duty<'a> {
     pub samples: Vec<Connection<'a>>,
 }
 
-impl Duty<'_> {
+impl Requirement<'_> {
     /// No cluster works without it, so a rule that singles it out is a fault too.
     pub fn is_vital(&self) -> bool {
         match self.goal {
             // Docker's containers may be kept from each other by design.
-            Goal::Neighbour => self.network.kind == Kind::Pods,
+            Goal::Neighbour => self.network.kind == NetworkKind::Pods,
             Goal::ApiServer | Goal::Dns | Goal::Overlay | Goal::FromKubelet | Goal::Tunnel => true,
             _ => false,
         }
@@ -75,11 +75,11 @@ fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpA
 /// A sentence about a connection that works now and would not after `changes`, if there is one.
 pub fn broken_by<'a>(node: &'a Node<'a>, changes: &[Change<'a>]) -> Probed<Option<String>> {
     let judge = Judge::new(node)?;
-    for duty in all(node, &judge.walker)? {
+    for requirement in all(node, &judge.walker)? {
         if judge.is_exhausted() {
             return Ok(Some("some of this host's very many connections might die".into()));
         }
-        for sample in &duty.samples {
+        for sample in &requirement.samples {
             let (before, after) = (judge.walk(sample, &[]), judge.walk(sample, changes));
             let mut ends = before.translated.iter().zip(after.translated);
             let loses_nat = ends.any(|(before, after)| before.is_some() && after.is_none());
@@ -90,7 +90,7 @@ pub fn broken_by<'a>(node: &'a Node<'a>, changes: &[Change<'a>]) -> Probed<Optio
                 _ if loses_nat => "lose their address translation".into(),
                 _ => continue,
             };
-            return Ok(Some(format!("connections {} would {fate}", duty.phrase)));
+            return Ok(Some(format!("connections {} would {fate}", requirement.phrase)));
         }
     }
     Ok(None)

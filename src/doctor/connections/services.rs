@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 
-use super::{DNS, Duty, Goal, visitor};
+use super::{DNS, Goal, Requirement, visitor};
 use crate::capture::rules::nft::KUBE_PROXY;
-use crate::doctor::networks::Kind;
+use crate::doctor::networks::NetworkKind;
 use crate::doctor::{Node, owners};
 use crate::model::Family;
 use crate::netfilter::Probed;
-use crate::ruleset::{Chain, Effect, Element, Field, Rule, TableRules, Verdict, address, number};
-use crate::ruleset::{protocol_name, to_address, to_port};
+use crate::ruleset::{Chain, Effect, Element, Field, Rule, RuleVerdict, TableRules, address};
+use crate::ruleset::{number, protocol_name, to_address, to_port};
 use crate::walk::{Connection, TCP, UDP, Walker};
 
 pub struct Service {
@@ -63,7 +63,7 @@ pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Probed<Vec<S
         // The key is an address, a protocol and a port. The chain is named `service-HASH-NAMESPACE/NAME/...`.
         let from_element = |element: &Element| {
             let (ip, rest) = element.first.split_last_chunk::<8>()?;
-            let Verdict::Goto(chain) = element.verdict()? else { return None };
+            let RuleVerdict::Goto(chain) = element.verdict()? else { return None };
             let name = table.chains[chain as usize].name.splitn(3, |&byte| byte == b'-').nth(2)?;
             let address = (address(ip), to_port(number(&rest[4..]))).into();
             [TCP, UDP].contains(&rest[0]).then(|| Service::new(name, rest[0], address))
@@ -75,18 +75,22 @@ pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Probed<Vec<S
 }
 
 /// Whose published ports a chain holds, if anybody's.
-pub fn publisher(table: &TableRules, chain: &Chain) -> Option<Kind> {
+pub fn publisher(table: &TableRules, chain: &Chain) -> Option<NetworkKind> {
     if chain.name == b"DOCKER" || table.name == b"docker-bridges" {
-        Some(Kind::Docker)
+        Some(NetworkKind::Docker)
     } else if owners::begins(&chain.name, "NETAVARK-DN-") || table.name == b"netavark" {
-        Some(Kind::Podman)
+        Some(NetworkKind::Podman)
     } else {
-        owners::begins(&chain.name, "CNI-DN-").then_some(Kind::Pods)
+        owners::begins(&chain.name, "CNI-DN-").then_some(NetworkKind::Pods)
     }
 }
 
-/// One duty for each port that a container engine has published.
-pub fn published<'a>(node: &'a Node, walker: &Walker<'a>, family: Family) -> Probed<Vec<Duty<'a>>> {
+/// One requirement for each port that a container engine has published.
+pub fn published<'a>(
+    node: &'a Node,
+    walker: &Walker<'a>,
+    family: Family,
+) -> Probed<Vec<Requirement<'a>>> {
     let (topology, networks, backend) = (walker.topology, node.networks()?, node.backend()?);
     let uplink = node.uplink(family)?;
     // The connection from outside that a rule translates.
@@ -108,22 +112,29 @@ pub fn published<'a>(node: &'a Node, walker: &Walker<'a>, family: Family) -> Pro
         let is_dockers_only = || !has_docker && table.chain("DOCKER").is_some();
         table.backend == backend || table.iptables().is_none() || is_dockers_only()
     };
-    let (mut duties, mut seen) = (Vec::new(), HashSet::new());
+    let (mut requirements, mut seen) = (Vec::new(), HashSet::new());
     for table in walker.tables.iter().filter(|table| table.sees(family)).filter(is_live) {
         for chain in &table.chains {
             let Some(kind) = publisher(table, chain) else { continue };
             // podman 3 publishes its ports with the CNI plugins.
             let of_kind = |kind| networks.iter().filter(move |network| network.kind == kind);
-            let all = of_kind(kind).chain(of_kind(Kind::Podman).filter(|_| kind == Kind::Pods));
+            let all = of_kind(kind)
+                .chain(of_kind(NetworkKind::Podman).filter(|_| kind == NetworkKind::Pods));
             let Some(network) = all.max_by_key(|network| network.size) else { continue };
             let samples = chain.rules.iter().filter_map(visit);
             for sample in samples.filter(|one| seen.insert((one.protocol, one.destination))) {
                 let (port, protocol) = (sample.destination.port(), protocol_name(sample.protocol));
                 let phrase = format!("from outside to the published port {port}/{protocol}");
                 let samples = vec![sample];
-                duties.push(Duty { goal: Goal::Published, network, family, phrase, samples });
+                requirements.push(Requirement {
+                    goal: Goal::Published,
+                    network,
+                    family,
+                    phrase,
+                    samples,
+                });
             }
         }
     }
-    Ok(duties)
+    Ok(requirements)
 }

@@ -1,9 +1,9 @@
 //! The one narrow command that lets a dead connection past a rule that has no known owner.
 
-use crate::doctor::connections::{Duty, Fault, Goal, Judge, is_aimed};
+use crate::doctor::connections::{Fault, Goal, Judge, Requirement, is_aimed};
 use crate::doctor::fixes::shell::{in_table, quote};
 use crate::model::Family;
-use crate::ruleset::{Field, NFPROTO_INET, Place, Rule, Span, Statement, Test, Verdict, hook};
+use crate::ruleset::{Field, NFPROTO_INET, Place, Rule, RuleVerdict, Span, Statement, Test, hook};
 use crate::ruleset::{number, state};
 use crate::walk::{self, Change, Leg};
 
@@ -12,37 +12,44 @@ const PRIVATE: [([u8; 2], u32); 5] =
     [([10, 0], 8), ([172, 16], 12), ([192, 168], 16), ([100, 64], 10), ([169, 254], 16)];
 
 /// `None` unless the host, walked as it would be afterwards, carries the connection.
-pub fn command(judge: &Judge, duty: &Duty, fault: &Fault) -> Option<String> {
+pub fn command(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Option<String> {
     let place = fault.walk.place().filter(|_| !is_aimed(&fault.walk))?;
     // An ACCEPT would also skip these, and they may deny some of the traffic on purpose.
-    let decides = |rule: &Rule| !matches!(rule.verdict, Verdict::Accept | Verdict::Continue);
+    let decides =
+        |rule: &Rule| !matches!(rule.verdict, RuleVerdict::Accept | RuleVerdict::Continue);
     let has_more = |Place { chain, rule, .. }: Place| {
         rule.is_some_and(|(index, _)| chain.rules.iter().skip(index + 1).any(decides))
     };
     if fault.walk.stack().any(has_more) {
         return None;
     }
-    let mut statements = tests(judge, duty, fault)?;
+    let mut statements = tests(judge, requirement, fault)?;
     if place.table.family == NFPROTO_INET {
-        statements.insert(0, Statement::If(Test::is(Field::Family, &[duty.family.number()])));
+        statements
+            .insert(0, Statement::If(Test::is(Field::Family, &[requirement.family.number()])));
     }
-    let rule = Rule { statements: statements.into(), verdict: Verdict::Accept, ..Rule::default() };
+    let rule =
+        Rule { statements: statements.into(), verdict: RuleVerdict::Accept, ..Rule::default() };
     let index = place.rule.map_or(place.chain.rules.len(), |(index, _)| index);
     let after = judge.walker.clone().with(&[Change::Insert(place.chain, index, &rule)]);
-    let body = judge.walker.speller(place, duty.family).rule(&rule);
-    spell_command(place, &body)
+    let body = judge.walker.printer(place, requirement.family).rule(&rule);
+    insertion_command(place, &body)
         .filter(|_| after.walk(&fault.sample).verdict == walk::Verdict::Accept)
 }
 
-/// What the new rule matches: no more than the duty's own connections.
-fn tests(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fault) -> Option<Vec<Statement>> {
+/// What the new rule matches: no more than the requirement's own connections.
+fn tests(
+    judge: &Judge,
+    requirement: &Requirement,
+    Fault { sample, walk, .. }: &Fault,
+) -> Option<Vec<Statement>> {
     let topology = judge.walker.topology;
     let is = |field, span| Statement::If(Test::Is(field, span));
     let mut tests = Vec::new();
     for (field, index) in [Field::Input, Field::Output].into_iter().zip(walk.links) {
         let Some(link) = topology.interface(index) else { continue };
-        let name = match &duty.network.patterns[..] {
-            _ if !duty.network.has(index) => &link.name,
+        let name = match &requirement.network.patterns[..] {
+            _ if !requirement.network.has(index) => &link.name,
             [pattern] => pattern,
             _ => return None,
         };
@@ -61,12 +68,12 @@ fn tests(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fault) -> Opti
     let replies = Statement::any_bit(states, state::ESTABLISHED | state::RELATED, false);
     // Other networks behind the uplink must stay closed.
     let is_plain_uplink = topology.interface(walk.links[1]).is_some_and(|uplink| {
-        uplink.routes(duty.family).all(|route| route.is_default() || route.gateway.is_none())
+        uplink.routes(requirement.family).all(|route| route.is_default() || route.gateway.is_none())
     });
     let private = |(start, bits): ([u8; 2], u32)| {
         Statement::Unless(Test::among(Field::Destination, [Span::around(number(&start), bits)]))
     };
-    match (walk.hook()?, duty.goal) {
+    match (walk.hook()?, requirement.goal) {
         (hook::PREROUTING | hook::POSTROUTING, _) => return None,
         _ if walk.leg() != Leg::Request => tests.push(replies),
         (_, Goal::Neighbour | Goal::Overlay | Goal::FromKubelet) => {}
@@ -82,7 +89,7 @@ fn tests(judge: &Judge, duty: &Duty, Fault { sample, walk, .. }: &Fault) -> Opti
             tests.push(is(field, nodes_subnet(judge, far.ip())?));
             tests.extend(port.into_iter().take(if server.port() == 0 { 1 } else { 2 }));
         }
-        (_, Goal::Outside) if is_plain_uplink => match duty.family {
+        (_, Goal::Outside) if is_plain_uplink => match requirement.family {
             Family::Ip => tests.extend(PRIVATE.map(private)),
             Family::Ip6 => tests.push(is(Field::Destination, Span::around(number(&[0x20]), 3))),
         },
@@ -103,7 +110,7 @@ fn is_plain(name: &[u8]) -> bool {
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte))
 }
 
-fn spell_command(place: Place, body: &str) -> Option<String> {
+fn insertion_command(place: Place, body: &str) -> Option<String> {
     if !is_plain(&place.table.name) || !is_plain(&place.chain.name) {
         return None;
     }

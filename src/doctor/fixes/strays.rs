@@ -9,7 +9,7 @@ use crate::doctor::fixes::shell::{backup, iptables, quote};
 use crate::doctor::owners::{self, CNI_PLUGINS, POD_NETWORKS};
 use crate::doctor::{Finding, Node, Result, connections};
 use crate::model::{Backend, Family};
-use crate::ruleset::{Chain, Origin, TableRules, Verdict};
+use crate::ruleset::{Chain, Origin, RuleVerdict, TableRules};
 use crate::walk::Change;
 
 /// `remove_chains IPTABLES TABLE PATTERN EXCEPT` removes the chains that match, and the jumps to them, in
@@ -134,6 +134,6 @@ fn has_live_copy(owner: &str, stray: &TableRules, live: Tables) -> bool {
 
 fn accepts_ahead_of_a_firewall(owner: &str, table: &TableRules) -> bool {
     let mut own = table.reached().filter(|chain| is_of(chain, owner)).flat_map(|one| &one.rules);
-    own.any(|rule| rule.verdict == Verdict::Accept)
+    own.any(|rule| rule.verdict == RuleVerdict::Accept)
         && table.reached().any(|chain| owners::drops(chain) && !owners::serves_pods(&chain.name))
 }

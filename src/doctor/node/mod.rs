@@ -12,7 +12,7 @@ use crate::capture::iptables::Version;
 use crate::capture::rules::nft::KUBE_PROXY;
 use crate::capture::rules::{self, DeferredReader};
 use crate::decide::Decision;
-use crate::doctor::networks::{Kind, Network};
+use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::owners;
 use crate::exec::Locator;
 use crate::model::{Backend, Confidence, Family, Table, markers};
@@ -194,7 +194,7 @@ impl<'a> Node<'a> {
 
     /// Docker's containers show that it runs even when its chains have been flushed.
     pub fn runs_docker(&self) -> Probed<bool> {
-        let is_in_use = |network: &Network| network.kind == Kind::Docker && network.size > 0;
+        let is_in_use = |network: &Network| network.kind == NetworkKind::Docker && network.size > 0;
         Ok(self.runs(markers::Owner::Docker)?
             || self.native_table("docker-bridges")?.is_some()
             || self.networks()?.iter().any(is_in_use))

@@ -38,8 +38,12 @@ impl Loaded {
     }
 
     /// A load balancer's number, which is modelled only if it counts from 0.
-    pub fn draw(offset: Option<u32>) -> Self {
-        if offset > Some(0) { Self::unknown("numgen") } else { Self::field(Field::Draw, 4) }
+    pub fn balancer_choice(offset: Option<u32>) -> Self {
+        if offset > Some(0) {
+            Self::unknown("numgen")
+        } else {
+            Self::field(Field::BalancerChoice, 4)
+        }
     }
 
     pub fn unusual(self) -> Self {

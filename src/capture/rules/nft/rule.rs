@@ -10,8 +10,8 @@ use crate::model::{Family, text, until_nul};
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::{Attributes, MALFORMED};
 use crate::netfilter::nft::wire;
-use crate::ruleset::{Field, Lookup, Nat, NatKind, Origin, Rule, Span, Statement, Test, Value};
-use crate::ruleset::{Verdict, number, to_port};
+use crate::ruleset::{Field, Lookup, Nat, NatKind, Origin, Rule, RuleVerdict, Span, Statement};
+use crate::ruleset::{Test, Value, number, to_port};
 
 const NFTA_RULE_HANDLE: u16 = 3;
 const NFTA_RULE_EXPRESSIONS: u16 = 4;
@@ -29,7 +29,7 @@ const NF_NAT_RANGE_NETMAP: u32 = 1 << 6;
 pub type Chains<'a> = &'a dyn Fn(&[u8]) -> Option<usize>;
 
 #[derive(Default)]
-struct Reader {
+struct RuleDecoder {
     rule: Draft,
     /// A rule in an `inet` table tests the family before any address.
     family: Option<Family>,
@@ -42,12 +42,12 @@ struct Reader {
 /// `hash` is given the parts that the rule's copies share.
 pub fn parse(body: &[u8], chains: Chains, hash: &mut dyn FnMut(&[u8])) -> Probed<Rule> {
     let (family, attributes) = wire::split(body)?;
-    let mut reader = Reader { family: Family::from_number(family), ..Reader::default() };
-    reader.rule.statements.reserve(8);
+    let mut decoder = RuleDecoder { family: Family::from_number(family), ..RuleDecoder::default() };
+    decoder.rule.statements.reserve(8);
     let mut is_readable = true;
     // A comment of nft's is a record of type 0, a length and a string.
     if let Some([0, _, comment @ ..]) = attributes.get(NFTA_RULE_USERDATA)? {
-        reader.rule.comment = until_nul(comment).into();
+        decoder.rule.comment = until_nul(comment).into();
         hash(comment);
     }
     for element in attributes.nested(NFTA_RULE_EXPRESSIONS)?.iter() {
@@ -64,32 +64,32 @@ pub fn parse(body: &[u8], chains: Chains, hash: &mut dyn FnMut(&[u8])) -> Probed
             hash(expression.0);
         }
         // Nothing after a verdict runs.
-        if reader.rule.verdict == Verdict::Continue || name == b"counter" {
-            reader.read(name, data, chains)?;
+        if decoder.rule.verdict == RuleVerdict::Continue || name == b"counter" {
+            decoder.read(name, data, chains)?;
         }
     }
     let handle = u64::from_be_bytes(attributes.array(NFTA_RULE_HANDLE)?.ok_or(MALFORMED)?);
-    let origin = match (is_readable, reader.has_counter, reader.is_unusual) {
+    let origin = match (is_readable, decoder.has_counter, decoder.is_unusual) {
         (true, true, false) => Origin::Iptables,
         (true, true, true) => Origin::Unusual,
         (true, false, false) => Origin::Readable,
         _ => Origin::Unreadable,
     };
-    Ok(reader.rule.finish(origin, handle))
+    Ok(decoder.rule.finish(origin, handle))
 }
 
 /// The verdict in `NFTA_DATA_*` attributes. `None` if they hold a plain value.
-pub fn verdict(data: Attributes, chains: Chains) -> Probed<Option<Verdict>> {
+pub fn verdict(data: Attributes, chains: Chains) -> Probed<Option<RuleVerdict>> {
     let verdict = data.nested(NFTA_DATA_VERDICT)?;
     let chain = verdict.string(NFTA_VERDICT_CHAIN)?.and_then(chains).map(|index| index as u32);
     Ok(verdict.be32(NFTA_VERDICT_CODE)?.map(|code| match (code as i32, chain) {
-        (libc::NF_ACCEPT, _) => Verdict::Accept,
-        (libc::NF_DROP, _) => Verdict::Drop,
-        (libc::NFT_CONTINUE, _) => Verdict::Continue,
-        (libc::NFT_RETURN, _) => Verdict::Return,
-        (libc::NFT_JUMP, Some(chain)) => Verdict::Jump(chain),
-        (libc::NFT_GOTO, Some(chain)) => Verdict::Goto(chain),
-        _ => Verdict::Unknown,
+        (libc::NF_ACCEPT, _) => RuleVerdict::Accept,
+        (libc::NF_DROP, _) => RuleVerdict::Drop,
+        (libc::NFT_CONTINUE, _) => RuleVerdict::Continue,
+        (libc::NFT_RETURN, _) => RuleVerdict::Return,
+        (libc::NFT_JUMP, Some(chain)) => RuleVerdict::Jump(chain),
+        (libc::NFT_GOTO, Some(chain)) => RuleVerdict::Goto(chain),
+        _ => RuleVerdict::Unknown,
     }))
 }
 
@@ -98,7 +98,7 @@ fn slot(register: u32) -> usize {
     (if register < 8 { 4 * register.saturating_sub(1) } else { register - 8 }).min(255) as usize
 }
 
-impl Reader {
+impl RuleDecoder {
     /// Each arm's comment lists the attributes that it reads, with their numbers.
     fn read(&mut self, name: &[u8], data: Attributes, chains: Chains) -> Probed<()> {
         match name {
@@ -122,9 +122,9 @@ impl Reader {
             b"payload" => self.load_or_store(data, 5, Loaded::payload(data, self.family)?)?,
             b"fib" => self.load(data.be32(1)?, Loaded::fib(data)?),
             // DREG 1, OFFSET 4.
-            b"numgen" => self.load(data.be32(1)?, Loaded::draw(data.be32(4)?)),
+            b"numgen" => self.load(data.be32(1)?, Loaded::balancer_choice(data.be32(4)?)),
             // DREG 2, OFFSET 6.
-            b"hash" => self.load(data.be32(2)?, Loaded::draw(data.be32(6)?)),
+            b"hash" => self.load(data.be32(2)?, Loaded::balancer_choice(data.be32(6)?)),
             // DREG 1.
             b"exthdr" | b"rt" | b"socket" | b"osf" | b"xfrm" | b"tunnel" => {
                 self.load(data.be32(1)?, Loaded::unknown(text::printable(name)));
@@ -144,7 +144,7 @@ impl Reader {
             }
             b"lookup" => self.look_up(data)?,
             b"nat" | b"masq" | b"redir" => self.nat(name, data)?,
-            b"reject" => self.rule.verdict = Verdict::Reject(None),
+            b"reject" => self.rule.verdict = RuleVerdict::Reject(None),
             b"notrack" => self.add(Statement::Untrack),
             b"log" | b"flow_offload" | b"dup" | b"last" => self.other(name),
             // SET_NAME 1, without EXPR 7 or EXPRESSIONS 10, which make it a meter.
@@ -175,7 +175,7 @@ impl Reader {
 
     fn give_up(&mut self, name: &[u8]) {
         self.other(name);
-        self.rule.verdict = Verdict::Unknown;
+        self.rule.verdict = RuleVerdict::Unknown;
     }
 
     fn load(&mut self, register: Option<u32>, loaded: Loaded) {

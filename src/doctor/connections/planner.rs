@@ -3,9 +3,9 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::services::{self, Service};
-use super::{API_PORT, Duty, Goal, visitor};
+use super::{API_PORT, Goal, Requirement, visitor};
 use crate::capture::network::sockets;
-use crate::doctor::networks::{self, Kind, Member, Network};
+use crate::doctor::networks::{self, Member, Network, NetworkKind};
 use crate::doctor::{Node, owners};
 use crate::model::Family;
 use crate::netfilter::Probed;
@@ -16,7 +16,7 @@ use crate::walk::{Connection, TCP, UDP, Walker};
 const SAMPLES: usize = 4;
 const KUBELET_PORT: u16 = 10250;
 
-/// The duties to one network, in one family.
+/// The requirements to one network, in one family.
 struct Planner<'w, 'a> {
     node: &'a Node<'a>,
     walker: &'w Walker<'a>,
@@ -24,14 +24,14 @@ struct Planner<'w, 'a> {
     family: Family,
     members: Vec<Member<'a>>,
     name: String,
-    duties: Vec<Duty<'a>>,
+    requirements: Vec<Requirement<'a>>,
 }
 
 /// An empty network counts only while there is nothing else to go by.
-pub fn all<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Probed<Vec<Duty<'a>>> {
+pub fn all<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Probed<Vec<Requirement<'a>>> {
     let (networks, topology) = (node.networks()?, walker.topology);
     let any_is_used = networks.iter().any(|network| network.size > 0);
-    let mut duties = Vec::new();
+    let mut requirements = Vec::new();
     for family in Family::BOTH {
         for network in networks.iter().filter(|network| network.size > 0 || !any_is_used) {
             let all = network.hosts(topology, family);
@@ -41,19 +41,20 @@ pub fn all<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Probed<Vec<Duty<'a>>>
                 continue;
             }
             let name = networks::names(&[network]);
-            let mut planner = Planner { node, walker, network, family, members, name, duties };
+            let mut planner =
+                Planner { node, walker, network, family, members, name, requirements };
             planner.plan()?;
-            duties = planner.duties;
+            requirements = planner.requirements;
         }
-        duties.extend(services::published(node, walker, family)?);
+        requirements.extend(services::published(node, walker, family)?);
     }
-    Ok(duties)
+    Ok(requirements)
 }
 
 impl<'a> Planner<'_, 'a> {
     /// In the order in which faults are reported.
     fn plan(&mut self) -> Probed<()> {
-        let (name, has_pods) = (self.name.clone(), self.network.kind == Kind::Pods);
+        let (name, has_pods) = (self.name.clone(), self.network.kind == NetworkKind::Pods);
         let mut services = Vec::new();
         if has_pods {
             services = services::cluster_ips(self.node, self.walker, self.family)?;
@@ -145,8 +146,8 @@ impl<'a> Planner<'_, 'a> {
 
     fn add(&mut self, goal: Goal, phrase: String, samples: Vec<Connection<'a>>) {
         let Self { network, family, .. } = *self;
-        let duty = Duty { goal, network, family, phrase, samples };
-        self.duties.extend((!duty.samples.is_empty()).then_some(duty));
+        let requirement = Requirement { goal, network, family, phrase, samples };
+        self.requirements.extend((!requirement.samples.is_empty()).then_some(requirement));
     }
 
     /// Each member with a port. Two ports take turns, so that a rule about one of them decides nothing.

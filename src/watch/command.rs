@@ -17,14 +17,14 @@ use crate::os::signals::Signals;
 /// How long a running command gets to end after SIGTERM. Container runtimes allow ten seconds.
 const GRACE: Duration = Duration::from_secs(3);
 
-pub struct Hook<'a> {
+pub struct FlushCommand<'a> {
     command: &'a [OsString],
     running: Option<Pid>,
     /// A flush that the command has yet to be started for.
     waiting: Option<Backend>,
 }
 
-impl<'a> Hook<'a> {
+impl<'a> FlushCommand<'a> {
     pub fn new(command: &'a [OsString]) -> Self {
         Self { command, running: None, waiting: None }
     }
