@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use super::sys;
+use nix::sys::stat::{SFlag, fstat};
+
+use super::{files, sys};
 
 /// Writes one line that starts with the program's name.
 pub fn say(message: &dyn Display) {
@@ -11,8 +13,20 @@ pub fn say(message: &dyn Display) {
 }
 
 /// As `say`, on a call that succeeds. The line is a comment, so `iptables-save 2>&1` still restores.
+///
+/// It is left out where stdout and stderr are one pipe. dockerd reads iptables so, and takes any output
+/// for a failure.
 pub fn say_as_comment(message: &dyn Display) {
-    write_line("# ", message);
+    if !shares_a_pipe_with_stdout() {
+        write_line("# ", message);
+    }
+}
+
+fn shares_a_pipe_with_stdout() -> bool {
+    let (Ok(stdout), Ok(stderr)) = (fstat(std::io::stdout()), fstat(std::io::stderr())) else {
+        return false;
+    };
+    files::is_kind(&stderr, SFlag::S_IFIFO) && files::is_same(&stdout, &stderr)
 }
 
 /// One write keeps the lines of parallel callers whole.

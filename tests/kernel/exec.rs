@@ -145,3 +145,15 @@ fn debug_prints_one_line() {
             .stdout(contains("legacy"));
     });
 }
+
+/// dockerd reads both streams from one pipe, and takes any output for a failure.
+#[test]
+fn a_move_is_silent_where_stdout_and_stderr_are_one_pipe() {
+    sandbox(|| {
+        Nft.rules(1);
+        reaches("iptables", Nft);
+        Legacy.kubelet();
+        assert_eq!(run("iptables -A INPUT -j ACCEPT 2>&1"), "");
+        assert_eq!(Legacy.rule_count(), 1);
+    });
+}
