@@ -22,6 +22,9 @@ pub mod proxy;
 mod install;
 
 #[cfg(feature = "cli")]
+mod mounts;
+
+#[cfg(feature = "cli")]
 pub mod runtime;
 
 #[cfg(feature = "cli")]

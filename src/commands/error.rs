@@ -18,6 +18,9 @@ pub enum Error {
     #[error(transparent)]
     Install(#[from] install::Error),
 
+    #[error(transparent)]
+    Mounts(#[from] crate::mounts::Error),
+
     #[error("cannot trace: {0}")]
     Trace(#[from] trace::Error),
 

@@ -71,7 +71,7 @@ enum Command {
     Watch(watch::Watch),
     /// Clear the cache of earlier answers, for every network namespace
     Forget,
-    /// Link the iptables names to the shim. This also unpins them
+    /// Put the shim in the place of the iptables names and their real binaries. This also unpins them
     Install(install::Install),
     /// Put back what was there before install or pin
     Uninstall(install::Uninstall),

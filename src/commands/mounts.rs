@@ -7,8 +7,8 @@ use clap::{Args, ValueEnum};
 use super::Error;
 use crate::capture::own_container;
 use crate::exec::{Locator, Root};
-use crate::install::mounts::{Kind, Plan, formats, installed};
-use crate::{install, os, proxy};
+use crate::mounts::{Kind, Plan, formats, installed};
+use crate::{mounts, os, proxy};
 
 #[derive(Args)]
 pub struct Mounts {
@@ -42,12 +42,12 @@ impl Mounts {
     pub fn run(&self, locator: &Locator) -> Result<(), Error> {
         let visible = locator.valid_host_root().map_err(proxy::Error::from)?;
         if visible.is_none() && own_container::is_run_by_an_engine() {
-            return Err(install::Error::InContainer.into());
+            return Err(mounts::Error::InContainer.into());
         }
         let is_on_host = visible.is_none() || !own_container::is_containerized(visible);
         let root = Root::new(visible.unwrap_or(Path::new("/")));
         let shim = self.shim.as_deref().or(locator.own_path().filter(|_| is_on_host));
-        let plan = Plan::new(&root, shim.ok_or(install::Error::ShimUnnamed)?)?;
+        let plan = Plan::new(&root, shim.ok_or(mounts::Error::ShimUnnamed)?)?;
         super::print(&match self.format {
             Format::Cdi => formats::cdi(&plan.mounts),
             Format::Compose => formats::compose(&plan.mounts, &self.name),

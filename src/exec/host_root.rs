@@ -11,9 +11,6 @@ use crate::os::{self, files};
 /// The kernel gives the initial PID namespace this fixed inode number.
 const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
 
-/// Where `iptables-shim mounts` puts the host's programs in a container.
-pub const MOUNT: &str = "/.iptables-shim/host";
-
 /// Root's usual PATH on a host, and then that of NixOS.
 pub const PATH: [&str; 7] = [
     "/usr/local/sbin",
@@ -24,34 +21,6 @@ pub const PATH: [&str; 7] = [
     "/bin",
     "/run/current-system/sw/bin",
 ];
-
-/// The state of `MOUNT`.
-#[derive(PartialEq, Eq)]
-pub enum Mount {
-    Absent,
-    /// Only root can have made it.
-    Trusted,
-    /// Another user could have made or replaced this directory, which is `MOUNT` or above it.
-    Untrusted(&'static Path),
-}
-
-/// Costs one system call where nothing is mounted.
-pub fn mount() -> Mount {
-    for directory in Path::new(MOUNT).ancestors() {
-        let Ok(status) = stat::lstat(directory) else { return Mount::Absent };
-        let is_roots = files::is_kind(&status, SFlag::S_IFDIR) && only_root_writes(status);
-        // In a sticky `/`, other users can add names but cannot replace root's.
-        let is_sticky = status.st_uid == 0 && status.st_mode & libc::S_ISVTX != 0;
-        if !(is_roots || is_sticky && directory.parent().is_none()) {
-            return Mount::Untrusted(directory);
-        }
-    }
-    Mount::Trusted
-}
-
-pub fn only_root_writes(status: stat::FileStat) -> bool {
-    status.st_uid == 0 && status.st_mode & 0o022 == 0
-}
 
 pub enum HostRoot {
     Visible(PathBuf),

@@ -7,20 +7,23 @@ use nix::errno::Errno;
 use nix::sys::stat::{self, SFlag};
 use once_cell::unsync::OnceCell;
 
-use super::{Error, HostRoot, Mount, Root, host_root, hosts};
-use crate::model::{Backend, Tool, text};
+use super::mounted::{self, Untrusted};
+use super::{Error, HostRoot, Root, host_root, hosts, is_shim, lock};
+use crate::model::{Backend, Tool, multi, text};
 use crate::os::files::SYSTEM_DIRECTORIES;
 use crate::os::{self, files, with_retries};
 
 /// What the caller has said about where the real binary is.
 #[derive(Clone, Debug, Default)]
 pub struct SearchSettings {
-    /// `IPTABLES_SHIM_HOST_ROOT`, or else `host_root::MOUNT` if that is there.
+    /// `IPTABLES_SHIM_HOST_ROOT`, or else `mounted::HOST` if that is there.
     pub host_root: Option<PathBuf>,
     /// `IPTABLES_SHIM_BIN_DIR`
     pub bin_dir: Option<PathBuf>,
-    /// `IPTABLES_SHIM_PREFER=host`, which is the default under `host_root::MOUNT`.
+    /// `IPTABLES_SHIM_PREFER=host`, which is the default under the mounts of `iptables-shim mounts`.
     pub prefers_host: bool,
+    /// The runtime wrapper has put the image's own binaries under `mounted::IMAGE`.
+    pub is_injected: bool,
     /// The shim has more privilege than its caller, through file capabilities or set-uid.
     pub elevated: bool,
     /// The path by which the caller named the shim.
@@ -81,7 +84,9 @@ impl<'a> Locator<'a> {
         }
         let own_directory = iter::once_with(|| self.own_path()?.parent()).flatten();
         let system = SYSTEM_DIRECTORIES.into_iter().map(Path::new);
-        Box::new(self.link_directory().into_iter().chain(own_directory).chain(system))
+        let injected = self.settings.is_injected.then_some(Path::new(mounted::IMAGE));
+        let nearest = injected.into_iter().chain(self.link_directory());
+        Box::new(nearest.chain(own_directory).chain(system))
     }
 
     /// The host's root if it is visible, for a caller that cannot go on with a mistyped one.
@@ -99,16 +104,27 @@ impl<'a> Locator<'a> {
         self.settings.prefers_host.then(root).transpose()
     }
 
+    /// The root whose binaries and lock calls may use: the preferred one, or what the runtime wrapper
+    /// shows of the host. That lends a binary only where the image has none.
+    pub(super) fn lending_root(&self) -> Result<Option<Root<'_>>, Error> {
+        let settings = self.settings;
+        if settings.prefers_host || !settings.is_injected || settings.elevated {
+            return self.preferred_root();
+        }
+        let is_mounted = settings.host_root.as_deref() == Some(Path::new(mounted::HOST));
+        Ok(is_mounted.then(|| Root::new(Path::new(mounted::HOST))))
+    }
+
     /// The file that iptables-legacy locks when it is run through the shim.
     pub fn lock_path(&self) -> PathBuf {
-        let hosts = || hosts::lock(&self.preferred_root().ok()??).ok()?;
-        hosts().or_else(hosts::named_lock).unwrap_or(hosts::LOCK.into())
+        let chosen = || lock::to_name(&self.lending_root().ok()??).ok()?;
+        chosen().or_else(lock::named).unwrap_or(lock::LOCK.into())
     }
 
     /// Whether a call would find a binary. One of the host's that is unusable counts, so that the
     /// call ends with that error and not in the other backend.
     pub fn has(&self, backend: Backend) -> os::Result<bool> {
-        let root = self.preferred_root().ok().flatten();
+        let root = self.lending_root().ok().flatten();
         let has_it = |root| !matches!(hosts::find(&root, Tool::IPTABLES, backend), Ok(None));
         Ok(self.image_has(Tool::IPTABLES, backend)? || root.is_some_and(has_it))
     }
@@ -148,6 +164,7 @@ impl<'a> Locator<'a> {
         let mut outcome = Search::Nothing;
         let candidates = |directory| names.iter().map(move |name| Path::join(directory, name));
         for path in self.directories().flat_map(candidates) {
+            let path = kept_in_place_of(&path)?.unwrap_or(path);
             let Some(entry) = files::visible(&path, stat::lstat(&path))? else { continue };
             let is_link = files::is_kind(&entry, SFlag::S_IFLNK);
             let status = if is_link { stat::stat(&path) } else { Ok(entry) };
@@ -170,7 +187,7 @@ impl<'a> Locator<'a> {
         if let Ok(Some(root)) = self.preferred_root() {
             return Error::NoHostBinary { tool, backend, root: root.path.into() };
         }
-        if let Mount::Untrusted(directory) = host_root::mount() {
+        if let Err(Untrusted(directory)) = mounted::find() {
             return Error::UntrustedMount(directory.into());
         }
         let mut directories = Vec::new();
@@ -188,6 +205,18 @@ impl<'a> Locator<'a> {
         self.settings.called_link.as_deref().map(is_it) != Some(Ok(false))
             && is_it("/proc/self/exe".as_ref()) == Ok(true)
     }
+}
+
+/// The file that `install` has kept for a multi binary, unless a package manager has since written a
+/// newer binary to `path`.
+fn kept_in_place_of(path: &Path) -> os::Result<Option<PathBuf>> {
+    let Some(kept) = multi::kept_path(path) else { return Ok(None) };
+    if files::visible(&kept, stat::lstat(&kept))?.is_none() {
+        return Ok(None);
+    }
+    let entry = files::visible(path, stat::lstat(path))?;
+    let is_file = entry.is_some_and(|entry| files::is_kind(&entry, SFlag::S_IFREG));
+    Ok((!is_file || is_shim(path)).then_some(kept))
 }
 
 /// Whether another user put this entry into a directory that several users can write, such as /tmp.

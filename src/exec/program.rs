@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use nix::unistd::{execv, execve};
 
 use super::libraries::Loading;
-use super::{Error, Locator, Root, Unusable, Usable, hosts};
-use crate::model::{Backend, Tool};
+use super::{Error, FileKind, Locator, Root, Unusable, Usable, hosts, lock};
+use crate::model::{Backend, Tool, multi};
 use crate::os::sys;
 
 /// Prefixes of the environment entries that would make a host's binary load the image's files.
@@ -43,15 +43,18 @@ impl Program {
             let binary = locator.find_exactly(tool, backend)?;
             Ok(Self { tool, binary, is_hosts: false, launcher: Vec::new(), variables: Vec::new() })
         };
-        let Some(root) = locator.preferred_root()? else { return images() };
-        let mut program = match hosts::find(&root, tool, backend)? {
+        let Some(root) = locator.lending_root()? else { return images() };
+        let needs_hosts =
+            locator.preferred_root()?.is_some() || !locator.image_has(tool, backend)?;
+        let hosts = if needs_hosts { hosts::find(&root, tool, backend)? } else { None };
+        let mut program = match hosts {
             Some(binary) => Self::of_host(&root, tool, binary.path)?,
             None if locator.image_has(tool, backend)? => images()?,
             None if hosts::find(&root, tool.base(), backend)?.is_none() => images()?,
             None => return Err(Unusable::OnlyAScript(tool, backend).into()),
         };
         if backend == Backend::Legacy {
-            program.variables.extend(hosts::lock(&root)?.map(|lock| ("XTABLES_LOCKFILE", lock)));
+            program.variables.extend(lock::to_name(&root)?.map(|lock| ("XTABLES_LOCKFILE", lock)));
         }
         Ok(program)
     }
@@ -61,9 +64,9 @@ impl Program {
         let mut launcher = loading.command()?;
         if !launcher.is_empty() {
             launcher.push(binary.clone().into());
-            // The loader passes the binary's path as argv[0]. Under its own name, a multi binary
-            // takes the tool's name as its first argument.
-            if binary.as_os_str().as_bytes().ends_with(b"-multi") {
+            // The loader passes the binary's path as argv[0]. Under a name that is no tool's, a multi
+            // binary takes the tool's name as its first argument.
+            if multi::name_of(&binary).is_some() {
                 launcher.push(tool.to_string().into());
             }
         }
@@ -77,9 +80,9 @@ impl Program {
     /// Reads the binary, and fails if it is a copy of the shim or a script.
     pub fn require_real(&self) -> Result<(), Error> {
         let path = self.binary.clone();
-        match hosts::is_wrapper(&path) {
-            Ok(false) => Ok(()),
-            Ok(true) => Err(Error::Impostor(path)),
+        match FileKind::of(&path) {
+            Ok(FileKind::Real) => Ok(()),
+            Ok(FileKind::Shim | FileKind::Script) => Err(Error::Impostor(path)),
             Err(errno) => Err(Error::NotExecutable { path, errno }),
         }
     }

@@ -1,17 +1,16 @@
 //! Debian's update-alternatives and Fedora's alternatives.
 //!
-//! Changes go through the program. Its state is read from its files, whose first lines (the mode,
-//! then the main link) are the same in both and do not depend on the locale.
+//! Its state is read from its files, whose first lines (the mode, then the main link) are the same in
+//! both and do not depend on the locale. Changes go through the program, but for one in `unregister`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
 
 use super::record::{Group, StoredPath};
-use super::{Error, Result};
+use super::{Error, Result, tools};
 use crate::model::Tool;
-use crate::os::files::{self, SYSTEM_DIRECTORIES};
+use crate::os::files;
 
 /// Above the distributions' own, which are 10 and 20.
 const PRIORITY: &str = "100";
@@ -35,16 +34,10 @@ pub fn is_chosen(name: &str, shim: &Path) -> bool {
 
 impl Alternatives {
     pub fn find() -> Result<Self> {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let search = |name: &str| {
-            let places = std::env::split_paths(&path).chain(SYSTEM_DIRECTORIES.map(Into::into));
-            let mut files = places.map(|directory| directory.join(name));
-            files.find(|file| file.is_absolute() && file.is_file())
-        };
         // Fedora has both names.
-        let fedora = search("alternatives");
+        let fedora = tools::find("alternatives");
         let is_fedora = fedora.is_some();
-        let program = fedora.or_else(|| search("update-alternatives"));
+        let program = fedora.or_else(|| tools::find("update-alternatives"));
         let program = program.ok_or(Error::NoAlternatives)?;
         let mut found = Self { program, is_fedora, link_directory: "/usr/sbin".into() };
         if let Some(directory) = found.state("iptables").get(1).and_then(|link| link.parent()) {
@@ -61,14 +54,20 @@ impl Alternatives {
         }
     }
 
-    /// The lines of a group's file. None, for a group that does not exist.
-    fn state(&self, group: &str) -> Vec<PathBuf> {
+    /// The program's file for a group, if the group exists.
+    fn state_file(&self, group: &str) -> Option<PathBuf> {
         let directories: &[&str] = match self.is_fedora {
             true => &["/var/lib/alternatives", "/etc/alternatives-admindir"],
             false => &["/var/lib/dpkg/alternatives"],
         };
-        let read = |directory| std::fs::read(Path::new(directory).join(group)).ok();
-        let bytes = directories.iter().find_map(read).unwrap_or_default();
+        let mut files = directories.iter().map(|directory| Path::new(directory).join(group));
+        files.find(|file| file.exists())
+    }
+
+    /// The lines of a group's file. None, for a group that does not exist.
+    fn state(&self, group: &str) -> Vec<PathBuf> {
+        let bytes = self.state_file(group).and_then(|file| std::fs::read(file).ok());
+        let bytes = bytes.unwrap_or_default();
         files::lines(&bytes).map(|line| OsStr::from_bytes(line).into()).collect()
     }
 
@@ -89,12 +88,15 @@ impl Alternatives {
         self.state(group).iter().any(|line| line == path)
     }
 
+    fn members(&self, group: &str) -> impl Iterator<Item = String> {
+        Tool::all().filter(move |&tool| self.group_of(tool) == group).map(|tool| tool.to_string())
+    }
+
     pub fn register(&self, group: &str, shim: &Path) -> Result {
         let link = |name: &str| [self.link_directory.join(name).into(), name.into(), shim.into()];
         let mut arguments = Vec::from(link(group));
         arguments.push(PRIORITY.into());
-        let members = Tool::all().filter(|&tool| self.group_of(tool) == group);
-        for name in members.map(|tool| tool.to_string()).filter(|name| name != group) {
+        for name in self.members(group).filter(|name| name != group) {
             arguments.push("--slave".into());
             arguments.extend(link(&name));
         }
@@ -106,8 +108,44 @@ impl Alternatives {
         Ok(())
     }
 
+    /// Takes the shim out of these groups. `restore_links` puts the names back, at the one moment when
+    /// nothing will change them again and none has gone missing.
+    pub fn unregister(
+        &self,
+        groups: &[(&str, &Group)],
+        restore_links: impl FnOnce() -> Result,
+    ) -> Result {
+        let is_shims_own = |(group, before): &&(&str, &Group)| self.has_only(group, before);
+        let (own, shared): (Vec<_>, Vec<_>) = groups.iter().partition(is_shims_own);
+        shared.into_iter().try_for_each(|(group, before)| self.withdraw(group, before))?;
+        restore_links()?;
+        own.into_iter().try_for_each(|(group, _)| self.delete(group))
+    }
+
+    /// Whether `install` made this group, and nothing else has joined it.
+    fn has_only(&self, group: &str, before: &Group) -> bool {
+        // Each choice has one line that ends in its priority. No name of a tool ends in a digit.
+        let is_priority = |line: &&PathBuf| {
+            line.is_relative() && line.as_os_str().as_bytes().last().is_some_and(u8::is_ascii_digit)
+        };
+        !before.was_registered
+            && self.is_registered(group, &before.shim.0)
+            && self.state(group).iter().filter(is_priority).count() == 1
+    }
+
+    /// Removes a group's files. The program would delete `iptables` itself with them, and a run that
+    /// was killed then would leave the image without it.
+    fn delete(&self, group: &str) -> Result {
+        let links =
+            self.members(group).map(|name| link_for(&name)).filter(|link| link.is_symlink());
+        for file in links.chain(self.state_file(group)) {
+            std::fs::remove_file(&file).map_err(Error::cannot("remove", &file))?;
+        }
+        Ok(())
+    }
+
     /// Choosing comes before removing, so that a run that is killed in between can be repeated.
-    pub fn unregister(&self, group: &str, before: &Group) -> Result {
+    fn withdraw(&self, group: &str, before: &Group) -> Result {
         let shim = &before.shim.0;
         if is_chosen(group, shim) {
             match &before.manual_choice {
@@ -124,13 +162,6 @@ impl Alternatives {
     }
 
     fn run(&self, action: &str, arguments: &[OsString]) -> Result {
-        let program = self.program.clone();
-        let mut command = Command::new(&program);
-        let output = command.arg(action).args(arguments).stdin(Stdio::null()).output();
-        let Output { status, stderr: said, .. } = output.map_err(Error::cannot("run", &program))?;
-        if status.success() {
-            return Ok(());
-        }
-        Err(Error::AlternativesFailed { program, status, said })
+        tools::run(&self.program, &[&[action.into()], arguments].concat()).map(drop)
     }
 }

@@ -6,19 +6,22 @@
 use std::path::{Path, PathBuf};
 
 use super::alternatives::{self, Alternatives};
+use super::binaries::{self, Takeover};
 use super::directory::{Directory, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
-use super::{Error, Result, place};
-use crate::model::{Tool, text};
+use super::{Error, Result, apk, place};
+use crate::model::{Tool, multi, text};
 
 pub struct Change<'a> {
     pub directory: &'a Directory,
     pub shim: &'a Path,
     old_record: Option<Record>,
     record: Record,
-    /// The groups to register the shim with.
-    groups: Vec<(&'a Alternatives, &'static str)>,
+    alternatives: Option<&'a Alternatives>,
+    /// The groups of `alternatives` to register the shim with.
+    groups: Vec<&'static str>,
     steps: Vec<Step>,
+    takeovers: Vec<Takeover>,
     /// The plan in words: a line for each group, then one for each step.
     pub lines: Vec<String>,
 }
@@ -33,16 +36,28 @@ impl<'a> Change<'a> {
     pub fn new(directory: &'a Directory, shim: &'a Path) -> Result<Self> {
         let old_record = Record::read(&directory.path)?;
         let record = Record::new(directory.relative_path(shim), old_record.clone());
-        let (groups, steps, lines) = Default::default();
-        Ok(Self { directory, shim, old_record, record, groups, steps, lines })
+        Ok(Self {
+            directory,
+            shim,
+            old_record,
+            record,
+            alternatives: None,
+            groups: Vec::new(),
+            steps: Vec::new(),
+            takeovers: Vec::new(),
+            lines: Vec::new(),
+        })
     }
 
-    /// Whether a name is the shim's to change: a link that it made, or one that leads to it.
+    /// Whether a name is the shim's to change: a link that it made, or one that leads to it. The
+    /// package's own `ebtables` does not count, though it reaches the shim through a multi binary.
     pub fn manages(&self, tool: Tool) -> Result<bool> {
         let name = tool.to_string();
         let Occupant::Link(target) = self.directory.occupant(&name)? else { return Ok(false) };
         let is_ours = self.record.names.get(&name).is_some_and(|old| old.ours.contains(&target));
-        Ok(is_ours || place::resolves_to(&self.directory.path.join(name), self.shim))
+        let path = self.directory.path.join(name);
+        let is_packages = tool.is_optional() && binaries::is_on_the_way(&path);
+        Ok(is_ours || place::resolves_to(&path, self.shim) && !is_packages)
     }
 
     /// Whether an earlier `install --alternatives` still provides this name.
@@ -54,6 +69,9 @@ impl<'a> Change<'a> {
     pub fn link(&mut self, tool: Tool, target: PathBuf, force: bool) -> Result {
         let (name, to) = (tool.to_string(), StoredPath(target));
         let path = self.directory.path.join(&name);
+        if path == self.shim {
+            return Err(Error::ShimInTheWay(path));
+        }
         let mut line = format!("{} -> {}", text::path(&path), text::path(&to.0));
         let from = match self.directory.occupant(&name)? {
             Occupant::Nothing => Before::Nothing,
@@ -89,13 +107,32 @@ impl<'a> Change<'a> {
 
     /// A name that is free, or that a killed run has already given to this very file.
     fn backup_name(&self, name: &str) -> Result<String> {
-        let mut backup = format!("{name}.before-shim");
+        let mut backup = multi::kept_name(name);
         let mut copies = 1;
         while self.directory.has(&backup)? && !self.directory.is_same_file(name, &backup) {
             copies += 1;
-            backup = format!("{name}.before-shim.{copies}");
+            backup = format!("{}.{copies}", multi::kept_name(name));
         }
         Ok(backup)
+    }
+
+    /// Plans to put the shim in the place of each multi binary that the directory holds.
+    pub fn take_over_binaries(&mut self) -> Result {
+        for name in multi::NAMES {
+            let Some(takeover) = Takeover::plan(self.directory, name)? else { continue };
+            let path = self.directory.path.join(name);
+            if path == self.shim {
+                return Err(Error::ShimInTheWay(path));
+            }
+            self.lines.push(takeover.describe(self.directory, &self.record.shim.0));
+            self.record.binaries.insert(name.into(), takeover.entry.clone());
+            self.takeovers.push(takeover);
+        }
+        if !self.takeovers.is_empty() && apk::owns_binary_in(&self.directory.path)? {
+            self.lines.push(format!("{} runs install again after an upgrade", apk::HOOK));
+            self.record.apk_hook = true;
+        }
+        Ok(())
     }
 
     /// Plans to register the shim for the names planned so far.
@@ -112,8 +149,9 @@ impl<'a> Change<'a> {
             self.record.alternatives.insert(group.into(), before);
             let line = format!("alternative {group}: {}", text::path(self.shim));
             self.lines.insert(self.groups.len(), line);
-            self.groups.push((alternatives, group));
+            self.groups.push(group);
         }
+        self.alternatives = Some(alternatives);
         Ok(())
     }
 
@@ -129,8 +167,8 @@ impl<'a> Change<'a> {
         if self.old_record.as_ref() != Some(&self.record) {
             self.directory.write_record(Some(&self.record))?;
         }
-        for (alternatives, group) in &self.groups {
-            alternatives.register(group, self.shim)?;
+        if let Some(alternatives) = self.alternatives {
+            self.groups.iter().try_for_each(|group| alternatives.register(group, self.shim))?;
         }
         let mut finished = self.record.clone();
         for Step { tool, from, to } in &self.steps {
@@ -141,6 +179,12 @@ impl<'a> Change<'a> {
             self.directory.set_link(&name, to)?;
             finished.names.entry(name).and_modify(|entry| entry.ours = vec![to.clone()]);
         }
+        for takeover in &self.takeovers {
+            takeover.apply(self.directory, &self.record.shim)?;
+        }
+        if self.record.apk_hook && !self.takeovers.is_empty() {
+            apk::write_hook(&self.directory.path, self.shim)?;
+        }
         if finished != self.record {
             self.directory.write_record(Some(&finished))?;
         }
@@ -148,19 +192,32 @@ impl<'a> Change<'a> {
     }
 
     fn go_back(&self) -> Result {
-        for &(alternatives, group) in &self.groups {
-            if !self.old_record.iter().any(|old| old.alternatives.contains_key(group)) {
-                alternatives.unregister(group, &self.record.alternatives[group])?;
-            }
+        let old = Record::new(PathBuf::new(), self.old_record.clone());
+        if self.record.apk_hook && !old.apk_hook {
+            apk::remove_hook()?;
         }
+        for takeover in &self.takeovers {
+            takeover.undo(self.directory, old.binaries.get(takeover.name))?;
+        }
+        let new_groups = self.groups.iter().filter(|&&group| !old.alternatives.contains_key(group));
+        let new_groups: Vec<_> =
+            new_groups.map(|&group| (group, &self.record.alternatives[group])).collect();
+        match self.alternatives {
+            Some(alternatives) => alternatives.unregister(&new_groups, || self.restore_links())?,
+            None => self.restore_links()?,
+        }
+        if Record::read(&self.directory.path)? != self.old_record {
+            self.directory.write_record(self.old_record.as_ref())?;
+        }
+        Ok(())
+    }
+
+    fn restore_links(&self) -> Result {
         for Step { tool, from, .. } in &self.steps {
             match from {
                 Before::Backup(backup) if !self.directory.has(backup)? => {}
                 from => self.directory.restore(&tool.to_string(), from)?,
             }
-        }
-        if Record::read(&self.directory.path)? != self.old_record {
-            self.directory.write_record(self.old_record.as_ref())?;
         }
         Ok(())
     }

@@ -76,13 +76,13 @@ impl Directory {
         self.replace(name, |draft| symlink(&target.0, draft))
     }
 
-    /// Gives a file a second name, so that it survives the loss of its first.
+    /// Gives a file a second name, so that it survives the loss of its first. That replaces whatever had
+    /// the second name.
     pub fn back_up(&self, name: &str, backup: &str) -> Result {
         if self.is_same_file(name, backup) {
             return Ok(());
         }
-        let path = self.path.join(name);
-        fs::hard_link(&path, self.path.join(backup)).map_err(Error::cannot("back up", &path))
+        self.replace(backup, |draft| fs::hard_link(self.path.join(name), draft))
     }
 
     pub fn restore(&self, name: &str, before: &Before) -> Result {
@@ -90,11 +90,13 @@ impl Directory {
             Before::Nothing => self.remove(name),
             Before::Link(target) => self.set_link(name, target),
             Before::Backup(backup) if self.is_same_file(name, backup) => self.remove(backup),
-            Before::Backup(backup) => {
-                let path = self.path.join(name);
-                fs::rename(self.path.join(backup), &path).map_err(Error::cannot("restore", &path))
-            }
+            Before::Backup(backup) => self.rename(backup, name),
         }
+    }
+
+    pub fn rename(&self, backup: &str, name: &str) -> Result {
+        let path = self.path.join(name);
+        fs::rename(self.path.join(backup), &path).map_err(Error::cannot("restore", &path))
     }
 
     /// Writes the record, or removes it, after every change so far has reached the disk.
@@ -102,15 +104,21 @@ impl Directory {
         let sync = || self.lock.sync_all().map_err(Error::cannot("sync", &self.path));
         sync()?;
         let Some(record) = record else { return self.remove(record::FILE_NAME) };
-        self.replace(record::FILE_NAME, |draft| {
-            let json = serde_json::to_string_pretty(record)? + "\n";
-            files::check_size_limit(json.len())?;
-            let mut file = File::create_new(draft)?;
-            file.set_permissions(Permissions::from_mode(0o644))?;
-            file.write_all(json.as_bytes())?;
-            file.sync_all()
-        })?;
+        let path = self.path.join(record::FILE_NAME);
+        let json = serde_json::to_string_pretty(record).map_err(io::Error::from);
+        let json = json.map_err(Error::cannot("write", &path))? + "\n";
+        self.write_file(record::FILE_NAME, json.as_bytes(), 0o644)?;
         sync()
+    }
+
+    pub fn write_file(&self, name: &str, contents: &[u8], mode: u32) -> Result {
+        self.replace(name, |draft| {
+            files::check_size_limit(contents.len())?;
+            let mut file = File::create_new(draft)?;
+            file.set_permissions(Permissions::from_mode(mode))?;
+            file.write_all(contents)?;
+            file.sync_all()
+        })
     }
 
     /// Removes what a run that was killed may have left.
@@ -124,7 +132,7 @@ impl Directory {
         outcome.inspect_err(|_| _ = self.sweep()).map_err(Error::cannot("write", &path))
     }
 
-    fn remove(&self, name: &str) -> Result {
+    pub fn remove(&self, name: &str) -> Result {
         if !self.has(name)? {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! Why the links could not be changed, or the mounts worked out.
+//! Why the links could not be changed.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -45,6 +45,12 @@ pub enum Error {
     )]
     FileInTheWay(PathBuf),
 
+    #[error(
+        "{} is the shim's own file; rename it to iptables-shim, and run that; nothing was changed",
+        text::path(.0)
+    )]
+    ShimInTheWay(PathBuf),
+
     #[error("{} is a directory; nothing was changed", text::path(.0))]
     DirectoryInTheWay(PathBuf),
 
@@ -59,46 +65,17 @@ pub enum Error {
     )]
     NoAlternatives,
 
+    #[error("{0} is not installed")]
+    NoProgram(&'static str),
+
     #[error("{} failed ({status}): {}", text::path(.program), text::printable(.said.trim_ascii()))]
-    AlternativesFailed { program: PathBuf, status: ExitStatus, said: Vec<u8> },
+    ProgramFailed { program: PathBuf, status: ExitStatus, said: Vec<u8> },
 
     #[error("{0}; nothing was changed")]
     RolledBack(Box<Error>),
 
     #[error("{cause}; then {rollback}; run it again, or run uninstall")]
     HalfDone { cause: Box<Error>, rollback: Box<Error> },
-
-    // The rest are from `mounts`.
-    #[error(
-        "this is a container, and the host's root is not visible; run this on the host, or set IPTABLES_SHIM_HOST_ROOT (to / if this container is itself the host)"
-    )]
-    InContainer,
-
-    #[error("give the shim's path on the host with --shim")]
-    ShimUnnamed,
-
-    #[error("{} on the host is not an executable shim that supports the mount; give one's absolute path with --shim", text::path(.0))]
-    NoShim(PathBuf),
-
-    #[error("the host has no iptables to mount; install it there")]
-    NoIptables,
-
-    #[error("the host's iptables would not run in a container: {0}")]
-    Unusable(#[from] crate::exec::Unusable),
-
-    #[error(
-        "the host's iptables needs a file directly in {}, which is too much to show a container; move that file",
-        text::path(.0)
-    )]
-    TooBroad(PathBuf),
-
-    #[error(
-        "/run/xtables.lock is a directory, which breaks iptables-legacy (`docker -v` makes one of an absent file); remove it"
-    )]
-    LockIsDirectory,
-
-    #[error("{} holds a control character or is not UTF-8; move it to a plainer path", text::path(.0))]
-    PathNotText(PathBuf),
 }
 
 impl Error {

@@ -1,4 +1,4 @@
-//! `install`: linking the iptables names to the shim.
+//! `install`: linking the iptables names, and the multi binaries behind them, to the shim.
 
 use std::path::PathBuf;
 
@@ -9,14 +9,14 @@ use super::change::Change;
 use super::directory::Directory;
 use super::{Error, Result, finish, place, search_path};
 use crate::exec::{Locator, SearchSettings};
-use crate::model::{Backend, Tool, text};
+use crate::model::{Backend, Tool, multi, text};
 use crate::os;
 
 #[derive(clap::Args)]
 pub struct Install {
     /// The directory for the links [default: the shim's own, or where it is installed already]
     dir: Option<PathBuf>,
-    /// Register with update-alternatives or alternatives, so that a package upgrade keeps the shim
+    /// Register with update-alternatives or alternatives too, so that the names survive an rpm upgrade
     #[arg(long, conflicts_with = "dir")]
     alternatives: bool,
     /// Link arptables and ebtables too, where they are installed
@@ -67,12 +67,32 @@ impl Install {
         if let Some(alternatives) = &alternatives {
             change.register_with(alternatives)?;
         }
+        change.take_over_binaries()?;
         lines.append(&mut change.lines);
         let output = finish(self.dry_run, lines, || change.apply())?;
         if let Some(miss) = search_path::miss(&directory.path, shim) {
             os::say(&format!("warning: {miss}"));
         }
+        warn_of_ways_around(&locator, &directory);
         Ok(output)
+    }
+}
+
+/// Names each real binary that calls use, and that a link could still lead to without the shim.
+fn warn_of_ways_around(locator: &Locator, directory: &Directory) {
+    for backend in Backend::BOTH {
+        let Ok(binary) = locator.find(Tool::IPTABLES, backend) else { continue };
+        let Ok(binary) = binary.canonicalize() else { continue };
+        let is_multi = multi::name_of(&binary).is_some();
+        let is_kept = is_multi && multi::kept_path(&binary).is_none();
+        let is_taken_over = is_multi && binary.parent() == Some(&directory.path);
+        if !is_kept && !is_taken_over {
+            os::say(&format!(
+                "warning: {} stays as it is, so a link to it bypasses the shim; install takes over only the multi binaries in {}",
+                text::path(&binary),
+                text::path(&directory.path)
+            ));
+        }
     }
 }
 

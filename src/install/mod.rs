@@ -1,16 +1,19 @@
 //! The links that put the shim in iptables' place, and the record that undoes them.
 
 mod alternatives;
+mod apk;
+mod binaries;
 mod change;
 mod directory;
+mod dpkg;
 mod error;
 mod linking;
-pub mod mounts;
 mod pinning;
 mod place;
 mod record;
 mod removal;
 pub mod search_path;
+mod tools;
 
 pub use error::{Error, Result};
 pub use linking::Install;

@@ -1,6 +1,6 @@
 //! The record of what was in a directory before the shim, from which `uninstall` works.
 //!
-//! Users keep these files, so every later release must read version 1. `docs/reference.md` has the
+//! Users keep these files, so every later release must read versions 1 and 2. `docs/reference.md` has the
 //! format.
 
 use std::collections::BTreeMap;
@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use crate::model::{Tool, text};
+use crate::model::{Tool, multi, text};
 
 pub const FILE_NAME: &str = ".iptables-shim.json";
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -25,6 +25,18 @@ pub struct Record {
     pub names: BTreeMap<String, Name>,
     /// The groups that `install --alternatives` registered with.
     pub alternatives: BTreeMap<String, Group>,
+    /// The multi binaries whose place the shim has taken. Version 1 has none.
+    #[serde(default)]
+    pub binaries: BTreeMap<String, Binary>,
+    /// Whether `install` has written its hook for apk.
+    #[serde(default)]
+    pub apk_hook: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binary {
+    /// The path by which dpkg knows the file, if it is diverted.
+    pub diversion: Option<StoredPath>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,9 +95,18 @@ impl From<StoredPath> for Spelling {
 impl Record {
     /// A record that starts with what `old` holds.
     pub fn new(shim: PathBuf, old: Option<Self>) -> Self {
-        let kept = old.map(|old| (old.names, old.alternatives));
-        let (names, alternatives) = kept.unwrap_or_default();
-        Self { version: VERSION, shim: StoredPath(shim), names, alternatives }
+        let shim = StoredPath(shim);
+        match old {
+            Some(old) => Self { version: VERSION, shim, ..old },
+            None => Self {
+                version: VERSION,
+                shim,
+                names: BTreeMap::new(),
+                alternatives: BTreeMap::new(),
+                binaries: BTreeMap::new(),
+                apk_hook: false,
+            },
+        }
     }
 
     /// The record in `directory`, if it has one.
@@ -104,7 +125,7 @@ impl Record {
             version: u64,
         }
         let Head { version } = serde_json::from_slice(bytes).map_err(damaged)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             let why = format!("has version {version}; use the release of the shim that wrote it");
             return Err(why);
         }
@@ -113,7 +134,11 @@ impl Record {
         let is_tool = |name: &String| Tool::all().any(|tool| tool.to_string() == *name);
         let strays = |before: &Before| matches!(before, Before::Backup(file) if file.contains('/'));
         let mut names = record.names.keys().chain(record.alternatives.keys());
-        if !names.all(is_tool) || record.names.values().any(|name| strays(&name.before)) {
+        let is_multi = |name: &String| multi::NAMES.contains(&name.as_str());
+        if !names.all(is_tool)
+            || record.names.values().any(|name| strays(&name.before))
+            || !record.binaries.keys().all(is_multi)
+        {
             return Err(damaged("it names a file that the shim does not manage"));
         }
         Ok(record)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::alternatives::Alternatives;
 use super::directory::{Directory, Occupant};
 use super::record::{Before, Name, Record};
-use super::{Result, finish, place};
+use super::{Result, apk, binaries, finish, place};
 use crate::exec::SearchSettings;
 use crate::model::text;
 use crate::os;
@@ -32,6 +32,13 @@ impl Uninstall {
         let groups = record.alternatives.keys();
         removal.lines.extend(groups.map(|group| format!("alternative {group}: as it was")));
         record.names.iter().try_for_each(|(name, entry)| removal.plan(&directory, name, entry))?;
+        for name in record.binaries.keys() {
+            match binaries::describe_return(&directory, name)? {
+                Ok(line) => removal.lines.push(line),
+                Err(warning) => removal.warnings.push(warning),
+            }
+        }
+        removal.lines.extend(record.apk_hook.then(|| format!("{} removed", apk::HOOK)));
         removal.warnings.iter().for_each(|warning| os::say(&format!("warning: {warning}")));
         finish(self.dry_run, removal.lines.clone(), || removal.apply(&directory, &record))
     }
@@ -89,13 +96,21 @@ impl Removal {
 
     fn apply(&self, directory: &Directory, record: &Record) -> Result {
         directory.sweep()?;
-        if !record.alternatives.is_empty() {
-            let alternatives = Alternatives::find()?;
-            for (group, before) in &record.alternatives {
-                alternatives.unregister(group, before)?;
-            }
+        if record.apk_hook {
+            apk::remove_hook()?;
         }
-        self.ends.iter().try_for_each(|(name, end)| directory.restore(name, end))?;
+        let restore_links =
+            || self.ends.iter().try_for_each(|(name, end)| directory.restore(name, end));
+        if record.alternatives.is_empty() {
+            restore_links()?;
+        } else {
+            let groups = record.alternatives.iter().map(|(group, before)| (group.as_str(), before));
+            Alternatives::find()?.unregister(&groups.collect::<Vec<_>>(), restore_links)?;
+        }
+        // Last, since a pinned link leads to a kept name.
+        for (name, entry) in &record.binaries {
+            binaries::give_back(directory, name, entry)?;
+        }
         directory.write_record(None)
     }
 }

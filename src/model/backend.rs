@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use super::Tool;
+use super::{Tool, multi};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "cli", derive(serde::Serialize), serde(rename_all = "lowercase"))]
@@ -44,10 +44,10 @@ impl Backend {
 
     /// The backend of a real binary, going by its file name. A wrapper has none.
     pub fn of_binary(path: &Path) -> Option<Self> {
-        match path.file_name()?.to_str()? {
-            "xtables-multi" | "xtables-legacy-multi" => Some(Self::Legacy),
-            "xtables-nft-multi" => Some(Self::Nft),
-            name => Tool::all().find_map(|tool| tool.backend_in(name)),
+        match multi::name_of(path) {
+            Some("xtables-nft-multi") => Some(Self::Nft),
+            Some(_) => Some(Self::Legacy),
+            None => Tool::all().find_map(|tool| tool.backend_in(path.file_name()?.to_str()?)),
         }
     }
 }
@@ -70,6 +70,8 @@ mod tests {
             ("xtables-multi", Some(Backend::Legacy)),
             ("ip6tables-legacy-save", Some(Backend::Legacy)),
             ("ebtables-nft", Some(Backend::Nft)),
+            ("xtables-nft-multi.before-shim", Some(Backend::Nft)),
+            ("iptables.before-shim", None),
             ("iptables", None),
             ("iptables-save", None),
             ("iptables-wrapper", None),

@@ -4,6 +4,7 @@ mod backend;
 mod bytes;
 mod claim;
 pub mod markers;
+pub mod multi;
 mod tables;
 pub mod text;
 mod tool;

@@ -5,9 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::{Error, invocation};
-use crate::exec::{Mount, SearchSettings, host_root};
+use crate::exec::SearchSettings;
+use crate::exec::mounted::{self, Mounted};
 use crate::model::{Backend, text};
 use crate::os::sys;
+
+const HEEDED_WHEN_ELEVATED: [&str; 2] = ["IPTABLES_MODE", "IPTABLES_SHIM_DEBUG"];
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -20,21 +23,22 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_environment(arguments: &[&CStr]) -> Result<Self, Error> {
-        let is_mounted = host_root::mount() == Mount::Trusted;
+        let mounted = mounted::find().unwrap_or_default();
         let variable = |name: &str| std::env::var_os(name);
-        let mut settings = Self::read(variable, sys::is_elevated(), is_mounted)?;
+        let mut settings = Self::read(variable, sys::is_elevated(), mounted)?;
         settings.search.called_link = invocation::called_link(arguments);
         Ok(settings)
     }
 
-    /// `is_mounted` says that the host's programs are under `host_root::MOUNT`. That sets the defaults,
-    /// because `sudo`, OpenVPN's scripts and `docker exec` lose a container's variables.
+    /// What is `mounted` sets the defaults.
     fn read(
         variable: impl Fn(&str) -> Option<OsString>,
         elevated: bool,
-        is_mounted: bool,
+        mounted: Mounted,
     ) -> Result<Self, Error> {
-        let value = |name: &str| variable(name).unwrap_or_default();
+        // A caller must not steer privileges that it lacks to files of its own choice.
+        let is_heeded = |name: &str| !elevated || HEEDED_WHEN_ELEVATED.contains(&name);
+        let value = |name: &str| variable(name).filter(|_| is_heeded(name)).unwrap_or_default();
         let quoted = |name: &str| text::printable(value(name).as_bytes());
         let invalid = |name, expected| Error::Setting { name, value: quoted(name), expected };
         let word = |name: &str| value(name).to_string_lossy().trim().to_ascii_lowercase();
@@ -43,9 +47,8 @@ impl Settings {
             "1" | "true" | "yes" | "on" => Ok(true),
             _ => Err(invalid(name, "1 or 0")),
         };
-        // A caller must not steer privileges that it lacks to files of its own choice.
         let directory = |name: &str| {
-            let path = variable(name).filter(|path| !path.is_empty() && !elevated)?;
+            let path = Some(value(name)).filter(|path| !path.is_empty())?;
             // Without a trailing slash, which would make the kernel follow a final symlink.
             Some(PathBuf::from(path).components().collect())
         };
@@ -55,20 +58,24 @@ impl Settings {
             return Err(invalid("IPTABLES_MODE", "legacy, nft or auto"));
         }
         let asks_for_host = match word("IPTABLES_SHIM_PREFER").as_str() {
-            "" => is_mounted,
+            "" => mounted.host && !mounted.image,
             "image" => false,
             "host" => true,
             _ => return Err(invalid("IPTABLES_SHIM_PREFER", "image or host")),
         };
         // An elevated shim runs nothing that its caller could have supplied.
         let prefers_host = asks_for_host && !elevated;
-        let mounted_root = || is_mounted.then(|| host_root::MOUNT.into());
-        let host_root = directory("IPTABLES_SHIM_HOST_ROOT").or_else(mounted_root);
-        let bin_dir = directory("IPTABLES_SHIM_BIN_DIR");
-        let called_link = None;
-        let search = SearchSettings { host_root, bin_dir, prefers_host, elevated, called_link };
+        let mounted_root = || mounted.host.then(|| mounted::HOST.into());
+        let search = SearchSettings {
+            host_root: directory("IPTABLES_SHIM_HOST_ROOT").or_else(mounted_root),
+            bin_dir: directory("IPTABLES_SHIM_BIN_DIR"),
+            prefers_host,
+            is_injected: mounted.image,
+            elevated,
+            called_link: None,
+        };
         let debug = switch("IPTABLES_SHIM_DEBUG")?;
-        let pin = switch("IPTABLES_SHIM_PIN")? && !elevated && !prefers_host;
+        let pin = switch("IPTABLES_SHIM_PIN")? && !prefers_host;
         Ok(Self { forced, search, state_dir: directory("IPTABLES_SHIM_STATE_DIR"), debug, pin })
     }
 }
@@ -78,7 +85,7 @@ mod tests {
     use super::*;
 
     fn with(name: &str, value: &str) -> Result<Settings, Error> {
-        Settings::read(|asked| (asked == name).then(|| value.into()), false, false)
+        Settings::read(|asked| (asked == name).then(|| value.into()), false, Mounted::default())
     }
 
     #[test]
@@ -106,13 +113,12 @@ mod tests {
     }
 
     #[test]
-    fn an_elevated_shim_ignores_the_callers_directories() {
-        let variable =
-            |name: &str| (name.ends_with("_DIR") || name.ends_with("_ROOT")).then(|| "/x".into());
-        let settings = Settings::read(variable, true, false).unwrap();
-        assert_eq!(
-            (settings.search.host_root, settings.search.bin_dir, settings.state_dir),
-            (None, None, None)
-        );
+    fn an_elevated_shim_ignores_whatever_it_does_not_heed() {
+        let variable = |name: &str| (!HEEDED_WHEN_ELEVATED.contains(&name)).then(|| "/x".into());
+        let settings = Settings::read(variable, true, Mounted::default()).unwrap();
+        assert_eq!(settings.search.host_root, None);
+        assert_eq!(settings.search.bin_dir, None);
+        assert_eq!(settings.state_dir, None);
+        assert!(!settings.search.prefers_host && !settings.pin);
     }
 }

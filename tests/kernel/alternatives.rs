@@ -4,10 +4,14 @@ use predicates::str::contains;
 
 use crate::support::*;
 
-/// Private copies of what update-alternatives changes, with Debian's own links back in place.
+/// Private copies of what update-alternatives and dpkg-divert change, with Debian's own links back in place.
 pub fn stock_debian() {
     make_private("/etc/alternatives");
-    make_private("/var/lib/dpkg/alternatives");
+    run(&format!(
+        "cd /var/lib/dpkg; mkdir info updates; cp -R {MACHINES_DPKG}/alternatives .
+        cp {MACHINES_DPKG}/info/format {MACHINES_DPKG}/info/iptables.* info/
+        dpkg-query --admindir={MACHINES_DPKG} --status iptables >status"
+    ));
     run("mount -t tmpfs tmpfs /var/log");
     for name in NAMES {
         relink(&format!("/usr/sbin/{name}"), &format!("/etc/alternatives/{name}"));
@@ -16,7 +20,7 @@ pub fn stock_debian() {
 }
 
 pub fn state() -> String {
-    listing("/usr/sbin/ /etc/alternatives /var/lib/dpkg/alternatives")
+    listing("/usr/sbin/ /etc/alternatives /var/lib/dpkg/alternatives") + &run("dpkg-divert --list")
 }
 
 #[test]

@@ -8,12 +8,12 @@ use crate::support::*;
 const WRAPPER: &str = "/usr/sbin/iptables-wrapper";
 
 /// The wrapper's life: undecided until the first call, and pinned after it.
-fn pins_on_first_use(backend: Backend) {
+fn pins_on_first_use(backend: Backend, binary: &str) {
     all_lead_to("/usr/sbin", WRAPPER);
     backend.hint();
     backend.other().rules(2);
     run("IPTABLES_SHIM_PIN=1 iptables -L");
-    all_lead_to("/usr/sbin", &backend.binary());
+    all_lead_to("/usr/sbin", binary);
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn as_the_wrapper_by_its_install_command() {
     on_each_backend(|backend| {
         stock_debian();
         run(&format!("mv {SHIM} {WRAPPER} && {WRAPPER} install"));
-        pins_on_first_use(backend);
+        pins_on_first_use(backend, &backend.kept());
     });
 }
 
@@ -36,7 +36,7 @@ fn as_the_wrapper_through_alternatives() {
                     --slave /usr/sbin/$name-save $name-save {WRAPPER} --slave /usr/sbin/$name-restore $name-restore {WRAPPER}
             done"
         ));
-        pins_on_first_use(backend);
+        pins_on_first_use(backend, &backend.binary());
     });
 }
 

@@ -39,7 +39,7 @@ fn uninstall_puts_back_exactly_what_was_there() {
 #[test]
 fn it_warns_when_path_will_not_reach_the_links() {
     sandbox(|| {
-        run(&format!("mkdir own first && cp {SHIM} own/"));
+        run(&format!("mkdir own first && cp {SHIM} /usr/sbin/xtables-*-multi own/"));
         let warns = |path: &str, warning: &str| {
             sh(&format!("PATH={path} own/iptables-shim install"))
                 .assert()
@@ -109,7 +109,7 @@ fn uninstall_finds_a_system_directory_that_leads_to_this_shim() {
         run(&format!(
             "cp {SHIM} ours && cp {SHIM} theirs && ./ours install /usr/sbin && ./ours pin nft && ./theirs uninstall"
         ));
-        all_lead_to("/usr/sbin", &Nft.binary());
+        all_lead_to("/usr/sbin", &Nft.kept());
         run("./ours install && ! test -e iptables");
         all_lead_to("/usr/sbin", "ours");
         run("./ours uninstall");
@@ -193,15 +193,33 @@ fn a_version_1_record_is_undone() {
     });
 }
 
+/// Likewise.
+const VERSION_2: &str = r#"{"version": 2, "shim": "iptables-shim", "alternatives": {}, "apk_hook": false,
+    "names": {"iptables": {"before": {"link": "xtables-nft-multi"}, "ours": ["iptables-shim"]}},
+    "binaries": {"xtables-nft-multi": {"diversion": null}}}"#;
+
+#[test]
+fn a_version_2_record_is_undone() {
+    sandbox(|| {
+        let before = mixed_directory();
+        run("cd bin; mv xtables-nft-multi xtables-nft-multi.before-shim
+             for name in iptables xtables-nft-multi; do ln -sfn iptables-shim $name; done");
+        std::fs::write("bin/.iptables-shim.json", VERSION_2).unwrap();
+        run("bin/iptables-shim uninstall");
+        assert_eq!(listing("bin"), before);
+    });
+}
+
 #[test]
 fn a_record_that_cannot_be_read_is_kept_and_named() {
     sandbox(|| {
         mixed_directory();
         for (record, problem) in [
-            (VERSION_1.replace(": 1,", ": 2,"), "has version 2"),
+            (VERSION_1.replace(": 1,", ": 3,"), "has version 3"),
             (VERSION_1[..100].into(), "is damaged"),
             (VERSION_1.replace("iptables-restore", "../passwd"), "is damaged"),
             (VERSION_1.replace("ip6tables.before", "../x"), "is damaged"),
+            (VERSION_2.replace("xtables-nft-multi\":", "../passwd\":"), "is damaged"),
         ] {
             std::fs::write("bin/.iptables-shim.json", record).unwrap();
             let before = listing("bin");

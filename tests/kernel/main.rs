@@ -43,6 +43,8 @@ mod replay;
 mod steady;
 mod strangers;
 mod support;
+#[cfg(feature = "cli")]
+mod takeover;
 mod users;
 #[cfg(feature = "cli")]
 mod watch;

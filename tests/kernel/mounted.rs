@@ -189,6 +189,27 @@ fn a_users_lock_file_does_not_steer_the_claim_of_a_set_uid_shim() {
     });
 }
 
+#[test]
+#[ignore = "needs a second user"]
+fn a_user_who_cannot_open_the_hosts_lock_takes_the_containers() {
+    sandbox(|| {
+        Legacy.hint();
+        mount();
+        run(&format!("install -D -m 600 /dev/null {MOUNT}/run/xtables.lock"));
+        let lock_of = |user: &str| {
+            let call = inside(&format!("{user} iptables -A INPUT -j ACCEPT"));
+            let opened =
+                run(&format!("strace -qq -e trace=openat {call} 2>&1 | grep 'lock.*O_CREAT'"));
+            opened.split('"').nth(1).unwrap().to_owned()
+        };
+        assert_eq!(lock_of(""), "/.iptables-shim/host/run/xtables.lock");
+        assert_eq!(lock_of(NOBODY_WITH_CAPS), "/dev/shm/xtables.lock");
+        run("chmod 1777 image/run");
+        assert_eq!(lock_of(NOBODY_WITH_CAPS), "/run/xtables.lock");
+        assert_eq!(Legacy.rule_count(), 3);
+    });
+}
+
 #[cfg(feature = "cli")]
 mod commands {
     use predicates::str::contains;

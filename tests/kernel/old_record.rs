@@ -52,6 +52,23 @@ fn links_and_a_backup() {
 }
 
 #[test]
+fn a_later_install_adds_to_it() {
+    sandbox(|| {
+        let before = mixed_directory();
+        run("mv bin/ip6tables bin/ip6tables.before-shim");
+        link_names("bin", "iptables-shim");
+        let record = include_str!("fixtures/record-v1/installed.json");
+        fs::write("bin/.iptables-shim.json", record).unwrap();
+
+        run("bin/iptables-shim install");
+        assert_eq!(json("cat bin/.iptables-shim.json")["version"], 2);
+        all_lead_to("bin", "bin/xtables-nft-multi");
+        run("bin/iptables-shim uninstall");
+        assert_eq!(listing("bin"), before);
+    });
+}
+
+#[test]
 fn pinned_links() {
     let record = include_str!("fixtures/record-v1/pinned.json");
     sandbox(|| undoes_plain_links(record, "xtables-legacy-multi"));

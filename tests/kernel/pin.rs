@@ -7,9 +7,9 @@ fn pin_follows_the_host_and_install_unpins() {
     on_each_backend(|backend| {
         backend.rules(1);
         run("iptables-shim install --all && iptables-shim pin");
-        all_lead_to("/usr/sbin", &backend.binary());
+        all_lead_to("/usr/sbin", &backend.kept());
         run(&format!("iptables-shim pin {}", backend.other()));
-        all_lead_to("/usr/sbin", &backend.other().binary());
+        all_lead_to("/usr/sbin", &backend.other().kept());
         assert_ne!(run("realpath /usr/sbin/ebtables").trim(), SHIM);
         assert_eq!(json("iptables-shim explain --json")["pinned"], backend.other().to_string());
         run("iptables-shim install");
@@ -51,12 +51,13 @@ fn the_setting_pins_only_once_kubelet_decides() {
 fn pinning_under_concurrent_calls_drops_none() {
     on_each_backend(|backend| {
         backend.hint();
+        run("iptables-shim install");
         for _ in 0..4 {
             let said = run(
                 "for call in $(seq 48); do { IPTABLES_SHIM_PIN=1 iptables --version 2>&1 || echo failed; } & done; wait",
             );
             assert_eq!(said, backend.real("iptables --version").repeat(48));
-            all_lead_to("/usr/sbin", &backend.binary());
+            all_lead_to("/usr/sbin", &backend.kept());
             run("iptables-shim install");
         }
     });

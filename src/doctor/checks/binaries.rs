@@ -10,12 +10,12 @@ use crate::capture::iptables::{self, Version};
 use crate::capture::{kernel, own_container};
 use crate::doctor::fixes::shell::quote_path;
 use crate::doctor::{Finding, Node, Result, Status, words};
-use crate::exec::host_root::{self, Mount};
-use crate::exec::hosts::LOCK;
+use crate::exec::lock::LOCK;
+use crate::exec::mounted::{self, Mounted};
 use crate::exec::{Error, Program, Root, locate};
-use crate::install::mounts::installed;
 use crate::install::{self, search_path};
 use crate::model::{Backend, Family, Tool, text};
+use crate::mounts::installed;
 use crate::os::files::SYSTEM_DIRECTORIES;
 
 const MOUNT: &str =
@@ -42,7 +42,7 @@ fn real_binary(node: &Node) -> Result<Finding> {
         Err(error @ (Error::NoBinary { .. } | Error::NotExecutable { .. })) => {
             return Ok(install(Finding::fail(error.to_string()), backend));
         }
-        Err(error) if host_root::mount() != Mount::Absent => {
+        Err(error) if mounted::find() != Ok(Mounted::default()) => {
             return Ok(Finding::fail(error.to_string()).note(REMOUNT));
         }
         Err(error) => return Ok(Finding::fail(error.to_string()).note(MOUNT)),
@@ -171,7 +171,9 @@ fn stale_cdi_spec(node: &Node) -> Option<Finding> {
 
 /// In a container with the mounts: a real binary in a place that they do not cover.
 fn uncovered_by_mount(node: &Node) -> Option<Finding> {
-    let command = commands_in_path(node).next().filter(|_| host_root::mount() == Mount::Trusted)?;
+    let command = commands_in_path(node)
+        .next()
+        .filter(|_| mounted::find().is_ok_and(|mounted| mounted.host))?;
     let binary = command.canonicalize().ok().filter(|file| Backend::of_binary(file).is_some())?;
     let [command, binary] = [command, binary].map(|path| text::path(&path));
     let summary = format!("{command} bypasses the shim, which is not mounted over {binary}");

@@ -15,7 +15,7 @@ use crate::capture::own_container;
 use crate::doctor::fixes::shell::quote_path;
 use crate::doctor::{Finding, Node, Result};
 use crate::exec::host_root::{self, HostRoot};
-use crate::exec::hosts::LOCK;
+use crate::exec::lock::LOCK;
 use crate::model::{Backend, text};
 use crate::os::{files, privilege};
 
@@ -54,7 +54,8 @@ pub fn check(node: &Node) -> Result<Finding> {
     let is_read_only = matches!((&opened, writable), (Some(Ok(_)), Err(Errno::EROFS)));
     let is_usable = opened.map_or(writable.is_ok(), |file| file.is_ok());
     // `mounts` shows the lock read-only, and has the host create it at boot.
-    if !is_usable || is_read_only && host_root::mount() != host_root::Mount::Trusted {
+    if !is_usable || is_read_only && !crate::exec::mounted::find().is_ok_and(|mounted| mounted.host)
+    {
         let summary = match is_usable {
             true => format!(
                 "the lock file {shown} is read-only; iptables-legacy works only while it exists"

@@ -10,6 +10,7 @@ use predicates::prelude::*;
 use predicates::str::{contains, ends_with, starts_with};
 pub use rules::Backend::{self, Legacy, Nft};
 pub use rules::{host_root, kernel_state};
+pub use sandbox::MACHINES_DPKG;
 pub use sandbox::{make_private, make_read_only, on_each_backend, sandbox};
 use serde_json::Value;
 

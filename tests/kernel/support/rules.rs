@@ -23,6 +23,11 @@ impl Backend {
         if self == Self::Legacy { Self::Nft } else { Self::Legacy }
     }
 
+    /// Where `install` keeps the real binary.
+    pub fn kept(self) -> String {
+        self.binary() + ".before-shim"
+    }
+
     pub fn binary(self) -> String {
         format!("/usr/sbin/xtables-{self}-multi")
     }

@@ -10,6 +10,8 @@ use super::{Backend, NAMES, SHIM, relink, run};
 /// Set, to the backend under test, in the inner run.
 const INSIDE: &str = "SHIM_TEST_INSIDE";
 pub const WORK: &str = "/run/work";
+/// Where a test finds dpkg's database. Its usual place is empty.
+pub const MACHINES_DPKG: &str = "/run/dpkg-original";
 const NO_NAMESPACES: &str = "Run as root, or allow unprivileged user namespaces. \
     Ubuntu 24.04 forbids them by the sysctl kernel.apparmor_restrict_unprivileged_userns.";
 
@@ -81,6 +83,13 @@ fn set_up_host() {
         }
     }
     run("mount --bind /run/sbin /usr/sbin/");
+    // `install` would record its diversions in the machine's own database.
+    run(&format!(
+        "[ ! -d /var/lib/dpkg ] || {{
+            mkdir {MACHINES_DPKG} && mount --bind -o ro /var/lib/dpkg {MACHINES_DPKG}
+            mount -t tmpfs tmpfs /var/lib/dpkg
+        }}"
+    ));
     fs::write(SHIM, shim).unwrap();
     run(&format!("chmod 755 {SHIM} && ip link set lo up"));
     for name in NAMES {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::Error;
 use super::plan::{Kind, Mount};
-use crate::install::Error;
 
 pub(super) const CDI_KIND: &str = "iptables-shim.io/host";
 

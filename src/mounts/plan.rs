@@ -8,11 +8,11 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::sys::stat::stat;
 
+use super::Error;
 use crate::exec::elf::{Elf, Source};
-use crate::exec::hosts::LOCK;
 use crate::exec::libraries::Loading;
-use crate::exec::{Entry, MOST_LINKS, Root, Unusable, elf, host_root, hosts};
-use crate::install::Error;
+use crate::exec::lock::LOCK;
+use crate::exec::{Entry, MOST_LINKS, Root, Unusable, elf, hosts, mounted};
 use crate::model::{Backend, Tool};
 
 /// Every iptables package has its names lead to one of these programs, in one of these directories.
@@ -58,7 +58,7 @@ impl Plan {
         let program = read_shim(&file).ok_or_else(no_shim)?;
         let mut warnings = Vec::from_iter(program.loader.map(|_| DYNAMIC));
         let mut way = file.ancestors().filter(|path| path.starts_with(root.path));
-        if !way.all(|path| stat(path).is_ok_and(host_root::only_root_writes)) {
+        if !way.all(|path| stat(path).is_ok_and(mounted::only_root_writes)) {
             warnings.push(REPLACEABLE);
         }
         let shim = root.on_host(&file);
@@ -84,7 +84,7 @@ impl Plan {
 fn read_shim(path: &Path) -> Option<Elf> {
     let file = elf::open(path).ok()?;
     let is_executable = stat(path).ok()?.st_mode & 0o111 != 0;
-    let is_shim = is_executable && file.holds(host_root::MOUNT.as_bytes()).ok()?;
+    let is_shim = is_executable && file.holds(mounted::HOST.as_bytes()).ok()?;
     is_shim.then(|| Elf::parse(&file).ok())?
 }
 
@@ -105,7 +105,7 @@ fn lock_targets(root: &Root) -> Result<Vec<PathBuf>, Error> {
 }
 
 fn below_mount(name: &Path) -> PathBuf {
-    Path::new(host_root::MOUNT).join(name.strip_prefix("/").unwrap_or(name))
+    Path::new(mounted::HOST).join(name.strip_prefix("/").unwrap_or(name))
 }
 
 /// For each name that a lookup uses, the host's directory, with every link resolved.

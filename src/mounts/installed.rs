@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::formats::CDI_KIND;
 use crate::exec::Root;
-use crate::exec::hosts::LOCK;
+use crate::exec::lock::LOCK;
 use crate::os::files;
 
 /// Creates the xtables lock now and at every boot. An engine starts no container while a source is
