@@ -71,7 +71,7 @@ pub fn trace(
     notes.extend(hidden_client(&topology, &walk, source.ip()).filter(|_| input.is_none()));
     notes.extend(follow_tunnel(&walker, &mut walk));
 
-    let step = |step: &walk::Step| TraceStep {
+    let step = |step: &walk::WalkStep| TraceStep {
         packet: step.leg,
         hook: step.hook.map(|hook| BUILT_IN_CHAINS[hook as usize].to_lowercase()),
         place: step.place.map(|place| ListedRule {
@@ -126,7 +126,8 @@ fn follow_tunnel<'a>(walker: &Walker<'a>, walk: &mut Walk<'a>) -> Option<String>
         let to = if is_certain { "" } else { ", for some of its far ends" };
         walk.reason = format!("{}, on the outer packets of {tunnel}{to}", outer.reason);
         walk.steps.retain(|step| step.leg == Leg::Request);
-        let relabel = |step: &walk::Step<'a>| walk::Step { leg: Leg::Tunnel, ..step.clone() };
+        let relabel =
+            |step: &walk::WalkStep<'a>| walk::WalkStep { leg: Leg::Tunnel, ..step.clone() };
         walk.steps.extend(outer.steps.iter().map(relabel));
         break;
     }

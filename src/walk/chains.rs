@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::{mem, ptr};
 
-use super::matches::{Found, NoValue};
-use super::{Branch, Cause, Change, FIRST_ENDPOINT, Packet, Run, Stop};
+use super::matches::{Evaluated, NoValue};
+use super::{Branch, Cause, FIRST_ENDPOINT, HostChange, Packet, Run, Stop};
 use crate::model::Family;
 use crate::ruleset::{Effect, End, Field, Lookup, Nat, NatKind, Place, Rule, RuleVerdict};
 use crate::ruleset::{Statement, TableRules, Test, Value, state, to_address, to_port, to_word};
@@ -62,8 +62,10 @@ impl<'a> Run<'_, 'a> {
             Ok(rules) => rules,
             Err(reason) => return self.each(open, |_, _| Err(Stop::unknown(&*reason))),
         };
-        let insertion = |change: &Change<'a>| match *change {
-            Change::Insert(into, index, new) if ptr::eq(into, at.chain) => Some((index, Some(new))),
+        let insertion = |change: &HostChange<'a>| match *change {
+            HostChange::Insert(into, index, new) if ptr::eq(into, at.chain) => {
+                Some((index, Some(new)))
+            }
             _ => None,
         };
         let (split, inserted) = self.walker.changes.iter().find_map(insertion).unwrap_or((0, None));
@@ -180,7 +182,7 @@ impl<'a> Run<'_, 'a> {
         action: &Statement,
         packet: &mut Packet,
         table: &TableRules,
-    ) -> Found<RuleVerdict> {
+    ) -> Evaluated<RuleVerdict> {
         let passes = |test| self.passes(test, packet, table);
         match action {
             Statement::If(test) if !passes(test)? => return Err(NoValue::Absent),
@@ -214,7 +216,7 @@ impl<'a> Run<'_, 'a> {
         Ok(RuleVerdict::Continue)
     }
 
-    fn translate(&self, nat: &Nat, packet: &mut Packet, table: &TableRules) -> Found<()> {
+    fn translate(&self, nat: &Nat, packet: &mut Packet, table: &TableRules) -> Evaluated<()> {
         let given = |value: &Option<Value>| {
             value.as_ref().map(|value| self.value(value, packet, table)).transpose()
         };

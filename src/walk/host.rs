@@ -19,11 +19,11 @@ pub struct Walker<'a> {
     /// Gives the sets, and the chains that were not read in advance.
     pub deferred: &'a dyn Deferred,
     /// The host is walked as it would be after these.
-    pub(super) changes: Vec<Change<'a>>,
+    pub(super) changes: Vec<HostChange<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Change<'a> {
+pub enum HostChange<'a> {
     /// Forwarding is on, in both families and on every interface.
     Forwarding,
     /// Every bridge passes its traffic through the IP hooks.
@@ -75,7 +75,7 @@ impl<'a> Walker<'a> {
         Self { tables, bases, topology, deferred, changes: Vec::new() }
     }
 
-    pub fn with(mut self, changes: &[Change<'a>]) -> Self {
+    pub fn with(mut self, changes: &[HostChange<'a>]) -> Self {
         self.changes.extend(changes);
         self
     }
@@ -88,24 +88,24 @@ impl<'a> Walker<'a> {
         Printer { place, family, topology: self.topology, deferred: self.deferred }
     }
 
-    fn has(&self, is_wanted: impl Fn(&Change) -> bool) -> bool {
+    fn has(&self, is_wanted: impl Fn(&HostChange) -> bool) -> bool {
         self.changes.iter().any(is_wanted)
     }
 
     pub(super) fn is_removed(&self, chain: &Chain) -> bool {
-        self.has(|change| matches!(change, Change::Without(gone) if std::ptr::eq(*gone, chain)))
+        self.has(|change| matches!(change, HostChange::Without(gone) if std::ptr::eq(*gone, chain)))
     }
 
     pub(super) fn forwards(&self, input: &Interface, family: Family) -> bool {
         [input.forwarding, self.topology.forwards_ipv6][family as usize]
-            || self.has(|change| matches!(change, Change::Forwarding))
+            || self.has(|change| matches!(change, HostChange::Forwarding))
     }
 
     /// Whether what a bridge carries between its own ports passes through the IP hooks.
     pub(super) fn filters(&self, bridge: &Interface, family: Family) -> bool {
         let sysctl = self.topology.bridges_call_iptables[family as usize];
         let is_on = sysctl.is_some_and(|all| all != 0 || bridge.calls_iptables[family as usize]);
-        let is_assumed = self.has(|change| matches!(change, Change::BridgeNetfilter));
+        let is_assumed = self.has(|change| matches!(change, HostChange::BridgeNetfilter));
         bridge.is_bridge() && (is_on || is_assumed)
     }
 

@@ -15,14 +15,14 @@ pub enum NoValue {
     Unknown,
 }
 
-pub type Found<T> = Result<T, NoValue>;
+pub type Evaluated<T> = Result<T, NoValue>;
 
 fn byte(value: impl Into<u8>) -> u128 {
     u128::from(value.into()) << 120
 }
 
 impl Run<'_, '_> {
-    pub fn passes(&self, test: &Test, packet: &Packet, table: &TableRules) -> Found<bool> {
+    pub fn passes(&self, test: &Test, packet: &Packet, table: &TableRules) -> Evaluated<bool> {
         let word = |field| self.field(field, packet).map(to_word);
         let passes = |test| self.passes(test, packet, table);
         Ok(match test {
@@ -65,7 +65,7 @@ impl Run<'_, '_> {
         lookup: &Lookup,
         packet: &Packet,
         table: &TableRules,
-    ) -> Found<Option<Element>> {
+    ) -> Evaluated<Option<Element>> {
         let set = self.walker.deferred.set(table, &lookup.set).ok();
         let set = set.filter(|_| !packet.updated.contains(&lookup.set)).ok_or(NoValue::Unknown)?;
         if set.elements.is_empty() {
@@ -74,10 +74,10 @@ impl Run<'_, '_> {
         let part = |(value, length): &(Value, usize)| {
             Ok(self.value(value, packet, table)?.to_be_bytes()[..*length].to_vec())
         };
-        Ok(set.find(&lookup.keys.iter().map(part).collect::<Found<Vec<_>>>()?).cloned())
+        Ok(set.find(&lookup.keys.iter().map(part).collect::<Evaluated<Vec<_>>>()?).cloned())
     }
 
-    pub fn value(&self, value: &Value, packet: &Packet, table: &TableRules) -> Found<u128> {
+    pub fn value(&self, value: &Value, packet: &Packet, table: &TableRules) -> Evaluated<u128> {
         let inner = |value| self.value(value, packet, table);
         Ok(match value {
             Value::Field(field) => self.field(*field, packet)?,
@@ -99,7 +99,7 @@ impl Run<'_, '_> {
         })
     }
 
-    fn field(&self, field: Field, packet: &Packet) -> Found<u128> {
+    fn field(&self, field: Field, packet: &Packet) -> Evaluated<u128> {
         let entry = || packet.tracked().ok_or(NoValue::Absent);
         let link = |side| [packet.input, packet.output][side as usize];
         Ok(match field {
@@ -154,7 +154,7 @@ impl Run<'_, '_> {
     }
 }
 
-fn ipset_key(set: &Set, sources: u8, packet: &Packet) -> Found<Vec<Vec<u8>>> {
+fn ipset_key(set: &Set, sources: u8, packet: &Packet) -> Evaluated<Vec<Vec<u8>>> {
     let mut key = Vec::new();
     for (dimension, bit) in ipset_dimensions(&set.kind).zip(1..8) {
         let end = if sources & 1 << bit != 0 { End::Source } else { End::Destination };

@@ -48,7 +48,7 @@ pub enum Cause {
 }
 
 #[derive(Clone)]
-pub struct Step<'a> {
+pub struct WalkStep<'a> {
     pub leg: Leg,
     pub hook: Option<u32>,
     /// How many jumps lie between it and its base chain.
@@ -64,7 +64,7 @@ pub struct Walk<'a> {
     pub cause: Cause,
     pub reason: String,
     pub family: Family,
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<WalkStep<'a>>,
     /// Every chain that it entered, or may have.
     pub entered: Vec<Place<'a>>,
     /// Every interface that a packet passed through, or may have, with its source and destination there.
@@ -108,7 +108,7 @@ pub(super) struct Run<'w, 'a> {
     pub entered: Vec<Place<'a>>,
     pub crossed: Vec<(&'a Interface, [SocketAddr; 2])>,
     /// The steps of all branches, each with the index of the one before it.
-    steps: Vec<(Step<'a>, Option<usize>)>,
+    steps: Vec<(WalkStep<'a>, Option<usize>)>,
     /// For each verdict, the branch to it that assumes least.
     ended: [Option<(Branch, Stop)>; 3],
 }
@@ -154,7 +154,7 @@ impl<'w, 'a> Run<'w, 'a> {
         note: impl Into<String>,
     ) {
         let Self { leg, hook, depth, .. } = *self;
-        self.steps.push((Step { leg, hook, depth, place, note: note.into() }, branch.last));
+        self.steps.push((WalkStep { leg, hook, depth, place, note: note.into() }, branch.last));
         branch.last = Some(self.steps.len() - 1);
     }
 
@@ -226,7 +226,7 @@ impl<'w, 'a> Run<'w, 'a> {
         let mut steps: Vec<_> = indexes.map(|index| self.steps[index].0.clone()).collect();
         steps.reverse();
         let (verdict, cause, reason) = match doubt.map(|index| &self.steps[index].0) {
-            Some(Step { place, note, hook, .. }) => {
+            Some(WalkStep { place, note, hook, .. }) => {
                 let is_order = place.is_none() && hook.is_some();
                 let cause = if is_order { Cause::Order } else { Cause::NotModelled };
                 let place = place.map(|place| format!(", in {place}")).unwrap_or_default();

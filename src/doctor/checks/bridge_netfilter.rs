@@ -6,7 +6,7 @@ use crate::doctor::fixes::shell::{quote, set_sysctl};
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::{Finding, Node, Result, connections, words};
 use crate::ruleset::{Interface, bridge_sysctl};
-use crate::walk::Change;
+use crate::walk::HostChange;
 
 pub fn check(node: &Node) -> Result<Finding> {
     if !node.is_kubernetes()? {
@@ -43,7 +43,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     let mut finding = Finding::problem(!is_preflight, summary);
 
     // Traffic between the pods flows past every firewall today, and is about to meet them.
-    let harm = connections::broken_by(node, &[Change::BridgeNetfilter])?;
+    let harm = connections::broken_by(node, &[HostChange::BridgeNetfilter])?;
     if let Some(harm) = &harm {
         finding = finding.note(format!("With it on, {harm}. Have the firewall admit those first."));
     }

@@ -11,7 +11,7 @@ use crate::doctor::{Node, owners};
 use crate::model::Backend;
 use crate::netfilter::Probed;
 use crate::ruleset::{Effect, Field, Place, TableRules, Test, hook};
-use crate::walk::{Cause, Change, Connection, Leg, Verdict, Walk, Walker};
+use crate::walk::{Cause, Connection, HostChange, Leg, Verdict, Walk, Walker};
 
 /// How many rules may be tried in all, which takes about a second. Thousands of published ports
 /// would otherwise take time in the square of their number.
@@ -57,11 +57,11 @@ pub struct Judge<'a> {
 impl<'a> Judge<'a> {
     pub fn new(node: &'a Node<'a>) -> Probed<Self> {
         // Forwarding is taken to be on, since it has a check of its own.
-        let walker = node.walker()?.with(&[Change::Forwarding]);
+        let walker = node.walker()?.with(&[HostChange::Forwarding]);
         Ok(Self { node, walker, backend: node.backend()?, work: Cell::new(0) })
     }
 
-    pub fn walk(&self, sample: &Connection, changes: &[Change<'a>]) -> Walk<'a> {
+    pub fn walk(&self, sample: &Connection, changes: &[HostChange<'a>]) -> Walk<'a> {
         let walk = self.walker.clone().with(changes).walk(sample);
         // A walk takes as long as some hundreds of rules, even if it meets none.
         self.work.set(self.work.get() + walk.work + 1000);
@@ -172,7 +172,7 @@ impl<'a> Judge<'a> {
     /// Whether a policy would stop it even without the chain that drops it, as on an internal network.
     fn is_denied_anyway(&self, requirement: &Requirement, fault: &Fault<'a>) -> bool {
         let Some(base) = fault.walk.stack().last() else { return false };
-        let without = [Change::Without(base.chain)];
+        let without = [HostChange::Without(base.chain)];
         requirement
             .samples
             .iter()

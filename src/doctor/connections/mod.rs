@@ -13,7 +13,7 @@ use crate::doctor::networks::{Network, NetworkKind};
 use crate::model::Family;
 use crate::netfilter::Probed;
 use crate::ruleset::Interface;
-use crate::walk::{self, Change, Connection, Verdict, Walker};
+use crate::walk::{self, Connection, HostChange, Verdict, Walker};
 pub use {judge::*, planner::all};
 
 const DNS: u16 = 53;
@@ -73,7 +73,7 @@ fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpA
 }
 
 /// A sentence about a connection that works now and would not after `changes`, if there is one.
-pub fn broken_by<'a>(node: &'a Node<'a>, changes: &[Change<'a>]) -> Probed<Option<String>> {
+pub fn broken_by<'a>(node: &'a Node<'a>, changes: &[HostChange<'a>]) -> Probed<Option<String>> {
     let judge = Judge::new(node)?;
     for requirement in all(node, &judge.walker)? {
         if judge.is_exhausted() {

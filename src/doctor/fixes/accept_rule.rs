@@ -5,7 +5,7 @@ use crate::doctor::fixes::shell::{in_table, quote};
 use crate::model::Family;
 use crate::ruleset::{Field, NFPROTO_INET, Place, Rule, RuleVerdict, Span, Statement, Test, hook};
 use crate::ruleset::{number, state};
-use crate::walk::{self, Change, Leg};
+use crate::walk::{self, HostChange, Leg};
 
 /// The IPv4 ranges that are not the internet. A cloud's metadata service is in the last.
 const PRIVATE: [([u8; 2], u32); 5] =
@@ -31,7 +31,7 @@ pub fn command(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Optio
     let rule =
         Rule { statements: statements.into(), verdict: RuleVerdict::Accept, ..Rule::default() };
     let index = place.rule.map_or(place.chain.rules.len(), |(index, _)| index);
-    let after = judge.walker.clone().with(&[Change::Insert(place.chain, index, &rule)]);
+    let after = judge.walker.clone().with(&[HostChange::Insert(place.chain, index, &rule)]);
     let body = judge.walker.printer(place, requirement.family).rule(&rule);
     insertion_command(place, &body)
         .filter(|_| after.walk(&fault.sample).verdict == walk::Verdict::Accept)

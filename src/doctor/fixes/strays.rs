@@ -10,7 +10,7 @@ use crate::doctor::owners::{self, CNI_PLUGINS, POD_NETWORKS};
 use crate::doctor::{Finding, Node, Result, connections};
 use crate::model::{Backend, Family};
 use crate::ruleset::{Chain, Origin, RuleVerdict, TableRules};
-use crate::walk::Change;
+use crate::walk::HostChange;
 
 /// `remove_chains IPTABLES TABLE PATTERN EXCEPT` removes the chains that match, and the jumps to them, in
 /// one transaction. It names them by pattern because kube-proxy's can number tens of thousands. It prints
@@ -45,7 +45,7 @@ pub fn remove(mut finding: Finding, node: &Node) -> Result<Finding> {
     }
     // A copy can be whole and still be stale, as when its owner has moved to the wrong backend.
     let entered = |table| removable.iter().flat_map(move |owner| entries(owner, table));
-    let changes = Vec::from_iter(strays.iter().copied().flat_map(entered).map(Change::Without));
+    let changes = Vec::from_iter(strays.iter().copied().flat_map(entered).map(HostChange::Without));
     if let Some(harm) = connections::broken_by(node, &changes)? {
         let advice = format!("Restart their owner on {backend}, and run doctor again.");
         return Ok(finding.note(format!("Without these chains, {harm}. {advice}")));
