@@ -1,10 +1,26 @@
 //! Every read that a diagnosis makes, and the decoders of the replies.
+//!
+//! A read is a [`Key`] and a closure that asks the running host. [`Machine`] hands both to its
+//! [`Source`], which may run the closure, record what it gives, or answer from a record instead. So:
+//!
+//! - Touch the system only inside such a closure. Decode outside it, so that a saved reply takes the
+//!   same way as a live one.
+//! - A reply may be posted in public. Have the closure keep only what a check uses of a process's
+//!   arguments, its environment or a configuration file, and drop any key.
+//! - Keys and replies are stored data. A new question, or a new form of reply, takes a new key.
 
 mod bytes;
 pub mod cni;
 pub mod daemons;
+mod error;
+mod files;
 pub mod iptables;
 pub mod kernel;
+mod machine;
+mod netlink;
 pub mod network;
 pub mod own_container;
 pub mod rules;
+mod source;
+
+pub use {error::*, files::*, machine::*, source::*};

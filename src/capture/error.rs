@@ -1,0 +1,57 @@
+//! Why a read gave no answer.
+
+use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::netfilter::ProbeError;
+use crate::os;
+
+/// This is never the same as an answer of "nothing". It can be saved in place of a reply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum ReadError {
+    /// The kernel answered with an error number, which the caller may know the meaning of.
+    #[error("{what} failed: {}", os::describe(Errno::from_raw(*.errno)))]
+    Refused { what: String, errno: i32 },
+
+    #[error("{0}")]
+    Failed(String),
+
+    /// The source is a record, and nothing in it has this key.
+    #[error("the capture does not hold {0}")]
+    NotCaptured(String),
+}
+
+pub type Captured<T> = Result<T, ReadError>;
+
+impl ReadError {
+    pub fn refused(what: impl Into<String>, errno: Errno) -> Self {
+        Self::Refused { what: what.into(), errno: errno as i32 }
+    }
+
+    pub fn errno(&self) -> Option<Errno> {
+        match self {
+            Self::Refused { errno, .. } => Some(Errno::from_raw(*errno)),
+            _ => None,
+        }
+    }
+}
+
+impl From<ProbeError> for ReadError {
+    fn from(error: ProbeError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<os::Error> for ReadError {
+    fn from(error: os::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// Gives `None` for a refusal whose error number passes `means_nothing`.
+pub fn optional<T>(reply: Captured<T>, means_nothing: fn(Errno) -> bool) -> Captured<Option<T>> {
+    match reply {
+        Err(error) if error.errno().is_some_and(means_nothing) => Ok(None),
+        reply => reply.map(Some),
+    }
+}
