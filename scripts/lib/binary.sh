@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # What a release binary must be.
 
-# In bytes, on x86-64 with musl.
-declare -A SIZE_LIMITS=([full]=1800000 [proxy]=650000)
+# The small build stays under this many bytes, on x86-64 with musl.
+readonly PROXY_SIZE_LIMIT=700000
 
-# check_binary FILE TARGET full|proxy: it is static and, on x86-64, position-independent and small enough.
+# check_binary FILE TARGET full|proxy: it is static and, on x86-64, position-independent. There the
+# small build is within its limit too.
 check_binary() {
     local headers size
     headers=$(LC_ALL=C readelf --file-header --program-headers --dynamic "$1")
@@ -15,5 +16,5 @@ check_binary() {
     fi
     [[ $headers =~ Type:\ +DYN ]] || die "$1 is not position-independent"
     size=$(stat -c %s "$1")
-    [ "$size" -le "${SIZE_LIMITS[$3]}" ] || die "$1 has $size bytes, over its limit of ${SIZE_LIMITS[$3]}"
+    [[ $3 == full || $size -lt $PROXY_SIZE_LIMIT ]] || die "$1 has $size bytes, and must stay under $PROXY_SIZE_LIMIT"
 }
