@@ -1,42 +1,63 @@
-//! Removing the least useful cache files, to keep a directory bounded.
+//! Keeping a directory bounded, by removing the claims of namespaces that have ended.
+//!
+//! Nothing tells the shim when a namespace ends, and a client may be silent for weeks between a ban
+//! and its unban. But the kernel numbers namespaces and the files of /proc from one pool, lowest free
+//! number first. So a namespace has ended if something else has its inode number, and the claims that
+//! remain are bounded by how much was alive at one time.
 
-use super::CLAIM_PREFIX;
+use nix::dir::Dir;
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
+
 use super::directory::{Directory, UNFINISHED};
-use super::key::{self, Boot};
+use super::key::{self, NO_ID};
+use super::name::{ClaimName, is_numbered};
 
-/// Above `MOST_FILES`, keep this boot's oldest claims, which include the host's own, and the newest ones.
-const MOST_FILES: usize = 256;
-const KEEP_OLDEST: usize = 32;
-const KEEP_NEWEST: usize = 160;
+/// Up to this many files, only the cheapest test is worth its time.
+const FEW_FILES: usize = 64;
 
-/// Whether a name is `prefix` and then a number, with or without a boot's ID after that.
-pub fn is_numbered(name: &str, prefix: &str) -> bool {
-    let number = name.strip_prefix(prefix).and_then(|rest| rest.split('-').next());
-    number.is_some_and(|number| number.parse::<u64>().is_ok())
+/// A file that is unfinished after this many seconds was left by a writer that was killed.
+const LONGEST_WRITE: u64 = 60;
+
+/// Runs once a namespace's first claim has been written, under the name `new`.
+pub fn prune(directory: &Directory, new: ClaimName) -> Option<()> {
+    let names = directory.names().ok()?;
+    let is_crowded = names.len() > FEW_FILES;
+    let mut reused = if is_crowded { inodes_in_proc() } else { Vec::new() };
+    reused.push(new.inode);
+    // Only a disk keeps the claims of earlier boots.
+    let booted = match is_crowded && !directory.is_in_memory().ok()? {
+        true => Some(key::time_of_boot().ok()?),
+        false => None,
+    };
+    let predates = |name, time| directory.written(name).is_some_and(|written| written < time);
+    for name in &names {
+        let is_unwanted = match ClaimName::parse(name) {
+            Some(claim) if claim.cookie == new.cookie && claim.inode == new.inode => false,
+            Some(claim) => {
+                let is_id_unknown = claim.boot == NO_ID || new.boot == NO_ID;
+                let has_same_id = claim.boot == new.boot && !is_id_unknown;
+                let has_ended = (has_same_id || is_id_unknown) && reused.contains(&claim.inode);
+                has_ended || !has_same_id && booted.is_some_and(|booted| predates(name, booted))
+            }
+            None => {
+                is_numbered(name, UNFINISHED)
+                    && predates(name, key::now().saturating_sub(LONGEST_WRITE))
+            }
+        };
+        if is_unwanted {
+            // A file that cannot be removed must not keep the others.
+            _ = directory.remove(name);
+        }
+    }
+    Some(())
 }
 
-/// Nothing tells the shim when a namespace ends, so this goes by when each claim was first made. A
-/// larger namespace cookie need not be newer: many kernels hand them out in a batch for each CPU.
-pub fn prune(directory: &Directory, boot: &Boot) -> nix::Result<()> {
-    let names = directory.names()?;
-    if names.len() <= MOST_FILES {
-        return Ok(());
-    }
-    let claims = names.iter().filter(|name| is_numbered(name, CLAIM_PREFIX));
-    let mut claims: Vec<_> =
-        claims.filter_map(|name| Some((directory.first_written(name)?, name))).collect();
-    claims.sort_unstable();
-    claims.truncate(claims.len().saturating_sub(KEEP_NEWEST));
-    let booted = key::time_of_boot().unwrap_or(0);
-    let (of_this_boot, stale): (Vec<_>, Vec<_>) = claims.into_iter().partition(|(made, name)| {
-        name.ends_with(boot.short_id())
-            || u64::try_from(made.tv_sec()).is_ok_and(|made| made >= booted)
-    });
-    let unwanted = of_this_boot.into_iter().skip(KEEP_OLDEST).chain(stale).map(|(_, name)| name);
-    // Unfinished files were left by writers that were killed. A live writer loses only its update.
-    for name in unwanted.chain(names.iter().filter(|name| is_numbered(name, UNFINISHED))) {
-        // A file that cannot be removed must not keep the others.
-        _ = directory.remove(name);
-    }
-    Ok(())
+/// The inode numbers of this namespace's files in /proc, which took the next free ones after its own.
+fn inodes_in_proc() -> Vec<u64> {
+    let flags = OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+    let entries = Dir::open("/proc/self/net", flags, Mode::empty()).into_iter().flatten();
+    let files =
+        entries.map_while(Result::ok).filter(|entry| entry.file_name().to_bytes()[0] != b'.');
+    files.map(|entry| entry.ino()).collect()
 }

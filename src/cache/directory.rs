@@ -9,7 +9,7 @@ use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, Flock, FlockArg, OFlag};
 use nix::sys::stat::{self, FileStat, Mode, SFlag};
-use nix::sys::time::TimeSpec;
+use nix::sys::statfs::{self, TMPFS_MAGIC};
 use nix::unistd::{self, UnlinkatFlags};
 
 use crate::os::{self, files};
@@ -23,8 +23,8 @@ pub const UNFINISHED: &str = "unfinished-";
 
 pub struct Directory(OwnedFd);
 
-/// Gives a finished file, known by its temporary name and its descriptor, its real name.
-type Publish<'a> = &'a dyn Fn(&str, &OwnedFd) -> nix::Result<()>;
+/// Gives a finished file, known by its temporary name, its real name.
+type Publish<'a> = &'a dyn Fn(&str) -> nix::Result<()>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -72,10 +72,16 @@ impl Directory {
         Flock::lock(copy, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| failed(errno))
     }
 
-    /// When a file was first written. Replacing it keeps that time.
-    pub fn first_written(&self, name: &str) -> Option<TimeSpec> {
+    /// Whether it is on a tmpfs, which holds no file of an earlier boot.
+    pub fn is_in_memory(&self) -> os::Result<bool> {
+        let status = statfs::fstatfs(&self.0).map_err(os::failed("examining the cache"))?;
+        Ok(status.filesystem_type() == TMPFS_MAGIC)
+    }
+
+    /// When a file was last written, in seconds since 1970.
+    pub fn written(&self, name: &str) -> Option<u64> {
         let status = stat::fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
-        Some(TimeSpec::new(status.st_mtime, status.st_mtime_nsec))
+        status.st_mtime.try_into().ok()
     }
 
     /// The start of a file, if it is a regular one that can be trusted.
@@ -98,19 +104,14 @@ impl Directory {
 
     /// Adds a file, whole and in one step. EEXIST if the name is taken.
     pub fn write_new(&self, name: &str, text: &str) -> nix::Result<()> {
-        self.through_draft(text, &|draft, _| {
+        self.through_draft(text, &|draft| {
             unistd::linkat(&self.0, draft, &self.0, name, AtFlags::empty())
         })
     }
 
     /// Replaces a file in one step, so that a reader sees the old text or the new.
     pub fn replace(&self, name: &str, text: &str) -> nix::Result<()> {
-        self.through_draft(text, &|draft, file| {
-            if let Some(time) = self.first_written(name) {
-                _ = stat::futimens(file, &time, &time);
-            }
-            fcntl::renameat(&self.0, draft, &self.0, name)
-        })
+        self.through_draft(text, &|draft| fcntl::renameat(&self.0, draft, &self.0, name))
     }
 
     /// Writes `text` to a file with a temporary name, and then publishes it.
@@ -126,7 +127,7 @@ impl Directory {
             if unistd::write(&file, text.as_bytes())? < text.len() {
                 return Err(Errno::ENOSPC);
             }
-            publish(&draft, &file)
+            publish(&draft)
         };
         let outcome = finish();
         _ = self.remove(&draft);

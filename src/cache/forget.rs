@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
-use super::cleaning::is_numbered;
+use super::BUILT_IN_FILE;
 use super::directory::{Directory, UNFINISHED};
 use super::homes::{PRIVATE_PARENT, PRIVATE_PREFIX, SHARED_HOME};
-use super::{BUILT_IN_FILE, CLAIM_PREFIX, OLDER_PREFIX};
+use super::name::{ClaimName, is_numbered};
 use crate::model::text;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,16 +33,14 @@ fn private_homes() -> impl Iterator<Item = PathBuf> {
     homes.map(|entry| entry.path()).filter(|path| Directory::open(path).is_ok())
 }
 
-/// Removes the files of this and every older release, and leaves any others in the directory.
+/// Removes the cache's files, and leaves any others in the directory.
 fn clear_home(home: &Path) -> nix::Result<()> {
     let directory = match Directory::open(home) {
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => return Ok(()),
         directory => directory?,
     };
     let is_ours = |name: &&String| {
-        let prefixes = [CLAIM_PREFIX, OLDER_PREFIX, "netns-", UNFINISHED];
-        [BUILT_IN_FILE, "built-in-modules"].contains(&name.as_str())
-            || prefixes.iter().any(|prefix| is_numbered(name, prefix))
+        *name == BUILT_IN_FILE || ClaimName::parse(name).is_some() || is_numbered(name, UNFINISHED)
     };
     directory.names()?.iter().filter(is_ours).try_for_each(|name| directory.remove(name))
 }

@@ -37,21 +37,6 @@ pub fn decode(words: &str) -> Option<Claim> {
     Some(Claim { backend, basis, agreed, leftovers: Signs { kubelet, daemon }, confidence })
 }
 
-/// Reads the `claim-*` files of older releases, such as `nft inferred rules 42`. The number is a
-/// time, which claims no longer have.
-pub fn decode_older(words: &str) -> Option<Claim> {
-    let mut words = words.split(' ');
-    let backend = Backend::named(words.next()?)?;
-    let confidence = confidence_named(words.next()?)?;
-    let basis = match words.next()? {
-        "kubelet" => Basis::Kubelet,
-        "rules" | "unsearched" => Basis::Rules,
-        "guess" => Basis::Guess,
-        _ => return None,
-    };
-    Some(Claim { backend, basis, agreed: false, leftovers: Signs::default(), confidence })
-}
-
 fn confidence_named(name: &str) -> Option<Confidence> {
     [Guess, Inferred, Observed].into_iter().find(|known| known.name() == name)
 }
@@ -61,7 +46,7 @@ mod tests {
     use super::*;
 
     fn read(bytes: &[u8]) -> Option<Claim> {
-        decode(unframe(bytes, "backend-7")?.1)
+        decode(unframe(bytes, "namespace-7")?.1)
     }
 
     #[test]
@@ -74,7 +59,7 @@ mod tests {
         ] {
             let claim =
                 Claim { backend, basis, agreed, leftovers: Signs { kubelet, daemon }, confidence };
-            let line = frame("boot", "backend-7", &encode(claim)).into_bytes();
+            let line = frame("boot", "namespace-7", &encode(claim)).into_bytes();
             assert_eq!(read(&line), Some(claim));
             assert!((0..line.len()).all(|length| read(&line[..length]).is_none()));
         }
@@ -83,7 +68,7 @@ mod tests {
     #[test]
     fn another_namespaces_line_is_ignored() {
         let words = "nft guess guess agreed=false kubelet=0 daemon=false";
-        assert!(read(frame("boot", "backend-7", words).as_bytes()).is_some());
-        assert_eq!(read(frame("boot", "backend-77", words).as_bytes()), None);
+        assert!(read(frame("boot", "namespace-7", words).as_bytes()).is_some());
+        assert_eq!(read(frame("boot", "namespace-77", words).as_bytes()), None);
     }
 }

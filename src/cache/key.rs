@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType};
 use nix::sys::stat;
 
+use super::directory::Directory;
 use crate::os::sys::{self, SocketOption};
 use crate::os::{self, files};
 
@@ -16,8 +17,7 @@ const CLOCK_SLACK: u64 = 2;
 /// What a file's name has in the place of a boot ID that its writer could not see.
 pub const NO_ID: &str = "unknown";
 
-/// This boot, by the kernel's ID for it. gVisor and a /proc with `subset=pid` show none, and there
-/// the time of boot stands in, though it changes when the clock is set.
+/// This boot, by the kernel's ID for it. gVisor and a /proc with `subset=pid` show none.
 pub struct Boot(Option<String>);
 
 impl Boot {
@@ -34,24 +34,36 @@ impl Boot {
         self.0.as_deref().and_then(|id| id.get(..8)).unwrap_or(NO_ID)
     }
 
-    /// `<ID>@<time>`, so that a reader that lacks the ID can still go by the time.
+    pub fn has_id(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// `<ID>@<time of boot>`.
     pub fn stamp(&self) -> os::Result<String> {
         Ok(format!("{}@{}", self.0.as_deref().unwrap_or_default(), time_of_boot()?))
     }
 
-    pub fn has_stamp(&self, stamp: &str) -> os::Result<bool> {
+    /// Whether a file in `directory` with this stamp was written in this boot. If its writer or the
+    /// caller lacks the ID, being on a tmpfs shows that. Only on a disk is it left to the time of boot,
+    /// which changes when the clock is set.
+    pub fn wrote(&self, stamp: &str, directory: &Directory) -> os::Result<bool> {
         let (id, time) = stamp.split_once('@').unwrap_or((stamp, ""));
         Ok(match (&self.0, time.parse::<u64>()) {
             (Some(own), _) if !id.is_empty() => own == id,
+            (_, Ok(_)) if directory.is_in_memory()? => true,
             (_, Ok(time)) => time.abs_diff(time_of_boot()?) <= CLOCK_SLACK,
             _ => false,
         })
     }
 }
 
+/// Seconds since 1970.
+pub fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
 pub fn time_of_boot() -> os::Result<u64> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    Ok(now.saturating_sub(os::uptime()?))
+    Ok(now().saturating_sub(os::uptime()?))
 }
 
 /// The caller's user ID as it is outside its user namespace. Every user is root inside their own,
@@ -68,9 +80,25 @@ pub fn user() -> os::Result<u64> {
     Ok(files::lines(&map).find_map(outside).unwrap_or(own))
 }
 
-/// The namespace's cookie, which is never reused in a boot. Kernels before 5.14 have none, and
-/// there its inode number stands in, though a later namespace can get the same one.
-pub fn namespace() -> os::Result<Option<u64>> {
+/// The caller's network namespace.
+#[derive(Clone, Copy)]
+pub struct Namespace {
+    /// Never reused in a boot. Kernels before 5.14 have none, and there the inode number stands in.
+    pub cookie: u64,
+    /// The inode number, which a later namespace can get once this one has ended. `None` without /proc.
+    pub inode: Option<u64>,
+}
+
+impl Namespace {
+    /// `None` if nothing identifies it.
+    pub fn read() -> os::Result<Option<Self>> {
+        let path = Path::new("/proc/self/ns/net");
+        let inode = files::visible(path, stat::stat(path))?.map(|status| status.st_ino as _);
+        Ok(cookie()?.or(inode).map(|cookie| Self { cookie, inode }))
+    }
+}
+
+fn cookie() -> os::Result<Option<u64>> {
     let open = |domain| socket::socket(domain, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None);
     let mut cookie = [0; 8];
     // A socket of any family will do, and seccomp may forbid some.
@@ -80,10 +108,7 @@ pub fn namespace() -> os::Result<Option<u64>> {
         .and_then(|socket| sys::get_option(&socket, SocketOption::NamespaceCookie, &mut cookie));
     match asked {
         Ok(()) => Ok(Some(u64::from_ne_bytes(cookie))),
-        Err(Errno::ENOPROTOOPT | Errno::EOPNOTSUPP) => {
-            let path = Path::new("/proc/self/ns/net");
-            Ok(files::visible(path, stat::stat(path))?.map(|status| status.st_ino as _))
-        }
+        Err(Errno::ENOPROTOOPT | Errno::EOPNOTSUPP) => Ok(None),
         Err(errno) => Err(os::Error::failed("identifying the network namespace", errno)),
     }
 }

@@ -10,33 +10,30 @@ mod forget;
 pub mod format;
 mod homes;
 mod key;
+mod name;
 
 use std::path::Path;
 
 use nix::errno::Errno;
 use once_cell::unsync::OnceCell;
 
-use crate::model::{Basis, Cached, Claim};
+use crate::model::{Basis, Claim};
 use crate::os::{self, files};
 use directory::Directory;
 #[cfg(feature = "cli")]
 pub use forget::{Error, clear};
 use homes::Home;
-use key::Boot;
+use key::{Boot, Namespace};
+use name::ClaimName;
 
-/// A claim's file is named `backend-<namespace>-<boot>`. An LXC guest and a container inside it can
-/// share a namespace and a cache, yet see different boot IDs, and each needs a file of its own.
-const CLAIM_PREFIX: &str = "backend-";
-/// Older releases write `claim-<namespace>`. Those files are read, and never written.
-const OLDER_PREFIX: &str = "claim-";
 const BUILT_IN_FILE: &str = "built-in-netfilter";
 
 #[derive(Default)]
 pub struct Cache<'a> {
     homes: Vec<Home<'a>>,
     boot: OnceCell<Boot>,
-    namespace: OnceCell<Option<u64>>,
-    /// The current claim that `recall` found.
+    namespace: OnceCell<Option<Namespace>>,
+    /// The claim that `recall` found.
     recalled: OnceCell<Found<Claim>>,
 }
 
@@ -56,7 +53,7 @@ impl<'a> Cache<'a> {
         Self { homes: Home::all(setting), ..Self::default() }
     }
 
-    pub fn recall(&self) -> os::Result<Option<Cached>> {
+    pub fn recall(&self) -> os::Result<Option<Claim>> {
         let mut has_home = false;
         for home in &self.homes {
             has_home |= home.open()?.is_some();
@@ -65,29 +62,26 @@ impl<'a> Cache<'a> {
         let Some(namespace) = namespace else { return Ok(None) };
         for name in self.claim_names(namespace)? {
             if let Some(found) = self.find(name, format::decode)? {
-                return Ok(Some(Cached::Current(self.recalled.get_or_init(|| found).value)));
+                return Ok(Some(self.recalled.get_or_init(|| found).value));
             }
         }
-        let older = self.find(format!("{OLDER_PREFIX}{namespace}"), format::decode_older)?;
-        Ok(older.map(|found| Cached::Older(found.value)))
+        Ok(None)
     }
 
     /// Stores a claim, unless it loses a race with another call. It then returns that call's claim.
     pub fn store(&self, claim: Claim) -> Option<Claim> {
-        let new_name = || Some(claim_name(self.namespace().ok()??, self.boot().ok()?.short_id()));
         // A claim is updated where it was found, or else in a home that is read before that one.
         let (homes, name) = match self.recalled.get() {
             Some(found) => (&self.homes[..=found.home], found.name.clone()),
-            None => (&self.homes[..], new_name()?),
+            None => (&self.homes[..], self.new_name()?.to_string()),
         };
         let line = self.frame(&name, &format::encode(claim))?;
-        for home in homes.iter().rev() {
-            let Some(directory) = home.create() else { continue };
+        for (home, directory) in self.in_order_of_writing(homes) {
             match directory.write_new(&name, &line) {
                 Ok(()) => {
                     // A directory that was not there before has nothing to prune.
                     if home.open().is_ok_and(|earlier| earlier.is_some()) {
-                        _ = cleaning::prune(&directory, self.boot().ok()?);
+                        cleaning::prune(&directory, ClaimName::parse(&name)?);
                     }
                     return None;
                 }
@@ -126,28 +120,48 @@ impl<'a> Cache<'a> {
         directories.find(|directory| directory.replace(BUILT_IN_FILE, &line).is_ok());
     }
 
+    /// The homes that can be made, each only once it is reached. Without a boot ID, a first claim goes
+    /// to a tmpfs if it can, since on a disk it would depend on the clock.
+    fn in_order_of_writing<'b>(
+        &self,
+        homes: &'b [Home<'a>],
+    ) -> impl Iterator<Item = (&'b Home<'a>, Directory)> {
+        let wants_tmpfs = self.recalled.get().is_none() && !self.boot().is_ok_and(Boot::has_id);
+        let all = || homes.iter().rev().filter_map(|home| Some((home, home.create()?)));
+        let on_tmpfs = all().filter(|(_, directory)| directory.is_in_memory() == Ok(true));
+        wants_tmpfs.then_some(on_tmpfs).into_iter().flatten().chain(all())
+    }
+
     fn boot(&self) -> os::Result<&Boot> {
         self.boot.get_or_try_init(Boot::read)
     }
 
-    fn namespace(&self) -> os::Result<Option<u64>> {
-        self.namespace.get_or_try_init(key::namespace).copied()
+    fn namespace(&self) -> os::Result<Option<Namespace>> {
+        self.namespace.get_or_try_init(Namespace::read).copied()
     }
 
-    /// The names that this namespace's claim may have, best first. A caller that can see no boot ID shares
-    /// the claim of those that can, by the time of boot in the file.
-    fn claim_names(&self, namespace: u64) -> os::Result<Vec<String>> {
-        let own = self.boot()?.short_id();
-        let mut names = vec![claim_name(namespace, own)];
-        if own != key::NO_ID {
-            names.push(claim_name(namespace, key::NO_ID));
+    /// The name for this namespace's first claim.
+    fn new_name(&self) -> Option<ClaimName<'_>> {
+        let Namespace { cookie, inode } = self.namespace().ok()??;
+        Some(ClaimName { cookie, inode: inode?, boot: self.boot().ok()?.short_id() })
+    }
+
+    /// The names that this namespace's claim may have, best first. Callers that can see the boot's ID
+    /// and callers that cannot share one claim.
+    fn claim_names(&self, Namespace { cookie, inode }: Namespace) -> os::Result<Vec<String>> {
+        let boot = self.boot()?;
+        let name = |boot| Some(ClaimName { cookie, inode: inode?, boot }.to_string());
+        let mut names = Vec::from_iter(name(boot.short_id()));
+        if boot.has_id() && inode.is_some() {
+            names.extend(name(key::NO_ID));
             return Ok(names);
         }
-        let prefix = claim_name(namespace, "");
+        let is_own =
+            |name: &String| ClaimName::parse(name).is_some_and(|name| name.cookie == cookie);
         for home in &self.homes {
             let Some(directory) = home.open()? else { continue };
             let all = directory.names().map_err(os::failed("listing the cache"))?;
-            names.extend(all.into_iter().filter(|name| name.starts_with(&prefix)));
+            names.extend(all.into_iter().filter(is_own));
         }
         Ok(names)
     }
@@ -170,12 +184,8 @@ impl<'a> Cache<'a> {
     fn read<T>(&self, home: &Directory, name: &str, decode: Decode<T>) -> os::Result<Option<T>> {
         let bytes = files::visible(Path::new(name), home.read(name))?.flatten().unwrap_or_default();
         let Some((stamp, words)) = format::unframe(&bytes, name) else { return Ok(None) };
-        Ok(if self.boot()?.has_stamp(stamp)? { decode(words) } else { None })
+        Ok(if self.boot()?.wrote(stamp, home)? { decode(words) } else { None })
     }
-}
-
-fn claim_name(namespace: u64, boot: &str) -> String {
-    format!("{CLAIM_PREFIX}{namespace}-{boot}")
 }
 
 /// Whether a call that read `recalled` may write `new`, now that the file holds `present`. Another

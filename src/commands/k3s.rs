@@ -13,7 +13,7 @@ use crate::proxy::{Host, Settings};
 pub fn detect(arguments: &[&CStr]) -> Result<u8, Error> {
     let settings = Settings::from_environment(arguments)?;
     let locator = Locator::new(&settings.search);
-    let host = Host::thorough(&settings, &locator);
+    let host = Host::new(&settings, &locator);
     let decision = host.explained()?;
     let containerized = own_container::is_containerized(host.root().ok().flatten());
     drop(host);

@@ -5,19 +5,10 @@ use std::cmp::Ordering;
 use super::{Decision, Doubt, Evidence, Fact, Reason, View, guess};
 use crate::model::Backend::{Legacy, Nft};
 use crate::model::Confidence::{Guess, Inferred, Observed};
-use crate::model::markers::{DAEMONS, KUBELET};
 use crate::model::{Backend, Basis, Claim};
 
 /// `claim` is the one that has been reopened, if any. It only breaks ties.
 pub fn decide_afresh<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decision, H> {
-    // Searching a very large legacy table takes a copy of it. Here and for the daemons, skip that when
-    // nft has no such chain and legacy wins on the later steps anyway.
-    if host.legacy_search_copies_all(KUBELET)? && host.kubelet_chains(Nft)? == 0 {
-        let decision = by_daemon(host, claim)?;
-        if decision.backend == Legacy {
-            return Ok(decision);
-        }
-    }
     by_kubelet(host, claim)?.map_or_else(|| by_daemon(host, claim), Ok)
 }
 
@@ -40,12 +31,6 @@ pub fn by_kubelet<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Option<De
 
 /// The backend that alone holds a host daemon's marker chain, or else the later steps.
 fn by_daemon<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decision, H> {
-    if host.legacy_search_copies_all(DAEMONS)? && !host.has_daemon(Nft)? {
-        let decision = by_link_or_count(host, claim)?;
-        if decision.backend == Legacy {
-            return Ok(decision);
-        }
-    }
     match more(host.has_daemon(Legacy)?, host.has_daemon(Nft)?) {
         Some(backend) => from_rules(host, backend, Reason::HostDaemon),
         None => by_link_or_count(host, claim),

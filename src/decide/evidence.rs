@@ -1,6 +1,6 @@
 //! The facts that the decision may ask for.
 
-use crate::model::markers::Marker;
+use crate::model::markers::ALL_OF_KUBELETS;
 use crate::model::{Backend, Lack, Table};
 
 /// A fact, or the reason that it could not be probed.
@@ -19,7 +19,7 @@ pub enum View {
 }
 
 /// Facts about the kernel, the host and the caller. An implementation probes only when asked, and
-/// gives the same answer when asked again.
+/// gives the same answer when asked again. No answer depends on what it costs to find.
 pub trait Evidence {
     /// Why a probe failed. The policy only passes it on, so this directory needs no error of its own.
     type Error;
@@ -43,13 +43,21 @@ pub trait Evidence {
     fn rule_counts(&self) -> Fact<[u64; 2], Self>;
     fn user_chains(&self, backend: Backend) -> Fact<u64, Self>;
 
-    // What the caller can see, and at what cost. In nft, finding a chain by name is always cheap.
+    // Two facts that either backend can settle alone. An implementation may ask the cheaper one first.
+
+    /// Whether the backend holds all four of kubelet's chains, or the other holds none.
+    fn is_safe_from_kubelet(&self, backend: Backend) -> Fact<bool, Self> {
+        Ok(self.kubelet_chains(backend)? == ALL_OF_KUBELETS
+            || self.kubelet_chains(backend.other())? == 0)
+    }
+    /// Whether the backend is empty, and the other holds a daemon's marker chain.
+    fn is_empty_beside_daemon(&self, backend: Backend) -> Fact<bool, Self> {
+        Ok(self.is_empty(backend)? && self.has_daemon(backend.other())?)
+    }
+
+    // What the caller can see.
 
     fn view(&self, backend: Backend) -> Fact<View, Self>;
-    /// Whether searching legacy for these chains takes time that grows with its rules.
-    fn legacy_search_is_slow(&self, markers: &'static [Marker]) -> Fact<bool, Self>;
-    /// Whether it takes a copy of a whole large table, which may not fit a container's memory.
-    fn legacy_search_copies_all(&self, markers: &'static [Marker]) -> Fact<bool, Self>;
 
     // What a guess goes by.
 

@@ -2,11 +2,11 @@
 
 use super::afresh::{by_kubelet, decide_afresh};
 use super::{Decision, Doubt, Evidence, Fact, Reason, decide};
-use crate::model::{Basis, Cached, Confidence};
+use crate::model::{Basis, Claim, Confidence};
 
 /// Where the next call goes. A call follows its claim without asking why it is right, so this also
 /// says when kubelet's chains still name that backend.
-pub fn explained<H: Evidence>(host: &H, cached: Option<Cached>) -> Fact<Decision, H> {
+pub fn explained<H: Evidence>(host: &H, cached: Option<Claim>) -> Fact<Decision, H> {
     let next = decide(host, cached)?;
     let Ok(Some(kubelets)) = by_kubelet(host, next.claim) else { return Ok(next) };
     let Decision { claim, leaves_rules_behind, .. } = next;
@@ -15,7 +15,7 @@ pub fn explained<H: Evidence>(host: &H, cached: Option<Cached>) -> Fact<Decision
 }
 
 /// The backend that the host uses, even if the claim keeps calls in the other one.
-pub fn live<H: Evidence>(host: &H, cached: Option<Cached>) -> Fact<Decision, H> {
+pub fn live<H: Evidence>(host: &H, cached: Option<Claim>) -> Fact<Decision, H> {
     let next = explained(host, cached)?;
     let Some(claim) = next.claim.filter(|_| next.reason != Reason::Kubelet && cached.is_some())
     else {

@@ -13,7 +13,7 @@ mod live;
 use crate::model::Backend::{Legacy, Nft};
 use crate::model::Confidence::{Guess, Inferred};
 use crate::model::markers::ALL_OF_KUBELETS;
-use crate::model::{Basis, Cached, Claim, Lack};
+use crate::model::{Basis, Claim, Lack};
 use afresh::decide_afresh;
 pub use decision::{Decision, Doubt, Reason};
 pub use evidence::{Evidence, Fact, View};
@@ -21,12 +21,8 @@ pub use live::{explained, live};
 
 /// Where the next call goes. It follows the cached claim, unless there is none or new evidence
 /// reopens it. Then it decides afresh.
-pub fn decide<H: Evidence>(host: &H, cached: Option<Cached>) -> Fact<Decision, H> {
-    let claim = match cached {
-        None => return with_new_claim(host, decide_afresh(host, None)?),
-        Some(Cached::Current(claim)) => claim,
-        Some(Cached::Older(claim)) => claims::adopt(host, claim)?,
-    };
+pub fn decide<H: Evidence>(host: &H, cached: Option<Claim>) -> Fact<Decision, H> {
+    let Some(claim) = cached else { return with_new_claim(host, decide_afresh(host, None)?) };
     if claims::is_settled(host, claim)? {
         let claim = claims::note_link(host, claim)?;
         return Ok(Decision { claim: Some(claim), ..Decision::recall(claim) });

@@ -55,7 +55,7 @@ impl Pin {
 }
 
 fn certain_backend(settings: &Settings, locator: &Locator) -> Result<Backend> {
-    let host = Host::thorough(settings, locator);
+    let host = Host::new(settings, locator);
     let (next, live) = (host.decide()?, host.live().map_err(proxy::Error::from)?);
     if !live.may_be_pinned() {
         return Err(Error::TooUnsureToPin(live));

@@ -48,22 +48,6 @@ pub enum Confidence {
     Observed,
 }
 
-/// What the cache holds for a network namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cached {
-    Current(Claim),
-    /// The claim of an older release, which recorded neither `agreed` nor `leftovers`.
-    Older(Claim),
-}
-
-impl Cached {
-    pub fn claim(self) -> Claim {
-        match self {
-            Self::Current(claim) | Self::Older(claim) => claim,
-        }
-    }
-}
-
 impl Basis {
     pub fn name(self) -> &'static str {
         match self {

@@ -4,7 +4,7 @@
 use super::{Error, Host};
 use crate::decide::{self, Decision, Reason};
 use crate::exec::{self, HostRoot};
-use crate::model::Cached;
+use crate::model::Claim;
 use crate::model::Confidence::Guess;
 use crate::netfilter::{ProbeError, Probed};
 use crate::os::{self, with_retries};
@@ -48,12 +48,12 @@ impl Host<'_> {
         Ok(next.confidence > Guess || self.live().is_ok_and(supports))
     }
 
-    fn run(&self, policy: fn(&Self, Option<Cached>) -> Probed<Decision>) -> Probed<Decision> {
+    fn run(&self, policy: fn(&Self, Option<Claim>) -> Probed<Decision>) -> Probed<Decision> {
         if let Some(backend) = self.settings.forced {
             return Ok(Decision::forced(backend));
         }
         let claim = || self.claim().ok().flatten();
-        let attempt = || match self.cached().and_then(|cached| policy(self, cached)) {
+        let attempt = || match self.claim().and_then(|cached| policy(self, cached)) {
             Err(_) if !self.may_write_rules() => Err(ProbeError::NoNetAdmin),
             outcome => outcome,
         };
@@ -76,7 +76,7 @@ impl Host<'_> {
     /// Stores the claim of a decision that calls are about to follow, and gives the notice of a move.
     /// Returns the decision to follow, which is another call's if that stored its claim first.
     pub fn commit(self, decision: Decision) -> Decision {
-        let is_stored = |claim| self.cached() == Ok(Some(Cached::Current(claim)));
+        let is_stored = |claim| self.claim() == Ok(Some(claim));
         let changed = decision.claim.filter(|&claim| !is_stored(claim));
         let has_news = changed.is_some() || self.new_built_in().is_some();
         // A caller that cannot write rules must not steer those that can.

@@ -3,8 +3,8 @@
 use super::Host;
 use crate::decide::{Evidence, View};
 use crate::model::Backend::{Legacy, Nft};
-use crate::model::markers::{self, KUBELET, Marker, Sighting};
-use crate::model::{Backend, Family, Lack, Table, try_any};
+use crate::model::markers::{self, ALL_OF_KUBELETS, DAEMONS, KUBELET, Marker};
+use crate::model::{Backend, Family, Lack, Table};
 use crate::netfilter::nft::State;
 use crate::netfilter::{self, Gate, Listing, ProbeError, Probed, gate, legacy, trial};
 use crate::os::privilege;
@@ -47,6 +47,23 @@ impl Evidence for Host<'_> {
         rules.tables().into_iter().map(|table| Ok(rules.tally(table)?.user_chains)).sum()
     }
 
+    fn is_safe_from_kubelet(&self, backend: Backend) -> Probed<bool> {
+        let settles_it = |asked: Backend| -> Probed<bool> {
+            let wanted = if asked == backend { ALL_OF_KUBELETS } else { 0 };
+            Ok(self.kubelet_chains(asked)? == wanted)
+        };
+        let first = if self.is_slow_to_search_legacy(KUBELET)? { Nft } else { Legacy };
+        Ok(settles_it(first)? || settles_it(first.other())?)
+    }
+
+    fn is_empty_beside_daemon(&self, backend: Backend) -> Probed<bool> {
+        // Legacy's sizes show that it is not empty. For nft, that can take a list of all native chains.
+        if backend == Nft && !self.is_slow_to_search_legacy(DAEMONS)? {
+            return Ok(self.has_daemon(Legacy)? && self.is_empty(Nft)?);
+        }
+        Ok(self.is_empty(backend)? && self.has_daemon(backend.other())?)
+    }
+
     fn view(&self, backend: Backend) -> Probed<View> {
         Ok(match (backend, self.obstacle(backend)?) {
             (_, None) => View::Whole,
@@ -54,16 +71,6 @@ impl Evidence for Host<'_> {
             (Legacy, _) if !self.legacy()?.is_forbidden(Family::Ip) => View::Partial,
             _ => View::Nothing,
         })
-    }
-
-    fn legacy_search_is_slow(&self, markers: &'static [Marker]) -> Probed<bool> {
-        let is_long = |place: Sighting| self.legacy().map(|legacy| legacy.is_long(place.table()));
-        Ok(!self.is_thorough && try_any(markers::places(markers), is_long)?)
-    }
-
-    fn legacy_search_copies_all(&self, markers: &'static [Marker]) -> Probed<bool> {
-        let is_deep = |place: Sighting| self.legacy()?.is_deep(place.table(), place.marker.chain);
-        Ok(!self.is_thorough && try_any(markers::places(markers), is_deep)?)
     }
 
     fn tables(&self, backend: Backend) -> Probed<Vec<Table>> {
@@ -113,6 +120,13 @@ impl Evidence for Host<'_> {
 }
 
 impl Host<'_> {
+    /// Whether these marker chains would be in a long legacy table. Otherwise legacy is the cheaper
+    /// backend to ask, since closing a netlink socket waits for any nft commit.
+    fn is_slow_to_search_legacy(&self, markers: &'static [Marker]) -> Probed<bool> {
+        let legacy = self.legacy()?;
+        Ok(markers::places(markers).any(|place| legacy.is_long(place.table())))
+    }
+
     /// What keeps this caller from seeing all of a backend, if anything does.
     pub fn obstacle(&self, backend: Backend) -> Probed<Option<ProbeError>> {
         let forbidden = |family| Some(ProbeError::FamilyForbidden(family));

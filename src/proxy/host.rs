@@ -10,15 +10,13 @@ use crate::cache::Cache;
 use crate::decide::Evidence;
 use crate::exec::{HostRoot, Locator, host_root};
 use crate::model::markers::{self, DAEMONS, Marker, Sighting};
-use crate::model::{Backend, Basis, Cached, Claim, Family, Lack, Table, try_any};
+use crate::model::{Backend, Basis, Claim, Family, Lack, Table, try_any};
 use crate::netfilter::{Gate, Legacy, Listing, Modules, Nft, Probed, Rules, gate, modules};
 
 pub struct Host<'a> {
     pub(super) settings: &'a Settings,
     pub(super) locator: &'a Locator<'a>,
     pub(super) cache: Cache<'a>,
-    /// Whether to search legacy tables of any size, as the commands that report to people do.
-    pub(super) is_thorough: bool,
     /// Whether a guess may try a backend. `exec --wait` does not while it polls.
     pub(super) may_run_trial: bool,
     pub(super) known: Known,
@@ -33,7 +31,7 @@ pub struct Host<'a> {
 /// What has been probed so far. Each array has legacy's answer and then nft's.
 #[derive(Default)]
 pub(super) struct Known {
-    cached: OnceCell<Option<Cached>>,
+    claim: OnceCell<Option<Claim>>,
     modules: Modules,
     listing: OnceCell<Listing>,
     legacy: OnceCell<Legacy>,
@@ -45,24 +43,17 @@ pub(super) struct Known {
 }
 
 impl<'a> Host<'a> {
-    /// For a call, or a command that must be as cheap as one.
     pub fn new(settings: &'a Settings, locator: &'a Locator<'a>) -> Self {
         Self {
             settings,
             locator,
             cache: Cache::new(settings.state_dir.as_deref()),
-            is_thorough: false,
             may_run_trial: true,
             known: Known::default(),
             kernel_lacks: Default::default(),
             built_in: OnceCell::new(),
             built_in_is_new: Cell::new(false),
         }
-    }
-
-    /// For a report. It decides as a call does, but never skips a step because a table is large.
-    pub fn thorough(settings: &'a Settings, locator: &'a Locator<'a>) -> Self {
-        Self { is_thorough: true, ..Self::new(settings, locator) }
     }
 
     /// Forgets all but the built-in modules and the trials, for the next poll. With `may_run_trial`, a guess runs its trial.
@@ -72,12 +63,8 @@ impl<'a> Host<'a> {
         self.may_run_trial = may_run_trial;
     }
 
-    pub(super) fn cached(&self) -> Probed<Option<Cached>> {
-        Ok(*self.known.cached.get_or_try_init(|| self.cache.recall())?)
-    }
-
     pub fn claim(&self) -> Probed<Option<Claim>> {
-        Ok(self.cached()?.map(Cached::claim))
+        Ok(*self.known.claim.get_or_try_init(|| self.cache.recall())?)
     }
 
     /// The backend in which an earlier call found kubelet's chains.

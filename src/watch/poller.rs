@@ -37,9 +37,7 @@ impl<'a> Poller<'a> {
             _ => {}
         }
         let backend = host.decide_despite_bad_root()?.backend;
-        let last = self.last.as_ref().map(|(poll, ..)| poll.vitals);
-        let read = |backend| Vitals::read(host, backend, last.map(|both| both[backend as usize]));
-        let vitals = [read(Legacy)?, read(Nft)?];
+        let vitals = [Vitals::read(host, Legacy)?, Vitals::read(host, Nft)?];
         let poll = Poll { backend, vitals, is_split: host.rules(backend.other())?.count(0)? > 0 };
         self.last = Some((poll, stamp, start + start.elapsed() * REST));
         Ok(poll)

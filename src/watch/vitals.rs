@@ -56,14 +56,9 @@ impl Vital {
 pub struct Vitals(pub [usize; Vital::ALL.len()]);
 
 impl Vitals {
-    /// Where only a copy of a large table could show kubelet's chains, they are taken to be as in
-    /// `last`, or to be there. A flush makes the table small, and then they are counted.
-    pub fn read(host: &Host, backend: Backend, last: Option<Self>) -> Probed<Self> {
+    pub fn read(host: &Host, backend: Backend) -> Probed<Self> {
         let is_legacy = backend == Backend::Legacy;
-        let kubelet = match is_legacy && host.legacy_search_copies_all(markers::KUBELET)? {
-            true => last.map_or(1, |last| last.of(Vital::KubeletChains)),
-            false => host.kubelet_chains(backend)?,
-        };
+        let kubelet = host.kubelet_chains(backend)?;
         let rules = host.rules(backend)?;
         let mut docker = 0;
         for marker in markers::DAEMONS.iter().filter(|marker| marker.owner == Owner::Docker) {

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 
 use iptables_shim::decide::{Evidence, View};
 use iptables_shim::model::Backend::Legacy;
-use iptables_shim::model::markers::Marker;
 use iptables_shim::model::{Backend, Family, Lack, TABLE_NAMES, Table};
 
 #[derive(Debug, PartialEq)]
@@ -30,8 +29,6 @@ pub struct Side {
     pub view: Option<View>,
     /// Every probe of it fails.
     pub is_broken: bool,
-    /// It is so large that a search for a marker chain fails.
-    pub is_huge: bool,
 }
 
 impl Side {
@@ -64,20 +61,16 @@ impl Fake {
     fn probe(&self, backend: Backend) -> Probed<&Side> {
         Some(self.side(backend)).filter(|side| !side.is_broken).ok_or(ProbeFailed)
     }
-
-    fn search(&self, backend: Backend) -> Probed<&Side> {
-        Some(self.probe(backend)?).filter(|side| !side.is_huge).ok_or(ProbeFailed)
-    }
 }
 
 impl Evidence for Fake {
     type Error = ProbeFailed;
 
     fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
-        Ok(self.search(backend)?.kubelet)
+        Ok(self.probe(backend)?.kubelet)
     }
     fn has_daemon(&self, backend: Backend) -> Probed<bool> {
-        Ok(self.search(backend)?.daemon)
+        Ok(self.probe(backend)?.daemon)
     }
     fn host_link(&self) -> Probed<Option<Backend>> {
         Ok(self.link)
@@ -96,12 +89,6 @@ impl Evidence for Fake {
     }
     fn view(&self, backend: Backend) -> Probed<View> {
         Ok(self.probe(backend)?.view.unwrap_or(View::Whole))
-    }
-    fn legacy_search_is_slow(&self, _: &[Marker]) -> Probed<bool> {
-        Ok(self.probe(Legacy)?.is_huge)
-    }
-    fn legacy_search_copies_all(&self, _: &[Marker]) -> Probed<bool> {
-        Ok(self.probe(Legacy)?.is_huge)
     }
     fn tables(&self, backend: Backend) -> Probed<Vec<Table>> {
         let count = self.probe(backend)?.tables.max((!self.is_empty(backend)?).into());

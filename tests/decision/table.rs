@@ -3,7 +3,7 @@
 use iptables_shim::decide::{self, Decision, View, decide};
 use iptables_shim::model::Backend::{Legacy, Nft};
 use iptables_shim::model::Confidence::{Guess, Inferred, Observed};
-use iptables_shim::model::{Backend, Basis, Cached, Claim, Lack, Signs};
+use iptables_shim::model::{Basis, Claim, Lack};
 
 use super::fake::{Fake, ProbeFailed};
 
@@ -20,12 +20,12 @@ fn describe(decision: Result<Decision, ProbeFailed>) -> String {
 }
 
 /// Makes a call after each change but the last. Returns the host after the last, and the cache.
-fn history(changes: &[Change]) -> (Fake, Option<Cached>) {
+fn history(changes: &[Change]) -> (Fake, Option<Claim>) {
     let (mut host, mut cached) = (Fake::default(), None);
     let (last, earlier) = changes.split_last().unwrap();
     for change in earlier {
         change(&mut host);
-        cached = decide(&host, cached).unwrap().claim.map(Cached::Current).or(cached);
+        cached = decide(&host, cached).unwrap().claim.or(cached);
     }
     host.trials.take();
     last(&mut host);
@@ -185,11 +185,7 @@ fn a_backend_is_left_unasked_where_it_cannot_change_the_answer() {
     check(&[
         (&[|h| h.legacy.kubelet = 4, |h| h.nft.is_broken = true], "legacy remembered inferred"),
         (&[|h| h.legacy.kubelet = 2, |h| h.nft.is_broken = true], "error"),
-        (&[|h| h.nft.kubelet = 4, |h| h.nft.is_broken = true], "nft remembered inferred"),
-        (&[|h| h.nft.kubelet = 4, |h| h.legacy.is_huge = true], "nft remembered inferred"),
-        (&[|h| (h.legacy.rules, h.legacy.is_huge) = (9, true)], "legacy rule-count observed"),
-        (&[|h| (h.legacy.rules, h.legacy.is_huge) = (9, true), |_| {}], "legacy remembered inferred"),
-        (&[|h| (h.legacy.rules, h.legacy.is_huge, h.nft.rules) = (9, true, 10)], "error"),
+        (&[|h| h.nft.kubelet = 4, |h| h.legacy.is_broken = true], "nft remembered inferred"),
     ]);
 }
 
@@ -199,7 +195,7 @@ fn a_failed_probe_is_never_taken_for_nothing() {
     let outcome = |changes: &[Change]| {
         let (host, cached) = history(changes);
         assert_eq!(decide(&host, cached), Err(ProbeFailed));
-        decide::after_failure(&host, cached.map(Cached::claim)).map(|decision| decision.backend)
+        decide::after_failure(&host, cached).map(|decision| decision.backend)
     };
     assert_eq!(outcome(&[|h| (h.legacy.is_broken, h.nft.rules) = (true, 9)]), None);
     assert_eq!(outcome(&[|h| (h.nft.is_broken, h.legacy.kubelet) = (true, 1)]), None);
@@ -227,20 +223,6 @@ fn a_caller_that_cannot_see_the_claims_backend_moves_nobody_else() {
 }
 
 #[test]
-fn an_older_releases_claim_moves_only_for_kubelet() {
-    let upgraded = |change: Change| -> Backend {
-        let (leftovers, confidence) = (Signs::default(), Inferred);
-        let claim =
-            Claim { backend: Nft, basis: Basis::Rules, agreed: false, leftovers, confidence };
-        decide(&history(&[change]).0, Some(Cached::Older(claim))).unwrap().backend
-    };
-    assert_eq!(upgraded(|h| h.legacy.daemon = true), Nft);
-    assert_eq!(upgraded(|h| (h.nft.rules, h.legacy.daemon, h.link) = (1, true, Some(Legacy))), Nft);
-    assert_eq!(upgraded(|h| (h.nft.kubelet, h.legacy.kubelet) = (4, 4)), Nft);
-    assert_eq!(upgraded(|h| (h.nft.rules, h.legacy.kubelet) = (1, 1)), Legacy);
-}
-
-#[test]
 #[rustfmt::skip]
 fn a_pin_never_rests_on_weak_evidence() {
     let pin = |changes: &[Change]| {
@@ -261,6 +243,14 @@ fn a_pin_never_rests_on_weak_evidence() {
 }
 
 #[test]
+fn a_doubt_ends_when_a_call_sees_kubelets_chains_in_one_backend_alone() {
+    let partial: Change = |h| (h.legacy.kubelet, h.legacy.view) = (4, Some(View::Partial));
+    let confidence = |changes: &[Change]| history(changes).1.unwrap().confidence;
+    assert_eq!(confidence(&[partial, |h| h.nft.is_broken = true, |_| {}]), Inferred);
+    assert_eq!(confidence(&[partial, |h| h.legacy.view = None, |_| {}]), Observed);
+}
+
+#[test]
 fn the_claim_keeps_the_best_ground_and_confidence_that_a_call_has_seen() {
     let steps: [(Change, _); 5] = [
         (|_| {}, (Basis::Guess, Guess)),
@@ -272,7 +262,7 @@ fn the_claim_keeps_the_best_ground_and_confidence_that_a_call_has_seen() {
     let (mut host, mut claim) = (Fake::default(), None);
     for (change, wanted) in steps {
         change(&mut host);
-        claim = decide(&host, claim.map(Cached::Current)).unwrap().claim;
+        claim = decide(&host, claim).unwrap().claim;
         assert_eq!(claim.map(|claim| (claim.basis, claim.confidence)), Some(wanted));
     }
 }

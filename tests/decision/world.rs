@@ -1,7 +1,7 @@
 //! A model host, with a backend that it really uses, and all that can happen on it.
 
 use iptables_shim::decide::decide;
-use iptables_shim::model::{Backend, Cached, Claim};
+use iptables_shim::model::{Backend, Claim};
 
 use super::fake::{Fake, Side};
 
@@ -178,7 +178,7 @@ impl World {
         });
         let evidence =
             Fake { legacy, nft, link: sees_link.then_some(self.link), ..Fake::default() };
-        let decision = decide(&evidence, self.claim.map(Cached::Current)).unwrap();
+        let decision = decide(&evidence, self.claim).unwrap();
         self.claim = decision.claim.or(self.claim);
         let contents = &mut self.contents[decision.backend as usize];
         match command {

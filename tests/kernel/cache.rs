@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const FILE: &str = "/run/iptables-shim/backend-*";
+const FILE: &str = "/run/iptables-shim/namespace-*";
 
 /// A legacy host just after a reload, where only the cache still says legacy.
 pub fn reloaded_legacy_host() {
@@ -230,48 +230,51 @@ fn a_read_only_cache_is_followed_until_kubelet_moves() {
 }
 
 #[test]
-fn it_works_without_a_boot_id() {
+fn without_a_boot_id_a_claim_has_no_clock() {
     sandbox(|| {
         run("mount -t proc -o subset=pid proc /proc && ! test -e /proc/sys");
-        Legacy.hint();
         Nft.rules(5);
-        reaches("iptables", Legacy);
-        Legacy.real("iptables -t mangle -X");
-        decides(Legacy, "remembered");
-        run(&format!("sed -i 's/@[0-9]/@/' {FILE}"));
-        decides(Nft, "rule-count");
+        // A ramfs stands in for a disk: the shim does not know that it ends with the boot.
+        for kind in ["tmpfs", "ramfs"] {
+            run(&format!(
+                "mkdir -p /run/iptables-shim; mount -t {kind} -o mode=755 none /run/iptables-shim"
+            ));
+            Legacy.hint();
+            reaches("iptables", Legacy);
+            Legacy.real("iptables -t mangle -X");
+            decides(Legacy, "remembered");
+            decides_with("unshare --time --boottime 3600", Legacy, "remembered");
+        }
     });
 }
 
-/// The lines that commit f2165a8 writes, under the name that it gives this namespace.
 #[test]
-fn an_upgrade_in_place_finds_the_ban_that_the_older_release_wrote() {
-    on_each_backend(|backend| {
-        reaches("iptables", Nft);
-        let name = format!("claim-{}", run(&format!("basename {FILE}")).split('-').nth(1).unwrap());
-        let setting = host_root(backend.other());
-        for words in ["guess guess", "inferred rules 42", "inferred unsearched", "observed kubelet"]
-        {
-            run(&format!(
-                "rm -f /run/iptables-shim/*
-                echo $(cat /proc/sys/kernel/random/boot_id)@1 {name} {backend} {words} | tee planted >/run/iptables-shim/{name}"
-            ));
-            backend.real("iptables -A INPUT -s 192.0.2.9 -j DROP");
-            backend.other().flush();
-            backend.other().real("iptables -N DOCKER");
-            sh(&format!("{setting} iptables -D INPUT -s 192.0.2.9 -j DROP"))
-                .assert()
-                .success()
-                .stderr("");
-            // The daemon was there at the upgrade, so it is no reason to leave the empty backend.
-            reaches("iptables", backend);
-            run(&format!("cmp planted /run/iptables-shim/{name}"));
-        }
-        #[cfg(feature = "cli")]
-        assert_eq!(
-            run("touch /run/iptables-shim/netns-7; iptables-shim forget; ls /run/iptables-shim"),
-            ""
-        );
+fn without_a_boot_id_a_disks_claim_from_an_earlier_boot_is_ignored() {
+    sandbox(|| {
+        let setting = "IPTABLES_SHIM_STATE_DIR=/run/work/disk";
+        run("mkdir disk && mount -t ramfs -o mode=755 none disk");
+        run("mount -t proc -o subset=pid proc /proc");
+        Legacy.hint();
+        Nft.rules(5);
+        reaches(&format!("{setting} iptables"), Legacy);
+        Legacy.real("iptables -t mangle -X");
+        decides_with(setting, Legacy, "remembered");
+        run("sed -i 's/@[0-9]/@/' disk/namespace-*");
+        decides_with(setting, Nft, "rule-count");
+    });
+}
+
+/// Other releases may share the directory, with other names for their files.
+#[test]
+fn a_file_in_another_format_is_neither_followed_nor_changed() {
+    sandbox(|| {
+        reloaded_legacy_host();
+        let plant = "cd /run/iptables-shim; old=$(echo namespace-*)
+            new=backend-$(echo $old | cut -d - -f 2,4)
+            sed s/$old/$new/ $old | tee $new /run/work/planted; rm $old";
+        run(plant);
+        decides(Nft, "rule-count");
+        run("cmp planted /run/iptables-shim/backend-*");
     });
 }
 
@@ -310,7 +313,7 @@ fn a_cache_that_cannot_be_trusted_is_ignored() {
             ": >$file",
             "head -c 100000 /dev/urandom >$file",
             "sed -i 's/^[0-9a-f]*/00000000/' $file",
-            "sed -i 's/ backend-/ backend-1/' $file",
+            "sed -i 's/ namespace-/ namespace-1/' $file",
             "chmod 666 $file",
             "chmod 775 /run/iptables-shim",
             "ln -sf $PWD/good $file",
@@ -364,27 +367,40 @@ fn the_directory_can_be_moved_and_shared_with_other_files() {
         Legacy.flush();
         decides_with(setting, Legacy, "remembered");
         assert_eq!(
-            run(&format!("touch a/b/claim-notes && {setting} iptables-shim forget && ls a/b")),
-            "claim-notes\n"
+            run(&format!("touch a/b/namespace-notes && {setting} iptables-shim forget && ls a/b")),
+            "namespace-notes\n"
         );
     });
 }
 
+/// Prints the name that this namespace's claim has.
+const OWN_NAME: &str = "basename /run/iptables-shim/namespace-*-$(stat -Lc %i /proc/self/ns/net)-*";
+
 #[test]
-fn it_stays_bounded_and_keeps_the_oldest_and_the_newest_namespaces() {
+fn a_silent_clients_claim_outlasts_any_number_of_other_namespaces() {
     sandbox(|| {
+        let pods = |count: usize| {
+            let pod = "unshare --net sh -ec 'xtables-legacy-multi iptables -N A; iptables -V'";
+            run(&format!("for _ in $(seq {count}); do {pod}; done"))
+        };
+        pods(40);
         reloaded_legacy_host();
-        // The newest pods have the smallest cookies, as when another CPU hands them out.
-        run("cd /run/iptables-shim && boot=$(cut -c -8 /proc/sys/kernel/random/boot_id) && sleep 0.05
-            touch $(seq -f backend-9000000000%04g-$boot 600) unfinished-1 && sleep 0.05
-            touch backend-0-$boot && touch -d 2001-01-01 backend-1-deadbeef");
-        let said = run(
-            "unshare --net sh -ec 'xtables-legacy-multi iptables -N A; iptables -X A; iptables --version'",
-        );
-        assert!(said.ends_with(Legacy.label()), "{said}");
-        let left = run("ls /run/iptables-shim");
-        assert!(left.lines().count() <= 256 && left.contains("backend-0-"), "{left}");
-        assert!(!left.contains("unfinished") && !left.contains("deadbeef"), "{left}");
+        pods(260);
         decides(Legacy, "remembered");
+    });
+}
+
+#[test]
+fn it_removes_the_claims_of_ended_namespaces_and_earlier_boots_and_no_others() {
+    sandbox(|| {
+        run("mkdir /run/iptables-shim && mount -t ramfs -o mode=755 none /run/iptables-shim");
+        Legacy.hint();
+        run("cd /run/iptables-shim; boot=$(cut -c -8 /proc/sys/kernel/random/boot_id)
+            touch -d 2001-01-01 $(seq -f namespace-%g-7-$boot 300) notes
+            touch namespace-1-7-0therLXC unfinished-2; ls >/run/work/kept
+            touch -d 2001-01-01 namespace-1-7-deadbeef namespace-1-7-unknown unfinished-1
+            for taken in ns/net net/dev; do touch namespace-0-$(stat -Lc %i /proc/self/$taken)-$boot; done");
+        reaches("iptables", Legacy);
+        run(&format!("{OWN_NAME} | sort - kept >wanted; ls /run/iptables-shim | diff wanted -"));
     });
 }

@@ -307,23 +307,24 @@ fn kubelets_chains_are_found_wherever_they_lie_in_a_large_table() {
 
 /// The limit is on address space that can be written, which a copy of the table would need.
 #[test]
-fn a_large_mangle_table_is_not_copied() {
+fn a_large_mangle_table_is_copied_only_as_far_as_kubelets_chains() {
     sandbox(|| {
         script("stand-in/xtables-legacy-multi", "echo legacy");
-        for (declaration, chain) in [(":cali-x -\n", "cali-x"), ("", "PREROUTING"), (":A -\n", "A")]
-        {
+        let limited = "ulimit -d 8000; IPTABLES_SHIM_BIN_DIR=stand-in iptables";
+        let load = |chain: &str| {
             let rules = format!("-A {chain} -m comment --comment x -j RETURN\n").repeat(30_000);
             sh("xtables-legacy-multi iptables-restore")
-                .write_stdin(format!(
-                    "*mangle\n:KUBE-IPTABLES-HINT -\n{declaration}{rules}COMMIT\n"
-                ))
+                .write_stdin(format!("*mangle\n:KUBE-IPTABLES-HINT -\n:cali-x -\n{rules}COMMIT\n"))
                 .assert()
                 .success();
             forget();
-            let calls = "ulimit -d 8000; export IPTABLES_SHIM_BIN_DIR=stand-in; iptables; iptables";
-            assert_eq!(run(calls), "legacy\nlegacy\n", "{chain}");
-            Legacy.flush();
-            reaches("unshare --time --boottime 9000 iptables", Legacy);
-        }
+        };
+        load("cali-x");
+        assert_eq!(run(limited), "legacy\n");
+        // These rules come before kubelet's chains, so the first call needs a copy. Later ones do not.
+        load("PREROUTING");
+        refuses(limited, 4, "the legacy table ip mangle");
+        reaches("iptables", Legacy);
+        assert_eq!(run(limited), "legacy\n");
     });
 }

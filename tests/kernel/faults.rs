@@ -114,7 +114,7 @@ fn a_caller_that_may_open_neither_netlink_nor_ipv6_sockets_uses_legacy() {
         let confined = confined_to("AF_UNIX,AF_INET");
         decides_with(&confined, Legacy, "kernel");
         // Others may have rules in the backend that it cannot see, so it steers nobody.
-        run("! ls /run/iptables-shim/backend-*");
+        run("! ls /run/iptables-shim/namespace-*");
         Legacy.kubelet();
         decides_with(&confined, Legacy, "kubelet");
         run(&format!("{confined} iptables -A INPUT -j ACCEPT"));

@@ -40,6 +40,7 @@ mod parsers;
 #[cfg(feature = "cli")]
 mod pin;
 mod replay;
+mod sizes;
 mod steady;
 mod strangers;
 mod support;

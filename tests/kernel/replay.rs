@@ -1,5 +1,6 @@
 //! Seeded histories of the model host in `tests/decision`, acted out on the real kernel. Each call must
 //! reach the backend and leave the claim that the model says, which holds its made-up evidence to the real.
+//! The model knows no sizes, so this also shows that long tables change nothing.
 
 #[allow(dead_code)]
 #[path = "../decision/fake.rs"]
@@ -14,6 +15,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use crate::sizes::Size;
 use crate::support::*;
 use world::{Contents, Event, World};
 
@@ -21,8 +23,9 @@ fn real(backend: Modelled) -> Backend {
     Backend::BOTH[backend as usize]
 }
 
-/// Makes a backend hold exactly `contents`.
-fn load(backend: Backend, contents: Contents) {
+/// Makes a backend hold exactly `contents`. If that has any rule, `size` adds as many to either backend,
+/// so that the counts keep their order.
+fn load(backend: Backend, contents: Contents, size: Size) {
     let if_so =
         |is_there: bool, lines: &str| if is_there { lines.to_owned() } else { String::new() };
     let kubelet = if_so(contents.kubelet == 4, ":KUBE-IPTABLES-HINT -\n:KUBE-KUBELET-CANARY -\n");
@@ -30,8 +33,10 @@ fn load(backend: Backend, contents: Contents) {
     let policy = if contents.drop_policy { "DROP" } else { "ACCEPT" };
     let docker = if_so(contents.docker, ":DOCKER -\n");
     let rules = "-A INPUT -j ACCEPT\n".repeat(contents.rules() as usize);
+    let padding = if_so(contents.rules() > 0 || contents.drop_policy, &size.padding(backend));
     let ip = format!(
-        "*mangle\n{kubelet}{hint}COMMIT\n*filter\n:FORWARD {policy}\n{docker}{rules}COMMIT\n"
+        "*mangle\n{kubelet}{hint}{padding}COMMIT\n\
+         *filter\n:FORWARD {policy}\n{docker}{rules}{padding}COMMIT\n"
     );
     for (family, text) in [("ip", ip), ("ip6", format!("*mangle\n{kubelet}COMMIT\n"))] {
         sh(&format!("{} {family}tables-restore", backend.binary()))
@@ -41,7 +46,7 @@ fn load(backend: Backend, contents: Contents) {
     }
 }
 
-fn act_out(mut world: World, choices: &[Index]) -> usize {
+fn act_out(mut world: World, choices: &[Index], size: Size) -> usize {
     forget();
     let (mut loaded, mut link, mut history) = ([None; 2], None, Vec::new());
     for choice in choices {
@@ -55,7 +60,7 @@ fn act_out(mut world: World, choices: &[Index]) -> usize {
         };
         for (backend, contents) in Backend::BOTH.into_iter().zip(before.contents) {
             if loaded[backend as usize].replace(contents) != Some(contents) {
-                load(backend, contents);
+                load(backend, contents, size);
             }
         }
         if link.replace(before.link) != Some(before.link) {
@@ -64,7 +69,7 @@ fn act_out(mut world: World, choices: &[Index]) -> usize {
         let sees_link = matches!(event, Event::Call { sees_link: true, .. });
         let root = if sees_link { "/run/work/host" } else { "" };
         let said = run(&format!(
-            "IPTABLES_SHIM_HOST_ROOT={root} iptables --version; cat /run/iptables-shim/backend-*"
+            "IPTABLES_SHIM_HOST_ROOT={root} iptables --version; cat /run/iptables-shim/namespace-*"
         ));
         let claim = format::encode(world.claim.unwrap());
         assert!(
@@ -75,23 +80,30 @@ fn act_out(mut world: World, choices: &[Index]) -> usize {
     history.iter().filter(|event| matches!(event, Event::Call { .. })).count()
 }
 
-#[test]
-fn the_real_kernel_gives_the_evidence_that_the_model_does() {
-    sandbox(|| {
-        let config = Config {
-            cases: 60,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            max_shrink_iters: 0,
-            ..Config::default()
-        };
-        let histories = (select(World::beginnings()), prop::collection::vec(any::<Index>(), 24));
-        let calls = std::cell::Cell::new(0);
-        let outcome = TestRunner::new(config).run(&histories, |(world, choices)| {
-            calls.set(calls.get() + act_out(world, &choices));
-            Ok(())
-        });
-        outcome.unwrap();
-        assert!(calls.get() > 300, "only {} calls", calls.get());
+fn replay(size: Size, histories: u32) {
+    let config = Config {
+        cases: histories,
+        rng_seed: RngSeed::Fixed(size as u64 + 1),
+        failure_persistence: None,
+        max_shrink_iters: 0,
+        ..Config::default()
+    };
+    let history = (select(World::beginnings()), prop::collection::vec(any::<Index>(), 24));
+    let calls = std::cell::Cell::new(0);
+    let outcome = TestRunner::new(config).run(&history, |(world, choices)| {
+        calls.set(calls.get() + act_out(world, &choices, size));
+        Ok(())
     });
+    outcome.unwrap();
+    assert!(calls.get() > 5 * histories as usize, "only {} calls", calls.get());
+}
+
+#[test]
+fn small_tables_give_the_evidence_that_the_model_does() {
+    sandbox(|| replay(Size::Small, 40));
+}
+
+#[test]
+fn large_tables_give_the_evidence_that_the_model_does() {
+    sandbox(|| replay(Size::Large, 30));
 }

@@ -187,7 +187,9 @@ fn a_later_call_lists_no_chains_and_copies_no_long_table() {
         run(
             "nft 'add table ip filter; add chain ip filter input { type filter hook input priority 0; }'",
         );
-        backend.rules_in("ip", "mangle", 600);
+        for table in ["filter", "nat"] {
+            backend.rules_in("ip", table, 600);
+        }
         reaches("iptables", backend);
         let trace = run(
             "strace -qq -b execve -o /dev/stdout -e trace=getsockopt,sendto iptables --version || true",
@@ -195,6 +197,19 @@ fn a_later_call_lists_no_chains_and_copies_no_long_table() {
         let lists = |line: &str| line.contains("NLM_F_DUMP") && !line.contains("GETTABLE");
         assert!(trace.contains("SO_NETNS_COOKIE"), "{trace}");
         assert!(!trace.lines().any(lists) && !trace.contains("GET_ENTRIES"), "{trace}");
+    });
+}
+
+#[test]
+fn a_later_call_on_a_node_copies_no_long_mangle_table() {
+    on_each_backend(|backend| {
+        backend.kubelet();
+        Legacy.rules_in("ip", "mangle", 600);
+        reaches("iptables", backend);
+        let trace = run(
+            "strace -qq -b execve -o /dev/stdout -e trace=getsockopt iptables --version || true",
+        );
+        assert!(trace.contains("GET_INFO") && !trace.contains("GET_ENTRIES"), "{trace}");
     });
 }
 

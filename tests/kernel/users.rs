@@ -30,7 +30,7 @@ fn another_user_can_read_roots_cache() {
 fn another_users_cache_is_ignored() {
     sandbox(|| {
         reloaded_legacy_host();
-        for planted in ["/run/iptables-shim", "/run/iptables-shim/backend-*"] {
+        for planted in ["/run/iptables-shim", "/run/iptables-shim/namespace-*"] {
             run(&format!("chown 65534 {planted}"));
             assert_eq!(run("iptables-shim detect"), "nft\n");
             run(&format!("chown 0 {planted}"));

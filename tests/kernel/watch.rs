@@ -18,15 +18,11 @@ struct Watcher {
 impl Watcher {
     /// Starts `watch` as PID 1 of a namespace of its own, and waits for its first poll.
     fn start(arguments: &str) -> Self {
-        Self::start_under("", arguments)
-    }
-
-    fn start_under(setup: &str, arguments: &str) -> Self {
         let child = Command::new("sh")
             .args([
                 "-c",
                 &format!(
-                    "{setup} exec unshare --pid --fork iptables-shim watch --interval 0.02 {arguments}"
+                    "exec unshare --pid --fork iptables-shim watch --interval 0.02 {arguments}"
                 ),
             ])
             .stdout(File::create("events").unwrap())
@@ -120,15 +116,15 @@ fn it_sees_a_change_that_leaves_a_legacy_table_the_same_size() {
 }
 
 #[test]
-fn it_sees_a_large_mangle_table_flushed_without_copying_it() {
+fn it_sees_kubelets_chains_go_from_behind_a_long_mangle_chain() {
     sandbox(|| {
         let rules = "-A PREROUTING -m comment --comment x\n".repeat(30_000);
         sh("xtables-legacy-multi iptables-restore")
             .write_stdin(format!("*mangle\n:KUBE-IPTABLES-HINT -\n{rules}COMMIT\n"))
             .assert()
             .success();
-        let watcher = Watcher::start_under("ulimit -d 8000;", "--json");
-        run("printf '*mangle\\n:LEFT -\\nCOMMIT\\n' | xtables-legacy-multi iptables-restore");
+        let watcher = Watcher::start("--json");
+        Legacy.real("iptables -t mangle -X");
         wait_for_events(&["flushed"]);
         watcher.stop();
         assert_eq!(text_of("errors"), "");

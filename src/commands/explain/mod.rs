@@ -93,7 +93,7 @@ struct TableRow {
 }
 
 pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Error> {
-    let host = Host::thorough(settings, locator);
+    let host = Host::new(settings, locator);
     let decision = host.explained();
     let survey = |backend| {
         let mut survey = Survey::default();

@@ -54,10 +54,10 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub fn new(settings: &'a Settings, locator: &'a Locator<'a>, role: Option<Role>) -> Self {
-        let host = Host::thorough(settings, locator);
+        let host = Host::new(settings, locator);
         let (decision, live) = (host.explained(), host.live());
         let without_mode = Settings { forced: None, ..settings.clone() };
-        let unforced = settings.forced.map(|_| Host::thorough(&without_mode, locator).live());
+        let unforced = settings.forced.map(|_| Host::new(&without_mode, locator).live());
         let unforced = unforced.unwrap_or(live.clone()).ok();
         let is_deferred = |table: &[u8]| table == KUBE_PROXY.as_bytes();
         let read = |backend| rules::read(&host, backend, is_deferred);

@@ -14,15 +14,10 @@ use blob::{Shape, Summary};
 pub use client::{Client, Snapshot, has_ipv6};
 pub use listing::Listing;
 
-/// A `nat` table with more entries than this is not searched for a marker chain. The only one there
-/// is Docker's, in a container's own namespace, where that table is small.
-const SMALL_NAT_TABLE: u64 = 512;
-
 /// How many bytes of a table to copy, in turn, until the part that was copied is enough. 100,000 rules take
 /// some 70 MB, which is more than many containers may use.
-const PARTS: [u32; 3] = [SMALLEST_PART, LARGEST_PART, u32::MAX];
+const PARTS: [u32; 3] = [SMALLEST_PART, 1 << 20, u32::MAX];
 const SMALLEST_PART: u32 = 64 << 10;
-const LARGEST_PART: u32 = 1 << 20;
 
 /// Whether the part of a table that has been read answers a question.
 type Test<'a> = &'a dyn Fn(&Summary) -> bool;
@@ -83,38 +78,24 @@ impl Legacy {
         self.searchable(table).is_some_and(|found| found.shape.bytes > SMALLEST_PART)
     }
 
-    /// Whether so many rules come before the place of `chain` that only a copy of the whole table
-    /// can show if it is there.
-    pub fn is_deep(&self, table: Table, chain: &str) -> Probed<bool> {
-        let is_large = |found: &&Registered| found.shape.bytes > LARGEST_PART;
-        let Some(found) = self.searchable(table).filter(is_large) else { return Ok(false) };
-        // The built-in chains come first.
-        if found.shape.policies.iter().any(|&offset| offset > Some(LARGEST_PART)) {
-            return Ok(true);
-        }
-        let summary = self.read(found, LARGEST_PART, &|summary| summary.reaches(chain))?;
-        Ok(!summary.is_whole && !summary.reaches(chain))
-    }
-
     fn find(&self, table: Table) -> Option<&Registered> {
         self.tables.iter().find(|registered| registered.table == table)
     }
 
     /// A table, if it may hold a marker chain.
     fn searchable(&self, table: Table) -> Option<&Registered> {
-        let most = if table.name == "nat" { SMALL_NAT_TABLE } else { u64::MAX };
-        self.find(table).filter(|found| (1..=most).contains(&found.shape.content()))
+        self.find(table).filter(|found| found.shape.content() > 0)
     }
 
-    /// The summary of the shortest part of a table that is enough, is all of it, or has `limit` bytes.
-    fn read<'a>(&self, found: &'a Registered, limit: u32, is_enough: Test) -> Probed<&'a Summary> {
+    /// The summary of the shortest part of a table that is enough, or else of all of it.
+    fn read<'a>(&self, found: &'a Registered, is_enough: Test) -> Probed<&'a Summary> {
         let mut step = 0;
         loop {
             let summary = found.summaries[step].get_or_try_init(|| {
                 let copy = self.client.copy(found.table, found.shape, PARTS[step])?;
                 Summary::of(found.table.family, &copy.shape, copy.blob())
             })?;
-            if summary.is_whole || is_enough(summary) || PARTS[step] >= limit {
+            if summary.is_whole || is_enough(summary) {
                 return Ok(summary);
             }
             step += 1;
@@ -123,7 +104,7 @@ impl Legacy {
 
     /// A table's tally, or any part of it that weighs more than `enough`.
     fn weigh(&self, found: &Registered, enough: u64) -> Probed<Tally> {
-        Ok(self.read(found, u32::MAX, &|summary| summary.tally.weight() > enough)?.tally)
+        Ok(self.read(found, &|summary| summary.tally.weight() > enough)?.tally)
     }
 }
 
@@ -134,7 +115,7 @@ impl Rules for Legacy {
 
     fn has_marker(&self, table: Table, chain: &str) -> Probed<bool> {
         let Some(found) = self.searchable(table) else { return Ok(false) };
-        Ok(self.read(found, u32::MAX, &|summary| summary.reaches(chain))?.markers.contains(&chain))
+        Ok(self.read(found, &|summary| summary.reaches(chain))?.markers.contains(&chain))
     }
 
     fn is_empty(&self) -> Probed<bool> {
@@ -145,7 +126,7 @@ impl Rules for Legacy {
     fn has_drop_policy(&self) -> Probed<bool> {
         // The policies come before the first user chain.
         let is_enough = |part: &Summary| part.tally.drop_policies + part.tally.user_chains > 0;
-        let has_one = |found| Ok(self.read(found, u32::MAX, &is_enough)?.tally.drop_policies > 0);
+        let has_one = |found| Ok(self.read(found, &is_enough)?.tally.drop_policies > 0);
         try_any(&self.tables, has_one)
     }
 

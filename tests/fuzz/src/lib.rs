@@ -48,8 +48,7 @@ pub fn legacy(bytes: &[u8]) -> usize {
 
 /// A cache file named `n`.
 pub fn cache(bytes: &[u8]) -> usize {
-    let Some(remembered) = format::unframe(bytes, "n")
-        .and_then(|(_, words)| format::decode(words).or(format::decode_older(words)))
+    let Some(remembered) = format::unframe(bytes, "n").and_then(|(_, words)| format::decode(words))
     else {
         return 0;
     };

@@ -75,7 +75,7 @@ scenario_cache_bridges_a_flush() {
     real nft iptables -A OUTPUT -d 192.0.2.2,192.0.2.3,192.0.2.4 -j ACCEPT
     chooses legacy kubelet
     # Linux 5.10 has no SO_NETNS_COOKIE, so there the namespace goes by its inode.
-    [[ $(uname -r) != 5.10.* ]] || prints "backend-$(stat -Lc %i /proc/self/ns/net)-$(cut -c -8 /proc/sys/kernel/random/boot_id)" ls /run/iptables-shim
+    [[ $(uname -r) != 5.10.* ]] || prints "namespace-$(stat -Lc %i-%i /proc/self/ns/net)-$(cut -c -8 /proc/sys/kernel/random/boot_id)" ls /run/iptables-shim
     flush legacy
     serves legacy remembered
     unshare --net /tests/vm/guest/run chooses legacy kernel
