@@ -65,6 +65,8 @@ pub fn run(arguments: &[&CStr]) -> u8 {
         }
         Invocation::NoTool => fail(proxy::Error::NoTool),
         #[cfg(feature = "cli")]
+        Invocation::Runtime => runtime::wrapper::run(arguments),
+        #[cfg(feature = "cli")]
         other => commands::run(other, arguments),
         #[cfg(not(feature = "cli"))]
         _ => {

@@ -34,7 +34,7 @@ impl Live<'_> {
 
 impl<'a> Machine<'a> {
     pub fn new(source: &'a dyn Source, settings: &'a Settings, locator: &'a Locator<'a>) -> Self {
-        let host = Host::thorough(settings, locator);
+        let host = Host::new(settings, locator);
         Self { source, live: Live { settings, locator, host, sockets: Sockets::default() } }
     }
 

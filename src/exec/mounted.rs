@@ -9,7 +9,8 @@ use nix::sys::stat::{self, FileStat, SFlag};
 
 use crate::os::files;
 
-const TOP: &str = "/.iptables-shim";
+/// Both of the others are in this one.
+pub const TOP: &str = "/.iptables-shim";
 
 /// The host's files, each under its own path.
 pub const HOST: &str = "/.iptables-shim/host";

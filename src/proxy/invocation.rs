@@ -27,6 +27,8 @@ pub enum Invocation {
     NoTool,
     K3sDetect,
     K3sSetMode,
+    /// The wrapper around a container runtime.
+    Runtime,
     Manage,
 }
 
@@ -50,6 +52,7 @@ impl Invocation {
         match name(0) {
             b"iptables-detect.sh" => Self::K3sDetect,
             b"xtables-set-mode.sh" => Self::K3sSetMode,
+            b"iptables-shim-runc" | b"iptables-shim-crun" => Self::Runtime,
             b"xtables-legacy-multi" => Self::of_multi(Some(Backend::Legacy), name(1)),
             b"xtables-nft-multi" => Self::of_multi(Some(Backend::Nft), name(1)),
             // iptables 1.6 had one backend, so a caller of this name has not chosen one.

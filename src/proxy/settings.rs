@@ -30,6 +30,12 @@ impl Settings {
         Ok(settings)
     }
 
+    /// What a shim with these variables would read, where nothing is mounted.
+    #[cfg(feature = "cli")]
+    pub fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
+        Self::read(variable, false, Mounted::default())
+    }
+
     /// What is `mounted` sets the defaults.
     fn read(
         variable: impl Fn(&str) -> Option<OsString>,

@@ -49,3 +49,5 @@ mod takeover;
 mod users;
 #[cfg(feature = "cli")]
 mod watch;
+#[cfg(feature = "cli")]
+mod wrapper;

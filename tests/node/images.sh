@@ -48,11 +48,12 @@ add_programs() {
     for file in "${@:2}" $libraries; do chroot "$1" install -D "$file" "/image$file"; done
 }
 
-# save_layer TREE DIRECTORY NAME: what is new in TREE since the last layer.
+# save_layer TREE DIRECTORY NAME: what is new in TREE since the last layer, or has changed its type.
 save_layer() {
-    find "$1" -mindepth 1 -printf '%P\n' | sort >"$2/files.new"
-    comm -13 "$2/files" "$2/files.new" | tar --create --xattrs --xattrs-include=security.capability \
-        --file "$2/$3.tar" --directory "$1" --no-recursion --verbatim-files-from --files-from -
+    find "$1" -mindepth 1 -printf '%P %y\n' | sort >"$2/files.new"
+    comm -13 "$2/files" "$2/files.new" | sed 's/ .$//' |
+        tar --create --xattrs --xattrs-include=security.capability --file "$2/$3.tar" \
+            --directory "$1" --no-recursion --verbatim-files-from --files-from -
     mv "$2/files.new" "$2/files"
 }
 

@@ -1,0 +1,6 @@
+//! The runtime wrapper, in front of the real crun.
+
+mod agrees;
+mod bundle;
+mod left_alone;
+mod safety;
