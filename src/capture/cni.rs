@@ -2,18 +2,15 @@
 //!
 //! libcni writes one JSON file for each pod and network, and deletes it when the pod goes.
 
-use std::fs::DirEntry;
-use std::path::Path;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::exec::host_root;
-use crate::netfilter::Probed;
-use crate::os::files;
+use super::{Captured, Machine, shim, unless_forbidden};
 
 pub const RECORDS: &str = "/var/lib/cni/results";
 
+#[derive(Serialize, Deserialize)]
 pub struct Attachment {
     /// The id of the pod's sandbox. The plugins put it in the comments of their rules.
     pub container: String,
@@ -30,15 +27,19 @@ pub struct Attachment {
     pub is_masqueraded: bool,
 }
 
-/// The records under `root`, or `None` if there is no directory of them that this process can read.
-pub(crate) fn attachments(root: &Path) -> Probed<Option<Vec<Attachment>>> {
-    let directory = host_root::resolve(root, Path::new(RECORDS))?;
-    let Some(Ok(entries)) = directory.map(std::fs::read_dir) else { return Ok(None) };
+/// The host's records, or `None` if there is no directory of them that this process can read.
+pub fn attachments(machine: &Machine) -> Captured<Option<Vec<Attachment>>> {
+    let Some(directory) = machine.resolve(&shim::files_root(machine)?, RECORDS)? else {
+        return Ok(None);
+    };
+    let Some(records) = unless_forbidden(machine.files_in(&directory))? else { return Ok(None) };
+    // A record holds the plugins' whole configuration, which may have credentials in it.
+    let keep = |record: &[u8]| serde_json::to_vec(&parse(record)).unwrap_or_default();
     let mut all = Vec::new();
-    let is_file = |entry: &DirEntry| entry.file_type().is_ok_and(|kind| kind.is_file());
-    for entry in entries.flatten().filter(is_file) {
+    for path in records {
+        let kept = machine.file_part(path, "cni-attachment", keep)?.unwrap_or_default();
         // A record that is half written, or of a later format, says nothing.
-        all.extend(files::read(entry.path())?.and_then(|record| parse(&record)));
+        all.extend(serde_json::from_slice::<Attachment>(&kept).ok());
     }
     Ok(Some(all))
 }

@@ -1,65 +1,130 @@
-//! The kubelet and the dockerd of this network namespace, as far as their processes are visible.
+//! The daemons of this network namespace, as far as their processes are visible, and their settings.
+//!
+//! Each setting is a read of its own, so that a capture holds no other argument or part of a file.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use once_cell::unsync::OnceCell;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{Captured, Key, Live, Machine};
 use crate::exec::host_root;
 
-#[derive(Default)]
-pub struct Daemons {
-    pub has_kubelet: bool,
-    /// dockerd's command line.
-    pub dockerd: Option<Vec<String>>,
-    /// Its daemon.json, or null.
-    docker_config: Value,
+pub struct Daemons<'a> {
+    machine: &'a Machine<'a>,
+    /// Only the reads' closures use it.
+    processes: OnceCell<Vec<NamedProcess>>,
 }
 
-impl Daemons {
-    /// `root` is the host's root. Its /proc shows the host's processes even to a container.
-    pub fn find(root: &Path) -> Self {
-        let own_network = fs::read_link("/proc/self/ns/net").ok();
-        let mut found = Self::default();
-        let roots = [Path::new("/proc"), &root.join("proc")];
-        let entries = roots.into_iter().flat_map(fs::read_dir).flatten();
-        for process in entries.filter_map(|entry| Some(entry.ok()?.path())) {
-            let read = |file| fs::read_to_string(process.join(file)).unwrap_or_default();
-            let words = |file| read(file).split('\0').map(String::from).collect();
-            // Daemons in containers, as in kind or Docker in Docker, have networks of their own.
-            let is_here = || fs::read_link(process.join("ns/net")).ok() == own_network;
-            match read("comm").trim_end() {
-                "kubelet" if is_here() => found.has_kubelet = true,
-                "dockerd" if is_here() => found.dockerd = Some(words("cmdline")),
-                _ => {}
-            }
-        }
-        let path = found.docker_flag("config-file").unwrap_or("/etc/docker/daemon.json");
-        let config = host_root::read(root, path).unwrap_or_default();
-        Self { docker_config: serde_json::from_slice(&config).unwrap_or_default(), ..found }
+struct NamedProcess {
+    name: String,
+    /// Its directory in a /proc.
+    directory: PathBuf,
+}
+
+/// One of dockerd's settings.
+#[derive(Serialize, Deserialize)]
+struct DockerSetting {
+    /// Its value on the command line.
+    flag: Option<String>,
+    /// Its value in daemon.json, or null.
+    configured: Value,
+}
+
+impl<'a> Daemons<'a> {
+    pub fn new(machine: &'a Machine<'a>) -> Self {
+        Self { machine, processes: OnceCell::new() }
+    }
+
+    /// `name` is a process's `comm`, such as `kubelet`.
+    pub fn is_running(&self, name: &str) -> Captured<bool> {
+        self.machine
+            .fact(Key::about("is-running", name), |live| Ok(self.find(live, name)?.is_some()))
     }
 
     /// Whether Docker is told not to do something that it does by default, such as `iptables`.
-    pub fn docker_disables(&self, setting: &str) -> bool {
+    pub fn docker_disables(&self, name: &str) -> Captured<bool> {
+        let DockerSetting { flag, configured } = self.docker_setting(name)?;
         // These are the spellings that Go's flags take.
-        let flag = self.docker_flag(setting);
-        self.docker_config[setting] == false
-            || matches!(flag, Some("false" | "False" | "FALSE" | "f" | "F" | "0"))
+        let is_off = matches!(flag.as_deref(), Some("false" | "False" | "FALSE" | "f" | "F" | "0"));
+        Ok(is_off || configured == false)
     }
 
-    pub fn docker_uses_nftables(&self) -> bool {
-        let setting = "firewall-backend";
-        self.docker_config[setting] == "nftables" || self.docker_flag(setting) == Some("nftables")
+    pub fn docker_uses_nftables(&self) -> Captured<bool> {
+        let DockerSetting { flag, configured } = self.docker_setting("firewall-backend")?;
+        Ok(configured == "nftables" || flag.as_deref() == Some("nftables"))
     }
 
-    /// The value in dockerd's `--name=value` or `--name value`.
-    fn docker_flag(&self, name: &str) -> Option<&str> {
-        let words = self.dockerd.as_ref()?;
-        words.iter().enumerate().rev().find_map(|(index, word)| {
-            match word.strip_prefix("--")?.strip_prefix(name)? {
-                "" => words.get(index + 1).map(String::as_str),
-                rest => rest.strip_prefix('='),
-            }
+    fn docker_setting(&self, name: &str) -> Captured<DockerSetting> {
+        self.machine.fact(Key::about("docker-setting", name), |live| {
+            let read = |process: &Path| fs::read_to_string(process.join("cmdline")).ok();
+            let command_line = self.find(live, "dockerd")?.and_then(read).unwrap_or_default();
+            let words = Vec::from_iter(command_line.split('\0'));
+            let path = flag(&words, "config-file").unwrap_or("/etc/docker/daemon.json");
+            let config = host_root::read(live.files_root()?, path).unwrap_or_default();
+            let config: Value = serde_json::from_slice(&config).unwrap_or_default();
+            Ok(DockerSetting {
+                flag: flag(&words, name).map(String::from),
+                configured: config[name].clone(),
+            })
         })
+    }
+
+    /// The directory in /proc of a process with this name. Daemons in containers, as in kind or Docker in
+    /// Docker, have networks of their own and do not count.
+    fn find(&self, live: &Live, name: &str) -> Captured<Option<&Path>> {
+        let processes = self.processes.get_or_try_init(|| live.files_root().map(all_processes))?;
+        let network = |process: &Path| fs::read_link(process.join("ns/net")).ok();
+        let own_network = network(Path::new("/proc/self"));
+        let named = processes.iter().filter(|process| process.name == name);
+        Ok(named
+            .map(|process| &*process.directory)
+            .rfind(|&process| network(process) == own_network))
+    }
+}
+
+/// `root` is the host's root. Its /proc shows the host's processes even to a container.
+fn all_processes(root: &Path) -> Vec<NamedProcess> {
+    let lists = [Path::new("/proc"), &root.join("proc")];
+    let entries = lists.into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let named = |directory: PathBuf| {
+        let name = fs::read_to_string(directory.join("comm")).ok()?.trim_end().into();
+        Some(NamedProcess { name, directory })
+    };
+    entries.map(|entry| entry.path()).filter_map(named).collect()
+}
+
+/// The value in the last `--name=value` or `--name value`.
+fn flag<'a>(words: &[&'a str], name: &str) -> Option<&'a str> {
+    let value = words.iter().enumerate().rev().find_map(|(index, word)| {
+        match word.strip_prefix("--")?.strip_prefix(name)? {
+            "" => words.get(index + 1).copied(),
+            rest => rest.strip_prefix('='),
+        }
+    });
+    // After a switch comes the next flag, which may hold a secret.
+    value.filter(|value| !value.starts_with('-'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flag_gives_its_own_value_and_no_other_argument() {
+        let words = [
+            "dockerd",
+            "--ip-masq=0",
+            "--iptables",
+            "--http-proxy=u:secret@h",
+            "--config-file",
+            "/c",
+        ];
+        assert_eq!(flag(&words, "ip-masq"), Some("0"));
+        assert_eq!(flag(&words, "config-file"), Some("/c"));
+        assert_eq!(flag(&words, "iptables"), None);
+        assert_eq!(flag(&words, "ip"), None);
     }
 }

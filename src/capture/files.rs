@@ -175,3 +175,70 @@ fn contents(path: &Path) -> Captured<Vec<u8>> {
     }
     Ok(bytes)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::collections::HashMap;
+    use std::ops::ControlFlow;
+
+    use super::*;
+    use crate::capture::{Fetch, Sink, Source};
+    use crate::exec::Locator;
+    use crate::proxy::Settings;
+
+    /// Records replies of one part, or with `is_closed` only plays them.
+    #[derive(Default)]
+    struct Tape {
+        replies: RefCell<HashMap<String, Captured<Vec<u8>>>>,
+        is_closed: bool,
+    }
+
+    impl Source for Tape {
+        fn read(&self, key: Key, fetch: Fetch, sink: Sink) -> Captured<()> {
+            let mut replies = self.replies.borrow_mut();
+            if !self.is_closed {
+                let mut reply = Vec::new();
+                let outcome = fetch(&mut |part| {
+                    reply = part.into_owned();
+                    ControlFlow::Continue(())
+                });
+                replies.insert(key.to_string(), outcome.map(|()| reply));
+            }
+            let reply = replies.get(&key.to_string());
+            _ = sink(reply.ok_or(ReadError::NotCaptured(key.to_string()))?.clone()?.into());
+            Ok(())
+        }
+    }
+
+    fn on<T>(tape: &Tape, read: impl Fn(&Machine) -> T) -> T {
+        let settings = Settings::from_environment(&[c"iptables-shim"]).unwrap();
+        read(&Machine::new(tape, &settings, &Locator::new(&settings.search)))
+    }
+
+    #[test]
+    fn a_record_tells_an_absent_file_from_one_that_it_lacks() {
+        let directory = tempfile::tempdir().unwrap();
+        let [present, absent, unread] = ["a", "b", "c"].map(|name| directory.path().join(name));
+        std::fs::write(&present, "text").unwrap();
+        let read = |machine: &Machine| [&present, &absent].map(|path| machine.file(path));
+        let mut tape = Tape::default();
+        let expected = [Ok(Some(b"text".to_vec())), Ok(None)];
+        assert_eq!(on(&tape, read), expected);
+
+        tape.is_closed = true;
+        std::fs::rename(&present, &absent).unwrap();
+        assert_eq!(on(&tape, read), expected);
+        let lacking = on(&tape, |machine| machine.file(&unread));
+        assert!(matches!(lacking, Err(ReadError::NotCaptured(_))), "{lacking:?}");
+    }
+
+    #[test]
+    fn only_the_kept_part_of_a_file_reaches_the_source() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "public secret").unwrap();
+        let tape = Tape::default();
+        on(&tape, |machine| machine.file_part(&file, "start", |text| text[..6].into())).unwrap();
+        assert_eq!(Vec::from_iter(tape.replies.take().into_values()), [Ok(b"public".to_vec())]);
+    }
+}

@@ -2,13 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Stdio;
 
-use crate::exec::{Locator, Program};
+use serde::{Deserialize, Serialize};
+
+use super::{Captured, Key, Machine, malformed};
+use crate::exec::Program;
 use crate::model::{Backend, Family, Tool};
-use crate::os::files;
 
 pub struct ProgramOutput {
     pub succeeded: bool,
@@ -22,49 +24,63 @@ impl ProgramOutput {
     }
 }
 
-/// Runs the very binary that a call through the shim would reach.
+/// Runs the very binary that a call through the shim would reach. The reply is a byte that is 1 for
+/// success, and then what it said.
 pub fn ask(
-    locator: &Locator,
+    machine: &Machine,
     backend: Backend,
     family: Family,
     arguments: &[&OsStr],
-) -> ProgramOutput {
+) -> Captured<ProgramOutput> {
     let name = format!("{}tables", family.name());
     let tool = Tool::all().find(|tool| tool.to_string() == name).unwrap_or(Tool::IPTABLES);
-    // A pipe, which `output` closes, since a bare root may have no /dev/null.
-    let run = |program: Program| program.command().args(arguments).stdin(Stdio::piped()).output();
-    let (succeeded, said) = match Program::find(locator, tool, backend).map(run) {
-        Ok(Ok(output)) => (output.status.success(), [output.stdout, output.stderr].concat()),
-        Ok(Err(error)) => (false, error.to_string().into()),
-        Err(error) => (false, error.to_string().into()),
-    };
-    ProgramOutput { succeeded, said }
+    let mut words = vec![backend.name().as_bytes(), name.as_bytes()];
+    words.extend(arguments.iter().map(|argument| argument.as_bytes()));
+    let subject = words.join(&0);
+    let key = Key::about("run", &subject);
+    let reply = machine.bytes(key, |live| {
+        // A pipe, which `output` closes, since a bare root may have no /dev/null.
+        let run =
+            |program: Program| program.command().args(arguments).stdin(Stdio::piped()).output();
+        let failure = |cause: String| [vec![0], cause.into()].concat();
+        Ok(match Program::find(live.locator, tool, backend).map(run) {
+            Ok(Ok(output)) => {
+                [vec![output.status.success().into()], output.stdout, output.stderr].concat()
+            }
+            Ok(Err(error)) => failure(error.to_string()),
+            Err(error) => failure(error.to_string()),
+        })
+    })?;
+    let (&status, said) = reply.split_first().ok_or_else(|| malformed(key))?;
+    Ok(ProgramOutput { succeeded: status == 1, said: said.into() })
 }
 
-/// Several times the size of a static xtables binary.
-const LARGEST_BINARY: u64 = 32 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(pub u8, pub u8, pub u8);
 
 impl Version {
     /// Runs the real binary, which also shows that it can run. The error is what
     /// it said instead.
-    pub fn by_asking(locator: &Locator, backend: Backend) -> Result<Self, Vec<u8>> {
-        let answer = ask(locator, backend, Family::Ip, &["--version".as_ref()]);
-        Self::find_in(&answer.said).filter(|_| answer.succeeded).ok_or(answer.said)
+    pub fn by_asking(machine: &Machine, backend: Backend) -> Captured<Result<Self, Vec<u8>>> {
+        let output = ask(machine, backend, Family::Ip, &["--version".as_ref()])?;
+        Ok(Self::find_in(&output.said).filter(|_| output.succeeded).ok_or(output.said))
     }
 
     /// Reads it out of a binary of the host's, without running it.
-    pub fn by_reading(binary: &Path) -> Option<Self> {
-        let mut bytes = Vec::new();
-        let file = std::fs::File::from(binary.is_file().then(|| files::open(binary))?.ok()?);
-        file.take(LARGEST_BINARY).read_to_end(&mut bytes).ok()?;
-        Self::find_in(&bytes)
+    pub fn by_reading(machine: &Machine, binary: &Path) -> Captured<Option<Self>> {
+        if !machine.status(binary)?.is_some_and(|status| status.is_file) {
+            return Ok(None);
+        }
+        let keep = |bytes: &[u8]| {
+            Self::find_in(bytes).map_or(Vec::new(), |found| found.to_string().into())
+        };
+        Ok(machine
+            .file_part(binary, "iptables-version", keep)?
+            .and_then(|kept| Self::find_in(&kept)))
     }
 
     /// The first word of the form `1.8.9` or `v1.8.9`.
-    fn find_in(bytes: &[u8]) -> Option<Self> {
+    pub(super) fn find_in(bytes: &[u8]) -> Option<Self> {
         bytes.split(|byte| !byte.is_ascii_graphic()).find_map(|word| {
             let rest = word.strip_prefix(b"v").unwrap_or(word).strip_prefix(b"1.")?;
             let (minor, patch) = std::str::from_utf8(rest).ok()?.split_once('.')?;

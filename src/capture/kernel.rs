@@ -1,21 +1,30 @@
 //! Which of netfilter's modules the kernel has: by asking it, which loads them, or from its files,
 //! which loads nothing.
 
-use std::path::Path;
-
 use nix::errno::Errno;
-use once_cell::unsync::{Lazy, OnceCell};
+use once_cell::unsync::OnceCell;
 use procfs::{ConfigSetting, Current, FromRead, KernelConfig};
 
+use super::{Captured, Key, Machine};
 use crate::exec::host_root;
-use crate::model::{Backend, Family};
-use crate::netfilter::modules::{self, Modules};
-use crate::netfilter::nft::Nft;
-use crate::netfilter::{ProbeError, Probed, legacy};
+use crate::model::{Backend, Family, Table, text};
+use crate::netfilter::{Legacy, Listing, Nft, ProbeError, Probed, Rules, legacy, modules};
 
 /// Whether a backend has a match, or a target if the name is in capitals. `None` if the backend
 /// itself does not answer. This loads the extension's module.
-pub(crate) fn has_extension(backend: Backend, family: Family, name: &str) -> Probed<Option<bool>> {
+pub fn has_extension(
+    machine: &Machine,
+    backend: Backend,
+    family: Family,
+    name: &str,
+) -> Captured<Option<bool>> {
+    let subject = format!("{backend} {} {name}", family.name());
+    machine.fact(Key::about("has-extension", &subject), |_| {
+        Ok(probe_extension(backend, family, name)?)
+    })
+}
+
+fn probe_extension(backend: Backend, family: Family, name: &str) -> Probed<Option<bool>> {
     let is_target = name.starts_with(|first: char| first.is_ascii_uppercase());
     let reply = match backend {
         Backend::Legacy => legacy::Client::default().extension(family, name, is_target),
@@ -30,53 +39,123 @@ pub(crate) fn has_extension(backend: Backend, family: Family, name: &str) -> Pro
     }
 }
 
-/// What can be told of the kernel's modules without loading any.
-pub(crate) struct Inventory<'a> {
-    modules: &'a Modules,
-    /// Where the host's /lib/modules and /boot are.
-    root: &'a Path,
+pub fn is_loaded(machine: &Machine, module: &str) -> Captured<bool> {
+    machine.fact(Key::about("module-is-loaded", module), |live| {
+        Ok(live.host.modules().is_loaded(module)?)
+    })
+}
+
+/// Whether iptables-legacy could load a module. It runs modprobe itself.
+pub fn can_load(machine: &Machine, module: &str) -> Captured<bool> {
+    machine.fact(Key::about("module-can-load", module), |live| {
+        Ok(live.host.modules().can_load(module)?)
+    })
+}
+
+/// This loads nf_tables.
+pub fn has_nf_tables(machine: &Machine) -> Captured<bool> {
+    machine.fact(Key::new("has-nf-tables"), |live| Ok(live.host.nft()?.exists()?))
+}
+
+/// `None` if finding out would cost packets that wait in an NFQUEUE.
+pub fn has_nat_chains(machine: &Machine, family: Family) -> Captured<Option<bool>> {
+    machine.fact(Key::about("has-nat-chains", family.name()), |live| {
+        Ok(live.host.nft()?.has_nat_chains(&[family])?)
+    })
+}
+
+/// gVisor has its legacy tables built in, and lists neither them nor its extensions.
+pub fn is_legacy_unlisted(machine: &Machine) -> Captured<bool> {
+    machine.fact(Key::new("legacy-is-unlisted"), |live| {
+        Ok(matches!(live.host.listing()?, Listing::Unlisted))
+    })
+}
+
+pub fn is_registered(machine: &Machine, table: Table) -> Captured<bool> {
+    machine.fact(Key::about("legacy-table-is-registered", &table.to_string()), |live| {
+        Ok(live.host.legacy()?.tables().contains(&table))
+    })
+}
+
+/// This leaves the table registered.
+pub fn can_register(machine: &Machine, table: Table) -> Captured<bool> {
+    machine.fact(Key::about("legacy-table-can-register", &table.to_string()), |_| {
+        Ok(Legacy::open(&[table])?.tables().contains(&table))
+    })
+}
+
+/// What can be told of the kernel's modules without loading any. Only the reads' closures use its
+/// cells, so a capture holds the answers and not the files.
+pub struct Inventory<'a> {
+    machine: &'a Machine<'a>,
     pub release: String,
-    built_in: Lazy<Vec<String>>,
+    built_in: OnceCell<Vec<String>>,
     /// The text of modules.dep and modules.builtin.
     index: OnceCell<Option<Vec<u8>>>,
     config: OnceCell<Option<KernelConfig>>,
 }
 
 impl<'a> Inventory<'a> {
-    pub fn new(modules: &'a Modules, root: &'a Path) -> Probed<Self> {
-        let release = crate::model::text::printable(modules::kernel_release()?.as_bytes());
-        let built_in: Lazy<_> =
-            Lazy::new(|| modules::built_in().ok().flatten().unwrap_or_default());
-        let (index, config) = Default::default();
-        Ok(Self { modules, root, release, built_in, index, config })
+    pub fn new(machine: &'a Machine<'a>) -> Captured<Self> {
+        let release = machine.file("/proc/sys/kernel/osrelease")?.unwrap_or_default();
+        Ok(Self {
+            machine,
+            release: text::printable(release.trim_ascii()),
+            built_in: OnceCell::new(),
+            index: OnceCell::new(),
+            config: OnceCell::new(),
+        })
     }
 
     /// Whether a backend's own module, or a legacy table's, is loaded or built in.
-    pub fn is_active(&self, module: &str) -> Probed<bool> {
-        Ok(self.modules.is_loaded(module)? || self.built_in.iter().any(|name| name == module))
+    pub fn is_active(&self, module: &str) -> Captured<bool> {
+        Ok(is_loaded(self.machine, module)? || self.is_built_in(module)?)
+    }
+
+    fn is_built_in(&self, module: &str) -> Captured<bool> {
+        self.machine.fact(Key::about("module-is-built-in", module), |_| {
+            let read = || modules::built_in().ok().flatten().unwrap_or_default();
+            Ok(self.built_in.get_or_init(read).iter().any(|name| name == module))
+        })
     }
 
     /// Whether the kernel has a module or could load it. `None` if nothing here tells.
-    pub fn has(&self, module: &str, option: &str) -> Probed<Option<bool>> {
+    pub fn has(&self, module: &str, option: &str) -> Captured<Option<bool>> {
+        let listed = match self.is_installed(module)? {
+            None => self.is_configured(option)?,
+            installed => installed,
+        };
         // Reading /proc/kallsyms is slow, so it comes last.
-        let listed = self.is_installed(module).or_else(|| self.is_configured(option));
         Ok(if listed == Some(true) || self.is_active(module)? { Some(true) } else { listed })
     }
 
     /// Whether the host has the module, built in or as a file. `None` if its /lib/modules is not visible.
-    pub fn is_installed(&self, module: &str) -> Option<bool> {
-        let stem = format!("/lib/modules/{}/modules", self.release);
-        let read = |name| host_root::read(self.root, &format!("{stem}.{name}"));
-        let both = || Some([read("dep")?, read("builtin").unwrap_or_default()].concat());
-        Some(modules::is_in_index(self.index.get_or_init(both).as_ref()?, module))
+    pub fn is_installed(&self, module: &str) -> Captured<Option<bool>> {
+        self.machine.fact(Key::about("module-is-installed", module), |live| {
+            let root = live.files_root()?;
+            let stem = format!("/lib/modules/{}/modules", self.release);
+            let read = |name| host_root::read(root, &format!("{stem}.{name}"));
+            let both = || Some([read("dep")?, read("builtin").unwrap_or_default()].concat());
+            Ok(self
+                .index
+                .get_or_init(both)
+                .as_ref()
+                .map(|index| modules::is_in_index(index, module)))
+        })
     }
 
     /// Whether the kernel was built with an option. `None` if its configuration is not visible.
-    pub fn is_configured(&self, option: &str) -> Option<bool> {
-        let path = format!("/boot/config-{}", self.release);
-        let hosts = || KernelConfig::from_read(&*host_root::read(self.root, &path)?).ok();
-        let read = || hosts().or_else(|| KernelConfig::current().ok());
-        let config = self.config.get_or_init(read).as_ref()?;
-        Some(matches!(config.0.get(option), Some(ConfigSetting::Yes | ConfigSetting::Module)))
+    pub fn is_configured(&self, option: &str) -> Captured<Option<bool>> {
+        self.machine.fact(Key::about("kernel-option", option), |live| {
+            let root = live.files_root()?;
+            let path = format!("/boot/config-{}", self.release);
+            let hosts = || KernelConfig::from_read(&*host_root::read(root, &path)?).ok();
+            let config =
+                self.config.get_or_init(|| hosts().or_else(|| KernelConfig::current().ok()));
+            let is_on = |config: &KernelConfig| {
+                matches!(config.0.get(option), Some(ConfigSetting::Yes | ConfigSetting::Module))
+            };
+            Ok(config.as_ref().map(is_on))
+        })
     }
 }

@@ -9,6 +9,7 @@
 //!   arguments, its environment or a configuration file, and drop any key.
 //! - Keys and replies are stored data. A new question, or a new form of reply, takes a new key.
 
+pub mod binaries;
 mod bytes;
 pub mod cni;
 pub mod daemons;
@@ -16,11 +17,13 @@ mod error;
 mod files;
 pub mod iptables;
 pub mod kernel;
+pub mod lock;
 mod machine;
 mod netlink;
 pub mod network;
 pub mod own_container;
 pub mod rules;
+pub mod shim;
 mod source;
 
 pub use {error::*, files::*, machine::*, source::*};

@@ -4,8 +4,30 @@ use std::path::Path;
 
 use nix::sys::stat::stat;
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
+use serde::{Deserialize, Serialize};
 
+use super::{Captured, Key, Machine};
 use crate::os::files;
+
+/// The answers of the functions below, for a diagnosis.
+#[derive(Serialize, Deserialize)]
+pub struct Confinement {
+    pub is_containerized: bool,
+    pub is_run_by_an_engine: bool,
+    pub is_pod: bool,
+    pub is_on_machines_network: bool,
+}
+
+pub fn confinement(machine: &Machine) -> Captured<Confinement> {
+    machine.fact(Key::new("confinement"), |live| {
+        Ok(Confinement {
+            is_containerized: is_containerized(live.host.root()?),
+            is_run_by_an_engine: is_run_by_an_engine(),
+            is_pod: is_pod(),
+            is_on_machines_network: is_on_machines_network(),
+        })
+    })
+}
 
 /// `host_root` is the host's root where it is visible, and then it settles the question.
 pub fn is_containerized(host_root: Option<&Path>) -> bool {

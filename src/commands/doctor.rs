@@ -5,8 +5,9 @@ use std::io::IsTerminal;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
 
-use super::explain::Outcome;
 use super::{Error, print, print_json};
+use crate::capture::shim::NextCall;
+use crate::capture::{LiveSource, Machine};
 use crate::doctor::{CheckResult, Diagnosis, Role, Status, checks};
 use crate::exec::Locator;
 use crate::proxy::Settings;
@@ -43,7 +44,7 @@ enum Format {
 #[derive(serde::Serialize)]
 struct Report {
     #[serde(flatten)]
-    outcome: Outcome,
+    next_call: NextCall,
     checks: Vec<CheckResult>,
 }
 
@@ -57,11 +58,11 @@ impl Doctor {
         if ids.is_empty() {
             return Err(Error::NoCheck);
         }
-        let diagnosis = Diagnosis::run(settings, locator, self.role, &ids);
+        let machine = Machine::new(&LiveSource, settings, locator);
+        let diagnosis = Diagnosis::run(&machine, self.role, &ids);
         let fails = diagnosis.has(Status::Fail) || self.strict && diagnosis.has(Status::Warn);
         let status = if diagnosis.could_probe { fails.into() } else { 2 };
-        let outcome = Outcome::new(&diagnosis.decision, locator);
-        let report = Report { outcome, checks: diagnosis.checks };
+        let report = Report { next_call: diagnosis.next_call, checks: diagnosis.checks };
         match self.format {
             Format::Text => print(&text(&report))?,
             Format::Json => print_json(&report)?,
@@ -86,7 +87,7 @@ fn text(report: &Report) -> String {
         lines.push(format!("{label} {id}: {}", finding.summary));
         lines.extend(finding.fix.lines().map(|line| format!("          {line}")));
     }
-    if let (Some(backend), Some(reason)) = (report.outcome.backend, report.outcome.reason) {
+    if let (Some(backend), Some(reason)) = (report.next_call.backend, &report.next_call.reason) {
         lines.push(format!("backend {backend} ({reason})"));
     }
     lines.join("\n") + "\n"
@@ -112,7 +113,7 @@ fn prometheus(report: &Report) -> String {
             text += &format!("{name}{{id=\"{id}\",status=\"{}\"}} {value}\n", status.name());
         }
     }
-    if let (Some(backend), Some(reason)) = (report.outcome.backend, report.outcome.reason) {
+    if let (Some(backend), Some(reason)) = (report.next_call.backend, &report.next_call.reason) {
         let name = "iptables_shim_backend_info";
         text += &gauge(name, "The host's backend, and the step that decided it.");
         text += &format!("{name}{{backend=\"{backend}\",reason=\"{reason}\"}} 1\n");

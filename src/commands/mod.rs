@@ -122,7 +122,7 @@ fn subcommand(command: Command, arguments: &[&CStr]) -> Result<u8, Error> {
         }
         Command::Explain { json } => explain::run(&settings, &locator, json)?,
         Command::Doctor(command) => return command.run(&settings, &locator),
-        Command::Trace(command) => return command.run(&Host::new(&settings, &locator)),
+        Command::Trace(command) => return command.run(&settings, &locator),
         Command::Watch(command) => command.run(&settings, &locator)?,
         Command::Exec(command) => match command.run(&settings, &locator)? {},
         Command::Mounts(command) => command.run(&locator)?,

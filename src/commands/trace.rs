@@ -7,7 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use clap::Args;
 
 use super::Error;
-use crate::proxy::Host;
+use crate::capture::{LiveSource, Machine};
+use crate::exec::Locator;
+use crate::proxy::Settings;
 use crate::trace::{self, ListedRule};
 use crate::walk::{CLIENT_PORT, IPIP, Leg, TCP, UDP, Verdict};
 
@@ -76,7 +78,7 @@ fn address_and_port(text: &str) -> Result<(IpAddr, Option<u16>), String> {
 }
 
 impl Trace {
-    pub fn run(&self, host: &Host) -> Result<u8, Error> {
+    pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<u8, Error> {
         let ends = [self.source, self.destination];
         if self.source.is_ipv4() != self.destination.is_ipv4() {
             return Err(Error::MixedFamilies(ends.map(|end| end.ip())));
@@ -87,7 +89,8 @@ impl Trace {
             _ => TCP,
         };
         let input = self.interface.as_ref().map(|name| name.as_bytes());
-        let trace = trace::trace(host, protocol, ends, input)?;
+        let machine = Machine::new(&LiveSource, settings, locator);
+        let trace = trace::trace(&machine, protocol, ends, input)?;
         if self.json { super::print_json(&trace) } else { super::print(&text(&trace)) }?;
         Ok(match trace.verdict {
             Verdict::Accept => 0,

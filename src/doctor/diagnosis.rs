@@ -3,13 +3,12 @@
 use serde::Serialize;
 
 use super::{Finding, Node, Role, Status, checks};
-use crate::decide::Decision;
-use crate::exec::Locator;
-use crate::proxy::{self, Settings};
+use crate::capture::Machine;
+use crate::capture::shim::NextCall;
 
 pub struct Diagnosis {
     /// Where iptables calls go.
-    pub decision: Result<Decision, proxy::Error>,
+    pub next_call: NextCall,
     pub checks: Vec<CheckResult>,
     /// The rules of both backends could be read.
     pub could_probe: bool,
@@ -24,8 +23,8 @@ pub struct CheckResult {
 
 impl Diagnosis {
     /// Runs the checks that have these ids.
-    pub fn run(settings: &Settings, locator: &Locator, role: Option<Role>, ids: &[&str]) -> Self {
-        let node = Node::new(settings, locator, role);
+    pub fn run(machine: &Machine, role: Option<Role>, ids: &[&str]) -> Self {
+        let node = Node::new(machine, role);
         let chosen = checks::ALL.into_iter().filter(|(id, _)| ids.contains(id));
         let checks = chosen
             .map(|(id, check)| CheckResult {
@@ -33,7 +32,7 @@ impl Diagnosis {
                 finding: check(&node).unwrap_or_else(Finding::unknown),
             })
             .collect();
-        Self { checks, could_probe: node.could_probe(), decision: node.decision }
+        Self { checks, could_probe: node.could_probe(), next_call: node.next_call }
     }
 
     pub fn has(&self, status: Status) -> bool {

@@ -1,11 +1,11 @@
 //! Why a connection could not be traced.
 
-use crate::netfilter::ProbeError;
+use crate::capture::ReadError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Probe(#[from] ProbeError),
+    Read(#[from] ReadError),
 
     #[error("this network namespace has no interface named {0}")]
     NoInterface(String),

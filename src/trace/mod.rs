@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use crate::capture::network::{self, unmodelled};
 use crate::capture::rules::{self, DeferredReader};
+use crate::capture::{Machine, shim};
 use crate::model::text::printable;
 use crate::model::{BUILT_IN_CHAINS, Backend};
-use crate::proxy::Host;
 use crate::ruleset::{Effect, Interface, Topology, link_names, protocol_name};
 use crate::walk::{self, Cause, Connection, Leg, TCP, UDP, Verdict, Walk, Walker};
 pub use error::{Error, Result};
@@ -50,21 +50,23 @@ pub struct ListedRule {
 
 /// `ends` are the source and the destination, and `input` is an interface's name.
 pub fn trace(
-    host: &Host,
+    machine: &Machine,
     protocol: u8,
     ends: [SocketAddr; 2],
     input: Option<&[u8]>,
 ) -> Result<TraceReport> {
-    let topology = network::topology()?;
+    let topology = network::topology(machine)?;
     let find = |name| topology.named(name).ok_or_else(|| Error::NoInterface(printable(name)));
     let input = input.map(find).transpose()?.map(|link| topology.as_rules_see(link));
     let [source, destination] = ends;
-    let [legacy, nft] = Backend::BOTH.map(|backend| rules::read(host, backend, |_| true));
-    let (legacy, nft, sets) = (legacy?, nft?, DeferredReader::default());
+    let [legacy, nft] = Backend::BOTH.map(|backend| rules::read(machine, backend, |_| true));
+    let legacy = legacy?;
+    let nft = nft?;
+    let deferred = DeferredReader::new(machine);
     for backend in Backend::BOTH {
-        host.obstacle(backend)?.map_or(Ok(()), Err)?;
+        shim::require_whole(machine, backend)?;
     }
-    let walker = Walker::new(legacy.iter().chain(&nft).collect(), &topology, &sets);
+    let walker = Walker::new(legacy.iter().chain(&nft).collect(), &topology, &deferred);
     let is_one_way = ![TCP, UDP].contains(&protocol);
     let mut walk = walker.walk(&Connection { protocol, source, destination, input, is_one_way });
     let mut notes = Vec::from_iter(needs_route_back(&walker, &walk, ends));
@@ -87,7 +89,7 @@ pub fn trace(
     let is_delivered = walk.cause == Cause::Delivered;
     let steps = walk.steps.iter().filter(|step| step.leg != Leg::Established || !is_delivered);
 
-    let (verdict, reason) = match unmodelled(host, &topology, &walk)? {
+    let (verdict, reason) = match unmodelled(machine, &topology, &walk)? {
         Some(what) if walk.verdict == Verdict::Accept => {
             (Verdict::Unknown, format!("no rule stops it, but {what} may, and is not modelled"))
         }
@@ -157,7 +159,7 @@ fn needs_route_back(walker: &Walker, walk: &Walk, ends: [SocketAddr; 2]) -> Opti
 }
 
 /// The first thing on the connection's way that the walker does not follow.
-fn unmodelled(host: &Host, topology: &Topology, walk: &Walk) -> Result<Option<String>> {
+fn unmodelled(machine: &Machine, topology: &Topology, walk: &Walk) -> Result<Option<String>> {
     let is_on_the_way = |one: &&Interface| {
         walk.crossed.iter().any(|(link, ends)| {
             // A bridge's port is, unless it is known to lead to another address.
@@ -167,7 +169,7 @@ fn unmodelled(host: &Host, topology: &Topology, walk: &Walk) -> Result<Option<St
         })
     };
     for interface in topology.interfaces.iter().filter(is_on_the_way) {
-        if let Some(what) = unmodelled::on_interface(interface, host.modules())? {
+        if let Some(what) = unmodelled::on_interface(machine, interface)? {
             return Ok(Some(what));
         }
     }
@@ -176,5 +178,5 @@ fn unmodelled(host: &Host, topology: &Topology, walk: &Walk) -> Result<Option<St
         return Ok(Some("the network plugin's BPF".into()));
     }
     let flows = Vec::from_iter(walk.crossed.iter().map(|&(_, ends)| ends));
-    Ok(unmodelled::has_ipsec_policy(&flows)?.then(|| "an IPsec policy".into()))
+    Ok(unmodelled::has_ipsec_policy(machine, &flows)?.then(|| "an IPsec policy".into()))
 }

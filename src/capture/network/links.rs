@@ -3,16 +3,14 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::ops::ControlFlow;
-
-use nix::sys::socket::SockProtocol;
 
 use super::{routes, sockets};
 use crate::capture::bytes::{native, word};
+use crate::capture::netlink::{Protocol, Request};
+use crate::capture::{Captured, Machine, ReadError, optional};
 use crate::model::Family;
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::{self, Attributes, MALFORMED, Netlink, push};
-use crate::os::files;
+use crate::netfilter::netlink::{Attributes, MALFORMED, push};
 use crate::ruleset::{Address, Interface, Routing, Span, Topology, address, bridge_sysctl};
 use crate::ruleset::{forwarding_sysctl, from_address, number, to_port};
 
@@ -86,7 +84,7 @@ pub fn parse_address(body: &[u8]) -> Probed<Option<Address>> {
 
 /// The neighbours that have answered or, for `AF_BRIDGE`, the far ends in the tunnels' forwarding
 /// databases. Each comes with its interface's index.
-fn neighbours(family: i32) -> Vec<(u32, IpAddr)> {
+fn neighbours(machine: &Machine, family: i32) -> Captured<Vec<(u32, IpAddr)>> {
     let parse = |body: &[u8]| {
         let attributes = Attributes(body.get(NEIGHBOUR_HEADER..).ok_or(MALFORMED)?);
         let ip = attributes.get(libc::NDA_DST)?.map(address);
@@ -95,26 +93,42 @@ fn neighbours(family: i32) -> Vec<(u32, IpAddr)> {
     };
     let mut request = [0; LINK_HEADER];
     request[0] = family as u8;
-    list(libc::RTM_GETNEIGH, &request, parse).unwrap_or_default()
+    unless_refused(list(machine, libc::RTM_GETNEIGH, &request, parse))
 }
 
 /// `None` if the kernel does not have it.
-pub fn sysctl(name: &str) -> Probed<Option<u64>> {
-    let text = files::read(format!("/proc/sys/{}", name.replace('.', "/")))?;
+pub fn sysctl(machine: &Machine, name: &str) -> Captured<Option<u64>> {
+    let text = machine.file(format!("/proc/sys/{}", name.replace('.', "/")))?;
     Ok(text.and_then(|text| String::from_utf8_lossy(text.trim_ascii()).parse().ok()))
+}
+
+/// A sysctl that is missing means something only if this passes.
+pub fn require_sysctls(machine: &Machine) -> Captured<()> {
+    if machine.exists("/proc/sys/net")? { Ok(()) } else { Err(crate::os::Error::NoProc.into()) }
 }
 
 type Parser<T> = fn(&[u8]) -> Probed<T>;
 
-fn list<T: IntoIterator>(kind: u16, request: &[u8], parse: Parser<T>) -> Probed<Vec<T::Item>> {
-    let what = "listing the interfaces and routes";
-    netlink::list(SockProtocol::NetlinkRoute, kind, request, what, parse)
+const WHAT: &str = "listing the interfaces and routes";
+
+fn list<T: IntoIterator>(
+    machine: &Machine,
+    kind: u16,
+    body: &[u8],
+    parse: Parser<T>,
+) -> Captured<Vec<T::Item>> {
+    machine.list(&Request { protocol: Protocol::Route, kind, body, what: WHAT }, parse)
 }
 
-pub fn topology() -> Probed<Topology> {
+/// For a dump that a kernel may lack, and so refuse.
+fn unless_refused<T>(dump: Captured<Vec<T>>) -> Captured<Vec<T>> {
+    Ok(optional(dump, |_| true)?.unwrap_or_default())
+}
+
+pub fn topology(machine: &Machine) -> Captured<Topology> {
     let link = |body: &[u8]| parse_link(body).map(Some);
-    let mut interfaces = list(libc::RTM_GETLINK, &[0; LINK_HEADER], link)?;
-    let routes = list(libc::RTM_GETROUTE, &[0; routes::HEADER], routes::parse_route)?;
+    let mut interfaces = list(machine, libc::RTM_GETLINK, &[0; LINK_HEADER], link)?;
+    let routes = list(machine, libc::RTM_GETROUTE, &[0; routes::HEADER], routes::parse_route)?;
     let places: HashMap<u32, usize> = interfaces.iter().map(|one| one.index).zip(0..).collect();
     let mut at = |index, add: &dyn Fn(&mut Interface)| {
         if let Some(&place) = places.get(&index) {
@@ -124,19 +138,20 @@ pub fn topology() -> Probed<Topology> {
     for route in routes.iter().filter(|route| route.is_forwarding()) {
         at(route.interface, &|one| one.routes.push(route.clone()));
     }
-    for address in list(libc::RTM_GETADDR, &[0; ADDRESS_HEADER], parse_address)? {
+    for address in list(machine, libc::RTM_GETADDR, &[0; ADDRESS_HEADER], parse_address)? {
         at(address.interface, &|one| one.addresses.push(address));
     }
     // The kernel may lack any of the rest, and a walk can do without it.
     let rule = |body: &[u8]| routes::parse_rule(body).map(Some);
-    let rules = list(libc::RTM_GETRULE, &[0; routes::HEADER], rule).unwrap_or_default();
-    for (index, ip) in neighbours(libc::AF_UNSPEC) {
+    let rules = unless_refused(list(machine, libc::RTM_GETRULE, &[0; routes::HEADER], rule))?;
+    for (index, ip) in neighbours(machine, libc::AF_UNSPEC)? {
         at(index, &|one| one.neighbours.push(ip));
     }
-    for (index, ip) in neighbours(libc::AF_BRIDGE) {
+    for (index, ip) in neighbours(machine, libc::AF_BRIDGE)? {
         at(index, &|one| one.far_ends.push(ip));
     }
-    let all = |name| Probed::Ok(sysctl(&format!("net.ipv4.conf.all.{name}"))?.unwrap_or(0));
+    let all =
+        |name| Captured::Ok(sysctl(machine, &format!("net.ipv4.conf.all.{name}"))?.unwrap_or(0));
     let (rp_filter, accept_local) = (all("rp_filter")?, all("accept_local")?);
     let (src_valid_mark, route_localnet) = (all("src_valid_mark")?, all("route_localnet")?);
     for one in &mut interfaces {
@@ -145,32 +160,40 @@ pub fn topology() -> Probed<Topology> {
         one.src_valid_mark |= src_valid_mark != 0;
         one.route_localnet |= route_localnet != 0;
     }
-    read_peers(&mut interfaces);
-    let [ip, ip6] = Family::BOTH.map(|family| sysctl(&bridge_sysctl(family)));
+    read_peers(machine, &mut interfaces)?;
+    let [ip, ip6] = Family::BOTH.map(|family| sysctl(machine, &bridge_sysctl(family)));
     Ok(Topology {
         interfaces,
         routing: Routing { routes, rules },
-        forwards_ipv6: sysctl(forwarding_sysctl(Family::Ip6))? > Some(0),
+        forwards_ipv6: sysctl(machine, forwarding_sysctl(Family::Ip6))? > Some(0),
         bridges_call_iptables: [ip?, ip6?],
-        virtual_services: sockets::virtual_services(),
+        virtual_services: sockets::virtual_services(machine)?,
     })
 }
 
 /// Asks for the addresses on each veth's other end. Only a strict socket can, on Linux
 /// 4.20 and later. Any other would give this namespace's addresses.
-fn read_peers(interfaces: &mut [Interface]) {
-    let mut netlink = Netlink::new(SockProtocol::NetlinkRoute);
-    netlink.is_strict = true;
+fn read_peers(machine: &Machine, interfaces: &mut [Interface]) -> Captured<()> {
     for interface in interfaces {
         let Some((namespace, index)) = interface.peer else { continue };
         for family in Family::BOTH {
-            let mut request = [[family.number(), 0, 0, 0], index.to_ne_bytes()].concat();
-            push(&mut request, IFA_TARGET_NETNSID, &namespace.to_ne_bytes());
-            let reply = netlink.dump(libc::RTM_GETADDR, &request, |all: &mut Vec<_>, body| {
-                all.extend(parse_address(body)?.map(|address| address.ip));
-                Ok(ControlFlow::Continue(()))
-            });
-            interface.peer_addresses.extend(reply.into_iter().flatten().flatten());
+            let mut body = [[family.number(), 0, 0, 0], index.to_ne_bytes()].concat();
+            push(&mut body, IFA_TARGET_NETNSID, &namespace.to_ne_bytes());
+            let request = Request {
+                protocol: Protocol::StrictRoute,
+                kind: libc::RTM_GETADDR,
+                body: &body,
+                what: WHAT,
+            };
+            match machine.list(&request, parse_address) {
+                Ok(addresses) => {
+                    interface.peer_addresses.extend(addresses.iter().map(|address| address.ip))
+                }
+                Err(error @ ReadError::NotCaptured(_)) => return Err(error),
+                // The kernel is too old, or the namespace is closed to this caller.
+                Err(_) => {}
+            }
         }
     }
+    Ok(())
 }

@@ -5,4 +5,4 @@ pub mod routes;
 pub mod sockets;
 pub mod unmodelled;
 
-pub use links::{sysctl, topology};
+pub use links::{require_sysctls, sysctl, topology};

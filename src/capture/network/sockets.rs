@@ -1,33 +1,52 @@
 //! What takes connections on this host, from the lists in /proc: sockets, and the services of IPVS.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 
+use crate::capture::{Captured, Key, Machine, open, optional, refusal};
+use crate::os::files::leads_nowhere;
 use crate::ruleset::{VirtualService, address};
 
-fn lines(name: &str) -> impl Iterator<Item = String> + use<> {
-    let file = File::open(format!("/proc/self/net/{name}"));
-    file.into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok).skip(1))
-}
+/// `TCP_LISTEN`, as the lists write it.
+const LISTEN: &str = "0A";
 
 /// The addresses of the TCP sockets that listen.
-pub fn listeners() -> impl Iterator<Item = SocketAddr> {
-    let listening = |line: String| {
-        let mut columns = line.split_whitespace();
-        let ((ip, port), state) = (columns.nth(1)?.split_once(':')?, columns.nth(1)?);
-        let word = |start| u32::from_str_radix(ip.get(start..start + 8)?, 16).ok();
-        let words = [0, 8, 16, 24].into_iter().filter_map(word);
-        let ip = address(&Vec::from_iter(words.flat_map(u32::to_ne_bytes))).to_canonical();
-        (state == "0A").then_some((ip, u16::from_str_radix(port, 16).ok()?).into())
-    };
-    // The kernel lists those first. A node can have 100,000 others, which are not read.
-    ["tcp", "tcp6"].into_iter().flat_map(move |name| lines(name).map_while(listening))
+pub fn listeners(machine: &Machine) -> Captured<Vec<SocketAddr>> {
+    let mut all = Vec::new();
+    for path in ["/proc/self/net/tcp", "/proc/self/net/tcp6"] {
+        let lines =
+            machine.bytes(Key::about("listeners", path), |_| listening_lines(path.as_ref()));
+        let lines = optional(lines, leads_nowhere)?.unwrap_or_default();
+        all.extend(String::from_utf8_lossy(&lines).lines().filter_map(local_address));
+    }
+    Ok(all)
 }
 
-pub fn virtual_services() -> Vec<VirtualService> {
+/// The kernel lists those first. A node can have 100,000 other sockets, which also name its visitors.
+fn listening_lines(path: &Path) -> Captured<Vec<u8>> {
+    let mut kept = Vec::new();
+    for line in BufReader::new(open(path)?).lines().skip(1) {
+        let line = line.map_err(refusal(path))?;
+        if line.split_whitespace().nth(3) != Some(LISTEN) {
+            break;
+        }
+        kept.extend((line + "\n").bytes());
+    }
+    Ok(kept)
+}
+
+fn local_address(line: &str) -> Option<SocketAddr> {
+    let (ip, port) = line.split_whitespace().nth(1)?.split_once(':')?;
+    let word = |start| u32::from_str_radix(ip.get(start..start + 8)?, 16).ok();
+    let words = [0, 8, 16, 24].into_iter().filter_map(word);
+    let ip = address(&Vec::from_iter(words.flat_map(u32::to_ne_bytes))).to_canonical();
+    Some((ip, u16::from_str_radix(port, 16).ok()?).into())
+}
+
+pub fn virtual_services(machine: &Machine) -> Captured<Vec<VirtualService>> {
     // Such as `TCP  0A600001:01BB rr`, or `UDP  [fd00:0000:...:0001]:0035 rr`.
-    let service = |line: String| {
+    let service = |line: &str| {
         let mut columns = line.split_whitespace();
         let (kind, selector) = (columns.next()?, columns.next()?);
         let protocol = match kind {
@@ -42,5 +61,6 @@ pub fn virtual_services() -> Vec<VirtualService> {
         let address = (ip, u16::from_str_radix(port, 16).ok()?).into();
         Some(VirtualService::Address(protocol as u8, address))
     };
-    lines("ip_vs").filter_map(service).collect()
+    let list = machine.file("/proc/self/net/ip_vs")?.unwrap_or_default();
+    Ok(String::from_utf8_lossy(&list).lines().filter_map(service).collect())
 }

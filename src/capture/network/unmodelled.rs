@@ -5,13 +5,12 @@ use std::net::SocketAddr;
 use std::ops::ControlFlow;
 
 use nix::errno::Errno;
-use nix::sys::socket::SockProtocol;
 
 use crate::capture::bytes::half_word;
+use crate::capture::netlink::{Protocol, Request};
+use crate::capture::{Captured, Key, Machine, kernel, optional};
 use crate::model::text::printable;
-use crate::netfilter::modules::Modules;
-use crate::netfilter::netlink::{self, Attributes, MALFORMED, Netlink};
-use crate::netfilter::{ProbeError, Probed};
+use crate::netfilter::netlink::{Attributes, MALFORMED};
 use crate::os::{files, sys};
 use crate::ruleset::{Interface, Span, family_of, number};
 
@@ -19,8 +18,6 @@ use crate::ruleset::{Interface, Span, family_of, number};
 const TC_PARENTS: [u32; 3] = [0, 0xffff_fff2, 0xffff_fff3];
 /// `BPF_TCX_INGRESS`, `BPF_TCX_EGRESS`, `BPF_NETKIT_PRIMARY` and `BPF_NETKIT_PEER`.
 const BPF_HOOKS: [u32; 4] = [46, 47, 54, 55];
-/// nix has no name for it but that of the IP protocol with the same number.
-const NETLINK_XFRM: SockProtocol = SockProtocol::Tcp;
 const XFRM_MSG_GETPOLICY: u16 = 0x15;
 /// The size of `xfrm_userpolicy_info`. i386 aligns its 64-bit fields to four bytes.
 const POLICY_HEADER: usize = if cfg!(target_arch = "x86") { 164 } else { 168 };
@@ -34,39 +31,52 @@ const XFRMA_TMPL: u16 = 5;
 const XFRMA_IF_ID: u16 = 31;
 
 /// What sees the packets on one interface.
-pub fn on_interface(interface: &Interface, modules: &Modules) -> Probed<Option<String>> {
-    let (name, index) = (printable(&interface.name), interface.index);
-    let has_programs = |hook| sys::attached_programs(index, hook).is_ok_and(|count| count > 0);
-    if interface.has_xdp || BPF_HOOKS.into_iter().any(has_programs) {
+pub fn on_interface(machine: &Machine, interface: &Interface) -> Captured<Option<String>> {
+    let name = printable(&interface.name);
+    let index = interface.index;
+    if interface.has_xdp || has_bpf_programs(machine, index)? {
         return Ok(Some(format!("a BPF program on {name}")));
     }
     for parent in TC_PARENTS {
         let tcmsg = [0, index, 0, parent, 0].map(u32::to_ne_bytes).concat();
-        let mut netlink = Netlink::new(SockProtocol::NetlinkRoute);
-        let first = |found: &mut bool, _: &[u8]| {
-            *found = true;
-            Ok(ControlFlow::Break(()))
+        let request = Request {
+            protocol: Protocol::Route,
+            kind: libc::RTM_GETTFILTER,
+            body: &tcmsg,
+            what: "listing tc filters",
         };
-        match netlink.dump(libc::RTM_GETTFILTER, &tcmsg, first)? {
-            Ok(true) => return Ok(Some(format!("a tc filter on {name}"))),
-            // The second is the answer of a kernel without classifiers.
-            Ok(false) | Err(Errno::EOPNOTSUPP) => {}
-            Err(errno) => return Err(ProbeError::failed("listing tc filters", errno)),
+        let mut has_filter = false;
+        let dumped = machine.dump(&request, |_| {
+            has_filter = true;
+            Ok(ControlFlow::Break(()))
+        });
+        // That is the answer of a kernel without classifiers.
+        optional(dumped, |errno| errno == Errno::EOPNOTSUPP)?;
+        if has_filter {
+            return Ok(Some(format!("a tc filter on {name}")));
         }
     }
     // Asking for one of its tables would register that table.
     for table in ["ebtable_filter", "ebtable_nat", "ebtable_broute"] {
-        if interface.is_bridge() && modules.is_loaded(table)? {
+        if interface.is_bridge() && kernel::is_loaded(machine, table)? {
             return Ok(Some(format!("ebtables-legacy ({table} is loaded)")));
         }
     }
     Ok(None)
 }
 
+fn has_bpf_programs(machine: &Machine, interface: u32) -> Captured<bool> {
+    machine.fact(Key::about("has-bpf-programs", &interface.to_string()), |_| {
+        let has_programs =
+            |hook| sys::attached_programs(interface, hook).is_ok_and(|count| count > 0);
+        Ok(BPF_HOOKS.into_iter().any(has_programs))
+    })
+}
+
 /// Whether an IPsec policy that blocks or encrypts covers one of these pairs of source and destination.
-pub fn has_ipsec_policy(flows: &[[SocketAddr; 2]]) -> Probed<bool> {
+pub fn has_ipsec_policy(machine: &Machine, flows: &[[SocketAddr; 2]]) -> Captured<bool> {
     // A loaded xfrm_user keeps a socket of protocol 6 in every namespace.
-    let sockets = files::read("/proc/self/net/netlink")?.unwrap_or_default();
+    let sockets = machine.file("/proc/self/net/netlink")?.unwrap_or_default();
     if !files::lines(&sockets).any(|row| files::words(row).nth(1) == Some(b"6")) {
         return Ok(false);
     }
@@ -87,6 +97,12 @@ pub fn has_ipsec_policy(flows: &[[SocketAddr; 2]]) -> Probed<bool> {
         let acts = direction < 3 && (blocks || has(XFRMA_TMPL)?) && !has(XFRMA_IF_ID)?;
         Ok((acts && flows.iter().any(covers)).then_some(()))
     };
-    let what = "listing IPsec policies";
-    Ok(!netlink::list(NETLINK_XFRM, XFRM_MSG_GETPOLICY, &[], what, covering)?.is_empty())
+    // A policy holds no key. Those are in the security associations, which are never read.
+    let request = Request {
+        protocol: Protocol::Xfrm,
+        kind: XFRM_MSG_GETPOLICY,
+        body: &[],
+        what: "listing IPsec policies",
+    };
+    Ok(!machine.list(&request, covering)?.is_empty())
 }

@@ -5,67 +5,69 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
-use nix::sys::socket::SockProtocol;
-
 use super::{ipset, nft};
-use crate::netfilter::Probed;
-use crate::netfilter::netlink::Netlink;
-use crate::netfilter::nft::Nft;
-use crate::ruleset::{Chain, Deferred, Element, Rule, Set, TableRules, Unread};
+use crate::capture::{Captured, Machine, ReadError};
+use crate::model::text::printable;
+use crate::ruleset::{Chain, Deferred, Rule, Set, TableRules, Unread};
 
 /// A larger set is left unread, and a match on it is unknown.
-pub const MOST_ELEMENTS: usize = 100_000;
+const MOST_ELEMENTS: usize = 100_000;
 
 /// Ends a dump once it has given too many elements.
-pub fn until_full(elements: &[Element]) -> ControlFlow<()> {
-    if elements.len() > MOST_ELEMENTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+pub fn until_full(set: &Set) -> ControlFlow<()> {
+    if set.elements.len() > MOST_ELEMENTS {
+        ControlFlow::Break(())
+    } else {
+        ControlFlow::Continue(())
+    }
+}
+
+/// Fails for a set whose dump `until_full` has ended.
+pub fn require_whole(set: &Set) -> Captured<()> {
+    if until_full(set).is_continue() {
+        return Ok(());
+    }
+    let limit = format!("the limit of {MOST_ELEMENTS} elements that the shim reads");
+    Err(ReadError::Failed(format!("the set {} is over {limit}", printable(&set.name))))
+}
+
+impl From<ReadError> for Unread {
+    fn from(error: ReadError) -> Self {
+        Self(error.to_string())
+    }
 }
 
 type SetOrUnread = Result<Rc<Set>, Unread>;
 
-pub struct DeferredReader {
-    nft: Nft,
-    netlink: RefCell<Netlink>,
+pub struct DeferredReader<'a> {
+    machine: &'a Machine<'a>,
     /// By a table's family and name and a set's name, or by an ipset's index.
     sets: RefCell<HashMap<Vec<u8>, SetOrUnread>>,
 }
 
-impl Default for DeferredReader {
-    fn default() -> Self {
-        let mut netlink = Netlink::new(SockProtocol::NetlinkNetFilter);
-        netlink.widen();
-        Self { nft: Nft::unloaded(), netlink: netlink.into(), sets: RefCell::default() }
+impl<'a> DeferredReader<'a> {
+    pub fn new(machine: &'a Machine<'a>) -> Self {
+        Self { machine, sets: RefCell::default() }
+    }
+
+    fn read_once(&self, name: Vec<u8>, read: impl FnOnce() -> Captured<Set>) -> SetOrUnread {
+        self.sets.borrow_mut().entry(name).or_insert_with(|| Ok(read()?.into())).clone()
     }
 }
 
-impl DeferredReader {
-    fn get(
-        &self,
-        name: Vec<u8>,
-        read: &dyn Fn(&mut Netlink) -> Probed<Option<Set>>,
-    ) -> SetOrUnread {
-        let read = || match read(&mut self.netlink.borrow_mut()) {
-            Ok(Some(set)) if set.elements.len() <= MOST_ELEMENTS => Ok(Rc::new(set)),
-            Ok(_) => Err(Unread("the set has gone, or is too large".into())),
-            Err(error) => Err(Unread(error.to_string())),
-        };
-        self.sets.borrow_mut().entry(name).or_insert_with(read).clone()
-    }
-}
-
-impl Deferred for DeferredReader {
+impl Deferred for DeferredReader<'_> {
     fn rules(&self, table: &TableRules, chain: &Chain) -> Result<Vec<Rule>, Unread> {
         let uses = chain.deferred.as_ref().map_or(0, |deferred| deferred.uses);
-        let read = nft::read_rules(self.nft.client(), table, &chain.name, uses);
-        read.map(|(rules, _)| rules).map_err(|error| Unread(error.to_string()))
+        let (rules, _) = nft::read_rules(self.machine, table, &chain.name, uses)?;
+        Ok(rules)
     }
 
     fn set(&self, table: &TableRules, name: &[u8]) -> SetOrUnread {
         let key = [&[table.family], &table.name[..], name].join(&0);
-        self.get(key, &|netlink| nft::sets::read(netlink, table, name))
+        self.read_once(key, || nft::sets::read(self.machine, table, name))
     }
 
     fn ipset(&self, index: u16) -> SetOrUnread {
-        self.get(index.to_be_bytes().into(), &|netlink| ipset::read(netlink, index))
+        self.read_once(index.to_be_bytes().into(), || ipset::read(self.machine, index))
     }
 }

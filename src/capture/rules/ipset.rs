@@ -1,8 +1,10 @@
 //! Reading an ipset. Numbers are from `ipset/ip_set.h`.
 
-use super::deferred::until_full;
+use super::deferred::{require_whole, until_full};
+use crate::capture::netlink::{Protocol, Request};
+use crate::capture::{Captured, Machine};
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::{Attributes, MALFORMED, Netlink, push, push_string};
+use crate::netfilter::netlink::{Attributes, MALFORMED, push, push_string};
 use crate::netfilter::nft::wire;
 use crate::ruleset::{Element, Set, Span, ipset_dimensions, number};
 
@@ -24,18 +26,26 @@ const ADDRESSES: [(u16, u16); 2] = [(1, 3), (20, 21)];
 const IPSET_FLAG_NOMATCH: u32 = 1 << 2;
 
 /// A rule names its set by index, and Linux 5.0 was the first to look one up by that.
-pub(super) fn read(netlink: &mut Netlink, index: u16) -> Probed<Option<Set>> {
-    let mut request = wire::about_family(wire::ANY_FAMILY);
-    push(&mut request, IPSET_ATTR_PROTOCOL, &[7]);
-    let (mut by_index, order) = (request.clone(), libc::NLA_F_NET_BYTEORDER as u16);
-    push(&mut by_index, IPSET_ATTR_INDEX | order, &index.to_be_bytes());
-    let Ok(reply) = netlink.get(IPSET_CMD_GET_BYINDEX, &by_index)? else { return Ok(None) };
+pub(super) fn read(machine: &Machine, index: u16) -> Captured<Set> {
+    let request = |kind, body| Request {
+        protocol: Protocol::Netfilter,
+        kind,
+        body,
+        what: "reading an ipset",
+    };
+    let mut by_name = wire::about_family(wire::ANY_FAMILY);
+    push(&mut by_name, IPSET_ATTR_PROTOCOL, &[7]);
+    let mut by_index = by_name.clone();
+    push(&mut by_index, IPSET_ATTR_INDEX | libc::NLA_F_NET_BYTEORDER as u16, &index.to_be_bytes());
+    let reply = machine.get(&request(IPSET_CMD_GET_BYINDEX, &by_index))?;
     let name = wire::split(&reply)?.1.string(IPSET_ATTR_SETNAME)?.ok_or(MALFORMED)?;
-    push_string(&mut request, IPSET_ATTR_SETNAME, name);
-    let reply = netlink.dump(IPSET_CMD_LIST, &request, |set: &mut Set, body| {
-        parse(set, body).map(|()| until_full(&set.elements))
+    push_string(&mut by_name, IPSET_ATTR_SETNAME, name);
+    let mut set = Set { name: name.into(), ..Set::default() };
+    machine.dump(&request(IPSET_CMD_LIST, &by_name), |message| {
+        parse(&mut set, message).map(|()| until_full(&set))
     })?;
-    Ok(reply.ok().map(|set| Set { name: name.into(), ..set }))
+    require_whole(&set)?;
+    Ok(set)
 }
 
 /// Adds one message of a listing to `set`. It fails for a set that masks addresses before it

@@ -1,13 +1,14 @@
 //! A legacy table's chains and rules.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::ControlFlow;
 
 use super::Draft;
 use super::matches::Extension;
 use crate::capture::bytes::{half_word, word};
+use crate::capture::{Captured, Key, Live, Machine, Sink, malformed};
 use crate::model::{BUILT_IN_CHAINS, Backend, ChainKind, Family, Table, until_nul};
-use crate::netfilter::legacy::Legacy;
-use crate::netfilter::legacy::blob::{self, Entry, MALFORMED, Shape};
+use crate::netfilter::legacy::blob::{self, Entry, MALFORMED};
 use crate::netfilter::legacy::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout};
 use crate::netfilter::{Probed, Rules};
 use crate::ruleset::{BaseChainType, Chain, Field, Origin, Rule, RuleVerdict, Statement};
@@ -30,16 +31,42 @@ const IP6T_F_GOTO: u8 = 0x04;
 const IP_OFFMASK: u16 = 0x1fff;
 const IFNAMSIZ: usize = 16;
 
+/// For each hook that a table has, the offset of its built-in chain in the table's blob.
+type HookOffsets = [Option<u32>; 5];
+
 /// Every registered table. Only one table's blob is in memory at a time.
-pub(crate) fn read(legacy: &Legacy) -> Probed<Vec<TableRules>> {
-    let mut all = Vec::new();
-    for table in legacy.tables() {
-        let Some(snapshot) = legacy.snapshot(table)? else { continue };
-        let chains = chains(table, snapshot.shape, snapshot.into_blob())?;
-        let (family, name) = (table.family.number(), table.name.into());
-        all.push(TableRules { backend: Backend::Legacy, family, name, is_dormant: false, chains });
-    }
-    Ok(all)
+pub(super) fn read(machine: &Machine) -> Captured<Vec<TableRules>> {
+    let names: Vec<String> = machine.fact(Key::new("legacy-tables"), |live| {
+        Ok(live.host.legacy()?.tables().iter().map(Table::to_string).collect())
+    })?;
+    let named = |name: &String| Table::all().find(|table| table.to_string() == *name);
+    names.iter().filter_map(named).map(|table| read_table(machine, table)).collect()
+}
+
+/// The reply has two parts: the `HookOffsets` as JSON, and the kernel's blob of entries.
+fn read_table(machine: &Machine, table: Table) -> Captured<TableRules> {
+    let subject = table.to_string();
+    let key = Key::about("legacy-table", &subject);
+    let fetch = |live: &Live, sink: Sink| {
+        let copy = live.host.legacy()?.snapshot(table)?.ok_or(MALFORMED)?;
+        let hooks = serde_json::to_vec(&copy.shape.hooks).map_err(|_| malformed(key))?;
+        _ = [hooks, copy.into_blob()].into_iter().try_for_each(|part| sink(part.into()));
+        Ok(())
+    };
+    let mut parts = Vec::new();
+    machine.stream(key, fetch, &mut |part| {
+        parts.push(part.into_owned());
+        ControlFlow::Continue(())
+    })?;
+    let [hooks, blob] = <[_; 2]>::try_from(parts).map_err(|_| malformed(key))?;
+    let hooks = serde_json::from_slice(&hooks).map_err(|_| malformed(key))?;
+    Ok(TableRules {
+        backend: Backend::Legacy,
+        family: table.family.number(),
+        name: table.name.into(),
+        is_dormant: false,
+        chains: chains(table, hooks, blob)?,
+    })
 }
 
 /// A chain without its rules. Only a built-in one has a hook.
@@ -55,12 +82,12 @@ fn empty_chain(table: Table, name: &[u8], hook: Option<u32>) -> Chain {
     Chain { name: name.into(), kind, hook, priority, chain_type, ..Chain::default() }
 }
 
-pub fn chains(table: Table, shape: Shape, mut blob: Vec<u8>) -> Probed<Vec<Chain>> {
+pub fn chains(table: Table, hooks: HookOffsets, mut blob: Vec<u8>) -> Probed<Vec<Chain>> {
     // First the chains. Each is known by the offset of its first rule, which is where jumps land.
     let (mut chains, mut starts, mut offset) = (Vec::new(), Vec::new(), 0);
     for entry in blob::entries(table.family, &blob) {
         let entry = entry?;
-        if let Some(hook) = shape.hooks.iter().position(|&start| start == Some(offset as u32)) {
+        if let Some(hook) = hooks.iter().position(|&start| start == Some(offset as u32)) {
             starts.push(offset);
             chains.push(empty_chain(table, BUILT_IN_CHAINS[hook].as_bytes(), Some(hook as u32)));
         } else if let Some(name) = entry.chain_name() {

@@ -7,23 +7,21 @@ mod matches;
 pub mod nft;
 mod targets;
 
+use crate::capture::{Captured, Machine, shim};
 use crate::model::Backend;
-use crate::netfilter::{Probed, require_net_admin};
-use crate::proxy::Host;
 use crate::ruleset::{Chain, Origin, Rule, RuleVerdict, Statement, TableRules};
 pub use deferred::DeferredReader;
 
 /// One backend's tables. The chains of an nft table that `is_deferred` are read only on demand.
-pub(crate) fn read(
-    host: &Host,
+pub fn read(
+    machine: &Machine,
     backend: Backend,
     is_deferred: fn(&[u8]) -> bool,
-) -> Probed<Vec<TableRules>> {
-    require_net_admin()?;
+) -> Captured<Vec<TableRules>> {
+    shim::require_net_admin(machine)?;
     match backend {
-        Backend::Legacy => legacy::read(host.legacy()?),
-        Backend::Nft if host.nft()?.is_active() => nft::read(host.nft()?.client(), is_deferred),
-        Backend::Nft => Ok(Vec::new()),
+        Backend::Legacy => legacy::read(machine),
+        Backend::Nft => nft::read(machine, is_deferred),
     }
 }
 

@@ -6,47 +6,19 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Error;
+use crate::capture::shim::NextCall;
 use crate::decide::Decision;
-use crate::exec::{Locator, Program};
+use crate::exec::Locator;
+use crate::install;
 use crate::model::markers::{self, Marker};
-use crate::model::{Backend, Basis, Claim, Family, Table, Tally, Tool, text};
+use crate::model::{Backend, Basis, Claim, Family, Table, Tally};
 use crate::netfilter::{Probed, require_net_admin};
 use crate::proxy::{Host, Settings};
-use crate::{install, proxy};
-
-/// The fields that `explain` and `doctor` share. Each is null where there is no answer.
-#[derive(Serialize)]
-pub struct Outcome {
-    pub backend: Option<Backend>,
-    pub reason: Option<&'static str>,
-    pub guess: Option<bool>,
-    pub confidence: Option<&'static str>,
-    pub binary: Option<String>,
-    /// Why an iptables call would fail.
-    pub error: Option<String>,
-}
-
-impl Outcome {
-    pub fn new(decision: &Result<Decision, proxy::Error>, locator: &Locator) -> Self {
-        let find = |decision: &Decision| Program::find(locator, Tool::IPTABLES, decision.backend);
-        let binary = decision.as_ref().map(find).map_err(ToString::to_string);
-        let binary = binary.and_then(|found| found.map_err(|error| error.to_string()));
-        let decision = decision.as_ref().ok();
-        Self {
-            backend: decision.map(|decision| decision.backend),
-            reason: decision.map(|decision| decision.reason.name()),
-            guess: decision.map(Decision::is_guess),
-            confidence: decision.map(|decision| decision.confidence.name()),
-            error: binary.as_ref().err().cloned(),
-            binary: binary.ok().map(|program| text::path(&program.binary)),
-        }
-    }
-}
 
 #[derive(Serialize)]
 struct Explanation {
     #[serde(flatten)]
-    outcome: Outcome,
+    outcome: NextCall,
     /// The cached backend, and what it rests on.
     remembered: Value,
     /// The backend that a guess would have preferred, and what it lacks.
@@ -101,7 +73,7 @@ pub fn run(settings: &Settings, locator: &Locator, json: bool) -> Result<(), Err
         Survey { error: filled.err().map(|error| error.to_string()), ..survey }
     };
     let explanation = Explanation {
-        outcome: Outcome::new(&decision, locator),
+        outcome: NextCall::new(&decision, locator),
         remembered: host.claim().ok().flatten().map(remembered).into(),
         passed_over: decision.as_ref().ok().and_then(passed_over).into(),
         pinned: install::recorded_directory(locator).ok().and_then(install::pinned_backend),

@@ -1,22 +1,16 @@
 //! `binaries`: the real iptables that a call runs, and the links that lead to the shim.
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
-
-use nix::sys::stat::stat;
+use std::path::Path;
 
 use super::kernel::parts::EXTENSIONS;
+use crate::capture::binaries::{self, CommandInPath, HostMount};
 use crate::capture::iptables::{self, Version};
-use crate::capture::{kernel, own_container};
+use crate::capture::lock::HOSTS_LOCK;
+use crate::capture::{ReadError, kernel, own_container, shim};
 use crate::doctor::fixes::shell::quote_path;
 use crate::doctor::{Finding, Node, Result, Status, words};
-use crate::exec::lock::LOCK;
-use crate::exec::mounted::{self, Mounted};
-use crate::exec::{Error, Program, Root, locate};
-use crate::install::{self, search_path};
-use crate::model::{Backend, Family, Tool, text};
-use crate::mounts::installed;
-use crate::os::files::SYSTEM_DIRECTORIES;
+use crate::model::{Backend, Family, text};
 
 const MOUNT: &str =
     "Mount the host's root read-only and not noexec, and name it in IPTABLES_SHIM_HOST_ROOT.";
@@ -27,66 +21,67 @@ const REINSTALL_HOSTS: &str =
 pub fn check(node: &Node) -> Result<Finding> {
     match real_binary(node) {
         Ok(finding) if finding.status == Status::Fail => Ok(finding),
-        outcome => stale_cdi_spec(node).map_or(outcome, Ok),
+        outcome => stale_cdi_spec(node)?.map_or(outcome, Ok),
     }
 }
 
 fn real_binary(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;
-    let hosts_root = node.locator.preferred_root().ok().flatten();
-    let program = match Program::find(node.locator, Tool::IPTABLES, backend) {
+    let hosts_root = binaries::preferred_root(node.machine)?;
+    let program = match binaries::real_binary(node.machine, backend)? {
         Ok(program) => program,
         Err(_) if node.is_nftables_only() == Ok(true) => {
             return Ok(Finding::skip("there is no iptables, and this node uses only nftables"));
         }
-        Err(error @ (Error::NoBinary { .. } | Error::NotExecutable { .. })) => {
-            return Ok(install(Finding::fail(error.to_string()), backend));
+        Err(error) if error.is_images_fault => {
+            return install(node, Finding::fail(error.cause), backend);
         }
-        Err(error) if mounted::find() != Ok(Mounted::default()) => {
-            return Ok(Finding::fail(error.to_string()).note(REMOUNT));
+        Err(error) if binaries::host_mount(node.machine)? != HostMount::Absent => {
+            return Ok(Finding::fail(error.cause).note(REMOUNT));
         }
-        Err(error) => return Ok(Finding::fail(error.to_string()).note(MOUNT)),
+        Err(error) => return Ok(Finding::fail(error.cause).note(MOUNT)),
     };
-    let binary = text::path(&program.binary);
+    let binary = text::path(&program.path);
     let reinstall = |finding: Finding| match program.is_hosts {
-        true => finding.note(REINSTALL_HOSTS),
-        false => install(finding, backend),
+        true => Ok(finding.note(REINSTALL_HOSTS)),
+        false => install(node, finding, backend),
     };
     let version = match node.version()? {
         Ok(version) => *version,
         Err(said) => {
             let said = text::printable(said.trim_ascii());
             let summary = format!("{binary} does not report a version: {said}");
-            return Ok(reinstall(Finding::fail(summary)));
+            return reinstall(Finding::fail(summary));
         }
     };
 
-    let missing = missing_extensions(node, backend);
+    let missing = missing_extensions(node, backend)?;
     if !missing.is_empty() {
         let names = words::some_of(missing);
         let finding = Finding::fail(format!("{binary} cannot load its extensions for {names}"))
             .note("They are the files libxt_*.so, in the xtables directory or in XTABLES_LIBDIR.");
-        return Ok(reinstall(finding));
+        return reinstall(finding);
     }
 
-    if let Some(finding) = uncovered_by_mount(node) {
+    let commands = binaries::commands_in_path(node.machine)?;
+    if let Some(finding) = uncovered_by_mount(node, &commands)? {
         return Ok(finding);
     }
     // The links that a caller would reach, and that lead straight to the other backend or nowhere.
     let other = backend.other();
-    let bypasses = |link: &PathBuf| !link.exists() || locate::leads_to(link) == Some(other);
-    let strays = Vec::from_iter(commands_in_path(node).filter(bypasses));
+    let bypasses = |link: &&CommandInPath| link.end.is_none() || link.leads_to == Some(other);
+    let strays = Vec::from_iter(commands.iter().filter(bypasses).map(|link| &link.path));
     if let Some(directory) = strays.first().and_then(|link| link.parent()) {
         let names = words::some_of(strays.iter().map(|link| text::path(link)));
         let these = format!("these bypass the shim and lead to {other} or nowhere: {names}");
         let finding = Finding::warn(format!("the host uses {backend}, but {these}"));
-        return Ok(finding.run([install_into(node, directory)]));
+        return Ok(finding.run([install_into(node, directory)?]));
     }
-    if let Some(finding) = unreached_links(node) {
-        return Ok(finding);
+    if let Some(shadowed) = binaries::shadowed_install(node.machine)? {
+        return Ok(Finding::warn(shadowed.summary).run([install_into(node, &shadowed.ahead)?]));
     }
     if let Some(root) = hosts_root.filter(|_| !program.is_hosts) {
-        let lack = format!("{} has no {backend} iptables", text::path(root.path));
+        let lack = format!("{} has no {backend} iptables", text::path(&root));
         let question = "is the host's root mounted there?";
         let finding = Finding::warn(format!("{lack}, so the image's {binary} runs; {question}"));
         return Ok(finding.note(MOUNT).note("If the host has none, unset IPTABLES_SHIM_PREFER."));
@@ -102,112 +97,104 @@ fn real_binary(node: &Node) -> Result<Finding> {
         _ => return Ok(Finding::ok(format!("{binary} is iptables {version}"))),
     };
     let finding = Finding::warn(format!("{binary} is iptables {version}, which {trouble}"));
-    Ok(reinstall(finding.note("Move to iptables 1.8.9, or to 1.8.13 or later.")))
+    reinstall(finding.note("Move to iptables 1.8.9, or to 1.8.13 or later."))
 }
 
 /// The extensions that the kernel has and the real binary cannot load. Asking for an extension's help
 /// loads it, and changes no rule.
-fn missing_extensions(node: &Node, backend: Backend) -> Vec<&'static str> {
-    let is_missing = |name: &&str| {
+fn missing_extensions(node: &Node, backend: Backend) -> Result<Vec<&'static str>> {
+    let mut missing = Vec::new();
+    for (name, ..) in EXTENSIONS {
         let is_target = name.starts_with(|first: char| first.is_ascii_uppercase());
         let arguments = [if is_target { "-j" } else { "-m" }, name, "--help"].map(OsStr::new);
-        let answer = iptables::ask(node.locator, backend, Family::Ip, &arguments);
+        let answer = iptables::ask(node.machine, backend, Family::Ip, &arguments)?;
         // A target that cannot be loaded is taken for a chain, which has no help of its own.
         let has_help = answer.mentions(&format!("{name} target options"));
         let failed = match is_target {
             true => answer.mentions("Usage:") && !has_help,
             false => !answer.succeeded && answer.mentions("match"),
         };
-        // iptables says the same of one that the kernel lacks, which is for the `kernel` check.
-        let in_kernel = || kernel::has_extension(backend, Family::Ip, name);
-        failed && !matches!(in_kernel(), Ok(None | Some(false)))
-    };
-    EXTENSIONS.iter().map(|&(name, ..)| name).filter(is_missing).collect()
+        if !failed {
+            continue;
+        }
+        match kernel::has_extension(node.machine, backend, Family::Ip, name) {
+            // iptables says the same of one that the kernel lacks, which is for the `kernel` check.
+            Ok(None | Some(false)) => {}
+            Err(error @ ReadError::NotCaptured(_)) => return Err(error.into()),
+            _ => missing.push(name),
+        }
+    }
+    Ok(missing)
 }
 
-fn install_into(node: &Node, directory: &Path) -> String {
-    let shim = node.locator.own_path().unwrap_or(Path::new("iptables-shim"));
-    format!("{} install {}", quote_path(shim), quote_path(directory))
+/// The shim's own file, as a word of a script.
+fn own_command(node: &Node) -> Result<String> {
+    let path = binaries::own_path(node.machine)?;
+    Ok(quote_path(path.as_deref().unwrap_or(Path::new("iptables-shim"))))
 }
 
-/// An install in one system directory, such as an unmerged /sbin, behind another's `iptables` in PATH.
-/// A bundle's directory is left out, since its own program puts it in PATH.
-fn unreached_links(node: &Node) -> Option<Finding> {
-    let (shim, _) = install::own_place(node.locator).ok()?;
-    let directory = install::installed_directory(node.locator).ok()?.canonicalize().ok()?;
-    let is_systems =
-        SYSTEM_DIRECTORIES.iter().chain(&["/"]).any(|known| directory == Path::new(known));
-    let is_installed = directory.join("iptables").canonicalize().is_ok_and(|end| end == shim);
-    let miss = search_path::miss(&directory, shim).filter(|_| is_systems && is_installed)?;
-    let ahead = miss.found.as_ref().filter(|found| found.is_absolute())?.parent()?;
-    Some(Finding::warn(miss.to_string()).run([install_into(node, ahead)]))
+fn install_into(node: &Node, directory: &Path) -> Result<String> {
+    Ok(format!("{} install {}", own_command(node)?, quote_path(directory)))
 }
 
 /// On the host: a CDI spec that an engine would refuse.
-fn stale_cdi_spec(node: &Node) -> Option<Finding> {
-    let root = node.host.root().ok()?;
-    if root.is_none() && own_container::is_run_by_an_engine() {
-        return None;
+fn stale_cdi_spec(node: &Node) -> Result<Option<Finding>> {
+    let sees_host = shim::host_root(node.machine)?.is_some();
+    let confinement = own_container::confinement(node.machine)?;
+    if !sees_host && confinement.is_run_by_an_engine {
+        return Ok(None);
     }
-    let spec = installed::stale_spec(&Root::new(root.unwrap_or(Path::new("/"))))?;
+    let Some(spec) = binaries::broken_cdi_spec(node.machine)? else { return Ok(None) };
     let gone = words::some_of(spec.gone.iter().map(|path| text::path(path)));
     let device = format!("the device of {}", text::path(&spec.path));
     let summary = format!("no container with {device} can start, because these are gone: {gone}");
     let finding = Finding::warn(summary);
-    if root.is_some() && own_container::is_containerized(root) {
-        return Some(finding.note("Run doctor on the host, for the commands that fix it."));
+    if sees_host && confinement.is_containerized {
+        return Ok(Some(finding.note("Run doctor on the host, for the commands that fix it.")));
     }
     let mut commands = Vec::new();
-    if spec.gone.iter().any(|path| path == Path::new(LOCK)) {
-        commands.push(installed::CREATE_LOCK.into());
+    let lock = Path::new(HOSTS_LOCK);
+    if spec.gone.iter().any(|path| **path == *lock) {
+        commands.push(binaries::CREATE_LOCK.into());
     }
-    if spec.gone != [Path::new(LOCK)] {
-        let [shim, path] = [node.locator.own_path()?, &spec.path].map(quote_path);
+    if spec.gone.iter().any(|path| **path != *lock) {
+        let shim = own_command(node)?;
+        let path = quote_path(&spec.path);
         // The old spec stays if there is no new one.
         commands.push(format!("{shim} mounts --format cdi >{path}.new && mv {path}.new {path}"));
     }
-    Some(finding.run(commands))
+    Ok(Some(finding.run(commands)))
 }
 
 /// In a container with the mounts: a real binary in a place that they do not cover.
-fn uncovered_by_mount(node: &Node) -> Option<Finding> {
-    let command = commands_in_path(node)
-        .next()
-        .filter(|_| mounted::find().is_ok_and(|mounted| mounted.host))?;
-    let binary = command.canonicalize().ok().filter(|file| Backend::of_binary(file).is_some())?;
-    let [command, binary] = [command, binary].map(|path| text::path(&path));
-    let summary = format!("{command} bypasses the shim, which is not mounted over {binary}");
-    Some(Finding::warn(summary).note(format!("Mount the shim over {binary} too, read-only.")))
-}
-
-/// What a caller would reach under each of the six names, unless it is the shim. The shim can be
-/// mounted over a file with a real binary's name.
-fn commands_in_path(node: &Node) -> impl Iterator<Item = PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut directories = Vec::from_iter(std::env::split_paths(&path));
-    // The fix installs into the directory of the link that is found, and may be run from anywhere.
-    directories.retain(|directory| directory.is_absolute());
-    directories.extend(node.locator.own_path().and_then(Path::parent).map(PathBuf::from));
-    directories.extend(SYSTEM_DIRECTORIES.map(PathBuf::from));
-    let reached = move |tool: Tool| {
-        let mut links = directories.iter().map(|directory| directory.join(tool.to_string()));
-        links.find(|link| link.symlink_metadata().is_ok())
+fn uncovered_by_mount(node: &Node, commands: &[CommandInPath]) -> Result<Option<Finding>> {
+    let Some(CommandInPath { path, end: Some(end), .. }) = commands.first() else {
+        return Ok(None);
     };
-    let links = Tool::all().filter(|tool| !tool.is_optional()).filter_map(reached);
-    links.filter(|link| !stat(link).is_ok_and(|file| node.locator.is_the_shim(&file)))
+    if Backend::of_binary(end).is_none()
+        || binaries::host_mount(node.machine)? != HostMount::Trusted
+    {
+        return Ok(None);
+    }
+    let binary = text::path(end);
+    let summary =
+        format!("{} bypasses the shim, which is not mounted over {binary}", text::path(path));
+    Ok(Some(Finding::warn(summary).note(format!("Mount the shim over {binary} too, read-only."))))
 }
 
 /// Adds the command that installs or upgrades iptables, with the package manager that is here.
-fn install(finding: Finding, backend: Backend) -> Finding {
-    let has = |program| SYSTEM_DIRECTORIES.iter().any(|one| Path::new(one).join(program).exists());
-    let command = if has("apt-get") {
+fn install(node: &Node, finding: Finding, backend: Backend) -> Result<Finding> {
+    let has = |program| binaries::has_program(node.machine, program);
+    let command = if has("apt-get")? {
         "apt-get install --reinstall iptables".into()
-    } else if has("apk") {
+    } else if has("apk")? {
         "apk add --upgrade iptables iptables-legacy".into()
-    } else if has("dnf") {
+    } else if has("dnf")? {
         format!("dnf install iptables-{backend}")
     } else {
-        return finding.note(format!("Rebuild this image with a working xtables-{backend}-multi."));
+        return Ok(
+            finding.note(format!("Rebuild this image with a working xtables-{backend}-multi."))
+        );
     };
-    finding.run([command])
+    Ok(finding.run([command]))
 }

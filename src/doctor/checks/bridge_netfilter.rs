@@ -2,6 +2,7 @@
 //! address is not put back in them.
 
 use super::NOT_KUBERNETES;
+use crate::capture::kernel;
 use crate::doctor::fixes::shell::{quote, set_sysctl};
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::{Finding, Node, Result, connections, words};
@@ -58,7 +59,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     let bystanders = words::some_of(node.interfaces()?.iter().filter(is_bystander));
     if bystanders.is_empty() {
         commands.extend((!is_loaded).then(|| "modprobe br_netfilter".into()));
-        if !is_loaded || node.host.modules().is_loaded("br_netfilter")? {
+        if !is_loaded || kernel::is_loaded(node.machine, "br_netfilter")? {
             commands.push("echo br_netfilter > /etc/modules-load.d/br_netfilter.conf".into());
         }
         commands.extend(sysctls.iter().flat_map(|sysctl| set_sysctl(sysctl, 1)));

@@ -4,8 +4,8 @@
 use std::borrow::Cow;
 
 use super::NO_CONTAINERS;
+use crate::capture::shim;
 use crate::doctor::{Finding, Node, Result};
-use crate::exec::host_root;
 use crate::model::markers::Owner;
 
 pub fn check(node: &Node) -> Result<Finding> {
@@ -13,13 +13,12 @@ pub fn check(node: &Node) -> Result<Finding> {
     if !is_kubernetes && !node.is_docker()? {
         return Ok(Finding::skip(NO_CONTAINERS));
     }
-    if !node.runs(Owner::Firewalld)? && !node.host.nft()?.has_firewalld() {
+    if !node.runs(Owner::Firewalld)? && !shim::has_firewalld_table(node.machine)? {
         return Ok(Finding::ok("firewalld is not running"));
     }
 
-    // The host's. A container's own says nothing of the host's firewalld.
-    let os_release = node.host.root()?.and_then(|root| host_root::read(root, "/etc/os-release"));
-    let is_patched = os_release.as_deref().map(String::from_utf8_lossy).map(is_rhel_9_3_or_later);
+    let is_patched =
+        os_release(node)?.as_deref().map(String::from_utf8_lossy).map(is_rhel_9_3_or_later);
     // Docker hears of a reload over D-Bus, and puts its rules back.
     if !is_kubernetes || !reload_flushes(node, is_patched == Some(true))? {
         return Ok(Finding::ok("a reload of firewalld does the containers no lasting harm"));
@@ -39,12 +38,28 @@ pub fn check(node: &Node) -> Result<Finding> {
 fn reload_flushes(node: &Node, is_patched: bool) -> Result<bool> {
     let table = node.native_table("firewalld")?;
     if table.is_some_and(|table| is_patched || table.chain("filter_FORWARD_POLICIES").is_some()) {
-        let rules = host_root::read(node.files_root()?, "/etc/firewalld/direct.xml");
-        let rules = String::from_utf8_lossy(rules.as_deref().unwrap_or_default());
-        return Ok(["<rule", "<chain", "<passthrough"].iter().any(|tag| rules.contains(tag)));
+        return has_direct_rules(node);
     }
     // kube-proxy's nftables mode keeps its rules in a table of its own, which no reload touches.
     Ok(!node.is_nftables_only()?)
+}
+
+fn has_direct_rules(node: &Node) -> Result<bool> {
+    let tags = |xml: &[u8]| {
+        let xml = String::from_utf8_lossy(xml);
+        let found = ["<rule", "<chain", "<passthrough"].into_iter().filter(|tag| xml.contains(tag));
+        String::from_iter(found).into()
+    };
+    let root = shim::files_root(node.machine)?;
+    let found =
+        node.machine.file_part_under(&root, "/etc/firewalld/direct.xml", "rule-tags", tags)?;
+    Ok(found.is_some_and(|tags| !tags.is_empty()))
+}
+
+/// The host's. A container's own says nothing of the host's firewalld.
+fn os_release(node: &Node) -> Result<Option<Vec<u8>>> {
+    let Some(root) = shim::host_root(node.machine)? else { return Ok(None) };
+    Ok(node.machine.file_part_under(&root, "/etc/os-release", "whole", <[u8]>::to_vec)?)
 }
 
 /// This covers RHEL's rebuilds, and CentOS Stream, which has no minor version. RHEL 10 has firewalld 2.

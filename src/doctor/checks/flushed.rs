@@ -10,7 +10,7 @@ use crate::ruleset::{Chain, Effect, Field, Rule, Span};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let has_kubelet = node.has_kubelet_chains()?;
-    if !has_kubelet && node.host.kubelet_was_in()?.is_some() {
+    if !has_kubelet && node.kubelet_was_in()?.is_some() {
         return Ok(Finding::fail(
             "kubelet's chains were here and are gone, as after a firewall reload; kubelet's and kube-proxy's come back \
              by themselves in about a minute, but CNI hostPort rules stay lost until their pods are recreated",
@@ -18,7 +18,7 @@ pub fn check(node: &Node) -> Result<Finding> {
         .note("If this is no longer a Kubernetes node, run `iptables-shim forget`.")
         .note("Otherwise run doctor again when they are back, to learn which pods have lost their rules."));
     }
-    let attachments = cni::attachments(node.files_root()?)?;
+    let attachments = cni::attachments(node.machine)?;
     let found = match (pods(node, attachments.as_deref().unwrap_or_default())?, kube_proxy(node)?) {
         (None, None) => docker(node)?,
         (pods, kube_proxy) => pods.or(kube_proxy),
@@ -113,8 +113,9 @@ fn kube_proxy(node: &Node) -> Result<Option<Finding>> {
 fn docker(node: &Node) -> Result<Option<Finding>> {
     let dockers = node.networks()?.iter().filter(|network| network.kind == NetworkKind::Docker);
     let in_use = Vec::from_iter(dockers.filter(|one| one.size > 0 && one.is_routed(Family::Ip)));
-    let (daemons, native) = (node.daemons()?, node.native_table("docker-bridges")?);
-    if in_use.is_empty() || daemons.docker_disables("iptables") || native.is_some() {
+    let daemons = &node.daemons;
+    let native = node.native_table("docker-bridges")?;
+    if in_use.is_empty() || daemons.docker_disables("iptables")? || native.is_some() {
         return Ok(None);
     }
     let tables = node.all_tables()?;
@@ -135,7 +136,9 @@ fn docker(node: &Node) -> Result<Option<Finding>> {
     let names = networks::names(&in_use);
     let summary = format!("Docker's {lost} are gone, so containers on {names} {outcome}");
     let finding = Finding::fail(summary);
-    if daemons.dockerd.is_some() || tables.iter().flat_map(|table| &table.chains).any(is_dockers) {
+    if daemons.is_running("dockerd")?
+        || tables.iter().flat_map(|table| &table.chains).any(is_dockers)
+    {
         return Ok(Some(restart_docker(finding)));
     }
     // Nothing shows that Docker ever wrote a rule, and its command line is out of sight.

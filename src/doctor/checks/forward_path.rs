@@ -2,13 +2,13 @@
 
 use std::net::Ipv4Addr;
 
+use crate::capture::Captured;
 use crate::doctor::connections::{self, Fate, Fault, Flaw, Goal, Judge, Requirement};
 use crate::doctor::fixes::remedy;
 use crate::doctor::fixes::shell::{self, quote};
 use crate::doctor::networks::{self, Network, NetworkKind};
 use crate::doctor::{Finding, Node, Result, Role, Status, owners, words};
 use crate::model::{Backend, Family};
-use crate::netfilter::Probed;
 use crate::ruleset::{Place, Route, Rule, RuleVerdict};
 use crate::walk::{self, Cause, Connection, Leg};
 
@@ -193,7 +193,7 @@ fn without_networks(judge: &Judge) -> Result<Finding> {
 }
 
 /// kubelet's "DROP if marked", after an old iptables-nft has saved and restored it without the mark.
-fn bare_drop(node: &Node) -> Probed<Option<Finding>> {
+fn bare_drop(node: &Node) -> Captured<Option<Finding>> {
     const CHAIN: &str = "KUBE-FIREWALL";
     // Rules move, so the fix makes sure that a number still is that of a bare DROP.
     const IS_BARE: &str = r#"grep -E '^-A [^ ]+ (-m comment --comment ("[^"]*"|[^ ]+) )?-j DROP$'"#;

@@ -88,16 +88,16 @@ fn before_docker_starts(node: &Node) -> Result<Finding> {
 
 /// Docker's nftables backend does not, and refuses to start without it.
 fn docker_turns_it_on(node: &Node) -> Result<bool> {
-    let daemons = node.daemons()?;
+    let daemons = &node.daemons;
     Ok(node.native_table("docker-bridges")?.is_none()
-        && !daemons.docker_uses_nftables()
-        && !daemons.docker_disables("ip-forward"))
+        && !daemons.docker_uses_nftables()?
+        && !daemons.docker_disables("ip-forward")?)
 }
 
 /// When Docker turns forwarding on, it also sets FORWARD's policy to DROP. The sysctl alone would make
 /// the host a router between all of its networks.
 fn docker_remedy(node: &Node, finding: Finding) -> Result<Finding> {
-    if docker_turns_it_on(node)? && !node.daemons()?.docker_disables("iptables") {
+    if docker_turns_it_on(node)? && !node.daemons.docker_disables("iptables")? {
         let finding = finding.note("Docker turns forwarding on when it starts.");
         return Ok(remedy::restart_docker(finding));
     }

@@ -5,11 +5,11 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::NO_CONTAINERS;
+use crate::capture::Captured;
 use crate::doctor::connections::is_aimed;
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::{Finding, Node, Result, owners, words};
 use crate::model::Family;
-use crate::netfilter::Probed;
 use crate::ruleset::{Field, Rule, RuleVerdict, forwarding_sysctl};
 use crate::walk::{self, Verdict};
 
@@ -41,7 +41,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     let walker = node.walker()?;
     let (mut shut, mut first) = (Vec::new(), None);
     for Candidate { link, addresses, .. } in &candidates {
-        let walks = |family: Family, usual: IpAddr| -> Probed<Vec<_>> {
+        let walks = |family: Family, usual: IpAddr| -> Captured<Vec<_>> {
             // Without an address to go by, any range that a rule names may be theirs.
             let mut sources = vec![addresses[family as usize].unwrap_or(usual)];
             if addresses[family as usize].is_none() {
@@ -70,13 +70,13 @@ pub fn check(node: &Node) -> Result<Finding> {
 }
 
 /// The filter rules that accept, or that jump and so may.
-fn accepting<'a>(node: &'a Node, family: Family) -> Probed<impl Iterator<Item = &'a Rule>> {
+fn accepting<'a>(node: &'a Node, family: Family) -> Captured<impl Iterator<Item = &'a Rule>> {
     let tables = node.all_tables()?.into_iter().filter(move |table| table.sees(family));
     let rules = tables.filter(|table| table.name != b"nat").flat_map(|table| table.rules());
     Ok(rules.filter(|rule| rule.verdict == RuleVerdict::Accept || rule.target().is_some()))
 }
 
-fn candidates(node: &Node) -> Probed<Vec<Candidate>> {
+fn candidates(node: &Node) -> Captured<Vec<Candidate>> {
     let (networks, topology) = (node.networks()?, node.topology()?);
     let mut all = Vec::new();
     for network in networks {

@@ -42,7 +42,7 @@ pub fn check(node: &Node) -> Result<Finding> {
             if can_ask && asked < MOST_ASKED && with(Origin::Unusual).next().is_some() {
                 asked += 1;
                 // iptables does not say which rule it cannot read, so all the unusual ones are blamed.
-                if rules.is_empty() && is_refused(node, table, Some(chain)) {
+                if rules.is_empty() && is_refused(node, table, Some(chain))? {
                     rules.extend(with(Origin::Unusual));
                 }
             }
@@ -53,9 +53,8 @@ pub fn check(node: &Node) -> Result<Finding> {
         }
         let is_explained = hidden.len() > before || is_foreign.contains(&true);
         let may_list = can_ask && table.rules().count() <= LARGEST_LISTED;
-        if may_list && !is_explained && is_refused(node, table, None) {
-            let chains = table.chains.iter().filter(|chain| !chain.rules.is_empty());
-            let chain = chains.take(MOST_ASKED).find(|chain| is_refused(node, table, Some(chain)));
+        if may_list && !is_explained && is_refused(node, table, None)? {
+            let chain = first_refused(node, table)?;
             hidden.push(Hidden { table, chain, handles: String::new() });
         }
     }
@@ -80,15 +79,26 @@ fn place(table: &TableRules, chain: Option<&Chain>) -> String {
     chain.map_or(table.to_string(), |chain| format!("{table} {}", text::printable(&chain.name)))
 }
 
+fn first_refused<'a>(node: &Node, table: &'a TableRules) -> Result<Option<&'a Chain>> {
+    for chain in table.chains.iter().filter(|chain| !chain.rules.is_empty()).take(MOST_ASKED) {
+        if is_refused(node, table, Some(chain))? {
+            return Ok(Some(chain));
+        }
+    }
+    Ok(None)
+}
+
 /// Whether the real iptables fails to list a chain, or with `None` the whole table.
-fn is_refused(node: &Node, table: &TableRules, chain: Option<&Chain>) -> bool {
-    let Some(own) = table.iptables() else { return false };
+fn is_refused(node: &Node, table: &TableRules, chain: Option<&Chain>) -> Result<bool> {
+    let Some(own) = table.iptables() else { return Ok(false) };
     let mut arguments = ["-t", own.name, "-S"].map(OsStr::new).to_vec();
     arguments.extend(chain.map(|chain| OsStr::from_bytes(&chain.name)));
-    let answer = iptables::ask(node.locator, Backend::Nft, own.family, &arguments);
+    let answer = iptables::ask(node.machine, Backend::Nft, own.family, &arguments)?;
     // Any other failure, such as a chain that has just gone or a missing extension, is not this fault.
-    !answer.succeeded
-        && ["incompatible", "Parsing nftables rule failed"].iter().any(|text| answer.mentions(text))
+    Ok(!answer.succeeded
+        && ["incompatible", "Parsing nftables rule failed"]
+            .iter()
+            .any(|text| answer.mentions(text)))
 }
 
 /// The fix is only advice: the rules may act on traffic, and only their owner can move them.

@@ -1,6 +1,7 @@
 //! `stale-hint`: kubelet's chains in a backend that it no longer uses.
 
 use super::NOT_KUBERNETES;
+use crate::capture::shim;
 use crate::doctor::fixes::shell::{backup, iptables};
 use crate::doctor::{Finding, Node, Result};
 use crate::model::{Backend, Family, markers};
@@ -17,7 +18,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     };
     if let Some(holder) = holder {
         node.require_whole(holder.other())?;
-        if node.host.kubelet_was_in()? == Some(holder.other()) {
+        if node.kubelet_was_in()? == Some(holder.other()) {
             return Ok(moved(holder));
         }
         return Ok(Finding::ok(format!("kubelet's chains are in {holder} only")));
@@ -26,7 +27,7 @@ pub fn check(node: &Node) -> Result<Finding> {
         "kubelet's chains are in both backends, so wrappers on this node may disagree; the shim uses {backend}"
     ));
     let remove = |finding: Finding, stale: Backend| -> Result<Finding> {
-        let sightings = node.host.sightings(stale, markers::KUBELET)?;
+        let sightings = shim::sightings(node.machine, stale, markers::KUBELET)?;
         Ok(Family::BOTH.into_iter().fold(finding, |finding, family| {
             let own = sightings.iter().filter(|seen| seen.family == family);
             let command = iptables(family, stale);

@@ -5,37 +5,33 @@
 //! difference which of the two is the host's.
 
 use crate::capture::iptables::Version;
+use crate::capture::{binaries, shim};
 use crate::doctor::{Error, Finding, Node, Result};
-use crate::exec::{Program, host_root};
-use crate::model::{Backend, Tool};
+use crate::model::Backend;
 
 const NEW_ENCODING: Version = Version(1, 8, 8);
 
 pub fn check(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;
-    if Program::find(node.locator, Tool::IPTABLES, backend).is_ok_and(|program| program.is_hosts) {
+    if binaries::real_binary(node.machine, backend)?.is_ok_and(|program| program.is_hosts) {
         return Ok(Finding::ok("calls run the host's own iptables"));
     }
     let ours = node.version()?.as_ref().ok().copied();
-    let Some(root) = node.host.root()? else {
+    if shim::host_root(node.machine)?.is_none() {
         return Ok(match ours.filter(|&ours| backend == Backend::Nft && ours < NEW_ENCODING) {
             Some(ours) => use_the_hosts(Finding::warn(format!(
                 "iptables is {ours} here; if the host's is {NEW_ENCODING} or later, rewriting its rules can lose a match and leave a bare DROP"
             ))),
             None => Finding::skip("the host's root is not visible (IPTABLES_SHIM_HOST_ROOT)"),
         });
-    };
-    let Some(binary) = host_root::iptables(root)? else {
+    }
+    let Some(binary) = binaries::hosts_iptables(node.machine)? else {
         return Ok(Finding::skip("the host has no iptables of its own"));
     };
     if backend == Backend::Legacy {
         return Ok(Finding::ok("no pair of versions is known to corrupt legacy rules"));
     }
-    // The host's iptables may itself be a wrapper, with the real binary beside it.
-    let beside = binary.with_file_name("xtables-nft-multi");
-    let is_wrapper = Backend::of_binary(&binary).is_none();
-    let real = if is_wrapper && !beside.is_symlink() && beside.exists() { beside } else { binary };
-    let hosts = Version::by_reading(&real).ok_or(Error::NoVersion(real))?;
+    let hosts = Version::by_reading(node.machine, &binary)?.ok_or(Error::NoVersion(binary))?;
     let ours = ours.ok_or(Error::NoIptables)?;
     let pair = format!("iptables is {ours} here and {hosts} on the host");
     let harm = match (ours < NEW_ENCODING, hosts < NEW_ENCODING) {

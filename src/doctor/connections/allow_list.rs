@@ -1,8 +1,8 @@
 //! Whether a firewall that drops a connection is an allow list, which admits others like it.
 
 use super::{API_PORT, DNS, Fault, Goal, Judge, Requirement, services, visitor};
+use crate::capture::Captured;
 use crate::doctor::networks::NetworkKind;
-use crate::netfilter::Probed;
 use crate::ruleset::{Element, Field, Interface, Place, Rule, Span, Test, Value, to_port};
 use crate::walk::{CLIENT_PORT, Connection, Leg, Verdict, Walker};
 
@@ -15,7 +15,7 @@ pub fn admits_others(
     judge: &Judge,
     requirement: &Requirement,
     Fault { sample, walk, .. }: &Fault,
-) -> Probed<bool> {
+) -> Captured<bool> {
     let field = match (requirement.goal, walk.leg()) {
         (Goal::Published, Leg::Request) => Field::Source,
         (Goal::Outside, Leg::Request) => Field::Destination,

@@ -6,10 +6,10 @@
 use std::cell::Cell;
 
 use super::{Goal, Requirement, allow_list, masquerade, services};
+use crate::capture::Captured;
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::{Node, owners};
 use crate::model::Backend;
-use crate::netfilter::Probed;
 use crate::ruleset::{Effect, Field, Place, TableRules, Test, hook};
 use crate::walk::{Cause, Connection, HostChange, Leg, Verdict, Walk, Walker};
 
@@ -55,7 +55,7 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(node: &'a Node<'a>) -> Probed<Self> {
+    pub fn new(node: &'a Node<'a>) -> Captured<Self> {
         // Forwarding is taken to be on, since it has a check of its own.
         let walker = node.walker()?.with(&[HostChange::Forwarding]);
         Ok(Self { node, walker, backend: node.backend()?, work: Cell::new(0) })
@@ -78,7 +78,7 @@ impl<'a> Judge<'a> {
     }
 
     /// One sample that passes is enough. One that is denied on purpose says nothing of the others.
-    pub fn fate(&self, requirement: &Requirement<'a>) -> Probed<Fate<'a>> {
+    pub fn fate(&self, requirement: &Requirement<'a>) -> Captured<Fate<'a>> {
         let (mut dead, mut denied, mut unknown) = (None, None, None);
         for sample in &requirement.samples {
             let client = sample.source.ip();
@@ -105,7 +105,11 @@ impl<'a> Judge<'a> {
         Ok(if is_meant { Fate::Denied(fault.walk) } else { Fate::Dead(fault) })
     }
 
-    fn fate_of(&self, requirement: &Requirement<'a>, sample: &Connection<'a>) -> Probed<Fate<'a>> {
+    fn fate_of(
+        &self,
+        requirement: &Requirement<'a>,
+        sample: &Connection<'a>,
+    ) -> Captured<Fate<'a>> {
         let walk = self.walk(sample, &[]);
         // Without its masquerade a reply may be dropped too, by a rule that is not at fault.
         let has_left = walk.verdict == Verdict::Accept
@@ -195,7 +199,7 @@ impl<'a> Judge<'a> {
         (!exists && (is_direct && is_absent || is_astray)).then_some(place)
     }
 
-    fn has_spare_uplink(&self, requirement: &Requirement, walk: &Walk) -> Probed<bool> {
+    fn has_spare_uplink(&self, requirement: &Requirement, walk: &Walk) -> Captured<bool> {
         let uplinks = self.node.uplinks(requirement.family)?;
         Ok(uplinks.iter().any(|uplink| uplink.index == walk.links[1])
             && uplinks.iter().any(|uplink| uplink.has_carrier))

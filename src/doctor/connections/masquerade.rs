@@ -3,9 +3,9 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::{Fault, Flaw, Judge, Requirement};
+use crate::capture::Captured;
 use crate::doctor::networks::{Member, NetworkKind};
-use crate::model::Family;
-use crate::netfilter::Probed;
+use crate::model::{Family, try_any};
 use crate::ruleset::{Effect, Field, Place, Rule, RuleVerdict, Span, TableRules, Test, number};
 use crate::walk::{self, Connection, Walk};
 
@@ -19,7 +19,7 @@ pub fn check<'a>(
     requirement: &Requirement<'a>,
     sample: &Connection<'a>,
     walk: &Walk<'a>,
-) -> Probed<Option<Fault<'a>>> {
+) -> Captured<Option<Fault<'a>>> {
     let source = sample.source.ip();
     let fault = |flaw| Some(Fault { flaw, sample: *sample, walk: walk.clone() });
     let nat = judge.node.table(requirement.family, "nat")?;
@@ -63,9 +63,10 @@ pub fn check<'a>(
                     && rule.asks(Field::Source).iter().any(|span| span.bits() < 32)
             };
             let has_another = nat.is_some_and(|nat| nat.rules().any(is_for_network));
-            let daemons = judge.node.daemons()?;
             (requirement.network.patterns[0] == b"docker0" || !has_another)
-                && !["ip-masq", "iptables"].iter().any(|option| daemons.docker_disables(option))
+                && !try_any(["ip-masq", "iptables"], |option| {
+                    judge.node.daemons.docker_disables(option)
+                })?
         }
         // podman's default network is always masqueraded.
         NetworkKind::Podman if requirement.network.patterns[0].ends_with(b"podman0") => true,

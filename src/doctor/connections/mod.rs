@@ -8,10 +8,10 @@ mod services;
 
 use std::net::IpAddr;
 
+use crate::capture::Captured;
 use crate::doctor::Node;
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::model::Family;
-use crate::netfilter::Probed;
 use crate::ruleset::Interface;
 use crate::walk::{self, Connection, HostChange, Verdict, Walker};
 pub use {judge::*, planner::all};
@@ -73,7 +73,7 @@ fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpA
 }
 
 /// A sentence about a connection that works now and would not after `changes`, if there is one.
-pub fn broken_by<'a>(node: &'a Node<'a>, changes: &[HostChange<'a>]) -> Probed<Option<String>> {
+pub fn broken_by<'a>(node: &'a Node<'a>, changes: &[HostChange<'a>]) -> Captured<Option<String>> {
     let judge = Judge::new(node)?;
     for requirement in all(node, &judge.walker)? {
         if judge.is_exhausted() {

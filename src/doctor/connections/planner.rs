@@ -4,11 +4,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::services::{self, Service};
 use super::{API_PORT, Goal, Requirement, visitor};
+use crate::capture::Captured;
 use crate::capture::network::sockets;
 use crate::doctor::networks::{self, Member, Network, NetworkKind};
 use crate::doctor::{Node, owners};
 use crate::model::Family;
-use crate::netfilter::Probed;
 use crate::ruleset::{Route, Span, family_of, from_address};
 use crate::walk::{Connection, TCP, UDP, Walker};
 
@@ -28,7 +28,7 @@ struct Planner<'w, 'a> {
 }
 
 /// An empty network counts only while there is nothing else to go by.
-pub fn all<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Probed<Vec<Requirement<'a>>> {
+pub fn all<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Captured<Vec<Requirement<'a>>> {
     let (networks, topology) = (node.networks()?, walker.topology);
     let any_is_used = networks.iter().any(|network| network.size > 0);
     let mut requirements = Vec::new();
@@ -53,7 +53,7 @@ pub fn all<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Probed<Vec<Requiremen
 
 impl<'a> Planner<'_, 'a> {
     /// In the order in which faults are reported.
-    fn plan(&mut self) -> Probed<()> {
+    fn plan(&mut self) -> Captured<()> {
         let (name, has_pods) = (self.name.clone(), self.network.kind == NetworkKind::Pods);
         let mut services = Vec::new();
         if has_pods {
@@ -86,7 +86,7 @@ impl<'a> Planner<'_, 'a> {
         });
         self.add(Goal::Service, format!("from {name} to services"), samples.collect());
 
-        let samples = self.sent_to(TCP, self.listener(KUBELET_PORT));
+        let samples = self.sent_to(TCP, self.listener(KUBELET_PORT)?);
         self.add(Goal::Kubelet, format!("from {name} to kubelet"), samples);
         let probes = self.turns([80, 8080]).filter_map(|(Member { address, .. }, port)| {
             Some(Connection::new(TCP, self.walker.source_for(address)?, address, port))
@@ -105,13 +105,13 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// Its service has only one family, and pods do not use the other.
-    fn api_server(&self, services: &[Service]) -> Probed<Option<SocketAddr>> {
+    fn api_server(&self, services: &[Service]) -> Captured<Option<SocketAddr>> {
         if let Some(api) = services::find(services, Goal::ApiServer) {
             return Ok(Some(api));
         }
         let other = if self.family == Family::Ip { Family::Ip6 } else { Family::Ip };
         let others = services::cluster_ips(self.node, self.walker, other)?;
-        Ok(self.listener(API_PORT).filter(|_| services::find(&others, Goal::ApiServer).is_none()))
+        Ok(self.listener(API_PORT)?.filter(|_| services::find(&others, Goal::ApiServer).is_none()))
     }
 
     fn other_nodes(&mut self) {
@@ -167,16 +167,17 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// Where pods reach a TCP port of the node's own, if something listens there.
-    fn listener(&self, port: u16) -> Option<SocketAddr> {
-        let uplinks = self.node.uplinks(self.family).ok()?;
+    fn listener(&self, port: u16) -> Captured<Option<SocketAddr>> {
+        let uplinks = self.node.uplinks(self.family)?;
         let own = uplinks.iter().flat_map(|uplink| uplink.addresses(self.family)).next();
         let own = own.map(|own| own.ip).or(self.walker.source_for(self.members[0].address));
-        sockets::listeners().filter(|socket| socket.port() == port).find_map(|socket| {
+        let listeners = sockets::listeners(self.node.machine)?.into_iter();
+        Ok(listeners.filter(|socket| socket.port() == port).find_map(|socket| {
             let (bound, is_family) = (socket.ip(), family_of(socket.ip()) == self.family);
             match bound.is_unspecified() {
                 true => Some((own.filter(|_| is_family || bound.is_ipv6())?, port).into()),
                 false => (is_family && !bound.is_loopback()).then_some(socket),
             }
-        })
+        }))
     }
 }

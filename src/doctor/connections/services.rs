@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 
 use super::{DNS, Goal, Requirement, visitor};
+use crate::capture::Captured;
 use crate::capture::rules::nft::KUBE_PROXY;
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::{Node, owners};
 use crate::model::Family;
-use crate::netfilter::Probed;
 use crate::ruleset::{Chain, Effect, Element, Field, Rule, RuleVerdict, TableRules, address};
 use crate::ruleset::{number, protocol_name, to_address, to_port};
 use crate::walk::{Connection, TCP, UDP, Walker};
@@ -50,7 +50,7 @@ fn destination_of(rule: &Rule, family: Family) -> Option<IpAddr> {
 }
 
 /// The services that kube-proxy has endpoints for, in its iptables mode or its nftables mode.
-pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Probed<Vec<Service>> {
+pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Captured<Vec<Service>> {
     let chain = node.table(family, "nat")?.and_then(|table| table.chain("KUBE-SERVICES"));
     let from_rule = |rule: &Rule| {
         let (protocol, port) = port_of(rule).filter(|_| rule.target().is_some())?;
@@ -90,7 +90,7 @@ pub fn published<'a>(
     node: &'a Node,
     walker: &Walker<'a>,
     family: Family,
-) -> Probed<Vec<Requirement<'a>>> {
+) -> Captured<Vec<Requirement<'a>>> {
     let (topology, networks, backend) = (walker.topology, node.networks()?, node.backend()?);
     let uplink = node.uplink(family)?;
     // The connection from outside that a rule translates.

@@ -3,13 +3,13 @@
 //! doctor cannot know an owner's policy, so it writes no rule in an owner's place. A remedy that
 //! would admit more than the dead connection is printed as a comment, with what else it admits.
 
+use crate::capture::Captured;
 use crate::doctor::connections::{Fault, Flaw, Goal, Judge, Requirement, is_aimed};
 use crate::doctor::fixes::accept_rule;
 use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::{Finding, owners};
 use crate::model::ChainKind;
-use crate::netfilter::Probed;
 use crate::ruleset::{Interface, Place, TableRules, hook, protocol_name, to_address};
 use crate::walk::Leg;
 
@@ -48,7 +48,7 @@ pub fn for_fault(
     judge: &Judge,
     requirement: &Requirement,
     fault: &Fault,
-) -> Probed<Finding> {
+) -> Captured<Finding> {
     let kind = requirement.network.kind;
     Ok(match fault.flaw {
         Flaw::Dropped => return for_drop(finding, judge, requirement, fault),
@@ -72,7 +72,7 @@ fn for_drop(
     judge: &Judge,
     requirement: &Requirement,
     fault: &Fault,
-) -> Probed<Finding> {
+) -> Captured<Finding> {
     let (kind, walk) = (requirement.network.kind, &fault.walk);
     let Some(place) = walk.place() else {
         return Ok(match requirement.network.bridge().is_some_and(Interface::is_bare_docker0) {
@@ -135,7 +135,7 @@ fn for_drop(
             "Remove or narrow this rule, where it is set up: {}",
             judge.walker.printer(place, requirement.family).line()
         )),
-        _ if lacks_dockers && !judge.node.daemons()?.docker_disables("iptables") => restart_docker(finding),
+        _ if lacks_dockers && !judge.node.daemons.docker_disables("iptables")? => restart_docker(finding),
         (Firewall::Docker, ..) if !judge.is_live(place.table) && judge.node.has_chain("filter", "DOCKER")? => finding
             .note(format!("Docker has chains in both backends, and does not update those left in {}. A reboot clears them.", place.table.backend)),
         (Firewall::Docker, ..) if kind == NetworkKind::Docker => restart_docker(finding),

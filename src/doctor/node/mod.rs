@@ -2,22 +2,18 @@
 
 mod network;
 
-use std::path::Path;
-
 use clap::ValueEnum;
-use once_cell::unsync::{Lazy, OnceCell};
+use once_cell::unsync::OnceCell;
 
 use crate::capture::daemons::Daemons;
 use crate::capture::iptables::Version;
 use crate::capture::rules::nft::KUBE_PROXY;
 use crate::capture::rules::{self, DeferredReader};
-use crate::decide::Decision;
+use crate::capture::shim::{self, HostBackend, NextCall};
+use crate::capture::{Captured, Machine};
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::owners;
-use crate::exec::Locator;
-use crate::model::{Backend, Confidence, Family, Table, markers};
-use crate::netfilter::{Probed, require_net_admin};
-use crate::proxy::{self, Host, Settings};
+use crate::model::{Backend, Family, Table, markers};
 use crate::ruleset::{TableRules, Topology};
 use crate::walk::Walker;
 
@@ -32,50 +28,50 @@ pub enum Role {
 }
 
 pub struct Node<'a> {
-    pub host: Host<'a>,
-    pub locator: &'a Locator<'a>,
+    pub machine: &'a Machine<'a>,
     /// What the operator says that the machine is going to run.
     pub role: Option<Role>,
     /// Where calls go, the cache included.
-    pub decision: Result<Decision, proxy::Error>,
+    pub next_call: NextCall,
     /// Where the live rules point. The checks judge the host by this.
-    live: Probed<Decision>,
+    live: Captured<HostBackend>,
     /// The rules point to one backend, and `IPTABLES_MODE` names the other.
     pub is_forced_astray: bool,
     /// With `IPTABLES_MODE` ignored, the decision's confidence is `observed`.
     is_observed_unforced: bool,
-    rulesets: [Probed<Vec<TableRules>>; 2],
+    pub daemons: Daemons<'a>,
+    rulesets: [Captured<Vec<TableRules>>; 2],
+    deferred: DeferredReader<'a>,
     version: OnceCell<Result<Version, Vec<u8>>>,
-    topology: Lazy<Probed<Topology>>,
-    deferred: DeferredReader,
+    topology: OnceCell<Captured<Topology>>,
     networks: OnceCell<Vec<Network>>,
-    daemons: OnceCell<Daemons>,
 }
 
 impl<'a> Node<'a> {
-    pub fn new(settings: &'a Settings, locator: &'a Locator<'a>, role: Option<Role>) -> Self {
-        let host = Host::new(settings, locator);
-        let (decision, live) = (host.explained(), host.live());
-        let without_mode = Settings { forced: None, ..settings.clone() };
-        let unforced = settings.forced.map(|_| Host::new(&without_mode, locator).live());
-        let unforced = unforced.unwrap_or(live.clone()).ok();
+    pub fn new(machine: &'a Machine<'a>, role: Option<Role>) -> Self {
+        let next_call = shim::next_call(machine);
+        let live = shim::host_backend(machine);
+        let forced = shim::forced_backend(machine);
+        let unforced = match forced {
+            Ok(None) => live.clone().ok(),
+            Ok(Some(_)) => shim::unforced_host_backend(machine).ok(),
+            Err(_) => None,
+        };
+        let found = unforced.filter(|found| !found.is_guess).map(|found| found.backend);
         let is_deferred = |table: &[u8]| table == KUBE_PROXY.as_bytes();
-        let read = |backend| rules::read(&host, backend, is_deferred);
-        let found = unforced.filter(|found| !found.is_guess()).map(|found| found.backend);
         Self {
-            rulesets: Backend::BOTH.map(read),
-            host,
-            locator,
+            machine,
             role,
-            decision,
+            next_call,
             live,
-            is_forced_astray: found.zip(settings.forced).is_some_and(|(one, other)| one != other),
-            is_observed_unforced: unforced.map(|one| one.confidence) == Some(Confidence::Observed),
+            is_forced_astray: found.is_some_and(|found| forced == Ok(Some(found.other()))),
+            is_observed_unforced: unforced.is_some_and(|found| found.is_observed),
+            daemons: Daemons::new(machine),
+            rulesets: Backend::BOTH.map(|backend| rules::read(machine, backend, is_deferred)),
+            deferred: DeferredReader::new(machine),
             version: OnceCell::new(),
-            topology: Lazy::new(crate::capture::network::topology),
-            deferred: DeferredReader::default(),
+            topology: OnceCell::new(),
             networks: OnceCell::new(),
-            daemons: OnceCell::new(),
         }
     }
 
@@ -84,10 +80,10 @@ impl<'a> Node<'a> {
     }
 
     /// The host's backend. A guess that was made without seeing the rules is not good enough.
-    pub fn backend(&self) -> Probed<Backend> {
+    pub fn backend(&self) -> Captured<Backend> {
         let live = self.live.clone()?;
-        if live.is_guess() {
-            require_net_admin()?;
+        if live.is_guess {
+            shim::require_net_admin(self.machine)?;
         }
         Ok(live.backend)
     }
@@ -99,93 +95,90 @@ impl<'a> Node<'a> {
         let other = self.backend().map(Backend::other).ok();
         self.is_observed_unforced
             && !self.is_forced_astray
-            && self.host.kubelet_was_in().is_ok_and(|cached| cached != other)
+            && self.kubelet_was_in().is_ok_and(|cached| cached != other)
     }
 
     /// Whether calls go to another backend than the one that the live rules point to.
     pub fn is_cached_elsewhere(&self) -> bool {
-        let (Ok(calls), Ok(live)) = (&self.decision, &self.live) else { return false };
-        calls.backend != live.backend && live.confidence > Confidence::Guess
+        let is_elsewhere =
+            |live: &HostBackend| self.next_call.backend == Some(live.backend.other());
+        self.live.as_ref().is_ok_and(|live| live.has_evidence && is_elsewhere(live))
     }
 
     /// The version of the real binary that would run, or what it said instead.
-    pub fn version(&self) -> Probed<&Result<Version, Vec<u8>>> {
-        self.version.get_or_try_init(|| Ok(Version::by_asking(self.locator, self.backend()?)))
+    pub fn version(&self) -> Captured<&Result<Version, Vec<u8>>> {
+        self.version.get_or_try_init(|| Version::by_asking(self.machine, self.backend()?))
     }
 
-    /// Where to read the host's own files: under its root if that is visible, and else here.
-    pub fn files_root(&self) -> Probed<&Path> {
-        Ok(self.host.root()?.unwrap_or(Path::new("/")))
+    /// The backend in which an earlier call found kubelet's chains.
+    pub fn kubelet_was_in(&self) -> Captured<Option<Backend>> {
+        shim::kubelet_was_in(self.machine)
     }
 
-    pub fn daemons(&self) -> Probed<&Daemons> {
-        self.daemons.get_or_try_init(|| self.files_root().map(Daemons::find))
-    }
-
-    fn ruleset(&self, backend: Backend) -> Probed<&[TableRules]> {
+    fn ruleset(&self, backend: Backend) -> Captured<&[TableRules]> {
         self.rulesets[backend as usize].as_deref().map_err(Clone::clone)
     }
 
     /// Both backends' tables and the native ones, as far as this caller can see them.
-    pub fn all_tables(&self) -> Probed<Vec<&TableRules>> {
+    pub fn all_tables(&self) -> Captured<Vec<&TableRules>> {
         Ok(self.ruleset(Backend::Legacy)?.iter().chain(self.ruleset(Backend::Nft)?).collect())
     }
 
-    pub fn iptables_tables(&self, backend: Backend) -> Probed<Vec<&TableRules>> {
+    pub fn iptables_tables(&self, backend: Backend) -> Captured<Vec<&TableRules>> {
         Ok(self.ruleset(backend)?.iter().filter(|table| table.iptables().is_some()).collect())
     }
 
     /// One of iptables' tables, in the host's backend.
-    pub fn table(&self, family: Family, name: &'static str) -> Probed<Option<&TableRules>> {
+    pub fn table(&self, family: Family, name: &'static str) -> Captured<Option<&TableRules>> {
         let wanted = Some(Table::new(family, name));
         Ok(self.ruleset(self.backend()?)?.iter().find(|table| table.iptables() == wanted))
     }
 
-    pub fn has_chain(&self, table: &'static str, chain: &str) -> Probed<bool> {
+    pub fn has_chain(&self, table: &'static str, chain: &str) -> Captured<bool> {
         Ok(self.table(Family::Ip, table)?.is_some_and(|table| table.chain(chain).is_some()))
     }
 
     /// A native table of any family.
-    pub fn native_table(&self, name: &str) -> Probed<Option<&TableRules>> {
+    pub fn native_table(&self, name: &str) -> Captured<Option<&TableRules>> {
         Ok(self.ruleset(Backend::Nft)?.iter().find(|table| table.name == name.as_bytes()))
     }
 
     /// Fails if this caller cannot see all of `backend`. A check calls it before reporting an absence.
-    pub fn require_whole(&self, backend: Backend) -> Probed<()> {
-        self.host.obstacle(backend)?.map_or(Ok(()), Err)
+    pub fn require_whole(&self, backend: Backend) -> Captured<()> {
+        shim::require_whole(self.machine, backend)
     }
 
-    pub fn walker(&self) -> Probed<Walker<'_>> {
+    pub fn walker(&self) -> Captured<Walker<'_>> {
         Ok(Walker::new(self.all_tables()?, self.topology()?, &self.deferred))
     }
 
-    pub fn kubelet_chains(&self, backend: Backend) -> Probed<usize> {
-        require_net_admin()?;
-        Ok(self.host.sightings(backend, markers::KUBELET)?.len())
+    pub fn kubelet_chains(&self, backend: Backend) -> Captured<usize> {
+        shim::require_net_admin(self.machine)?;
+        Ok(shim::sightings(self.machine, backend, markers::KUBELET)?.len())
     }
 
-    pub fn has_kubelet_chains(&self) -> Probed<bool> {
+    pub fn has_kubelet_chains(&self) -> Captured<bool> {
         Ok(self.kubelet_chains(Backend::Legacy)? + self.kubelet_chains(Backend::Nft)? > 0)
     }
 
     /// A plugin such as Cilium replaces kube-proxy, and kubelet makes no chains on a host without iptables.
-    pub fn is_kubernetes(&self) -> Probed<bool> {
+    pub fn is_kubernetes(&self) -> Captured<bool> {
         Ok(self.kubernetes_uses_iptables()?
             || self.native_table(KUBE_PROXY)?.is_some()
             || self.interfaces()?.iter().any(|one| owners::begins(&one.name, PLUGIN_INTERFACES))
-            || self.daemons()?.has_kubelet)
+            || self.daemons.is_running("kubelet")?)
     }
 
     /// Whether kubelet or kube-proxy has written to iptables here, or is going to.
-    pub fn kubernetes_uses_iptables(&self) -> Probed<bool> {
+    pub fn kubernetes_uses_iptables(&self) -> Captured<bool> {
         Ok(self.role == Some(Role::Kubernetes)
-            || self.host.kubelet_was_in()?.is_some()
+            || self.kubelet_was_in()?.is_some()
             || self.has_kubelet_chains()?
             || self.has_chain("nat", "KUBE-SERVICES")?)
     }
 
     /// Whether this is a Kubernetes node on which nothing has used iptables.
-    pub fn is_nftables_only(&self) -> Probed<bool> {
+    pub fn is_nftables_only(&self) -> Captured<bool> {
         let is_unused = |table: &&TableRules| table.iptables().is_none() || table.chains.is_empty();
         let has_native = self.native_table(KUBE_PROXY)?.is_some();
         Ok((has_native || self.is_kubernetes()? && !self.kubernetes_uses_iptables()?)
@@ -193,22 +186,22 @@ impl<'a> Node<'a> {
     }
 
     /// Docker's containers show that it runs even when its chains have been flushed.
-    pub fn runs_docker(&self) -> Probed<bool> {
+    pub fn runs_docker(&self) -> Captured<bool> {
         let is_in_use = |network: &Network| network.kind == NetworkKind::Docker && network.size > 0;
         Ok(self.runs(markers::Owner::Docker)?
             || self.native_table("docker-bridges")?.is_some()
             || self.networks()?.iter().any(is_in_use))
     }
 
-    pub fn is_docker(&self) -> Probed<bool> {
+    pub fn is_docker(&self) -> Captured<bool> {
         Ok(self.role == Some(Role::Docker) || self.runs_docker()?)
     }
 
     /// Whether a daemon from the list of marker chains runs in this namespace, in either backend.
-    pub fn runs(&self, daemon: markers::Owner) -> Probed<bool> {
-        require_net_admin()?;
-        let mut sightings = self.host.sightings(Backend::Legacy, markers::DAEMONS)?;
-        sightings.extend(self.host.sightings(Backend::Nft, markers::DAEMONS)?);
+    pub fn runs(&self, daemon: markers::Owner) -> Captured<bool> {
+        shim::require_net_admin(self.machine)?;
+        let mut sightings = shim::sightings(self.machine, Backend::Legacy, markers::DAEMONS)?;
+        sightings.extend(shim::sightings(self.machine, Backend::Nft, markers::DAEMONS)?);
         // A marker chain in nat shows that this is a container of the daemon's, not its host.
         sightings.retain(|seen| seen.marker.table == "filter");
         Ok(sightings.iter().any(|seen| seen.marker.owner == daemon))

@@ -1,23 +1,22 @@
 //! The node's interfaces, container networks and sysctls.
 
+use crate::capture::{Captured, network};
 use crate::doctor::networks::{self, Network};
 use crate::doctor::{Node, owners};
 use crate::model::Family;
-use crate::netfilter::{ProbeError, Probed};
-use crate::os::files;
 use crate::ruleset::{Interface, Topology};
 use crate::walk;
 
 impl Node<'_> {
-    pub fn topology(&self) -> Probed<&Topology> {
-        self.topology.as_ref().map_err(Clone::clone)
+    pub fn topology(&self) -> Captured<&Topology> {
+        self.topology.get_or_init(|| network::topology(self.machine)).as_ref().map_err(Clone::clone)
     }
 
-    pub fn interfaces(&self) -> Probed<&[Interface]> {
+    pub fn interfaces(&self) -> Captured<&[Interface]> {
         Ok(&self.topology()?.interfaces)
     }
 
-    pub fn networks(&self) -> Probed<&[Network]> {
+    pub fn networks(&self) -> Captured<&[Network]> {
         let find =
             || Ok(networks::find(self.topology()?, &self.all_tables()?, self.is_kubernetes()?));
         self.networks.get_or_try_init(find).map(Vec::as_slice)
@@ -30,20 +29,23 @@ impl Node<'_> {
     }
 
     /// All routed interfaces but loopback, the overlay's and those of the networks that are `is_inner`.
-    pub fn outer_interfaces(&self, is_inner: &dyn Fn(&Network) -> bool) -> Probed<Vec<&Interface>> {
+    pub fn outer_interfaces(
+        &self,
+        is_inner: &dyn Fn(&Network) -> bool,
+    ) -> Captured<Vec<&Interface>> {
         self.networks()?;
         let routed = self.interfaces()?.iter().filter(|one| one.is_routed_at_all());
         Ok(routed.filter(|one| one.name != b"lo" && !self.is_inner(one, is_inner)).collect())
     }
 
     /// The interface of the route that is in use for the internet, whatever others have a higher metric.
-    pub fn uplink(&self, family: Family) -> Probed<Option<&Interface>> {
+    pub fn uplink(&self, family: Family) -> Captured<Option<&Interface>> {
         let in_use = self.walker()?.link_to(walk::outside(family));
         Ok(in_use.or(self.uplinks(family)?.first().copied()))
     }
 
     /// The interfaces with a default route. Failing that, all routed ones that are not the containers'.
-    pub fn uplinks(&self, family: Family) -> Probed<Vec<&Interface>> {
+    pub fn uplinks(&self, family: Family) -> Captured<Vec<&Interface>> {
         let mut routed = self.outer_interfaces(&|_| true)?;
         routed.retain(|one| one.is_routed(family));
         if routed.iter().any(|one| one.has_default_route(family)) {
@@ -54,7 +56,7 @@ impl Node<'_> {
 
     /// The families that pods, services or containers use. An IPv6 address anywhere else does not
     /// count: many IPv4 nodes have one, and forwarding would cost them their router advertisements.
-    pub fn families(&self) -> Probed<&'static [Family]> {
+    pub fn families(&self) -> Captured<&'static [Family]> {
         let mut chains = self.table(Family::Ip6, "nat")?.into_iter().flat_map(|nat| &nat.chains);
         let is_addressed = |one: &Interface| one.addresses(Family::Ip6).next().is_some();
         let mut uses_ipv6 = chains.any(|chain| chain.name.starts_with(b"KUBE-SVC-"))
@@ -66,10 +68,8 @@ impl Node<'_> {
     }
 
     /// `None` if the kernel does not have it.
-    pub fn sysctl(&self, name: &str) -> Probed<Option<u64>> {
-        if !files::exists("/proc/sys/net")? {
-            return Err(ProbeError::Os(crate::os::Error::NoProc));
-        }
-        crate::capture::network::sysctl(name)
+    pub fn sysctl(&self, name: &str) -> Captured<Option<u64>> {
+        network::require_sysctls(self.machine)?;
+        network::sysctl(self.machine, name)
     }
 }

@@ -41,7 +41,8 @@ pub fn legacy(bytes: &[u8]) -> usize {
         let steps = blob::entries(family, entries).take(entries.len() + 1).count();
         assert!(steps <= entries.len(), "the walk does not end");
         blob::Summary::of(family, &shape, entries).is_ok()
-            & rules::legacy::chains(Table::new(family, "filter"), shape, entries.into()).is_ok()
+            & rules::legacy::chains(Table::new(family, "filter"), shape.hooks, entries.into())
+                .is_ok()
     };
     Family::BOTH.iter().filter(|family| parses(family)).count()
 }

@@ -1,10 +1,12 @@
 //! Reading a set or map of nf_tables. Numbers are from `nf_tables.h`.
 
 use super::expression::value_of;
+use super::request;
 use super::rule::{Chains, verdict};
-use crate::capture::rules::deferred::{MOST_ELEMENTS, until_full};
+use crate::capture::rules::deferred::{require_whole, until_full};
+use crate::capture::{Captured, Machine};
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::{Attributes, Netlink, push_string};
+use crate::netfilter::netlink::{Attributes, push_string};
 use crate::netfilter::nft::wire;
 use crate::ruleset::{Element, MapData, Set, Span, TableRules, number};
 
@@ -23,23 +25,22 @@ const NFTA_SET_ELEM_FLAGS: u16 = 3;
 const NFTA_SET_ELEM_KEY_END: u16 = 10;
 const NFT_SET_ELEM_INTERVAL_END: u32 = 1;
 
-/// `None` for a set that has just gone, or is too large.
-pub fn read(netlink: &mut Netlink, table: &TableRules, name: &[u8]) -> Probed<Option<Set>> {
-    let mut request = wire::about_family(table.family);
-    push_string(&mut request, NFTA_SET_TABLE, &table.name);
-    push_string(&mut request, NFTA_SET_NAME, name);
-    let Ok(head) = netlink.get(NFT_MSG_GETSET, &request)? else { return Ok(None) };
+pub fn read(machine: &Machine, table: &TableRules, name: &[u8]) -> Captured<Set> {
+    let mut body = wire::about_family(table.family);
+    push_string(&mut body, NFTA_SET_TABLE, &table.name);
+    push_string(&mut body, NFTA_SET_NAME, name);
+    let head = machine.get(&request(NFT_MSG_GETSET, &body))?;
     let flags = wire::split(&head)?.1.be32(NFTA_SET_FLAGS)?.unwrap_or(0);
-    let reply = netlink.dump(NFT_MSG_GETSETELEM, &request, |all: &mut Vec<_>, body| {
-        all.extend(parse(body, &|name| super::position(table, name))?);
-        Ok(until_full(all))
+    let mut set = Set { name: name.into(), ..Set::default() };
+    machine.dump(&request(NFT_MSG_GETSETELEM, &body), |message| {
+        set.elements.extend(parse(message, &|name| super::position(table, name))?);
+        Ok(until_full(&set))
     })?;
-    Ok(reply.ok().filter(|all| all.len() <= MOST_ELEMENTS).map(|mut elements| {
-        if flags & (NFT_SET_INTERVAL | NFT_SET_CONCAT) == NFT_SET_INTERVAL {
-            join_intervals(&mut elements);
-        }
-        Set { name: name.into(), kind: Vec::new(), elements }
-    }))
+    require_whole(&set)?;
+    if flags & (NFT_SET_INTERVAL | NFT_SET_CONCAT) == NFT_SET_INTERVAL {
+        join_intervals(&mut set.elements);
+    }
+    Ok(set)
 }
 
 pub fn parse(body: &[u8], chains: Chains) -> Probed<Vec<Element>> {

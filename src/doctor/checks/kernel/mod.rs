@@ -7,19 +7,17 @@ pub mod parts;
 
 use crate::capture::kernel::{self, Inventory};
 use crate::capture::rules::nft::KUBE_PROXY;
+use crate::capture::shim;
 use crate::doctor::{Finding, Node, Result, Role};
 use crate::model::{Backend, Family};
-use crate::netfilter::legacy::{Legacy, Listing};
-use crate::netfilter::{Rules, require_net_admin};
-use crate::os::files;
 use parts::*;
 
 const NO_LEGACY: &str = "Since Linux 6.17, the legacy tables need CONFIG_NETFILTER_XTABLES_LEGACY.";
 
 pub fn check(node: &Node) -> Result<Finding> {
-    require_net_admin()?;
+    shim::require_net_admin(node.machine)?;
     let (backend, families) = (node.backend()?, node.families()?);
-    let inventory = Inventory::new(node.host.modules(), node.files_root()?)?;
+    let inventory = Inventory::new(node.machine)?;
     let (vital, wanted) = users(node)?;
 
     let (mut present, mut missing) = (Vec::<Part>::new(), Vec::<Part>::new());
@@ -27,7 +25,7 @@ pub fn check(node: &Node) -> Result<Finding> {
         // Asking would register the raw table, or load ipset, on a host that may never use them.
         let is_on_disk = part.users & MESHES != 0
             && part.users & vital == 0
-            && inventory.is_installed(&part.module) == Some(true);
+            && inventory.is_installed(&part.module)? == Some(true);
         if is_on_disk || has(node, backend, &part, &inventory)? {
             present.push(part);
         } else if missing.iter().all(|known| known.module != part.module) {
@@ -41,11 +39,11 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
     let is_vital = missing.iter().any(|part| part.users & vital != 0);
     // kube-proxy and VPNs write IPv6 rules even where no container has IPv6.
-    if !families.contains(&Family::Ip6) && files::exists("/proc/self/net/if_inet6")? {
+    if !families.contains(&Family::Ip6) && node.machine.exists("/proc/self/net/if_inet6")? {
         for part in parts(backend, &[Family::Ip6], wanted & !MESHES) {
             let Probe::Extension(family, name) = part.probe else { continue };
             if present.iter().any(|known| known.probe == Probe::Extension(Family::Ip, name))
-                && kernel::has_extension(backend, family, name)? == Some(false)
+                && kernel::has_extension(node.machine, backend, family, name)? == Some(false)
             {
                 missing.push(part);
             }
@@ -87,7 +85,7 @@ pub fn check(node: &Node) -> Result<Finding> {
         .note_if(is_for_meshes, "Service meshes and VPNs need owner, set and the raw table.")
         .note_if(lacks_ipv6_half, "An extension that works for IPv4 and not for IPv6 takes another kernel.")
         .note_if(would_work, format!("Either move the host to {other}, with every program that writes rules, or get the module."));
-    Ok(remedy(finding, &missing, &inventory))
+    remedy(finding, &missing, &inventory)
 }
 
 /// Two sets of users. A module that the first set needs is a failure if missing, and one that only the
@@ -117,47 +115,51 @@ fn users(node: &Node) -> Result<(Users, Users)> {
 
 fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Result<bool> {
     // The kernel never loads ip_tables on demand, and answers nothing without it. iptables runs modprobe.
-    let can_load = || node.host.modules().can_load(&part.module);
-    let ask = |family, name| kernel::has_extension(backend, family, name);
+    let can_load = || kernel::can_load(node.machine, &part.module);
+    let ask = |family, name| kernel::has_extension(node.machine, backend, family, name);
     let is_answering = |family| ask(family, "tcp").map(|answer| answer.is_some());
-    // gVisor has its tables built in, and lists neither them nor its extensions.
-    let is_unlisted =
-        backend == Backend::Legacy && matches!(node.host.listing()?, Listing::Unlisted);
+    let is_unlisted = backend == Backend::Legacy && kernel::is_legacy_unlisted(node.machine)?;
     Ok(match part.probe {
-        Probe::NfTables => node.host.nft()?.exists()?,
+        Probe::NfTables => kernel::has_nf_tables(node.machine)?,
         Probe::NftCompat => is_answering(Family::Ip)?,
-        Probe::NatChains(family) => match node.host.nft()?.has_nat_chains(&[family])? {
+        Probe::NatChains(family) => match kernel::has_nat_chains(node.machine, family)? {
             Some(answer) => answer,
             None => inventory.has(&part.module, &part.option)? != Some(false),
         },
         Probe::LegacyCore(family) => is_unlisted || is_answering(family)? || can_load()?,
-        Probe::LegacyTable(table) if node.host.legacy()?.tables().contains(&table) => true,
+        Probe::LegacyTable(table) if kernel::is_registered(node.machine, table)? => true,
         Probe::LegacyTable(_) if is_unlisted => false,
         // Asking for a table leaves it registered, so that is the last resort.
         Probe::LegacyTable(_) if inventory.is_active(&part.module)? => true,
         Probe::LegacyTable(table) if !is_answering(table.family)? => can_load()?,
-        Probe::LegacyTable(table) => Legacy::open(&[table])?.tables().contains(&table),
+        Probe::LegacyTable(table) => kernel::can_register(node.machine, table)?,
         Probe::Extension(family, name) => match ask(family, name)? {
             Some(answer) => answer,
-            None => is_unlisted || inventory.is_installed(&part.module) != Some(false),
+            None => is_unlisted || inventory.is_installed(&part.module)? != Some(false),
         },
     })
 }
 
-fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Finding {
+fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Result<Finding> {
     let lacks_legacy = missing.iter().any(|part| part.probe == Probe::LegacyCore(Family::Ip));
     // CONFIG_IP_NF_IPTABLES can be set all the same, since iptables-nft's extensions depend on it.
-    let has_legacy = inventory.is_configured("CONFIG_IP_NF_FILTER");
+    let has_legacy = inventory.is_configured("CONFIG_IP_NF_FILTER")?;
     if lacks_legacy && has_legacy != Some(true) {
         finding = finding.note(NO_LEGACY);
         if has_legacy.is_some() {
-            return finding
-                .note("This kernel was built without them. Only nft or another kernel helps.");
+            return Ok(finding
+                .note("This kernel was built without them. Only nft or another kernel helps."));
         }
         finding = finding.note("Without it, only nft or another kernel helps. Otherwise:");
     }
-    let is_unbuilt = |part: &&Part| inventory.is_configured(&part.option) == Some(false);
-    let (unbuilt, built): (Vec<&Part>, Vec<_>) = missing.iter().partition(is_unbuilt);
+    let mut unbuilt = Vec::new();
+    let mut built = Vec::new();
+    for part in missing {
+        match inventory.is_configured(&part.option)? {
+            Some(false) => unbuilt.push(part),
+            _ => built.push(part),
+        }
+    }
     let options =
         |parts: &[&Part]| Vec::from_iter(parts.iter().map(|part| &*part.option)).join(", ");
     let is_dockers_raw =
@@ -165,8 +167,9 @@ fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Find
     finding = finding
         .note_if(!unbuilt.is_empty(), format!("This kernel was built without {}. It takes another kernel.", options(&unbuilt)))
         .note_if(missing.iter().any(is_dockers_raw), "Docker can do without raw, less safely, with DOCKER_INSECURE_NO_IPTABLES_RAW=1 in its environment.");
-    let Some(first) = built.first() else { return finding };
-    let (release, is_installed) = (&inventory.release, inventory.is_installed(&first.module));
+    let Some(first) = built.first() else { return Ok(finding) };
+    let release = &inventory.release;
+    let is_installed = inventory.is_installed(&first.module)?;
     finding = match is_installed {
         Some(true) => finding.note("The file is there but was not loaded. Check /etc/modprobe.d and kernel.modules_disabled."),
         Some(false) => finding
@@ -175,9 +178,9 @@ fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Find
         None => finding.note(format!("There is no /lib/modules/{release} here. If the host has none either, its kernel was upgraded: reboot.")),
     };
     let may_be_unbuilt =
-        inventory.is_configured(&first.option).is_none() && is_installed != Some(true);
+        inventory.is_configured(&first.option)?.is_none() && is_installed != Some(true);
     let custom = format!("A vendor's or a custom kernel must be built with {}.", options(&built));
     let modules = Vec::from_iter(built.iter().map(|part| &*part.module)).join(" ");
     let finding = finding.note_if(may_be_unbuilt, custom).note("Then, on the host:");
-    finding.run([format!("modprobe -a {modules}")])
+    Ok(finding.run([format!("modprobe -a {modules}")]))
 }
