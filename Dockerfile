@@ -1,7 +1,7 @@
 # Five targets:
 #   binary      /iptables-shim alone, for COPY --from
 #   proxy       the small shim, which has no subcommands, and its six links; for COPY --from
-#   shim-only   the shim and no iptables; it runs the host's, from a mount of the host's root
+#   shim-only   the shim and no iptables; it runs the host's, from mounts under /host
 #   minimal     the shim and both backends, with no shell
 #   debian      Debian with the shim and both backends (the default)
 #
@@ -38,9 +38,11 @@ COPY --from=build-proxy /out/ /
 
 FROM --platform=$BUILDPLATFORM ${DEBIAN_IMAGE} AS shim-only-root
 # The host's iptables reads the names of protocols, ports and Ethernet types from the container's /etc.
+# /host leads to where `iptables-shim mounts` puts the host's programs, so those mounts serve too.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends netbase \
-    && mkdir -p /shim-only/etc /shim-only/run /shim-only/usr/sbin \
+    && mkdir -p /shim-only/etc /shim-only/run /shim-only/usr/sbin /shim-only/.iptables-shim/host \
+    && ln -s .iptables-shim/host /shim-only/host \
     && cp /etc/protocols /etc/services /etc/ethertypes /shim-only/etc/ \
     && for tool in iptables ip6tables arptables ebtables; do \
         for name in $tool $tool-save $tool-restore; do ln -s iptables-shim /shim-only/usr/sbin/$name || exit; done; \

@@ -40,6 +40,10 @@ pub enum Error {
     #[error("--only and --skip leave no check to run")]
     NoCheck,
 
+    /// Flags that clap takes, and that make no sense together.
+    #[error("{0}")]
+    Usage(&'static str),
+
     #[error("this command does not run set-uid or set-gid; run it as root")]
     SetUid,
 
@@ -62,6 +66,7 @@ impl Error {
             Self::CouldNotWatch(_) | Self::Trace(_) => 4,
             Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
             Self::CannotRun(..) => 126,
+            Self::Usage(_) => 2,
             Self::Stopped(signal) => 128 + *signal as u8,
             _ => 1,
         }

@@ -34,7 +34,8 @@ impl Loading {
             plan.add_directories(root, ["usr/lib64", "usr/lib", "lib"].map(PathBuf::from).into())?;
             return Ok(plan);
         };
-        let loader = root.lookup(name)?.ok_or_else(|| Unusable::Missing(name.into()))?;
+        let loader =
+            find_loader(root, binary, name)?.ok_or_else(|| Unusable::Missing(name.into()))?;
         Elf::read(&loader.path)?;
         plan.is_musl = name.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-musl"));
         plan.add_directories(root, run_paths(root, binary, &program))?;
@@ -53,6 +54,15 @@ impl Loading {
             }
         }
         Ok(plan)
+    }
+
+    /// The loader under its name in a directory of libraries, if it is there too. Calls find it there,
+    /// so the directory of its usual name need not be mounted.
+    #[cfg(feature = "cli")]
+    pub fn loader_among_libraries(&self, root: &Root, binary: &Path) -> Usable<Option<Entry>> {
+        let Some(loader) = &self.loader else { return Ok(None) };
+        let found = find_among_libraries(root, binary, &loader.name)?;
+        Ok(found.filter(|found| found.path == loader.path))
     }
 
     /// The loader and its options, which go before the binary's path. Empty for a static binary.
@@ -107,6 +117,21 @@ impl Loading {
     }
 }
 
+/// The loader that `binary` calls `name`.
+fn find_loader(root: &Root, binary: &Path, name: &Path) -> Usable<Option<Entry>> {
+    match root.lookup(name)? {
+        None => find_among_libraries(root, binary, name),
+        found => Ok(found),
+    }
+}
+
+/// Debian's loader is a link to a file of the same name in `lib/<triplet>`.
+fn find_among_libraries(root: &Root, binary: &Path, loader: &Path) -> Usable<Option<Entry>> {
+    let name = Path::new(&debians_layout()).join(loader.file_name().unwrap_or_default());
+    let mut paths = prefixes(root, binary).into_iter().map(|prefix| prefix.join(&name));
+    paths.find_map(|path| root.lookup(path).transpose()).transpose()
+}
+
 /// The directories that `file` asks the loader to search first.
 fn run_paths(root: &Root, file: &Path, elf: &Elf) -> Vec<PathBuf> {
     let origin = root.on_host(file.parent().unwrap_or(file));
@@ -120,22 +145,31 @@ fn run_paths(root: &Root, file: &Path, elf: &Elf) -> Vec<PathBuf> {
 fn usual_directories(root: &Root, binary: &Path, loader: &Path) -> Vec<PathBuf> {
     let beside_loader = root.on_host(loader.parent().unwrap_or(loader));
     let beside_loader = beside_loader.strip_prefix("/usr").or(beside_loader.strip_prefix("/"));
-    let debians = match std::env::consts::ARCH {
-        "x86" => "lib/i386-linux-gnu".into(),
-        "arm" => "lib/arm-linux-gnueabihf".into(),
-        "powerpc64" => "lib/powerpc64le-linux-gnu".into(),
-        processor => format!("lib/{processor}-linux-gnu"),
-    };
+    let debians = debians_layout();
     let layouts = beside_loader.into_iter().chain([&debians, "lib64", "lib"].map(Path::new));
-    // A binary under /usr/local has its libraries there.
-    let binary = root.on_host(binary);
     let mut found = Vec::new();
-    for prefix in binary.ancestors().nth(2).into_iter().chain(["/", "/usr"].map(Path::new)) {
+    for prefix in prefixes(root, binary) {
         for path in layouts.clone().map(|layout| prefix.join(layout)) {
             found.extend(Some(path).filter(|path| !found.contains(path)));
         }
     }
     found
+}
+
+fn debians_layout() -> String {
+    match std::env::consts::ARCH {
+        "x86" => "lib/i386-linux-gnu".into(),
+        "arm" => "lib/arm-linux-gnueabihf".into(),
+        "powerpc64" => "lib/powerpc64le-linux-gnu".into(),
+        processor => format!("lib/{processor}-linux-gnu"),
+    }
+}
+
+/// What comes before `lib` in a library's path. A binary under /usr/local has its libraries there.
+fn prefixes(root: &Root, binary: &Path) -> Vec<PathBuf> {
+    let binary = root.on_host(binary);
+    let own = binary.ancestors().nth(2);
+    own.into_iter().chain(["/", "/usr"].map(Path::new)).map(PathBuf::from).collect()
 }
 
 /// Paths joined by colons. The loader would split or expand a path at any byte in `special`.

@@ -31,7 +31,8 @@ pub fn run_allowing(
     statuses: &[i32],
 ) -> Result<Vec<u8>> {
     let mut command = Command::new(program);
-    command.args(arguments).env("LC_ALL", "C").stdin(Stdio::null());
+    // A pipe, because a chroot may have no /dev/null.
+    command.args(arguments).env("LC_ALL", "C").stdin(Stdio::piped());
     let output = command.output().map_err(Error::cannot("run", program))?;
     if output.status.code().is_some_and(|status| statuses.contains(&status)) {
         return Ok(output.stdout);

@@ -1,11 +1,13 @@
 //! The mounts as a CDI spec, a Compose file or a Kubernetes patch.
 
+use std::hash::Hasher;
 use std::path::Path;
 
+use fnv::FnvHasher;
 use serde_json::{Value, json};
 
-use super::Error;
 use super::plan::{Kind, Mount};
+use super::{Error, Workload};
 
 pub(super) const CDI_KIND: &str = "iptables-shim.io/host";
 
@@ -36,35 +38,63 @@ pub fn compose(mounts: &[Mount], service: &str) -> Result<String, Error> {
     Ok(yaml)
 }
 
-/// A strategic merge patch for a DaemonSet, a Deployment or a StatefulSet.
-pub fn kubernetes(mounts: &[Mount], container: &str) -> Result<String, Error> {
-    let (mut sources, mut volumes, mut volume_mounts) = (Vec::new(), String::new(), String::new());
+/// A strategic merge patch.
+pub fn kubernetes(mounts: &[Mount], workload: &Workload) -> Result<String, Error> {
+    let mut volumes = Vec::new();
+    let mut volume_mounts = Vec::new();
     for mount in mounts {
-        let known = sources.iter().position(|&source| source == &mount.source);
-        let name = format!("iptables-shim-{}", known.unwrap_or(sources.len()));
-        if known.is_none() {
-            sources.push(&mount.source);
-            let path = quoted(plain(&mount.source)?);
-            // Without a type, the runtime would create an absent source as a directory.
-            let kind = match mount.kind {
-                Kind::File => "File",
-                Kind::Directory => "Directory",
-                Kind::Lock => "FileOrCreate",
-            };
-            volumes +=
-                &format!("        - {{name: {name}, hostPath: {{path: {path}, type: {kind}}}}}\n");
+        let source = plain(&mount.source)?;
+        let name = volume_name(source);
+        // Without a type, the runtime would create an absent source as a directory. kubelet makes the
+        // lock 0644, but only on an nft node: on a legacy one, its own iptables has made it 0600.
+        let kind = match mount.kind {
+            Kind::File => "File",
+            Kind::Directory => "Directory",
+            Kind::Lock => "FileOrCreate",
+        };
+        let source = quoted(source);
+        let volume = format!("  - {{name: {name}, hostPath: {{path: {source}, type: {kind}}}}}");
+        if !volumes.contains(&volume) {
+            volumes.push(volume);
         }
-        let path = quoted(plain(&mount.target)?);
+        let target = quoted(plain(&mount.target)?);
         // readOnly alone leaves a filesystem that is mounted below the directory writable.
         let below =
             if mount.kind == Kind::Directory { ", recursiveReadOnly: IfPossible" } else { "" };
-        volume_mounts +=
-            &format!("            - {{name: {name}, mountPath: {path}, readOnly: true{below}}}\n");
+        volume_mounts
+            .push(format!("      - {{name: {name}, mountPath: {target}, readOnly: true{below}}}"));
     }
-    let name = quoted(container);
-    Ok(format!(
-        "spec:\n  template:\n    spec:\n      containers:\n        - name: {name}\n          volumeMounts:\n{volume_mounts}      volumes:\n{volumes}"
-    ))
+
+    let mut pod_spec = Vec::new();
+    let lists =
+        [("initContainers", &workload.init_containers), ("containers", &workload.containers)];
+    for (list, names) in lists.into_iter().filter(|(_, names)| !names.is_empty()) {
+        pod_spec.push(format!("{list}:"));
+        for name in names {
+            pod_spec.push(format!("  - name: {}", quoted(name)));
+            pod_spec.push("    volumeMounts:".into());
+            pod_spec.extend_from_slice(&volume_mounts);
+        }
+    }
+    pod_spec.push("volumes:".into());
+    pod_spec.extend(volumes);
+
+    let mut yaml = String::new();
+    let mut indent = String::new();
+    for key in workload.pod_spec {
+        yaml += &format!("{indent}{key}:\n");
+        indent += "  ";
+    }
+    yaml.extend(pod_spec.iter().map(|line| format!("{indent}{line}\n")));
+    Ok(yaml)
+}
+
+/// A patch replaces any volume of the same name, for every container. So a name stands for one path on
+/// the host, in every release.
+fn volume_name(source: &str) -> String {
+    let mut hasher = FnvHasher::default();
+    hasher.write(source.as_bytes());
+    format!("iptables-shim-{:016x}", hasher.finish())
 }
 
 /// A path as text that JSON and YAML read alike.

@@ -4,6 +4,8 @@ mod error;
 pub mod formats;
 pub mod installed;
 mod plan;
+mod workload;
 
 pub use error::Error;
 pub use plan::{Kind, Plan};
+pub use workload::Workload;

@@ -13,11 +13,13 @@ use crate::exec::elf::{Elf, Source};
 use crate::exec::libraries::Loading;
 use crate::exec::lock::LOCK;
 use crate::exec::{Entry, MOST_LINKS, Root, Unusable, elf, hosts, mounted};
-use crate::model::{Backend, Tool};
+use crate::model::{Backend, Tool, multi};
 
-/// Every iptables package has its names lead to one of these programs, in one of these directories.
-const IMAGE_PROGRAMS: [&str; 3] = ["xtables-legacy-multi", "xtables-nft-multi", "xtables-multi"];
+/// Where images keep their multi binaries.
 const IMAGE_DIRECTORIES: [&str; 3] = ["/usr/sbin", "/sbin", "/usr/bin"];
+/// Where the six names go, for an image that has no iptables. In the directories above, they would keep
+/// an entry script from relinking them, since a mount cannot be replaced.
+const NAMES_DIRECTORY: &str = "/usr/local/sbin";
 /// Where the shim's own commands, such as `doctor`, can be run in the container.
 const SHIM: &str = "/.iptables-shim/iptables-shim";
 /// These hold secrets or sockets, and are never mounted whole.
@@ -62,8 +64,10 @@ impl Plan {
             warnings.push(REPLACEABLE);
         }
         let shim = root.on_host(&file);
-        let programs = |directory| IMAGE_PROGRAMS.map(|name| Path::new(directory).join(name));
-        let targets = IMAGE_DIRECTORIES.iter().flat_map(programs).chain([SHIM.into()]);
+        let programs = |directory| multi::NAMES.map(|name| Path::new(directory).join(name));
+        let tools = Tool::all().filter(|tool| !tool.is_optional());
+        let names = tools.map(|tool| Path::new(NAMES_DIRECTORY).join(tool.to_string()));
+        let targets = IMAGE_DIRECTORIES.iter().flat_map(programs).chain(names).chain([SHIM.into()]);
         let mount_shim = |target| Mount { source: shim.clone(), target, kind: Kind::File };
         let mut mounts: Vec<_> = targets.map(mount_shim).collect();
 
@@ -80,11 +84,12 @@ impl Plan {
     }
 }
 
-/// `None` unless the file is an executable shim, of a release that knows of the mount.
+/// `None` unless the file is an executable shim, of a release that can work from these mounts. Those that
+/// cannot are also the ones that do not know `mounted::IMAGE`.
 fn read_shim(path: &Path) -> Option<Elf> {
     let file = elf::open(path).ok()?;
     let is_executable = stat(path).ok()?.st_mode & 0o111 != 0;
-    let is_shim = is_executable && file.holds(mounted::HOST.as_bytes()).ok()?;
+    let is_shim = is_executable && file.holds(mounted::IMAGE.as_bytes()).ok()?;
     is_shim.then(|| Elf::parse(&file).ok())?
 }
 
@@ -129,7 +134,10 @@ fn directories(root: &Root) -> Result<Sources, Error> {
     }
     for binary in binaries {
         let loading = Loading::plan(root, &binary)?;
-        for file in loading.loader.iter().chain(&loading.libraries) {
+        // On arm64, the loader's name is a link directly in /lib, which holds far more than libraries.
+        let loader =
+            loading.loader_among_libraries(root, &binary)?.or_else(|| loading.loader.clone());
+        for file in loader.iter().chain(&loading.libraries) {
             add_file(&mut sources, root, file)?;
         }
         if let Some(extensions) = hosts::extensions(root, &loading.directories)? {

@@ -1,5 +1,7 @@
 //! Files, capabilities and raw system calls.
 
+#[cfg(feature = "cli")]
+pub mod atomic;
 mod error;
 pub mod files;
 pub mod privilege;

@@ -21,6 +21,22 @@ lay_out() {
 lay_out_unmerged() { copy_root 1.8.9 "$HOST"; }
 lay_out_merged() { copy_root 1.8.11 "$HOST"; }
 
+# As on arm64, the loader's name is a link directly in /lib. The new name is as long as the old.
+lay_out_loader_in_lib() {
+    local loader
+    lay_out_merged
+    loader=$(cd "$HOST/usr/lib" && echo ./*-linux-gnu/ld-linux*)
+    ln -sfn "$loader" "$HOST/usr/lib/"
+    sed -i 's|/lib64/ld-linux|/lib///ld-linux|' "$HOST"/usr/sbin/xtables-*-multi
+    rm -rf "$HOST/usr/lib64"
+}
+
+lay_out_installed() {
+    lay_out_merged
+    cp "$SHIM" "$HOST/usr/sbin/iptables-shim"
+    chroot "$HOST" /usr/sbin/iptables-shim install
+}
+
 lay_out_fedora() {
     lay_out_merged
     rm -rf "$HOST/usr/lib64"
@@ -154,6 +170,21 @@ needs_only_the_mounts() {
     done
 }
 
+shows_no_more_than_the_libraries() {
+    needs_only_the_mounts loader_in_lib
+    expect_equal "what shows of /usr/lib" "$(cc -print-multiarch)" "$(ls "$WORK/image/host/usr/lib")"
+    not grep -E '"hostPath": "(/usr)?/lib"' "$WORK/spec"
+}
+
+# runs_the_kept_binary BACKEND
+runs_the_kept_binary() {
+    lay_out installed
+    show_only_the_mounts
+    kubelet_chains "$1"
+    in_image ip6tables -A INPUT -m comment --comment kept -j REJECT
+    expect_contains "the rules" kept "$(real "$1" ip6tables-save)"
+}
+
 runs_alpines_with_its_own_library() {
     lay_out alpine
     show_only_the_mounts
@@ -262,6 +293,8 @@ for backend in legacy nft; do
 done
 for layout in unmerged merged fedora photon nixos absolute_links; do add_case needs_only_the_mounts $layout; done
 add_case serves_every_name absolute_links nft
+add_case shows_no_more_than_the_libraries
+add_case runs_the_kept_binary legacy
 add_case runs_alpines_with_its_own_library
 add_case runs_a_static_binary
 add_case opens_no_code_of_the_images

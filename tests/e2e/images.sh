@@ -12,16 +12,17 @@ prepare() {
 
 # restrict MODE: sets FLAGS to all that a container in that mode is given.
 restrict() {
-    local directory
     case $1 in
     read-only) FLAGS=(--cap-add NET_ADMIN --cap-add NET_RAW "${READ_ONLY[@]}" "${SHARED_LOCK[@]}") ;;
     two-capabilities) FLAGS=("${TWO_CAPABILITIES[@]}") ;;
-    host-root) FLAGS=("${TWO_CAPABILITIES[@]}" "${READ_ONLY[@]}" "${SHARED_LOCK[@]}" "${HOST_ROOT[@]}") ;;
     host-programs)
         restrict read-only
-        for directory in /usr /lib /lib64 /sbin /etc/alternatives; do
-            [ ! -d $directory ] || FLAGS+=(--volume "$directory:/host$directory:ro")
-        done
+        FLAGS+=("${HOST_PROGRAMS[@]}")
+        ;;
+    mounts)
+        mkdir -p /etc/cdi
+        IPTABLES_SHIM_HOST_ROOT=/ "$SHIM" mounts --format cdi --output /etc/cdi/iptables-shim.json
+        FLAGS=("${TWO_CAPABILITIES[@]}" "${READ_ONLY[@]}" --device iptables-shim.io/host=all)
         ;;
     non-root)
         # Legacy iptables must open the lock, which it makes readable by root alone.
@@ -75,7 +76,7 @@ one_line_adoption() {
     make_image_node "$1"
     check_binary "$(root_of "$REPOSITORY:proxy")/iptables-shim" "$(uname -m)-unknown-linux-musl" proxy
     expect_rules_land run_in host "${TWO_CAPABILITIES[@]}" "$REPOSITORY:adopted-proxy"
-    restrict host-root
+    restrict host-programs
     run_in host "${FLAGS[@]}" --env IPTABLES_SHIM_PREFER=host --env IPTABLES_SHIM_HOST_ROOT=/host \
         "$REPOSITORY:proxy" /iptables -C INPUT -s 192.0.2.1 -p tcp --dport 22 -m conntrack --ctstate NEW -j DROP
 }
@@ -102,7 +103,7 @@ minimal_holds_nothing_else() {
     make_image_node legacy
     files=$(files_of "$REPOSITORY:minimal")
     expect_equal "files other than libraries" \
-        "$(printf '%s\n' /etc/{ethertypes,protocols,services} /usr/sbin/{iptables-shim,xtables-{legacy,nft}-multi})" \
+        "$(printf '%s\n' /etc/{ethertypes,protocols,services} /usr/sbin/{iptables-shim,xtables-{legacy,nft}-multi.before-shim})" \
         "$(grep -vE '^(/usr)?/lib.*\.so(\.[0-9]+)*$|^/usr/sbin/\.iptables-shim' <<<"$files")"
     # Its own command explains the choice.
     run_in host "${TWO_CAPABILITIES[@]}" "$REPOSITORY:minimal" | grep -F /usr/sbin/xtables-legacy-multi
@@ -122,7 +123,7 @@ shim_only_holds_no_iptables() {
 kube_proxy_in() {
     local family address loader mounts=("${SHARED_LOCK[@]}")
     if [ "$1" = shim-only ]; then
-        mounts+=("${HOST_ROOT[@]}")
+        mounts+=("${HOST_PROGRAMS[@]}")
         # conda-forge's kube-proxy links no library, but it is started by glibc's loader.
         loader=$(LC_ALL=C readelf --program-headers "$(command -v kube-proxy)" | sed -n 's/.*interpreter: \(.*\)\]/\1/p')
         [ -z "$loader" ] || mounts+=(--volume "$loader:$loader:ro")
@@ -196,7 +197,7 @@ for backend in legacy nft; do
     add_case file_capabilities $backend
     add_case two_line_adoption $backend
     add_case one_line_adoption $backend
-    for mode in host-root host-programs; do add_case rules_land shim-only $backend $mode; done
+    for mode in mounts host-programs; do add_case rules_land shim-only $backend $mode; done
     for image in minimal shim-only; do add_case kube_proxy_in $image $backend; done
     add_case load_balancer_pod $backend
 done

@@ -14,6 +14,7 @@ SPEC=/etc/cdi/iptables-shim.json
 
 prepare() {
     need_pods
+    need_kubernetes_programs kubectl
     need_engines
     need systemd-tmpfiles:systemd-standalone-tmpfiles
     need_version 1.8.7
@@ -69,7 +70,7 @@ set_up() {
     HOSTS_SHIM="$WORK/it's \"the\" shim: \$HOME, #1/iptables-shim"
     install -D "$SHIM" "$HOSTS_SHIM"
     mkdir -p "${SPEC%/*}"
-    mounts --format cdi >$SPEC
+    mounts --format cdi --output $SPEC
 }
 
 # The variable says that this is the host, even where the tests themselves run in a container.
@@ -136,6 +137,59 @@ serves_a_script_that_counts_on_a_read_only_root() {
     expect_empty "$OTHER"
 }
 
+# serves_an_image_without_iptables BACKEND
+serves_an_image_without_iptables() {
+    set_up podman "$1"
+    rm "$WORK"/image/usr/sbin/*tables*
+    tar -c -C "$WORK/image" . | podman import - localhost/bare
+    run_in host "${READ_ONLY[@]}" "${TWO_CAPABILITIES[@]}" "${DEVICE[@]}" localhost/bare iptables -A "${RULE[@]}"
+    not client_is_served
+    expect_empty "$OTHER"
+}
+
+serves_a_user_who_cannot_open_the_hosts_lock() {
+    local user=(run_in host "${NON_ROOT[@]}" "${READ_ONLY[@]}" "${TWO_CAPABILITIES[@]}" "${DEVICE[@]}" "$IMAGE")
+    set_up podman legacy
+    chmod 600 /run/xtables.lock
+    "${user[@]}" iptables -A "${RULE[@]}"
+    not client_is_served
+    expect_empty nft
+    expect_contains "the diagnosis" "may not open the host's lock" \
+        "$("${user[@]}" /.iptables-shim/iptables-shim doctor --only privileges)"
+}
+
+# kubectl merges a patch as the API server does.
+patches_a_workload() {
+    local workload=$WORK/workload.json
+    make_host nft
+    HOSTS_SHIM=$SHIM
+    jq --null-input '{securityContext: {capabilities: {add: ["NET_ADMIN"]}}} as $admin | {
+        apiVersion: "apps/v1", kind: "DaemonSet", metadata: {name: "vpn"}, spec: {template: {spec: {
+            initContainers: [{name: "fetch"}, {name: "routes"} + $admin, {name: "last"}],
+            containers: [{name: "log"}, {name: "vpn"} + $admin]}}}}' >"$workload"
+    patch_workload "$workload" >"$workload.1"
+    expect_equal "the containers, and which have mounts" "fetch:false routes:true last:false log:false vpn:true" \
+        "$(jq -r '.spec.template.spec | .initContainers + .containers | map("\(.name):\(has("volumeMounts"))") | join(" ")' "$workload.1")"
+    expect_equal "the same patch again" "$(cat "$workload.1")" "$(patch_workload "$workload.1")"
+
+    install "$SHIM" /usr/local/bin/moved
+    patch_workload "$workload.1" --name log --shim /usr/local/bin/moved >"$workload.2"
+    expect_equal "what vpn mounts, after a patch for another container" "$(sources_of vpn "$workload.1")" "$(sources_of vpn "$workload.2")"
+    expect_contains "what that container mounts" /usr/local/bin/moved "$(sources_of log "$workload.2")"
+}
+
+# patch_workload FILE FLAG...: prints the patched workload.
+patch_workload() {
+    mounts --format kubernetes --workload "$1" "${@:2}" --output "$WORK/patch.yaml"
+    kubectl patch --local --filename - --patch-file "$WORK/patch.yaml" --output json <"$1"
+}
+
+# sources_of CONTAINER FILE: the host's path behind each of its mounts.
+sources_of() {
+    jq -r --arg name "$1" '.spec.template.spec | INDEX(.volumes[]; .name) as $volumes |
+        .containers[] | select(.name == $name) | .volumeMounts[] | $volumes[.name].hostPath.path' "$2"
+}
+
 # As a VPN's container has. Its namespace holds no rules, so the host's link decides.
 follows_the_host_in_a_network_of_its_own() {
     set_up podman legacy
@@ -175,7 +229,7 @@ install_on_host() {
 follows_an_upgrade_of_the_host() {
     set_up podman nft
     install_on_host 1.8.7
-    mounts --format cdi >$SPEC
+    mounts --format cdi --output $SPEC
     start podman relinks legacy "${RULE[@]}"
     wait_until 20 not client_is_served
     expect_contains "the version" "v1.8.7 (nf_tables)" "$(podman exec app iptables --version)"
@@ -210,6 +264,9 @@ for backend in legacy nft; do
     for engine in podman docker compose; do add_case overrules_the_images_link $engine $backend; done
     add_case serves_a_script_that_counts_on_a_read_only_root $backend
 done
+add_case serves_an_image_without_iptables legacy
+add_case serves_a_user_who_cannot_open_the_hosts_lock
+add_case patches_a_workload
 add_case follows_the_host_in_a_network_of_its_own
 add_case fail2ban_bans_and_unbans
 add_case follows_an_upgrade_of_the_host

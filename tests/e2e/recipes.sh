@@ -5,20 +5,24 @@
 
 STAND_INS=$ROOT/tests/e2e/stand-ins
 
-# build_recipe NAME HEADING BASE [SED_SCRIPT]
-build_recipe() {
-    local text context=$IMAGES/recipe
-    text=$(recipe "$2" dockerfile | sed "${4:-}")
+# build_lines NAME BASE TEXT
+build_lines() {
+    local text=$3 context=$IMAGES/recipe
     [[ $text == *FROM* ]] || text=$'ARG BASE\nFROM $BASE\n'$text
     mkdir -p "$context"
-    echo "${text//iptables-shim:binary/$REPOSITORY:binary}" >"$context/Dockerfile"
-    build "$1" --build-arg "BASE=$3" "$context"
+    echo "${text//iptables-shim:/$REPOSITORY:}" >"$context/Dockerfile"
+    build "$1" --build-arg "BASE=$2" "$context"
 }
+
+# build_recipe NAME HEADING BASE [SED_SCRIPT]
+build_recipe() { build_lines "$1" "$3" "$(recipe "$2" dockerfile | sed "${4:-}")"; }
+
+readmes_lines() { sed -n '/^```dockerfile$/,/^```$/{/^```/!p}' README.md; }
 
 prepare() {
     local name
     need_pods
-    build_images binary
+    build_images binary proxy
     build_targets tests/e2e/lib/adopter.Dockerfile plain
     for name in distroless wrapper klipper-lb; do build $name-base --target $name-base "$STAND_INS"; done
     build_recipe two-lines "If you build the image" "$DEBIAN_IMAGE"
@@ -26,6 +30,9 @@ prepare() {
     build_recipe distroless "If you build the image" "$REPOSITORY:distroless-base" /apt-get/d
     build_recipe wrapper "From iptables-wrappers" "$REPOSITORY:wrapper-base"
     build_recipe klipper-lb klipper-lb "$REPOSITORY:klipper-lb-base"
+    build_recipe small "The small build" "$REPOSITORY:klipper-lb-base"
+    build_lines readme "$REPOSITORY:klipper-lb-base" "$(readmes_lines)"
+    build upgraded --build-arg "BASE=$REPOSITORY:readme" --file "$STAND_INS/upgrade.Dockerfile" "$STAND_INS"
 }
 
 # in_pod POD COMMAND...: COMMAND may be a function of the tests.
@@ -35,6 +42,42 @@ in_pod() { ip netns exec "$1" bash -ec "$(declare -f); $(printf '%q ' "${@:2}")"
 rules_land() {
     make_image_node "$2"
     expect_rules_land run_in host "${TWO_CAPABILITIES[@]}" "$REPOSITORY:$1"
+}
+
+# forward_to_web host|POD IMAGE PORT: runs the entry script, which relinks to the wrong backend.
+forward_to_web() {
+    run_in "$1" "${TWO_CAPABILITIES[@]}" --env "RELINK_TO=$OTHER" --env "SRC_PORT=$3" --env "DEST_PORT=$POD_PORT" \
+        --env "DEST_IPS=$(pod_address web 4)" "$REPOSITORY:$2"
+}
+
+# survives_relinking_and_an_upgrade BACKEND
+survives_relinking_and_an_upgrade() {
+    local image port=8000 binary=/usr/sbin/xtables-$1-multi.before-shim
+    make_image_node "$1"
+    make_pod client
+    make_pod web
+    serve web
+    for image in readme upgraded small; do
+        port=$((port + 1))
+        not answers web client "$HOST_IPV4" $port
+        forward_to_web host $image $port
+        answers web client "$HOST_IPV4" $port
+        expect_empty "$OTHER"
+    done
+    expect_contains "what runs after the upgrade" "binary=$binary" \
+        "$(run_in host "${TWO_CAPABILITIES[@]}" --env IPTABLES_SHIM_DEBUG=1 "$REPOSITORY:upgraded" iptables -V 2>&1)"
+    expect_equal "its last line" upgraded "$(run_in host "$REPOSITORY:upgraded" tail -c 9 "$binary")"
+
+    # Without the two lines, the same script does write to the wrong backend.
+    forward_to_web host klipper-lb-base 8009
+    expect_contains "the other backend" "--dport 8009" "$(rules_in "$OTHER")"
+}
+
+small_recipe_gives_the_same_result() {
+    local list='cd /usr/sbin; find . -name "*tables*" -printf "%p %y %l\n" | sort; cat .iptables-shim.json; dpkg-divert --list'
+    make_image_node nft
+    expect_equal "the files" "$(run_in host "$REPOSITORY:readme" sh -c "$list")" "$(run_in host "$REPOSITORY:small" sh -c "$list")"
+    cmp "$(root_of "$REPOSITORY:proxy")/iptables-shim" "$(root_of "$REPOSITORY:small")/usr/sbin/iptables-shim"
 }
 
 # klipper_lb BACKEND
@@ -48,8 +91,7 @@ klipper_lb() {
     in_pod balancer real "$BACKEND" iptables -A FORWARD -p tcp --dport 25 -j ACCEPT
     not answers web client "$(pod_address balancer 4)"
 
-    run_in balancer "${TWO_CAPABILITIES[@]}" --env SRC_PORT=80 --env "DEST_PORT=$POD_PORT" \
-        --env "DEST_IPS=$(pod_address web 4)" "$REPOSITORY:klipper-lb"
+    forward_to_web balancer klipper-lb 80
     answers web client "$(pod_address balancer 4)"
     in_pod balancer expect_empty "$OTHER"
 }
@@ -89,14 +131,18 @@ k3s_first_start() {
     local flag=()
     make_k3s_node "$1"
     remove_hosts_iptables
+    # Where Flatcar keeps it.
+    mkdir /opt/bin
+    mv /usr/local/bin/k3s /opt/bin/
+    PATH=$PATH:/opt/bin
     apply_k3s_recipe "$SHIM"
     if [ "$2" = flag ]; then
-        flag=(--data-dir /opt/bin/k3s)
+        flag=(--data-dir /opt/data)
         sed -i "s|check-config|& ${flag[*]}|" "$K3S_DROP_IN"
     else
-        echo "data-dir: /opt/bin/k3s" >/etc/rancher/k3s/config.yaml
+        echo "data-dir: /opt/data" >/etc/rancher/k3s/config.yaml
     fi
-    expect_k3s_works /opt/bin/k3s/data/1 "${flag[@]}"
+    expect_k3s_works /opt/data/data/1 "${flag[@]}"
     not test -e /var/lib/rancher
 }
 
@@ -125,8 +171,9 @@ k3s_bundle() {
 }
 
 add_case k3s_leaves_an_install_in_the_bundle
+add_case small_recipe_gives_the_same_result
 for backend in legacy nft; do
     for image in two-lines distroless wrapper; do add_case rules_land $image $backend; done
-    for name in klipper_lb k3s_changes_version k3s_bundle; do add_case $name $backend; done
+    for name in survives_relinking_and_an_upgrade klipper_lb k3s_changes_version k3s_bundle; do add_case $name $backend; done
     for setting in flag file; do add_case k3s_first_start $backend $setting; done
 done

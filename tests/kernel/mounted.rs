@@ -265,7 +265,7 @@ mod commands {
         sandbox(|| {
             let locks = || {
                 run(&format!(
-                    "{ON_HOST} mounts --format kubernetes | grep -o '[^ ]*xtables.lock.*' || true"
+                    "{ON_HOST} mounts --format kubernetes --name app | grep -o '[^ ]*xtables.lock.*' || true"
                 ))
             };
             let (target, source) = (
@@ -287,9 +287,73 @@ mod commands {
     #[test]
     fn kubernetes_makes_what_is_mounted_below_a_directory_read_only_too() {
         sandbox(|| {
-            sh(&format!("{ON_HOST} mounts --format kubernetes")).assert().stdout(contains(
-                "/host/usr/sbin\", readOnly: true, recursiveReadOnly: IfPossible}",
-            ));
+            sh(&format!("{ON_HOST} mounts --format kubernetes --name app")).assert().stdout(
+                contains("/host/usr/sbin\", readOnly: true, recursiveReadOnly: IfPossible}"),
+            );
+        });
+    }
+
+    #[test]
+    fn output_replaces_the_file_whole_or_not_at_all() {
+        sandbox(|| {
+            let mounts = format!("{ON_HOST} mounts --format cdi");
+            run("mkdir cdi; echo old >cdi/real.json; ln -s cdi/real.json spec");
+            stops(&format!("{mounts} --output spec --shim /absent"), 1, "not an executable shim");
+            stops(&format!("ulimit -f 1; {mounts} --output spec"), 1, "cannot write spec");
+            stops(&format!("{mounts} --output cdi"), 1, "not a regular file");
+            stops(&format!("{mounts} --output absent/spec"), 1, "cannot write absent/spec");
+            assert_eq!(run("cat spec; ls -A cdi"), "old\nreal.json\n");
+
+            assert_eq!(run(&format!("umask 077; {mounts} --output spec")), "");
+            assert_eq!(run("cat cdi/real.json"), run(&mounts));
+            assert_eq!(run("ls -A cdi; stat -c %a cdi/real.json"), "real.json\n644\n");
+        });
+    }
+
+    const WORKLOAD: &str = r#"{"spec": {"template": {"spec": {
+        "initContainers": [{"name": "fetch"}, {"name": "set-up", "securityContext": {"privileged": true}}],
+        "containers": [{"name": "log"}, {"name": "vpn", "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}}]
+    }}}}"#;
+
+    #[test]
+    fn the_patch_names_only_containers_that_the_workload_has() {
+        sandbox(|| {
+            std::fs::write("workload", WORKLOAD).unwrap();
+            let mounts = format!("{ON_HOST} mounts --format kubernetes");
+            let patched = |flags: &str| {
+                run(&format!("{mounts} {flags} | grep -E 'ontainers:|- name:' | tr -d ' \n'"))
+            };
+            assert_eq!(
+                patched("--workload - <workload"),
+                r#"initContainers:-name:"set-up"containers:-name:"vpn""#
+            );
+            assert_eq!(
+                patched("--workload workload --name fetch"),
+                r#"initContainers:-name:"fetch""#
+            );
+            let misspelt = format!("{mounts} --workload workload --name vnp");
+            stops(&misspelt, 1, "no container vnp, only fetch, set-up, log, vpn");
+            stops(&mounts, 2, "needs --workload or --name");
+            stops(&format!("echo 'kind: Pod' | {mounts} --workload -"), 1, "--output json");
+            stops(&format!("echo '{{}}' | {mounts} --workload -"), 1, "no pod's spec");
+        });
+    }
+
+    #[test]
+    fn a_volumes_name_stands_for_one_path() {
+        sandbox(|| {
+            let volumes = |shim: &str| {
+                let mounts =
+                    format!("{ON_HOST} mounts --format kubernetes --name app --shim {shim}");
+                run(&format!("{mounts} | grep hostPath"))
+            };
+            run(&format!("cp {SHIM} /usr/sbin/moved"));
+            let first = volumes(SHIM);
+            let second = volumes("/usr/sbin/moved");
+            let new: Vec<_> = second.lines().filter(|line| !first.contains(line)).collect();
+            assert!(matches!(new[..], [line] if line.contains("/usr/sbin/moved")), "{new:?}");
+            let (name, _) = new[0].split_once(',').unwrap();
+            assert!(!first.contains(name), "{first}");
         });
     }
 

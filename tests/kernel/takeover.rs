@@ -227,3 +227,32 @@ fn a_host_that_has_had_install_still_lends_its_iptables() {
             .stdout(contains("/host/usr/sbin\"").and(contains("/host/run/xtables.lock")));
     });
 }
+
+/// apk is imitated: its database, and how it writes a file and then runs each hook.
+#[test]
+fn apks_hook_puts_the_shim_back_after_an_upgrade() {
+    sandbox(|| {
+        Legacy.kubelet();
+        let home = "/run/work/it's $HOME";
+        std::fs::create_dir(home).unwrap();
+        let shim = r#""/run/work/it's \$HOME/shim""#;
+        run(&format!(
+            "mkdir -p root/etc root/lib/apk/db root/usr root/run root/proc
+            printf 'P:iptables\\nF:usr/sbin\\nR:xtables-nft-multi\\n' >root/lib/apk/db/installed
+            for name in usr run proc; do mount --rbind /$name root/$name; done
+            for name in /lib/*-linux-gnu /lib/ld-*; do [ ! -e $name ] || ln -s /usr$name root/lib/; done
+            ln -s usr/bin usr/lib64 root/; cp {SHIM} {shim}"
+        ));
+        let hook = "/etc/apk/commit_hooks.d/iptables-shim";
+        run(&format!("chroot root {shim} install /usr/sbin"));
+
+        write_newer(&Legacy.binary());
+        relink("/usr/sbin/iptables", "xtables-nft-multi");
+        assert_eq!(run(&format!("chroot root {hook} pre-commit")), "");
+        run(&format!("chroot root {hook} post-commit && test -L {}", Legacy.binary()));
+        assert_eq!(run("iptables upgraded"), "upgraded\n");
+        assert_eq!(run(&format!("chroot root {hook} post-commit")), "", "nothing new has arrived");
+
+        run(&format!("chroot root {shim} uninstall /usr/sbin && ! test -e root{hook}"));
+    });
+}

@@ -12,7 +12,9 @@ FROM plain AS adopted-proxy
 COPY --from=localhost/iptables-shim-test:proxy / /usr/sbin/
 
 # Docker and Kubernetes give a non-root user an added capability only through a file that carries it.
-FROM adopted AS file-capabilities
+FROM plain AS file-capabilities
+COPY --from=localhost/iptables-shim-test:binary /iptables-shim /usr/sbin/
 RUN for program in iptables-shim xtables-legacy-multi xtables-nft-multi; do \
         setcap cap_net_admin,cap_net_raw+ep /usr/sbin/$program || exit; \
     done
+RUN iptables-shim install

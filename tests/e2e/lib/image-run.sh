@@ -8,7 +8,11 @@
 # shellcheck disable=SC2034 # The topics use these.
 {
     SHARED_LOCK=(--volume /run/xtables.lock:/run/xtables.lock)
-    HOST_ROOT=(--volume /:/host:ro)
+    # As in the manual's recipe for the shim-only image.
+    HOST_PROGRAMS=()
+    for directory in /usr/sbin "/usr/lib/$(uname -m)-linux-gnu" /etc/alternatives; do
+        HOST_PROGRAMS+=(--volume "$directory:/host$directory:ro")
+    done
     READ_ONLY=(--read-only --read-only-tmpfs=false)
     TWO_CAPABILITIES=(--cap-drop ALL --cap-add NET_ADMIN --cap-add NET_RAW)
     NON_ROOT=(--user 65534:65534)
