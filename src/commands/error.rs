@@ -21,6 +21,9 @@ pub enum Error {
     #[error(transparent)]
     Mounts(#[from] crate::mounts::Error),
 
+    #[error(transparent)]
+    Engine(#[from] crate::runtime::engines::Error),
+
     #[error("cannot trace: {0}")]
     Trace(#[from] trace::Error),
 

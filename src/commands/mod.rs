@@ -6,6 +6,7 @@ mod exec;
 mod explain;
 mod k3s;
 mod mounts;
+mod runtime;
 mod seconds;
 mod trace;
 mod watch;
@@ -82,6 +83,9 @@ enum Command {
     /// They put the shim over the image's real binaries, and this host's binaries and libraries under
     /// /.iptables-shim/host. All are read-only. Run it on the host.
     Mounts(mounts::Mounts),
+    /// Make every container of an engine agree with this host, through a wrapper around its runtime
+    #[command(subcommand)]
+    Runtime(runtime::Runtime),
 }
 
 /// Runs a command and returns its exit status.
@@ -126,6 +130,7 @@ fn subcommand(command: Command, arguments: &[&CStr]) -> Result<u8, Error> {
         Command::Watch(command) => command.run(&settings, &locator)?,
         Command::Exec(command) => match command.run(&settings, &locator)? {},
         Command::Mounts(command) => command.run(&locator)?,
+        Command::Runtime(command) => return command.run(),
         Command::Forget => cache::clear(settings.state_dir.as_deref())?,
         Command::Install(command) => print(&command.run(&settings.search)?)?,
         Command::Uninstall(command) => print(&command.run(&settings.search)?)?,

@@ -6,6 +6,7 @@ mod arguments;
 mod bundle;
 mod confinement;
 mod container;
+pub mod engines;
 mod error;
 mod image;
 mod injection;

@@ -25,6 +25,8 @@ mod doctor;
 #[cfg(feature = "cli")]
 mod drop_in;
 #[cfg(feature = "cli")]
+mod engines;
+#[cfg(feature = "cli")]
 mod entrypoint;
 mod exec;
 mod faults;

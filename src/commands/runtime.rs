@@ -1,0 +1,203 @@
+//! `runtime enable`, `disable` and `status`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::{Error, print};
+use crate::model::text;
+use crate::runtime::engines::wrapper::Wrapper;
+use crate::runtime::engines::{self, Disable, Edit, Enable, Engine, State};
+
+const UPGRADE_WARNING: &str = "\
+An image that upgrades its iptables package at start cannot replace the mounted files. \
+Give such a container IPTABLES_SHIM_INJECT=0.";
+
+#[derive(Subcommand)]
+pub enum Runtime {
+    /// Put the wrapper in front of an engine's default runtime. It restarts nothing
+    Enable(Change),
+    /// Give an engine its own runtime back. Without ENGINE, every engine
+    Disable(Change),
+    /// Show which runtime each engine's configuration names
+    ///
+    /// The exit status is 1 if a wrapper cannot run, or if ENGINE's configuration cannot be read.
+    Status(Target),
+}
+
+#[derive(Args)]
+pub struct Target {
+    #[arg(ignore_case = true)]
+    engine: Option<Engine>,
+    /// The engine's main configuration file, if it is not the usual one
+    #[arg(long, value_name = "FILE", requires = "engine")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Change {
+    #[command(flatten)]
+    target: Target,
+    /// Print the change as a diff, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Runtime {
+    pub fn run(self) -> Result<u8, Error> {
+        match self {
+            Self::Enable(change) => change.locked(Change::enable),
+            Self::Disable(change) => change.locked(Change::disable_each),
+            Self::Status(target) => target.status(),
+        }
+    }
+}
+
+impl Change {
+    fn locked(&self, work: fn(&Self) -> Result<u8, Error>) -> Result<u8, Error> {
+        let _lock = (!self.dry_run).then(engines::lock).transpose()?;
+        let status = work(self)?;
+        if self.dry_run {
+            say("dry run: nothing was changed")?;
+        }
+        Ok(status)
+    }
+
+    fn enable(&self) -> Result<u8, Error> {
+        let engine = self.target.engine.map_or_else(only_engine, Ok)?;
+        let plan = Enable::plan(engine, self.target.config.as_deref())?;
+        if !self.dry_run {
+            plan.apply()?;
+        }
+        let Wrapper { path, runtime } = &plan.wrapper;
+        say(&format!("{} -> {}, in front of {runtime}", path.display(), plan.shim.display()))?;
+        self.report(&plan.edit)?;
+        if let Some(command) = engine.restart_command() {
+            say(&format!(
+                "Nothing was restarted. To make {engine} use the wrapper, run: {command}"
+            ))?;
+        }
+        say(match engine {
+            Engine::Docker => {
+                "Containers keep the runtime that they were created with: create again those that disagree."
+            }
+            Engine::Podman => {
+                "A container gets the wrapper at its next start: restart those that disagree."
+            }
+            _ => "Pods keep the runtime that they were created with: delete those that disagree.",
+        })?;
+        say(UPGRADE_WARNING)?;
+        Ok(0)
+    }
+
+    /// A failure with one engine does not keep the wrapper on in the others.
+    fn disable_each(&self) -> Result<u8, Error> {
+        let mut engines = Vec::from_iter(self.target.engine);
+        if engines.is_empty() {
+            engines.extend(Engine::ALL.into_iter().filter(|&engine| has_wrappers(engine)));
+        }
+        if engines.is_empty() {
+            say("The wrapper is enabled for no engine.")?;
+        }
+        let errors = engines.into_iter().filter_map(|engine| self.disable(engine).err());
+        Ok(errors.inspect(|error| crate::os::say(error)).count().min(1) as u8)
+    }
+
+    fn disable(&self, engine: Engine) -> Result<(), Error> {
+        let config = self.target.config.as_deref();
+        let stopped = Disable::stop_wrappers(engine, self.dry_run)?;
+        for Wrapper { path, runtime } in &stopped {
+            say(&format!(
+                "{} only passes calls on to {runtime}, for the containers that name it",
+                path.display()
+            ))?;
+        }
+        let plan = Disable::plan(engine, config)?;
+        if !self.dry_run {
+            plan.apply()?;
+        }
+        plan.edits.iter().try_for_each(|edit| self.report(edit))?;
+        if let Some(reason) = &plan.why_entry_stays {
+            say(&format!(
+                "Docker keeps an entry for the wrapper, since {reason}. Run this again later to remove it."
+            ))?;
+        }
+        if let Some(command) = engine.restart_command().filter(|_| !plan.edits.is_empty()) {
+            say(&format!(
+                "Nothing was restarted. To make {engine} read the change, run: {command}"
+            ))?;
+        }
+        if let Ok(State::ByHand(wrapper)) = State::of(engine, config) {
+            let cause = format!("{engine} was given this wrapper by hand; take it out by hand");
+            return Err(engines::Error::Unsupported(wrapper.into(), cause).into());
+        }
+        if !stopped.is_empty() {
+            say("A running container keeps the shim until its next start.")
+        } else if plan.edits.is_empty() && plan.why_entry_stays.is_none() {
+            say(&format!("The wrapper is not enabled for {engine}."))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn report(&self, edit: &Edit) -> Result<(), Error> {
+        let outcome = match (&edit.before, &edit.after) {
+            _ if !edit.changes_something() => "unchanged",
+            _ if self.dry_run => return print(&edit.unified_diff()),
+            (None, _) => "created",
+            (_, None) => "removed",
+            _ => "changed",
+        };
+        say(&format!("{}: {outcome}", edit.path.display()))
+    }
+}
+
+impl Target {
+    fn status(&self) -> Result<u8, Error> {
+        let is_here = |engine: &Engine| engine.is_installed() || has_wrappers(*engine);
+        let engines = match self.engine {
+            Some(engine) if self.config.is_some() || is_here(&engine) => vec![engine],
+            Some(engine) => return Err(engines::Error::NotInstalled(engine).into()),
+            None => Engine::ALL.into_iter().filter(is_here).collect(),
+        };
+        if engines.is_empty() {
+            say("This host has none of Docker, podman, containerd, CRI-O and k3s.")?;
+        }
+        let mut has_failed = false;
+        for engine in engines {
+            let state = State::of(engine, self.config.as_deref());
+            let line = match state {
+                Ok(State::Disabled(runtime)) => format!("disabled, runs {runtime}"),
+                Ok(State::Enabled(wrapper)) => format!("enabled, in front of {}", wrapper.runtime),
+                Ok(State::ByHand(wrapper)) => format!("enabled by hand, as {wrapper}"),
+                Ok(State::Broken(wrapper, cause)) => {
+                    has_failed = true;
+                    format!("broken: {} cannot run, since {cause}", wrapper.path.display())
+                }
+                Err(error) if self.engine.is_some() => return Err(error.into()),
+                Err(error) => format!("unknown: {error}"),
+            };
+            say(&format!("{engine}: {line}"))?;
+        }
+        Ok(has_failed.into())
+    }
+}
+
+fn has_wrappers(engine: Engine) -> bool {
+    !Wrapper::all_of(engine).is_ok_and(|wrappers| wrappers.is_empty())
+}
+
+fn only_engine() -> Result<Engine, engines::Error> {
+    let found: Vec<_> = Engine::ALL.into_iter().filter(|engine| engine.is_installed()).collect();
+    let names: Vec<_> = found.iter().map(Engine::to_string).collect();
+    match found[..] {
+        [only] => Ok(only),
+        [] => Err(engines::Error::WhichEngine("none in PATH".into())),
+        _ => Err(engines::Error::WhichEngine(names.join(", "))),
+    }
+}
+
+/// Prints a line, which may hold text from a configuration.
+fn say(line: &str) -> Result<(), Error> {
+    print(&(text::printable(line.as_bytes()) + "\n"))
+}

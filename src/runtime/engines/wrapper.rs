@@ -1,0 +1,123 @@
+//! The file that an engine calls: a link to the shim while the wrapper is enabled, and afterwards a
+//! script that only execs the real runtime. The script needs no shim, so that one can be removed.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::{Engine, Error, Result, disk};
+use crate::runtime::record::{self, NAME_PREFIX, Record};
+
+const RUNTIMES: [&str; 2] = ["runc", "crun"];
+/// Comes before a number, in the directory of a second runtime of the same name.
+const NUMBER_SEPARATOR: char = '+';
+
+#[derive(Debug, PartialEq)]
+pub struct Wrapper {
+    pub path: PathBuf,
+    pub runtime: String,
+}
+
+/// Whether a program in an engine's configuration has one of the wrapper's names.
+pub fn has_wrapper_name(program: &str) -> bool {
+    base_name(program).strip_prefix(NAME_PREFIX).is_some_and(|name| RUNTIMES.contains(&name))
+}
+
+/// Whether it is a wrapper that `enable` made.
+pub fn is_managed(program: &str) -> bool {
+    has_wrapper_name(program) && Path::new(program).starts_with(record::DIRECTORY)
+}
+
+pub fn base_name(program: &str) -> &str {
+    program.rsplit('/').next().unwrap_or(program)
+}
+
+impl Wrapper {
+    /// The engine's wrapper for this runtime. One that containers may name never changes its runtime.
+    pub(super) fn for_runtime(engine: Engine, runtime: &str) -> Result<Self> {
+        let mut known = Self::all_of(engine)?;
+        if let Some(index) = known.iter().position(|wrapper| wrapper.runtime == runtime) {
+            return Ok(known.swap_remove(index));
+        }
+        let name = base_name(runtime);
+        let kind = if name.contains("crun") { "crun" } else { "runc" };
+        let path_in = |directory: String| {
+            Path::new(record::DIRECTORY).join(directory).join(format!("{NAME_PREFIX}{kind}"))
+        };
+        let mut path = path_in(format!("{engine}-{name}"));
+        let mut number = 1;
+        while known.iter().any(|wrapper| wrapper.path == path) {
+            number += 1;
+            path = path_in(format!("{engine}-{name}{NUMBER_SEPARATOR}{number}"));
+        }
+        Ok(Self { path, runtime: runtime.into() })
+    }
+
+    /// The wrapper that a configuration names. If its record is lost, its directory's name still tells
+    /// the runtime's.
+    pub(super) fn at(path: &Path) -> Self {
+        let runtime = match Record::of(path) {
+            Ok(Some(record)) => record.runtime,
+            _ => {
+                let directory = path.parent().and_then(Path::file_name).and_then(OsStr::to_str);
+                let (_, name) = directory.and_then(|name| name.split_once('-')).unwrap_or_default();
+                name.split(NUMBER_SEPARATOR).next().unwrap_or(name).into()
+            }
+        };
+        Self { path: path.into(), runtime }
+    }
+
+    /// Those that `enable` has made for this engine, enabled or not.
+    pub fn all_of(engine: Engine) -> Result<Vec<Self>> {
+        let prefix = format!("{}/{engine}-", record::DIRECTORY);
+        let mut wrappers = Vec::new();
+        for directory in disk::list(Path::new(record::DIRECTORY))? {
+            if directory.to_string_lossy().starts_with(&prefix) {
+                let files = disk::list(&directory)?.into_iter();
+                let named = files.filter(|path| has_wrapper_name(&path.to_string_lossy()));
+                wrappers.extend(named.map(|path| Self::at(&path)));
+            }
+        }
+        Ok(wrappers)
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.path.is_symlink()
+    }
+
+    pub(super) fn enable(&self, shim: &Path) -> Result {
+        let path = self.path.with_file_name(record::FILE_NAME);
+        let json = serde_json::to_string_pretty(&Record::new(&self.runtime));
+        let json = json.map_err(|cause| Error::cannot("write", &path)(cause.into()))?;
+        disk::write(&path, &(json + "\n"), disk::READABLE_BY_ALL)?;
+        disk::link(&self.path, shim)
+    }
+
+    pub(super) fn make_pass_through(&self) -> Result {
+        let quoted = self.runtime.replace('\'', r"'\''");
+        let script = format!(
+            "#!/bin/sh\n\
+             # The wrapper is disabled. Containers that were created with it still call this file.\n\
+             exec '{quoted}' \"$@\"\n"
+        );
+        disk::write(&self.path, &script, disk::EXECUTABLE_BY_ALL)
+    }
+}
+
+/// The shim's own file, if root may exec it at the start of every container from now on.
+pub(super) fn own_file() -> Result<PathBuf> {
+    let link = Path::new("/proc/self/exe");
+    let shim = link.canonicalize().map_err(Error::cannot("read", link))?;
+    for (depth, part) in shim.ancestors().enumerate() {
+        let status = part.metadata().map_err(Error::cannot("read", part))?;
+        // Inside a user namespace, the directories further up may belong to nobody.
+        let is_anothers = depth <= 1 && status.uid() != 0;
+        if is_anothers || status.mode() & libc::S_IWOTH != 0 {
+            return Err(Error::UnfitShim(shim, "another user could replace"));
+        }
+    }
+    if shim.starts_with("/run") {
+        return Err(Error::UnfitShim(shim, "a reboot removes"));
+    }
+    Ok(shim)
+}
