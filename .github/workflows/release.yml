@@ -69,7 +69,7 @@ jobs:
           merge-multiple: true
 
       - name: List the checksums
-        run: sha256sum -- *.tar.gz *.cdx.json >SHA256SUMS
+        run: sha256sum -- *.tar.gz *.cdx.json *.deb *.rpm >SHA256SUMS
 
       - uses: actions/attest@v4
         with:
