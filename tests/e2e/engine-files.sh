@@ -45,7 +45,7 @@ is_wrapped() {
 containerd_reads_each_layout() {
     is_wrapped runc runc
 
-    printf '[plugins.cri]\nsandbox_image = "pause"\n' >$CONFIG
+    echo 'oom_score = 0' >$CONFIG
     is_wrapped runc runc
 
     cp "$CACHE/debs/docker/etc/containerd/config.toml" $CONFIG
@@ -56,7 +56,7 @@ containerd_reads_each_layout() {
 
     cat >$CONFIG <<END
 version = 2
-imports = ["conf.d/*.toml"]
+imports = ["/etc/containerd/conf.d/*.toml"]
 [$CRI]
 containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
 containerd.runtimes.runc.pod_annotations = ["example.com/*"]
@@ -87,6 +87,14 @@ containerd_2() {
     containerd_reads_each_layout
     iptables-shim runtime enable containerd
     test -f /etc/containerd/conf.d/zz-iptables-shim.toml
+    iptables-shim runtime disable containerd
+
+    # A drop-in in an older format than the main file's, and then the newest name in an older file.
+    sed -i 's/^version = 2/version = 3/; /^\[/,$d' $CONFIG
+    is_wrapped gpu crun SystemdCgroup=true
+    sed -i 's/^version = 3/version = 2/' $CONFIG
+    sed -i 's/grpc.v1.cri/cri.v1.runtime/' /etc/containerd/conf.d/99-gpu.toml
+    is_wrapped gpu crun SystemdCgroup=true
 }
 
 dockerd_accepts_the_file() {

@@ -285,6 +285,7 @@ fn what_cannot_be_parsed_or_wrapped_is_not_touched() {
         refuses_file("containerd", CONTAINERD, "version = 2\n[plugins\n", "line 2");
         refuses_file("containerd", CONTAINERD, "version = 2\nplugins = 1", "must be a table");
         refuses_file("containerd", CONTAINERD, "disabled_plugins = ['cri']", "disables the CRI");
+        refuses_file("containerd", CONTAINERD, "imports = ['conf.d/*.toml']", "make it absolute");
         let kata = KUBEADM_CONTAINERD.replace("runc.v2", "kata.v2");
         refuses_file("containerd", CONTAINERD, &kata, "calls no runc");
         refuses_file("podman", "/etc/containers/containers.conf", "engine.runtime = 1", "a string");

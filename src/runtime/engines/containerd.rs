@@ -20,8 +20,11 @@ const MERGES_SINCE: Version = (2, 0);
 /// The first release that reads version 3 of the format, and migrates older files.
 const MIGRATES_SINCE: Version = (2, 0);
 
-/// The plugin's name in versions 1, 2 and 3 of the file's format.
-const PLUGINS: [&str; 3] = ["cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"];
+/// The plugin's name in each version of the file's format.
+const PLUGIN_V1: &str = "cri";
+const PLUGIN_V2: &str = "io.containerd.grpc.v1.cri";
+const PLUGIN_V3: &str = "io.containerd.cri.v1.runtime";
+const PLUGINS: [&str; 3] = [PLUGIN_V1, PLUGIN_V2, PLUGIN_V3];
 const DEFAULT_RUNTIME: &str = "runc";
 const DEFAULT_TYPE: &str = "io.containerd.runc.v2";
 const BINARY_NAME: &str = "BinaryName";
@@ -100,14 +103,38 @@ impl Containerd {
 
     /// The name under which containerd looks for the plugin's section in this file.
     fn plugin(&self, file: &File) -> &'static str {
-        let of_format = |format: i64| PLUGINS[format.clamp(1, 3) as usize - 1];
         if self.release < MIGRATES_SINCE {
-            return of_format(self.format());
+            return if self.format() == 1 { PLUGIN_V1 } else { PLUGIN_V2 };
         }
-        // Since 2.0 each file is migrated by itself, and one without a version may use any name.
-        let stated = file.get(&["version"]).and_then(Item::as_integer).filter(|&format| format > 1);
-        let used = PLUGINS.into_iter().rfind(|name| file.get(&["plugins", name]).is_some());
-        stated.map(of_format).or(used).unwrap_or(of_format(self.format()))
+        // The newest name works in a file of any version, unless the migration of an older section
+        // overwrites it.
+        let format = file.get(&["version"]).and_then(Item::as_integer).unwrap_or(self.format());
+        let is_used =
+            |name| self.files.iter().any(|any| any.get(&["plugins", name, "containerd"]).is_some());
+        if format == 2 && (is_used(PLUGIN_V2) || !is_used(PLUGIN_V3)) {
+            PLUGIN_V2
+        } else {
+            PLUGIN_V3
+        }
+    }
+
+    /// Refuses files that releases on the same side of 2.0 read in different ways.
+    fn check_is_unambiguous(&self) -> Result {
+        for file in &self.files {
+            let has = |name| file.get(&["plugins", name, "containerd"]).is_some();
+            let patterns = file.strings(&["imports"])?.unwrap_or_default();
+            let is_relative = |pattern: &&str| pattern.contains('*') && !pattern.starts_with('/');
+            let is_old_release = self.release < MIGRATES_SINCE;
+            let cause = if is_old_release && patterns.iter().any(is_relative) {
+                "not every containerd 1 follows a relative pattern in imports; make it absolute"
+            } else if !is_old_release && self.format() == 1 && (has(PLUGIN_V1) || has(PLUGIN_V2)) {
+                "not every containerd 2 reads the runtimes of a version 1 file; bring it to version 2 or 3"
+            } else {
+                continue;
+            };
+            return Err(Error::unsupported(&file.path, cause));
+        }
+        Ok(())
     }
 
     /// The files whose section counts, the one that overrides the others first.
@@ -198,6 +225,7 @@ impl Containerd {
 
 impl Configuration for Containerd {
     fn runtime(&self) -> Result<String> {
+        self.check_is_unambiguous()?;
         self.runtime_type()?;
         let binary = self.setting(&["runtimes", self.handler()?, "options", BINARY_NAME])?;
         Ok(binary.unwrap_or(&self.default_binary).into())

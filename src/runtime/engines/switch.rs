@@ -12,7 +12,7 @@ use nix::fcntl::{Flock, FlockArg};
 use super::docker::Docker;
 use super::undo::Undo;
 use super::wrapper::{self, Wrapper};
-use super::{Edit, Engine, Error, OwnDropIn, Result, containerd, crio, disk, podman};
+use super::{Edit, Engine, Error, OwnDropIn, Result, containerd, crio, podman};
 use crate::runtime::record;
 
 const LOCK: &str = "/run/iptables-shim-runtime.lock";
