@@ -25,9 +25,9 @@ make_two_versions() {
 
 # The host's own /bin/sh and coreutils are not in rpm's database.
 rpm() { command rpm --dbpath "$WORK/rpmdb" --nodeps "$@"; }
-install_deb() { dpkg --refuse-downgrade --install "$WORK/$1.deb"; }
+install_deb() { dpkg --no-triggers --refuse-downgrade --install "$WORK/$1.deb"; }
 install_rpm() { rpm --upgrade --force-debian "$WORK/$1.rpm"; }
-remove_deb() { dpkg --purge iptables-shim; }
+remove_deb() { dpkg --no-triggers --purge iptables-shim; }
 remove_rpm() { rpm --erase --force-debian iptables-shim; }
 
 firewall_and_engines() { find /usr/sbin/ip*tables{,-save,-restore} /etc -printf '%p %l %s\n' | sort; }

@@ -93,53 +93,52 @@ impl Containerd {
         Ok(Self { engine, release, files, last_import, default_binary })
     }
 
-    /// The version of the main file's format.
+    /// The version of the files' format. containerd 2.1 takes the last one that a file states for all of
+    /// them, so a drop-in of another version would change what the others mean.
     fn format(&self) -> i64 {
-        let main = &self.files[0];
-        let stated = main.get(&["version"]).and_then(Item::as_integer);
+        let stated = self.files.iter().rev().find_map(|file| file.get(&["version"])?.as_integer());
         let of_new_file = if self.release >= MIGRATES_SINCE { 3 } else { 2 };
-        stated.unwrap_or(if main.text.is_some() { 1 } else { of_new_file })
+        stated.unwrap_or(if self.files[0].text.is_some() { 1 } else { of_new_file })
     }
 
-    /// The name under which containerd looks for the plugin's section in this file.
-    fn plugin(&self, file: &File) -> &'static str {
-        if self.release < MIGRATES_SINCE {
-            return if self.format() == 1 { PLUGIN_V1 } else { PLUGIN_V2 };
-        }
-        // The newest name works in a file of any version, unless the migration of an older section
-        // overwrites it.
-        let format = file.get(&["version"]).and_then(Item::as_integer).unwrap_or(self.format());
-        let is_used =
-            |name| self.files.iter().any(|any| any.get(&["plugins", name, "containerd"]).is_some());
-        if format == 2 && (is_used(PLUGIN_V2) || !is_used(PLUGIN_V3)) {
-            PLUGIN_V2
-        } else {
-            PLUGIN_V3
+    /// The first file that has runtimes' settings under this name of the plugin.
+    fn user_of(&self, plugin: &str) -> Option<&File> {
+        self.files.iter().find(|file| file.get(&["plugins", plugin, "containerd"]).is_some())
+    }
+
+    /// The name under which containerd looks for the plugin's section.
+    fn plugin(&self) -> &'static str {
+        match self.format() {
+            1 if self.release < MIGRATES_SINCE => PLUGIN_V1,
+            _ if self.release < MIGRATES_SINCE => PLUGIN_V2,
+            // The newest name works here too, and the migration of an older section would overwrite it.
+            2 if self.user_of(PLUGIN_V3).is_none() => PLUGIN_V2,
+            _ => PLUGIN_V3,
         }
     }
 
-    /// Refuses files that releases on the same side of 2.0 read in different ways.
+    /// Refuses files that releases of one major version read in different ways.
     fn check_is_unambiguous(&self) -> Result {
-        for file in &self.files {
-            let has = |name| file.get(&["plugins", name, "containerd"]).is_some();
-            let patterns = file.strings(&["imports"])?.unwrap_or_default();
-            let is_relative = |pattern: &&str| pattern.contains('*') && !pattern.starts_with('/');
-            let is_old_release = self.release < MIGRATES_SINCE;
-            let cause = if is_old_release && patterns.iter().any(is_relative) {
-                "not every containerd 1 follows a relative pattern in imports; make it absolute"
-            } else if !is_old_release && self.format() == 1 && (has(PLUGIN_V1) || has(PLUGIN_V2)) {
-                "not every containerd 2 reads the runtimes of a version 1 file; bring it to version 2 or 3"
-            } else {
-                continue;
-            };
+        if self.release >= MIGRATES_SINCE {
+            let mut other_names = PLUGINS.into_iter().filter(|&name| name != self.plugin());
+            let Some(file) = other_names.find_map(|name| self.user_of(name)) else { return Ok(()) };
+            let cause = "not every containerd 2 reads runtimes under this older name of the CRI plugin; \
+                bring all of its files to one version of the format, 2 or later";
             return Err(Error::unsupported(&file.path, cause));
+        }
+        for file in &self.files {
+            let patterns = file.strings(&["imports"])?.unwrap_or_default();
+            if patterns.iter().any(|pattern| pattern.contains('*') && !pattern.starts_with('/')) {
+                let cause = "not every containerd 1 follows a relative pattern in imports; make it absolute";
+                return Err(Error::unsupported(&file.path, cause));
+            }
         }
         Ok(())
     }
 
     /// The files whose section counts, the one that overrides the others first.
     fn sections(&self) -> impl Iterator<Item = &File> {
-        let has_section = |file: &&File| file.get(&["plugins", self.plugin(file)]).is_some();
+        let has_section = |file: &&File| file.get(&["plugins", self.plugin()]).is_some();
         let count = if self.release >= MERGES_SINCE { usize::MAX } else { 1 };
         self.files.iter().rev().filter(has_section).take(count)
     }
@@ -148,7 +147,7 @@ impl Containerd {
     fn setting(&self, keys: &[&str]) -> Result<Option<&str>> {
         for file in self.sections() {
             let table =
-                [&["plugins", self.plugin(file), "containerd"], &keys[..keys.len() - 1]].concat();
+                [&["plugins", self.plugin(), "containerd"], &keys[..keys.len() - 1]].concat();
             let table_item = file.get(&table).and_then(Item::as_table_like);
             if let Some(key) = table_item.and_then(|table| spelling(table, keys[keys.len() - 1])) {
                 return file.string(&[&table[..], &[&key]].concat());
@@ -188,7 +187,7 @@ impl Containerd {
         let handler = self.handler()?;
         for file in self.sections() {
             let keys =
-                ["plugins", self.plugin(file), "containerd", "runtimes", handler, ANNOTATIONS_KEY];
+                ["plugins", self.plugin(), "containerd", "runtimes", handler, ANNOTATIONS_KEY];
             if let Some(patterns) = file.strings(&keys)? {
                 return Ok(patterns);
             }
@@ -205,7 +204,7 @@ impl Containerd {
 
     fn set_binary(&self, file: &mut File, wrapper: &str) -> Result {
         let runtime_type = self.runtime_type()?;
-        let handler = ["plugins", self.plugin(file), "containerd", "runtimes", self.handler()?];
+        let handler = ["plugins", self.plugin(), "containerd", "runtimes", self.handler()?];
         // A runtime's table replaces the built-in one, type and all.
         let table = file.table(&handler)?;
         if !table.contains_key("runtime_type") {
