@@ -123,8 +123,7 @@ fn legacy() {
 #[test]
 fn cache() {
     for (index, line) in [
-        "b@1 n legacy observed kubelet\n",
-        "b@1 n nft inferred rules 42\n",
+        "b@1 n legacy observed kubelet agreed=false kubelet=0 daemon=true\n",
         "b@1 n nft guess link agreed=true kubelet=1 daemon=false\n",
     ]
     .iter()

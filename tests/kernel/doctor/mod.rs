@@ -1,6 +1,6 @@
 //! `doctor`: each check on a healthy and on a broken node, and its fix where one can be run.
 
-mod admit;
+mod accept_rule;
 mod differential;
 mod flushed;
 mod forward_path;
