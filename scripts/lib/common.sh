@@ -23,9 +23,6 @@ step() {
     "$@"
 }
 
-# wait_for_free_job LIMIT: until fewer background jobs than that are running.
-wait_for_free_job() { while [ "$(jobs -pr | wc -l)" -ge "$1" ]; do wait -n || true; done; }
-
 is_root() { [ "$(id -u)" -eq 0 ]; }
 
 need_root() { is_root || die "this needs root; it works in namespaces of its own"; }

@@ -1,21 +1,11 @@
 # shellcheck shell=bash
-# Runs the scenarios on a kernel, and keeps the score.
+# Runs the scenarios on a kernel.
 
 readonly LOGS=$ROOT/target/vm-test
 
-# start_run PATTERN
-start_run() {
-    PATTERN=$1 ONLY=
-    WORK=$(mktemp -d)
-    trap 'wait; rm -rf "$WORK"' EXIT
-    rm -rf "$LOGS"
-    mkdir -p "$LOGS"
-    touch "$WORK"/{passed,started,skipped}
-}
-
-# scenarios_for KERNEL: those that match PATTERN, and ONLY where that is set.
+# scenarios_for KERNEL ONLY: as KERNEL/SCENARIO, those that match PATTERN and whose own name matches ONLY.
 scenarios_for() {
-    compgen -A function scenario_ | sed "s|^scenario_|$1/|" | grep -E -- "$PATTERN" | cut -d/ -f2 | grep -E "$ONLY"
+    compgen -A function scenario_ | sed s/^scenario_// | grep -E "$2" | sed "s|^|$1/|" | grep -E -- "$PATTERN"
 }
 
 # build_shim ARCHITECTURE: leaves the binary at $WORK/shim-ARCHITECTURE.
@@ -29,41 +19,42 @@ build_shim() {
     arm64/) need_auditable && compile "${TARGETS[aarch64]}" full "$output" ;;
     armhf/) need_auditable && compile "${TARGETS[armv7]}" full "$output" ;;
     s390x/) need_auditable && compile "${TARGETS[s390x]}" full "$output" ;;
-    *) return 1 ;;
     esac
 }
 
-# run_scenario KERNEL ARCHITECTURE SCENARIO
+# run_scenario KERNEL ARCHITECTURE SCENARIO: prints the guest's console.
 run_scenario() {
-    local log=$LOGS/$1-$3.log started=$SECONDS
-    if boot "$2" "$CACHE/vm/$1/vmlinuz" "$WORK/$1.cpio" "scenario=$3 $(boot_options "$3")" 2>&1 |
-        tr -d '\r' >"$log" && grep -qx 'verdict: passed' "$log"; then
-        echo "$1/$3" >>"$WORK/passed"
-        echo "ok    $1/$3 ($((SECONDS - started)) s)"
-    else
-        printf 'FAIL  %s\n%s\n' "$1/$3" "$(sed 's/^/      /' "$log")"
-    fi
+    local console status=0
+    console=$(boot "$2" "$CACHE/vm/$1/vmlinuz" "$WORK/$1.cpio" "scenario=$3 $(boot_options "$3")" 2>&1 | tr -d '\r') ||
+        status=$?
+    echo "$console"
+    [ $status -eq 0 ] && grep -qx 'verdict: passed' <<<"$console"
 }
 
-# skip KERNEL required|optional REASON
-skip() {
-    [ "$2" = optional ] || die "$3"
-    scenarios_for "$1" >>"$WORK/skipped"
-    echo "skip  $1: $3"
-}
-
-# test_kernel KERNEL SUITE ARCHITECTURE METAPACKAGE required|optional
+# test_kernel KERNEL SUITE ARCHITECTURE METAPACKAGE required|optional ONLY
+# An optional kernel may have left Debian's mirrors. The run then goes on, and its last line names the kernel.
 test_kernel() {
-    local kernel=$1 architecture=$3 cached=$CACHE/vm/$1 scenario scenarios
-    scenarios=$(scenarios_for "$kernel") || return 0
+    local kernel=$1 architecture=$3 cached=$CACHE/vm/$1 name names
+    mapfile -t names < <(scenarios_for "$kernel" "$6")
+    [ ${#names[@]} -gt 0 ] || return 0
+    if [[ -n $SHIM && $architecture != amd64 ]]; then
+        skip_jobs "Linux $kernel, since SHIM is for x86-64"
+        return
+    fi
     # As a job, since a failure inside a condition would not stop the build.
     build_shim "$architecture" &
-    wait $! || { skip "$kernel" "$5" "no shim was built for $architecture" && return; }
+    wait $! || { fail_jobs "no shim was built for $architecture" "${names[@]}" && return; }
     if ! is_cached "$cached"; then
         say "Preparing $4 of Debian $2"
-        fetch_kernel "$2" "$architecture" "$4" "$WORK/$kernel" ||
-            { skip "$kernel" "$5" "cannot download $4 of Debian $2" && return; }
-        keep_kernel "$WORK/$kernel" "$cached"
+        if fetch_kernel "$2" "$architecture" "$4" "$WORK/$kernel"; then
+            keep_kernel "$WORK/$kernel" "$cached"
+        elif [ "$5" = optional ]; then
+            skip_jobs "Linux $kernel, since $4 of Debian $2 cannot be downloaded"
+            return
+        else
+            fail_jobs "cannot download $4 of Debian $2" "${names[@]}"
+            return
+        fi
     fi
     prepare_qemu "$architecture"
     prepare_programs "$architecture"
@@ -71,21 +62,7 @@ test_kernel() {
         cat "$CACHE/vm/$architecture/programs.cpio" "$cached/modules.cpio" - >"$WORK/$kernel.cpio"
 
     echo "Linux $(<"$cached/release")"
-    for scenario in $scenarios; do
-        wait_for_free_job "${JOBS:-$(nproc)}"
-        echo "$kernel/$scenario" >>"$WORK/started"
-        run_scenario "$kernel" "$architecture" "$scenario" &
+    for name in "${names[@]}"; do
+        run_job "$name" "$LOGS/$name" run_scenario "$kernel" "$architecture" "${name#*/}"
     done
-    wait
-}
-
-# Whatever started and did not pass has failed.
-summarize() {
-    local started passed skipped line
-    started=$(wc -l <"$WORK/started") passed=$(wc -l <"$WORK/passed") skipped=$(wc -l <"$WORK/skipped")
-    line="$passed passed, $((started - passed)) failed"
-    [ "$skipped" -eq 0 ] || line+=", $skipped skipped"
-    echo "$line"
-    [ "$started" -gt 0 ] || die "nothing ran that matches '$PATTERN'"
-    [ "$passed" -eq "$started" ]
 }
