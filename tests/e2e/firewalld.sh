@@ -91,10 +91,12 @@ outweighs_stray_rules() {
     expect_shim_follows_daemon FORWARD 4 6
 }
 
+# Each backend meets both of firewalld's, and both kinds of image.
+add_case reload legacy nftables read-only
+add_case reload legacy iptables writable
+add_case reload nft nftables writable
+add_case reload nft iptables read-only
 for backend in legacy nft; do
-    for own_backend in nftables iptables; do
-        for image in writable read-only; do add_case reload $backend $own_backend $image; done
-    done
     add_case reload_beside_stray_rules $backend
     add_case outweighs_stray_rules $backend
 done

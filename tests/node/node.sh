@@ -216,12 +216,11 @@ doctors_fix_repairs_the_last_pod() {
 
 # k3s BACKEND: the k3s recipe of docs/adopt.md, on a host without iptables. kubelet and the CNI plugins
 # call the shim, and the bundle's own detect script would choose the other backend.
-# The nft host starts empty. The legacy host has a few rules, as from a firewall in a container.
+# The host starts empty, so kubelet's first call is a guess. tests/e2e/recipes.sh has the recipe on legacy.
 k3s() {
     BACKEND=$1 OTHER=$(other_than "$1")
     step boot_node
     on_node make_k3s_host "$OTHER"
-    [ "$BACKEND" = nft ] || on_node stray_rules legacy -A
     step join_node
     step k3s_connects_a_pod
     on_node expect_never_loaded "$OTHER"
@@ -254,4 +253,4 @@ k3s_recovers_from_a_flush() {
 
 # The longer cases come first, so that the shorter ones fill the cores at the end.
 for backend in legacy nft; do add_case pods $backend; done
-for backend in legacy nft; do add_case k3s $backend; done
+add_case k3s nft
