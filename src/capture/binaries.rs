@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Captured, Key, Machine, SavedPath};
 use crate::exec::mounted::{self, Mounted};
-use crate::exec::{Error, Locator, Program, Root, host_root, locate};
+use crate::exec::{Error, Locator, Program, Root, host_root, hosts, is_shim, locate};
 use crate::install::{self, search_path};
-use crate::model::{Backend, Tool};
+use crate::model::{Backend, Tool, multi};
 use crate::mounts::installed;
 use crate::os::files::SYSTEM_DIRECTORIES;
 pub use installed::CREATE_LOCK;
@@ -48,16 +48,17 @@ pub fn real_binary(
     })
 }
 
-/// The file that the host's own `iptables` ends at, or the nft binary beside it if that is a wrapper.
+/// The file that the host's own `iptables` ends at, or its nft binary if that is a wrapper or a shim.
 /// `None` if it has none, or its root is not visible.
 pub fn hosts_iptables(machine: &Machine) -> Captured<Option<SavedPath>> {
     machine.fact(Key::new("hosts-iptables"), |live| {
         let Some(root) = live.host.root()? else { return Ok(None) };
         let Some(binary) = host_root::iptables(root)? else { return Ok(None) };
-        let beside = binary.with_file_name("xtables-nft-multi");
-        let is_wrapper = Backend::of_binary(&binary).is_none();
-        let is_beside = is_wrapper && !beside.is_symlink() && beside.exists();
-        Ok(Some(SavedPath::new(if is_beside { beside } else { binary })))
+        if Backend::of_binary(&binary).is_some() {
+            return Ok(Some(SavedPath::new(binary)));
+        }
+        let real = hosts::find(&Root::new(root), Tool::IPTABLES, Backend::Nft).ok().flatten();
+        Ok(Some(SavedPath::new(real.map_or(binary, |real| real.path))))
     })
 }
 
@@ -102,7 +103,7 @@ pub struct CommandInPath {
     pub leads_to: Option<Backend>,
 }
 
-/// Those that are not the shim. The shim can be mounted over a file with a real binary's name.
+/// Those that are not a shim. The shim can be mounted over a file with a real binary's name.
 pub fn commands_in_path(machine: &Machine) -> Captured<Vec<CommandInPath>> {
     machine.fact(Key::new("commands-in-path"), |live| {
         let path = std::env::var_os("PATH").unwrap_or_default();
@@ -115,15 +116,35 @@ pub fn commands_in_path(machine: &Machine) -> Captured<Vec<CommandInPath>> {
             let mut links = directories.iter().map(|directory| directory.join(tool.to_string()));
             links.find(|link| link.symlink_metadata().is_ok())
         };
-        let is_the_shim =
-            |link: &PathBuf| stat(link).is_ok_and(|file| live.locator.is_the_shim(&file));
+        let is_a_shim = |link: &PathBuf| {
+            stat(link).is_ok_and(|file| live.locator.is_the_shim(&file)) || is_shim(link)
+        };
         let describe = |link: PathBuf| CommandInPath {
             end: link.canonicalize().ok().map(SavedPath::new),
             leads_to: locate::leads_to(&link),
             path: SavedPath::new(link),
         };
         let links = Tool::all().filter(|tool| !tool.is_optional()).filter_map(reached);
-        Ok(links.filter(|link| !is_the_shim(link)).map(describe).collect())
+        Ok(links.filter(|link| !is_a_shim(link)).map(describe).collect())
+    })
+}
+
+pub fn has_iptables_in_path(machine: &Machine) -> Captured<bool> {
+    machine.fact(Key::new("has-iptables-in-path"), |_| {
+        Ok(search_path::directories().iter().any(|directory| directory.join("iptables").exists()))
+    })
+}
+
+/// A multi binary that `install` had taken the place of, and that a package manager has put back.
+pub fn overwritten_binary(machine: &Machine) -> Captured<Option<SavedPath>> {
+    machine.fact(Key::new("overwritten-binary"), |live| {
+        let Ok(directory) = install::installed_directory(live.locator) else { return Ok(None) };
+        let is_overwritten = |path: &PathBuf| {
+            let was_kept = multi::kept_path(path).is_some_and(|kept| kept.exists());
+            was_kept && path.is_file() && !is_shim(path)
+        };
+        let mut paths = multi::NAMES.into_iter().map(|name| directory.join(name));
+        Ok(paths.find(is_overwritten).map(SavedPath::new))
     })
 }
 

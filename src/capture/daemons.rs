@@ -9,7 +9,7 @@ use once_cell::unsync::OnceCell;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Captured, Key, Live, Machine};
+use super::{Captured, Key, Live, Machine, host_files};
 use crate::exec::host_root;
 
 pub struct Daemons<'a> {
@@ -63,12 +63,15 @@ impl<'a> Daemons<'a> {
             let command_line = self.find(live, "dockerd")?.and_then(read).unwrap_or_default();
             let words = Vec::from_iter(command_line.split('\0'));
             let path = flag(&words, "config-file").unwrap_or("/etc/docker/daemon.json");
-            let config = host_root::read(live.files_root()?, path).unwrap_or_default();
-            let config: Value = serde_json::from_slice(&config).unwrap_or_default();
-            Ok(DockerSetting {
-                flag: flag(&words, name).map(String::from),
-                configured: config[name].clone(),
-            })
+            let flag = flag(&words, name).map(String::from);
+            let config = host_root::read(live.files_root()?, path);
+            // dockerd refuses a setting that is given in both ways.
+            if config.is_none() && flag.is_none() {
+                host_files::check_shown(live.files_root()?, Path::new(path))?;
+            }
+            let config: Value =
+                serde_json::from_slice(&config.unwrap_or_default()).unwrap_or_default();
+            Ok(DockerSetting { flag, configured: config[name].clone() })
         })
     }
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::{Captured, Key, Machine, ReadError, optional};
+use super::{Captured, Key, Machine, ReadError, host_files, optional};
 use crate::exec::host_root;
 use crate::model::text;
 use crate::os::files::{self, leads_nowhere};
@@ -77,7 +77,8 @@ impl Machine<'_> {
         optional(kept, leads_nowhere)
     }
 
-    /// The same for a file under another root. A file that this caller may not read gives `None` too.
+    /// The same for a file under the host's root. A file that this caller may not read gives `None`
+    /// too, and one that is not mounted an error.
     pub fn file_part_under(
         &self,
         root: &Path,
@@ -85,7 +86,9 @@ impl Machine<'_> {
         part: &str,
         keep: impl Fn(&[u8]) -> Vec<u8>,
     ) -> Captured<Option<Vec<u8>>> {
-        let Some(path) = self.resolve(root, path)? else { return Ok(None) };
+        let Some(path) = self.resolve(root, &path)? else {
+            return host_files::require_shown(self, root, path).map(|()| None);
+        };
         unless_forbidden(self.file_part(path, part, keep))
     }
 

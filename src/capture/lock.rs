@@ -20,12 +20,23 @@ use crate::os::files;
 
 const POLL: Duration = Duration::from_millis(20);
 
+/// What the /run of a host holds, or that of a container that is itself a node, and another's does not.
+const SIGNS_OF_HOSTS_RUN: [&str; 6] = [
+    "systemd/system",
+    "udev/control",
+    "openrc/softlevel",
+    "containerd/io.containerd.runtime.v2.task",
+    "k3s/containerd",
+    "docker.pid",
+];
+
 /// The file that iptables-legacy locks when it is run through the shim.
 #[derive(Serialize, Deserialize)]
 pub struct LockFile {
     pub path: SavedPath,
     pub is_directory: bool,
     pub is_file: bool,
+    pub is_readable_by_all: bool,
 }
 
 pub fn lock_file(machine: &Machine) -> Captured<LockFile> {
@@ -34,6 +45,7 @@ pub fn lock_file(machine: &Machine) -> Captured<LockFile> {
         Ok(LockFile {
             is_directory: path.is_dir(),
             is_file: path.is_file(),
+            is_readable_by_all: path.metadata().is_ok_and(|file| file.mode() & libc::S_IROTH != 0),
             path: SavedPath::new(path),
         })
     })
@@ -67,11 +79,18 @@ pub fn access(machine: &Machine, lock: &Path) -> Captured<LockAccess> {
     })
 }
 
-/// `path` must hold no link.
-pub fn is_mount_point(machine: &Machine, path: &Path) -> Captured<bool> {
-    machine.fact(Key::about_path("is-mount-point", path), |_| {
+/// Whether a lock file is the host's, for a container that cannot compare the two.
+pub fn looks_like_the_hosts(machine: &Machine, lock: &Path) -> Captured<bool> {
+    machine.fact(Key::about_path("lock-looks-like-the-hosts", lock), |_| {
+        let Ok(lock) = lock.canonicalize() else { return Ok(false) };
+        let device = |path: &Path| path.metadata().map(|file| file.dev()).ok();
+        let is_beside = |sign: &&str| device(&lock.with_file_name(sign)) == device(&lock);
         let mounts = MountInfos::from_file("/proc/self/mountinfo");
-        Ok(mounts.is_ok_and(|all| all.iter().any(|mount| mount.mount_point == path)))
+        let mounts = mounts.map_err(|error| ReadError::Failed(error.to_string()))?;
+        // The source's path within its filesystem, which for /run is usually a tmpfs.
+        let is_from_run = |source: &str| source == "/xtables.lock" || source.ends_with(HOSTS_LOCK);
+        Ok(SIGNS_OF_HOSTS_RUN.iter().any(is_beside)
+            || mounts.iter().any(|mount| mount.mount_point == lock && is_from_run(&mount.root)))
     })
 }
 

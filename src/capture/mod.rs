@@ -15,6 +15,7 @@ pub mod cni;
 pub mod daemons;
 mod error;
 mod files;
+pub mod host_files;
 pub mod iptables;
 pub mod kernel;
 pub mod lock;

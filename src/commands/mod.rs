@@ -30,7 +30,7 @@ picks the host's backend and becomes the real program.
 
 Environment:
   IPTABLES_MODE            legacy, nft or auto (the default)
-  IPTABLES_SHIM_HOST_ROOT  Where the host's root is mounted
+  IPTABLES_SHIM_HOST_ROOT  Where the host's programs are mounted
   IPTABLES_SHIM_PREFER     host runs the host's own iptables; image is the default
   IPTABLES_SHIM_BIN_DIR    The only directory to search for the real binaries
   IPTABLES_SHIM_STATE_DIR  The cache's directory (default /run/iptables-shim,

@@ -16,6 +16,9 @@ pub enum Error {
 
     #[error("this image has no working iptables")]
     NoIptables,
+
+    #[error("the host's {0} is not mounted here")]
+    HostUnseen(&'static str),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

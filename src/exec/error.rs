@@ -19,7 +19,7 @@ pub enum Error {
     Impostor(PathBuf),
 
     #[error(
-        "{tool} needs the {backend} backend, and neither this image nor {} has its binary; install it on the host, or check that the host's root is mounted there",
+        "{tool} needs the {backend} backend, and neither this image nor {} has its binary; install it on the host, or check that the host's programs are mounted there",
         text::path(.root)
     )]
     NoHostBinary { tool: Tool, backend: Backend, root: PathBuf },
@@ -40,7 +40,7 @@ pub enum Error {
     HostsUnusable(#[from] Unusable),
 
     #[error(
-        "IPTABLES_SHIM_PREFER is \"host\", but the host's root is not visible; mount it and set IPTABLES_SHIM_HOST_ROOT"
+        "IPTABLES_SHIM_PREFER is \"host\", but the host's root is not visible; add the mounts that `iptables-shim mounts` prints, or set IPTABLES_SHIM_HOST_ROOT"
     )]
     HostRootUnset,
 

@@ -1,6 +1,6 @@
 //! `install`: linking the iptables names, and the multi binaries behind them, to the shim.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::fcntl::FlockArg;
 
@@ -10,7 +10,7 @@ use super::directory::Directory;
 use super::{Error, Result, finish, place, search_path};
 use crate::exec::{Locator, SearchSettings};
 use crate::model::{Backend, Tool, multi, text};
-use crate::os;
+use crate::os::{self, privilege};
 
 #[derive(clap::Args)]
 pub struct Install {
@@ -74,6 +74,7 @@ impl Install {
             os::say(&format!("warning: {miss}"));
         }
         warn_of_ways_around(&locator, &directory);
+        warn_of_missing_capabilities(&locator, shim);
         Ok(output)
     }
 }
@@ -93,6 +94,18 @@ fn warn_of_ways_around(locator: &Locator, directory: &Directory) {
                 text::path(&directory.path)
             ));
         }
+    }
+}
+
+/// A user who gets capabilities from the real binary alone can write rules, while the shim can only guess.
+fn warn_of_missing_capabilities(locator: &Locator, shim: &Path) {
+    let has_some = |file: &Path| privilege::has_file_capabilities(file) == Ok(true);
+    let binaries = Backend::BOTH.map(|backend| locator.find(Tool::IPTABLES, backend));
+    if binaries.iter().flatten().any(|binary| has_some(binary)) && !has_some(shim) {
+        os::say(&format!(
+            "warning: iptables has file capabilities and the shim has none, so for a user other than root it can only guess; run: setcap cap_net_admin,cap_net_raw+ep {}",
+            text::path(shim)
+        ));
     }
 }
 

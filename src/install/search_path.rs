@@ -15,10 +15,13 @@ pub struct Miss {
     pub found: Option<PathBuf>,
 }
 
+pub fn directories() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())).collect()
+}
+
 /// How PATH fails to lead to the links in `directory`, if it does. Links to `shim` elsewhere do as well.
 pub fn miss(directory: &Path, shim: &Path) -> Option<Miss> {
-    let path = std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into());
-    for entry in std::env::split_paths(&path) {
+    for entry in directories() {
         let iptables = entry.join("iptables");
         if resolves_to(&entry, directory) || resolves_to(&iptables, shim) {
             return None;

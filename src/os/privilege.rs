@@ -24,6 +24,17 @@ pub fn may_see_rules() -> bool {
     has(NET_ADMIN) && !is_in_foreign_network_namespace()
 }
 
+/// Whether `setcap` has given this file capabilities. A link has none.
+#[cfg(feature = "cli")]
+pub fn has_file_capabilities(file: &Path) -> rustix::io::Result<bool> {
+    use rustix::io::Errno;
+    match rustix::fs::lgetxattr(file, "security.capability", &mut [0_u8; 0]) {
+        Ok(_) => Ok(true),
+        Err(Errno::NODATA | Errno::NOTSUP) => Ok(false),
+        Err(errno) => Err(errno),
+    }
+}
+
 /// Root in a user namespace has no say over a network namespace from outside it.
 fn is_in_foreign_network_namespace() -> bool {
     let is_foreign = |namespace| matches!(sys::owner_of(&namespace), Err(Errno::EPERM));

@@ -185,12 +185,7 @@ fn is_shim(file: &Path) -> bool {
 }
 
 fn has_file_capabilities(file: &Path) -> Result<bool, Error> {
-    use rustix::io::Errno;
-    match rustix::fs::lgetxattr(file, "security.capability", &mut [0_u8; 0]) {
-        Ok(_) => Ok(true),
-        Err(Errno::NODATA | Errno::NOTSUP) => Ok(false),
-        Err(errno) => Err(at(file)(errno)),
-    }
+    crate::os::privilege::has_file_capabilities(file).map_err(at(file))
 }
 
 /// The matches and targets that a binary can load for IPv4 and IPv6, such as `comment`.

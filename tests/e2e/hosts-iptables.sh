@@ -282,10 +282,10 @@ follows_the_hosts_own_link_anywhere() {
 names_the_mount_that_is_empty() {
     mkdir "$WORK/host"
     make_image "$WORK/image" "$WORK/host"
-    refused 127 "check that the host's root is mounted" iptables -S
+    refused 127 "check that the host's programs are mounted" iptables -S
     copy_root 1.8.9 "$WORK/whole"
     cp -an "$WORK"/whole/{lib*,usr} "$WORK/image"
-    expect_contains "the diagnosis" "is the host's root mounted" "$(in_image iptables-shim doctor | grep '^warn.*binaries' || true)"
+    expect_contains "the diagnosis" "are the host's programs mounted" "$(in_image iptables-shim doctor | grep '^warn.*binaries' || true)"
 }
 
 for backend in legacy nft; do

@@ -387,6 +387,12 @@ mod commands {
                 "mkdir image/aux; cp /usr/sbin/xtables-nft-multi image/aux; ln -s xtables-nft-multi image/aux/iptables",
             );
             assert!(finding("/aux:/usr/sbin").contains("not mounted over /aux/xtables-nft-multi"));
+
+            script("image/aux/iptables-wrapper", "exec iptables-nft \"$@\"");
+            relink("image/aux/iptables", "iptables-wrapper");
+            assert!(finding("/aux:/usr/sbin").contains("is the wrapper /aux/iptables-wrapper"));
+            run("rm image/aux/iptables");
+            assert!(finding("/aux").contains("no `iptables` is in this container's PATH"));
         });
     }
 }

@@ -104,7 +104,8 @@ fn uninstall_gives_the_files_back_with_their_capabilities() {
         run(&format!("setcap cap_net_admin+ep {}", Nft.binary()));
         let files = || state() + &run("cd /usr/sbin; ls -i xtables-*; getcap xtables-*");
         let before = files();
-        run("iptables-shim install && iptables-shim pin nft && iptables-shim install");
+        sh("iptables-shim install").assert().success().stderr(contains("the shim has none"));
+        run("iptables-shim pin nft && iptables-shim install");
         assert!(run(&format!("getcap {}", Nft.kept())).contains("cap_net_admin=ep"));
         run("iptables-shim uninstall");
         assert_eq!(files(), before);

@@ -4,8 +4,8 @@
 use std::borrow::Cow;
 
 use super::NO_CONTAINERS;
-use crate::capture::shim;
-use crate::doctor::{Finding, Node, Result};
+use crate::capture::{own_container, shim};
+use crate::doctor::{Error, Finding, Node, Result};
 use crate::model::markers::Owner;
 
 pub fn check(node: &Node) -> Result<Finding> {
@@ -50,6 +50,10 @@ fn has_direct_rules(node: &Node) -> Result<bool> {
         let found = ["<rule", "<chain", "<passthrough"].into_iter().filter(|tag| xml.contains(tag));
         String::from_iter(found).into()
     };
+    let confinement = own_container::confinement(node.machine)?;
+    if confinement.is_run_by_an_engine && shim::host_root(node.machine)?.is_none() {
+        return Err(Error::HostUnseen("/etc/firewalld"));
+    }
     let root = shim::files_root(node.machine)?;
     let found =
         node.machine.file_part_under(&root, "/etc/firewalld/direct.xml", "rule-tags", tags)?;
@@ -59,6 +63,9 @@ fn has_direct_rules(node: &Node) -> Result<bool> {
 /// The host's. A container's own says nothing of the host's firewalld.
 fn os_release(node: &Node) -> Result<Option<Vec<u8>>> {
     let Some(root) = shim::host_root(node.machine)? else { return Ok(None) };
+    if node.machine.resolve(&root, "/etc/os-release")?.is_none() {
+        return Ok(None);
+    }
     Ok(node.machine.file_part_under(&root, "/etc/os-release", "whole", <[u8]>::to_vec)?)
 }
 

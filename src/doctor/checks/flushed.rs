@@ -115,7 +115,7 @@ fn docker(node: &Node) -> Result<Option<Finding>> {
     let in_use = Vec::from_iter(dockers.filter(|one| one.size > 0 && one.is_routed(Family::Ip)));
     let daemons = &node.daemons;
     let native = node.native_table("docker-bridges")?;
-    if in_use.is_empty() || daemons.docker_disables("iptables")? || native.is_some() {
+    if in_use.is_empty() || native.is_some() {
         return Ok(None);
     }
     let tables = node.all_tables()?;
@@ -133,6 +133,9 @@ fn docker(node: &Node) -> Result<Option<Finding>> {
         (true, false) => ("nat rules", "have no masquerade and no published ports"),
         (false, false) => ("rules", "have no isolation and no published ports"),
     };
+    if daemons.docker_disables("iptables")? {
+        return Ok(None);
+    }
     let names = networks::names(&in_use);
     let summary = format!("Docker's {lost} are gone, so containers on {names} {outcome}");
     let finding = Finding::fail(summary);
@@ -143,7 +146,7 @@ fn docker(node: &Node) -> Result<Option<Finding>> {
     }
     // Nothing shows that Docker ever wrote a rule, and its command line is out of sight.
     Ok((!operator_masquerades(node, &in_use)?).then(|| {
-        restart_docker(finding.note("If dockerd runs with --iptables=false, this is no fault. doctor sees that on the host, or with the host's root."))
+        restart_docker(finding.note("If dockerd runs with --iptables=false, this is no fault. doctor sees that on the host."))
     }))
 }
 

@@ -97,7 +97,9 @@ fn docker_turns_it_on(node: &Node) -> Result<bool> {
 /// When Docker turns forwarding on, it also sets FORWARD's policy to DROP. The sysctl alone would make
 /// the host a router between all of its networks.
 fn docker_remedy(node: &Node, finding: Finding) -> Result<Finding> {
-    if docker_turns_it_on(node)? && !node.daemons.docker_disables("iptables")? {
+    // Where Docker's settings are out of sight, the cautious advice is the one to give.
+    let writes_rules = node.daemons.docker_disables("iptables") == Ok(false);
+    if writes_rules && docker_turns_it_on(node)? {
         let finding = finding.note("Docker turns forwarding on when it starts.");
         return Ok(remedy::restart_docker(finding));
     }

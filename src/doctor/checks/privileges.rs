@@ -3,16 +3,16 @@
 
 use std::path::Path;
 
+use super::lock::{hosts_lock, is_shared, path_on_host};
 use crate::capture::binaries::{self, HostMount};
 use crate::capture::lock::{self, HOSTS_LOCK, LockAccess, LockFile};
-use crate::capture::{Machine, own_container, shim, unless_forbidden};
+use crate::capture::{Machine, own_container, shim};
 use crate::doctor::fixes::shell::quote_path;
 use crate::doctor::{Finding, Node, Result};
-use crate::model::{Backend, markers, text};
+use crate::model::markers::{self, Owner, Sighting};
+use crate::model::{Backend, text};
 
-/// What a host's /run holds and a container's own does not.
-const SIGNS_OF_HOSTS_RUN: [&str; 4] =
-    ["systemd/system", "udev/control", "openrc/softlevel", "containerd"];
+const HAS_ALL: &str = "has CAP_NET_ADMIN, CAP_NET_RAW and the lock file";
 
 pub fn check(node: &Node) -> Result<Finding> {
     if !shim::has_net_admin(node.machine)? {
@@ -21,7 +21,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     if let Some(root) = shim::mistyped_host_root(node.machine)? {
         let root = text::path(&root);
         return Ok(Finding::fail(format!("IPTABLES_SHIM_HOST_ROOT names {root}, which is not a directory, so the host's root is not visible"))
-            .note("Correct the variable, or mount the host's root there, read-only."));
+            .note("Correct the variable, or mount the host's programs below that directory, read-only."));
     }
     if node.backend()? == Backend::Nft {
         return Ok(Finding::ok("has CAP_NET_ADMIN"));
@@ -40,7 +40,8 @@ pub fn check(node: &Node) -> Result<Finding> {
     let LockAccess { user, group, is_forbidden, is_usable, is_read_only } =
         lock::access(node.machine, &lock)?;
     if is_forbidden {
-        return Ok(unreadable(&lock, user, group));
+        let on_host = path_on_host(node.machine, &lock)?.unwrap_or(lock.clone());
+        return Ok(unreadable(&lock, &on_host, user, group));
     }
     // `mounts` shows the lock read-only, and has the host create it at boot.
     if !is_usable || is_read_only && binaries::host_mount(node.machine)? != HostMount::Trusted {
@@ -51,15 +52,23 @@ pub fn check(node: &Node) -> Result<Finding> {
             false => format!("iptables-legacy cannot open or create its lock file {shown}"),
         };
         let [directory, lock] = [directory.components().as_path(), &lock].map(quote_path);
-        let make = format!("mkdir -p {directory} && touch {lock} && chown {user} {lock}");
+        let make =
+            format!("mkdir -p {directory} && (umask 077 && touch {lock}) && chown {user} {lock}");
         let finding = share(Finding::problem(!is_usable, summary));
         return Ok(finding.note("Otherwise, as root:").run([make]));
     }
-    if is_guest_on_hosts_rules(node)? && !is_shared(node.machine, &lock)? {
-        let harm = "so this container and the host can overwrite each other's rules";
-        return Ok(share(Finding::warn(format!("{shown} is not the host's lock file, {harm}"))));
+    if is_shared(node.machine, &lock)? {
+        return Ok(Finding::ok(HAS_ALL));
     }
-    Ok(Finding::ok("has CAP_NET_ADMIN, CAP_NET_RAW and the lock file"))
+    let own = format!("user {user} may not open the host's lock file, and takes {shown}");
+    let harm = "so this container and the host can overwrite each other's rules";
+    Ok(match (is_guest_on_hosts_rules(node)?, is_hosts_lock_forbidden(node.machine)?) {
+        (true, true) => Finding::warn(format!("{own}, {harm}"))
+            .note("Run as root under a rootful engine, or add CAP_DAC_OVERRIDE as docs/examples/non-root.yaml does."),
+        (true, false) => share(Finding::warn(format!("{shown} is not the host's lock file, {harm}"))),
+        (false, true) => Finding::ok(format!("{own}, which is right in a network of its own")),
+        (false, false) => Finding::ok(HAS_ALL),
+    })
 }
 
 fn grant(lack: &str) -> Finding {
@@ -71,9 +80,9 @@ fn grant(lack: &str) -> Finding {
 
 /// iptables-legacy creates its lock file with mode 0600, so mounting the host's is not enough for a
 /// user other than root. The fix admits one group, since whoever can read the lock can hold it.
-fn unreadable(lock: &Path, user: u32, group: u32) -> Finding {
+fn unreadable(lock: &Path, on_host: &Path, user: u32, group: u32) -> Finding {
     let shown = text::path(lock);
-    let lock = quote_path(lock);
+    let lock = quote_path(on_host);
     Finding::fail(format!(
         "user {user} may not read the lock file {shown}, which iptables-legacy needs"
     ))
@@ -93,30 +102,27 @@ fn share(finding: Finding) -> Finding {
 }
 
 /// Whether this is a container that shares the host's rules, and so must share its lock.
-/// A container that is itself a node, as in kind or k3d, has no other host to share a lock with.
 fn is_guest_on_hosts_rules(node: &Node) -> Result<bool> {
     let confinement = own_container::confinement(node.machine)?;
     if !confinement.is_containerized {
         return Ok(false);
     }
-    let has_markers = node.kubelet_chains(Backend::Legacy)? > 0
-        || !shim::sightings(node.machine, Backend::Legacy, markers::DAEMONS)?.is_empty();
+    if confinement.is_on_machines_network {
+        return Ok(true);
+    }
+    // The host may itself be a container. Its network then shows by its daemons' chains.
     let sees_host = shim::host_root(node.machine)?.is_some();
-    Ok(confinement.is_on_machines_network || has_markers && (sees_host || confinement.is_pod))
+    if !sees_host && !confinement.is_run_by_an_engine {
+        return Ok(false);
+    }
+    let daemons = shim::sightings(node.machine, Backend::Legacy, markers::DAEMONS)?;
+    // Docker writes to a container's own nat table, and VPN images run ufw in theirs.
+    let is_hosts =
+        |Sighting { marker, .. }: &Sighting| marker.table != "nat" && marker.owner != Owner::Ufw;
+    Ok(node.kubelet_chains(Backend::Legacy)? > 0 || daemons.iter().any(is_hosts))
 }
 
-fn is_shared(machine: &Machine, lock: &Path) -> Result<bool> {
-    let status = |path: &Path| unless_forbidden(machine.status(path));
-    let hosts = shim::host_root(machine)?.map(|root| machine.resolve(&root, HOSTS_LOCK));
-    if let Some(hosts) = hosts.transpose()?.flatten() {
-        let both = status(lock)?.zip(status(&hosts)?);
-        return Ok(both.is_some_and(|(own, hosts)| own.is_same(hosts)));
-    }
-    let Some(lock) = unless_forbidden(machine.canonical(lock))? else { return Ok(false) };
-    for sign in SIGNS_OF_HOSTS_RUN {
-        if status(&lock.with_file_name(sign))?.is_some() {
-            return Ok(true);
-        }
-    }
-    Ok(lock::is_mount_point(machine, &lock)?)
+fn is_hosts_lock_forbidden(machine: &Machine) -> Result<bool> {
+    let Some(lock) = hosts_lock(machine)? else { return Ok(false) };
+    Ok(lock::access(machine, &lock)?.is_forbidden)
 }

@@ -5,7 +5,7 @@
 //! difference which of the two is the host's.
 
 use crate::capture::iptables::Version;
-use crate::capture::{binaries, shim};
+use crate::capture::{binaries, host_files, shim};
 use crate::doctor::{Error, Finding, Node, Result};
 use crate::model::Backend;
 
@@ -17,15 +17,19 @@ pub fn check(node: &Node) -> Result<Finding> {
         return Ok(Finding::ok("calls run the host's own iptables"));
     }
     let ours = node.version()?.as_ref().ok().copied();
-    if shim::host_root(node.machine)?.is_none() {
+    let Some(root) = shim::host_root(node.machine)? else {
         return Ok(match ours.filter(|&ours| backend == Backend::Nft && ours < NEW_ENCODING) {
             Some(ours) => use_the_hosts(Finding::warn(format!(
                 "iptables is {ours} here; if the host's is {NEW_ENCODING} or later, rewriting its rules can lose a match and leave a bare DROP"
             ))),
             None => Finding::skip("the host's root is not visible (IPTABLES_SHIM_HOST_ROOT)"),
         });
-    }
+    };
     let Some(binary) = binaries::hosts_iptables(node.machine)? else {
+        // Its link may lead through either.
+        for directory in ["/usr/sbin", "/etc/alternatives"] {
+            host_files::require_shown(node.machine, &root, directory)?;
+        }
         return Ok(Finding::skip("the host has no iptables of its own"));
     };
     if backend == Backend::Legacy {
@@ -44,7 +48,7 @@ pub fn check(node: &Node) -> Result<Finding> {
 
 fn use_the_hosts(finding: Finding) -> Finding {
     finding
-        .note(format!("Have both sides at {NEW_ENCODING} or later. Or run the host's own iptables: mount the host's root read-only,"))
-        .note("name it in IPTABLES_SHIM_HOST_ROOT, and set this in the container's environment:")
+        .note(format!("Have both sides at {NEW_ENCODING} or later. Or run the host's own iptables: add the mounts that"))
+        .note("`iptables-shim mounts` prints on the host, and set this in the container's environment:")
         .run(["export IPTABLES_SHIM_PREFER=host".into()])
 }

@@ -135,7 +135,7 @@ fn for_drop(
             "Remove or narrow this rule, where it is set up: {}",
             judge.walker.printer(place, requirement.family).line()
         )),
-        _ if lacks_dockers && !judge.node.daemons.docker_disables("iptables")? => restart_docker(finding),
+        _ if lacks_dockers && judge.node.daemons.docker_disables("iptables") == Ok(false) => restart_docker(finding),
         (Firewall::Docker, ..) if !judge.is_live(place.table) && judge.node.has_chain("filter", "DOCKER")? => finding
             .note(format!("Docker has chains in both backends, and does not update those left in {}. A reboot clears them.", place.table.backend)),
         (Firewall::Docker, ..) if kind == NetworkKind::Docker => restart_docker(finding),

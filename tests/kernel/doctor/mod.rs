@@ -7,6 +7,7 @@ mod forward_path;
 mod harmless;
 mod healthy;
 mod image;
+mod in_container;
 mod limits;
 mod network;
 mod non_root;

@@ -1,10 +1,12 @@
 //! `binaries`: the real iptables that a call runs, and the links that lead to the shim.
 
+mod links;
+
 use std::ffi::OsStr;
 use std::path::Path;
 
 use super::kernel::parts::EXTENSIONS;
-use crate::capture::binaries::{self, CommandInPath, HostMount};
+use crate::capture::binaries::{self, HostMount};
 use crate::capture::iptables::{self, Version};
 use crate::capture::lock::HOSTS_LOCK;
 use crate::capture::{ReadError, kernel, own_container, shim};
@@ -12,13 +14,15 @@ use crate::doctor::fixes::shell::quote_path;
 use crate::doctor::{Finding, Node, Result, Status, words};
 use crate::model::{Backend, Family, text};
 
-const MOUNT: &str =
-    "Mount the host's root read-only and not noexec, and name it in IPTABLES_SHIM_HOST_ROOT.";
+const MOUNT: &str = "Give this container the mounts that `iptables-shim mounts` prints on the host, read-only and not noexec.";
 const REMOUNT: &str = "On the host, check that iptables works, and run `iptables-shim mounts` again. Then recreate this container.";
 const REINSTALL_HOSTS: &str =
     "That is the host's binary, so reinstall or upgrade iptables on the host.";
 
 pub fn check(node: &Node) -> Result<Finding> {
+    if let Some(finding) = links::contradicting_mode(node)? {
+        return Ok(finding);
+    }
     match real_binary(node) {
         Ok(finding) if finding.status == Status::Fail => Ok(finding),
         outcome => stale_cdi_spec(node)?.map_or(outcome, Ok),
@@ -63,26 +67,12 @@ fn real_binary(node: &Node) -> Result<Finding> {
         return reinstall(finding);
     }
 
-    let commands = binaries::commands_in_path(node.machine)?;
-    if let Some(finding) = uncovered_by_mount(node, &commands)? {
+    if let Some(finding) = links::way_around_the_shim(node, backend)? {
         return Ok(finding);
-    }
-    // The links that a caller would reach, and that lead straight to the other backend or nowhere.
-    let other = backend.other();
-    let bypasses = |link: &&CommandInPath| link.end.is_none() || link.leads_to == Some(other);
-    let strays = Vec::from_iter(commands.iter().filter(bypasses).map(|link| &link.path));
-    if let Some(directory) = strays.first().and_then(|link| link.parent()) {
-        let names = words::some_of(strays.iter().map(|link| text::path(link)));
-        let these = format!("these bypass the shim and lead to {other} or nowhere: {names}");
-        let finding = Finding::warn(format!("the host uses {backend}, but {these}"));
-        return Ok(finding.run([install_into(node, directory)?]));
-    }
-    if let Some(shadowed) = binaries::shadowed_install(node.machine)? {
-        return Ok(Finding::warn(shadowed.summary).run([install_into(node, &shadowed.ahead)?]));
     }
     if let Some(root) = hosts_root.filter(|_| !program.is_hosts) {
         let lack = format!("{} has no {backend} iptables", text::path(&root));
-        let question = "is the host's root mounted there?";
+        let question = "are the host's programs mounted there?";
         let finding = Finding::warn(format!("{lack}, so the image's {binary} runs; {question}"));
         return Ok(finding.note(MOUNT).note("If the host has none, unset IPTABLES_SHIM_PREFER."));
     }
@@ -127,16 +117,6 @@ fn missing_extensions(node: &Node, backend: Backend) -> Result<Vec<&'static str>
     Ok(missing)
 }
 
-/// The shim's own file, as a word of a script.
-fn own_command(node: &Node) -> Result<String> {
-    let path = binaries::own_path(node.machine)?;
-    Ok(quote_path(path.as_deref().unwrap_or(Path::new("iptables-shim"))))
-}
-
-fn install_into(node: &Node, directory: &Path) -> Result<String> {
-    Ok(format!("{} install {}", own_command(node)?, quote_path(directory)))
-}
-
 /// On the host: a CDI spec that an engine would refuse.
 fn stale_cdi_spec(node: &Node) -> Result<Option<Finding>> {
     let sees_host = shim::host_root(node.machine)?.is_some();
@@ -158,28 +138,11 @@ fn stale_cdi_spec(node: &Node) -> Result<Option<Finding>> {
         commands.push(binaries::CREATE_LOCK.into());
     }
     if spec.gone.iter().any(|path| **path != *lock) {
-        let shim = own_command(node)?;
+        let shim = links::own_command(node)?;
         let path = quote_path(&spec.path);
-        // The old spec stays if there is no new one.
-        commands.push(format!("{shim} mounts --format cdi >{path}.new && mv {path}.new {path}"));
+        commands.push(format!("{shim} mounts --format cdi --output {path}"));
     }
     Ok(Some(finding.run(commands)))
-}
-
-/// In a container with the mounts: a real binary in a place that they do not cover.
-fn uncovered_by_mount(node: &Node, commands: &[CommandInPath]) -> Result<Option<Finding>> {
-    let Some(CommandInPath { path, end: Some(end), .. }) = commands.first() else {
-        return Ok(None);
-    };
-    if Backend::of_binary(end).is_none()
-        || binaries::host_mount(node.machine)? != HostMount::Trusted
-    {
-        return Ok(None);
-    }
-    let binary = text::path(end);
-    let summary =
-        format!("{} bypasses the shim, which is not mounted over {binary}", text::path(path));
-    Ok(Some(Finding::warn(summary).note(format!("Mount the shim over {binary} too, read-only."))))
 }
 
 /// Adds the command that installs or upgrades iptables, with the package manager that is here.
