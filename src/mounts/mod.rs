@@ -7,5 +7,5 @@ mod plan;
 mod workload;
 
 pub use error::Error;
-pub use plan::{Kind, Plan};
+pub use plan::{Kind, Plan, SHIM, below_mount, heeds_lock_variable, hosts_programs};
 pub use workload::Workload;

@@ -21,7 +21,7 @@ const IMAGE_DIRECTORIES: [&str; 3] = ["/usr/sbin", "/sbin", "/usr/bin"];
 /// an entry script from relinking them, since a mount cannot be replaced.
 const NAMES_DIRECTORY: &str = "/usr/local/sbin";
 /// Where the shim's own commands, such as `doctor`, can be run in the container.
-const SHIM: &str = "/.iptables-shim/iptables-shim";
+pub const SHIM: &str = "/.iptables-shim/iptables-shim";
 /// These hold secrets or sockets, and are never mounted whole.
 const TOO_BROAD: [&str; 8] = ["/", "/etc", "/run", "/var", "/var/lib", "/root", "/home", "/tmp"];
 const DYNAMIC: &str =
@@ -71,17 +71,23 @@ impl Plan {
         let mount_shim = |target| Mount { source: shim.clone(), target, kind: Kind::File };
         let mut mounts: Vec<_> = targets.map(mount_shim).collect();
 
-        for (name, source) in without_nested(directories(root)?) {
-            if TOO_BROAD.iter().any(|broad| source == Path::new(broad)) {
-                return Err(Error::TooBroad(source));
-            }
-            mounts.push(Mount { source, target: below_mount(&name), kind: Kind::Directory });
-        }
+        mounts.extend(hosts_programs(root)?);
         for target in lock_targets(root)? {
             mounts.push(Mount { source: LOCK.into(), target, kind: Kind::Lock });
         }
         Ok(Self { mounts, warnings })
     }
+}
+
+/// The directories that hold the host's iptables, its links and its libraries.
+pub fn hosts_programs(root: &Root) -> Result<Vec<Mount>, Error> {
+    let mount = |(name, source): (PathBuf, PathBuf)| {
+        if TOO_BROAD.iter().any(|broad| source == Path::new(broad)) {
+            return Err(Error::TooBroad(source));
+        }
+        Ok(Mount { source, target: below_mount(&name), kind: Kind::Directory })
+    };
+    without_nested(directories(root)?).into_iter().map(mount).collect()
 }
 
 /// `None` unless the file is an executable shim, of a release that can work from these mounts. Those that
@@ -101,15 +107,20 @@ fn lock_targets(root: &Root) -> Result<Vec<PathBuf>, Error> {
         return Err(Error::LockIsDirectory);
     }
     let mut targets = vec![below_mount(LOCK.as_ref())];
-    // Before 1.8.6, iptables cannot be told where the lock is.
-    let can_be_told = elf::open(&legacy.path).and_then(|file| file.holds(b"XTABLES_LOCKFILE"));
-    if !can_be_told.map_err(Unusable::reading(&legacy.path))? {
+    if !heeds_lock_variable(&legacy.path)? {
         targets.push(LOCK.into());
     }
     Ok(targets)
 }
 
-fn below_mount(name: &Path) -> PathBuf {
+/// Before 1.8.6, iptables cannot be told where the lock is.
+pub fn heeds_lock_variable(binary: &Path) -> Result<bool, Unusable> {
+    let heeds = elf::open(binary).and_then(|file| file.holds(b"XTABLES_LOCKFILE"));
+    heeds.map_err(Unusable::reading(binary))
+}
+
+/// Where the shim in a container looks for one of the host's paths.
+pub fn below_mount(name: &Path) -> PathBuf {
     Path::new(mounted::HOST).join(name.strip_prefix("/").unwrap_or(name))
 }
 

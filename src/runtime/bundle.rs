@@ -197,7 +197,8 @@ impl Bundle {
         Ok(())
     }
 
-    /// Replaces the file atomically, with the same owner and mode.
+    /// Replaces the file atomically, with the same owner and mode. Unlike `os::atomic`, it does not wait
+    /// for the disk: after a crash, the engine writes the file again.
     pub(super) fn write(&self) -> Result<(), Error> {
         let replace = || {
             files::check_size_limit(self.text.len())?;

@@ -16,24 +16,14 @@ const DEFAULT_PROFILES: [&str; 6] = [
 const UNCONFINED_TYPES: [&str; 2] = ["spc_t", "unconfined_t"];
 
 /// The system calls of the shim's that a profile recorded from another program may lack.
-const SYSTEM_CALLS: &[&str] = &[
-    "capget",
-    "execve",
-    "getsockopt",
-    "pread64",
-    "recvfrom",
-    "sendto",
-    "socket",
-    // musl prefers the older calls where an architecture has them.
-    #[cfg(target_arch = "x86_64")]
-    "lstat",
-    #[cfg(target_arch = "x86_64")]
-    "open",
-    #[cfg(target_arch = "x86_64")]
-    "readlink",
-    #[cfg(target_arch = "x86_64")]
-    "stat",
-];
+const SYSTEM_CALLS: &str = "capget dup execve fchmod flock getdents64 getsockopt linkat pread64 \
+    prlimit64 recvfrom sendto socket sysinfo unlinkat";
+/// musl prefers these where an architecture has them, and glibc does not.
+const OLDER_SYSTEM_CALLS: &str = if cfg!(target_arch = "x86_64") {
+    "access lstat mkdir open readlink renameat stat"
+} else {
+    ""
+};
 
 pub fn by_apparmor(profile: &str) -> Option<String> {
     let is_default = DEFAULT_PROFILES.iter().any(|start| profile.starts_with(start));
@@ -62,7 +52,9 @@ struct SeccompRule {
 
 impl Seccomp {
     pub fn confinement(&self) -> Option<String> {
-        let call = SYSTEM_CALLS.iter().find(|call| !self.allows(call))?;
+        let mut calls =
+            [SYSTEM_CALLS, OLDER_SYSTEM_CALLS].into_iter().flat_map(str::split_whitespace);
+        let call = calls.find(|call| !self.allows(call))?;
         Some(format!("a seccomp profile without {call}"))
     }
 

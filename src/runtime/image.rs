@@ -52,12 +52,6 @@ impl MultiBinary {
     pub fn backend(&self) -> Option<Backend> {
         Backend::of_binary(&self.path)
     }
-
-    /// Before 1.8.6, iptables cannot be told where the lock is.
-    pub fn heeds_lock_variable(&self) -> Result<bool, Error> {
-        let file = elf::open(&self.on_host).map_err(at(&self.on_host))?;
-        file.holds(b"XTABLES_LOCKFILE").map_err(at(&self.on_host))
-    }
 }
 
 impl<'a> Image<'a> {

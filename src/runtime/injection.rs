@@ -10,15 +10,13 @@ use super::image::Image;
 use super::store::{self, Store};
 use super::verdict::{Guide, Injection};
 use super::{Container, Error};
-use crate::exec::Root;
 use crate::exec::lock::LOCK;
-use crate::exec::mounted::{HOST, IMAGE, TOP};
-use crate::model::Backend;
-use crate::mounts::{Kind, Plan};
+use crate::exec::mounted::{IMAGE, TOP};
+use crate::exec::{Root, hosts};
+use crate::model::{Backend, Tool, try_any};
+use crate::mounts::{SHIM, below_mount, heeds_lock_variable, hosts_programs};
 use crate::proxy::Host;
 
-/// Where the shim's own commands, such as `doctor`, can be run in the container.
-const SHIM: &str = "/.iptables-shim/iptables-shim";
 /// The source of the tmpfs on `TOP`, by which the wrapper knows a bundle that it has edited.
 const TMPFS_NAME: &str = "iptables-shim";
 /// With `rprivate`, nothing that the container mounts over these reaches their sources.
@@ -65,12 +63,16 @@ impl Injection {
         }
         first.push(bind(&shim, SHIM));
 
-        let link_to =
-            |backend| store.link_to(backend).map(|link| bind(&link, in_host("/usr/sbin")));
+        let link_to = |backend| {
+            store.link_to(backend).map(|link| bind(&link, below_mount("/usr/sbin".as_ref())))
+        };
         match self.guide {
             Guide::OnlyBackend(backend) => first.push(link_to(backend)?),
             Guide::HostsLink => first.extend(host.link()?.map(link_to).transpose()?),
-            Guide::HostsPrograms => first.extend(hosts_programs(&shim)?),
+            Guide::HostsPrograms => {
+                let directories = hosts_programs(&Root::new(Path::new("/")))?;
+                first.extend(directories.into_iter().map(|lent| bind(&lent.source, lent.target)));
+            }
         }
 
         let mut last = Vec::new();
@@ -78,9 +80,10 @@ impl Injection {
         if container.in_hosts_network {
             match store::lock() {
                 Ok(_) => {
-                    first.push(lock_at(in_host(LOCK)));
-                    let is_needed = self.needs_lock_in_place(container, &bundle.mounts()?)?;
-                    last.extend(is_needed.then(|| lock_at(LOCK)));
+                    first.push(lock_at(below_mount(LOCK.as_ref())));
+                    if self.has_old_legacy()? && can_mount_lock(container, &bundle.mounts()?)? {
+                        last.push(lock_at(LOCK));
+                    }
                 }
                 Err(error) => fault = Some(error),
             }
@@ -89,40 +92,36 @@ impl Injection {
         Ok(fault)
     }
 
-    /// Whether the image's legacy binary is too old to be told where the lock is, and the usual path
-    /// is safe to mount on: it is in the image or in a tmpfs, and no mount can propagate to the host.
-    fn needs_lock_in_place(&self, container: &Container, own: &[Mount]) -> Result<bool, Error> {
-        let legacy = self.binaries.iter().find(|binary| binary.backend() == Some(Backend::Legacy));
-        if legacy.map(|binary| binary.heeds_lock_variable()).transpose()? != Some(false) {
-            return Ok(false);
+    /// Whether a legacy binary that the container may run looks for the lock only in its usual place.
+    fn has_old_legacy(&self) -> Result<bool, Error> {
+        let own = self.binaries.iter().find(|binary| binary.backend() == Some(Backend::Legacy));
+        let mut binaries = Vec::from_iter(own.map(|binary| binary.on_host.clone()));
+        if self.guide == Guide::HostsPrograms {
+            let lent = hosts::find(&Root::new(Path::new("/")), Tool::IPTABLES, Backend::Legacy)?;
+            binaries.extend(lent.map(|binary| binary.path));
         }
-        let has_option = |mount: &Mount, wanted: &[&str]| {
-            mount.options.iter().flatten().any(|option| wanted.contains(&option.as_str()))
-        };
-        let image = Image::of(container);
-        for mount in own {
-            let covers = Path::new(LOCK).starts_with(image.canonical(&mount.destination)?);
-            let is_writable_tmpfs =
-                mount.kind == "tmpfs" && !has_option(mount, &["ro", "bind", "rbind"]);
-            if has_option(mount, &["shared", "rshared"]) || covers && !is_writable_tmpfs {
-                return Ok(false);
-            }
-        }
-        let kind_of = |path| container.root.join(path).symlink_metadata().map(|it| it.file_type());
-        Ok(kind_of("run").is_ok_and(|kind| kind.is_dir())
-            && kind_of("run/xtables.lock").ok().is_none_or(|kind| kind.is_file()))
+        Ok(try_any(binaries, |binary| heeds_lock_variable(&binary).map(|heeds| !heeds))?)
     }
 }
 
-fn hosts_programs(shim: &Path) -> Result<impl Iterator<Item = Mount>, Error> {
-    let plan = Plan::new(&Root::new(Path::new("/")), shim)?;
-    let directories = plan.mounts.into_iter().filter(|mount| mount.kind == Kind::Directory);
-    Ok(directories.map(|mount| bind(&mount.source, mount.target)))
-}
-
-/// Where the shim in a container looks for one of the host's paths.
-fn in_host(path: &str) -> String {
-    [HOST, path].concat()
+/// Whether the lock's usual place is safe to mount on after the container's `own` mounts: it is in the
+/// image or in a tmpfs, and no mount can propagate to the host.
+fn can_mount_lock(container: &Container, own: &[Mount]) -> Result<bool, Error> {
+    let has_option = |mount: &Mount, wanted: &[&str]| {
+        mount.options.iter().flatten().any(|option| wanted.contains(&option.as_str()))
+    };
+    let image = Image::of(container);
+    for mount in own {
+        let covers = Path::new(LOCK).starts_with(image.canonical(&mount.destination)?);
+        let is_writable_tmpfs =
+            mount.kind == "tmpfs" && !has_option(mount, &["ro", "bind", "rbind"]);
+        if has_option(mount, &["shared", "rshared"]) || covers && !is_writable_tmpfs {
+            return Ok(false);
+        }
+    }
+    let kind_of = |path| container.root.join(path).symlink_metadata().map(|it| it.file_type());
+    Ok(kind_of("run").is_ok_and(|kind| kind.is_dir())
+        && kind_of("run/xtables.lock").ok().is_none_or(|kind| kind.is_file()))
 }
 
 fn tmpfs() -> Mount {

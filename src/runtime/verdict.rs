@@ -82,16 +82,12 @@ fn plan(container: &Container, host: &Host) -> Result<Injection, Stop> {
     check_binaries(container, &image, &binaries)?;
     check_surroundings(container)?;
     let settings = settings_in(container)?;
-    let backend = match only_backend {
-        Some(backend) => backend,
-        None => host.decide()?.backend,
-    };
-    let is_contradicted = settings.forced == Some(backend.other());
-    leave_alone_if(is_contradicted, Reason::OwnSetting("IPTABLES_MODE"))?;
-
     let guide = match only_backend {
-        Some(backend) => Guide::OnlyBackend(backend),
-        None => in_hosts_network(container, &image, &binaries, backend, &settings)?,
+        Some(backend) => {
+            check_mode(&settings, backend)?;
+            Guide::OnlyBackend(backend)
+        }
+        None => in_hosts_network(container, &image, &binaries, host, &settings)?,
     };
     Ok(Injection { binaries, guide })
 }
@@ -100,11 +96,14 @@ fn has(binaries: &[MultiBinary], backend: Backend) -> bool {
     binaries.iter().any(|binary| binary.backend() == Some(backend))
 }
 
+fn has_both(binaries: &[MultiBinary]) -> bool {
+    Backend::BOTH.into_iter().all(|backend| has(binaries, backend))
+}
+
 /// In a network of its own either backend is right. The shim helps only where the image has both and
 /// just one of them works.
 fn only_backend(container: &Container, binaries: &[MultiBinary]) -> Result<Backend, Stop> {
-    let has_both = Backend::BOTH.into_iter().all(|backend| has(binaries, backend));
-    leave_alone_if(!has_both, Reason::OwnNetwork)?;
+    leave_alone_if(!has_both(binaries), Reason::OwnNetwork)?;
     let legacy_works = container.has_net_raw && kernel::has(Backend::Legacy)?;
     leave_alone_if(legacy_works == kernel::has(Backend::Nft)?, Reason::OwnNetwork)?;
     Ok(if legacy_works { Backend::Legacy } else { Backend::Nft })
@@ -167,14 +166,25 @@ fn settings_in(container: &Container) -> Result<Settings, Stop> {
     Ok(settings)
 }
 
-/// `backend` is the host's.
+/// The shim would obey an `IPTABLES_MODE` that the image's own link may ignore.
+fn check_mode(settings: &Settings, right: Backend) -> Result<(), Stop> {
+    leave_alone_if(settings.forced == Some(right.other()), Reason::OwnSetting("IPTABLES_MODE"))
+}
+
 fn in_hosts_network(
     container: &Container,
     image: &Image,
     binaries: &[MultiBinary],
-    backend: Backend,
+    host: &Host,
     settings: &Settings,
 ) -> Result<Guide, Stop> {
+    // Most containers can follow either backend. That spares a probe, whose cost can grow with the rules.
+    let can_use_both = has_both(binaries) && container.has_net_raw && !container.writes_as_user;
+    if can_use_both && settings.forced.is_none() && !settings.search.prefers_host {
+        return Ok(Guide::HostsLink);
+    }
+    let backend = host.decide()?.backend;
+    check_mode(settings, backend)?;
     if backend == Backend::Legacy {
         leave_alone_if(!container.has_net_raw, Reason::LegacyNeedsNetRaw)?;
         leave_alone_if(container.writes_as_user, Reason::LegacyNeedsRoot)?;

@@ -23,8 +23,8 @@ use crate::model::text;
 use crate::os::{self, sys};
 use crate::proxy::{Host, Settings};
 
-/// Well within the two minutes that kubelet allows a runtime.
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// Half of what kubelet allows a runtime. A node that is merely slow, as at its boot, must not reach it.
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
