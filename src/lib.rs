@@ -37,6 +37,9 @@ mod walk;
 pub mod capture;
 
 #[cfg(feature = "cli")]
+mod containers;
+
+#[cfg(feature = "cli")]
 mod trace;
 
 #[cfg(feature = "cli")]

@@ -1,5 +1,6 @@
-# Runs doctor on every node. A node with a failure shows as a pod that is not ready, and
-# `kubectl describe pod` has doctor's report. The pod's log has watch's events.
+# Runs doctor on every node. A node with a failure, or with rules in the wrong backend, shows as a pod
+# that is not ready, and `kubectl describe pod` has doctor's report. The pod's log has watch's events.
+# The pod cannot see other containers: `iptables-shim containers` on that node names the writer.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -35,15 +36,21 @@ spec:
           volumeMounts: &mounts
             - {name: cache, mountPath: /run/iptables-shim}
             - {name: lock, mountPath: /run/xtables.lock}
-            # Only `version-skew` and the host's link need this. Drop it with the variable above.
-            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: lock, mountPath: /host/run/xtables.lock, readOnly: true}
+            # The host's own iptables: its link and its version.
+            - {name: sbin, mountPath: /host/usr/sbin, readOnly: true}
+            - {name: bin, mountPath: /host/usr/bin, readOnly: true}
+            - {name: alternatives, mountPath: /host/etc/alternatives, readOnly: true}
+            # For the checks `kernel` and `flushed`.
+            - {name: modules, mountPath: /host/lib/modules, readOnly: true}
+            - {name: cni, mountPath: /host/var/lib/cni, readOnly: true}
       containers:
         - name: doctor
           image: *image
           command: [iptables-shim, watch]
           readinessProbe:
             exec:
-              command: [iptables-shim, doctor]
+              command: [iptables-shim, doctor, --strict=split-rules]
             periodSeconds: 60
             timeoutSeconds: 50
             failureThreshold: 1
@@ -57,5 +64,14 @@ spec:
           hostPath: {path: /run/iptables-shim, type: DirectoryOrCreate}
         - name: lock
           hostPath: {path: /run/xtables.lock, type: FileOrCreate}
-        - name: host
-          hostPath: {path: /, type: Directory}
+        - name: sbin
+          hostPath: {path: /usr/sbin, type: Directory}
+        - name: bin
+          hostPath: {path: /usr/bin, type: Directory}
+        # Remove this volume and its mount where /etc is read-only.
+        - name: alternatives
+          hostPath: {path: /etc/alternatives, type: DirectoryOrCreate}
+        - name: modules
+          hostPath: {path: /lib/modules, type: Directory}
+        - name: cni
+          hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}

@@ -58,6 +58,9 @@ pub fn ask(
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(pub u8, pub u8, pub u8);
 
+/// The first iptables-nft to write some matches as native expressions, which older ones misread.
+pub const NEW_ENCODING: Version = Version(1, 8, 8);
+
 impl Version {
     /// Runs the real binary, which also shows that it can run. The error is what
     /// it said instead.

@@ -12,6 +12,7 @@
 pub mod binaries;
 mod bytes;
 pub mod cni;
+pub mod containers;
 pub mod daemons;
 mod error;
 mod files;

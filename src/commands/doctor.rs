@@ -2,9 +2,10 @@
 
 use std::io::IsTerminal;
 
+use clap::Args;
 use clap::builder::PossibleValuesParser;
-use clap::{Args, ValueEnum};
 
+use super::format::{Format, gauge};
 use super::{Error, print, print_json};
 use crate::capture::shim::NextCall;
 use crate::capture::{LiveSource, Machine};
@@ -22,9 +23,9 @@ pub struct Doctor {
     /// Leave these checks out
     #[arg(long, value_name = "ID,...", value_delimiter = ',', value_parser = ids(), hide_possible_values = true)]
     skip: Vec<String>,
-    /// Take a warning for a failure
-    #[arg(long)]
-    strict: bool,
+    /// Take a warning for a failure, in every check or in these
+    #[arg(long, value_name = "ID,...", num_args = 0..=1, require_equals = true, value_delimiter = ',', value_parser = ids(), hide_possible_values = true)]
+    strict: Option<Vec<String>>,
     /// Check a machine for what it is going to run
     #[arg(long = "for", value_enum, value_name = "WHAT")]
     role: Option<Role>,
@@ -32,13 +33,6 @@ pub struct Doctor {
 
 fn ids() -> PossibleValuesParser {
     PossibleValuesParser::new(checks::ALL.map(|(id, _)| id))
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Prometheus,
 }
 
 #[derive(serde::Serialize)]
@@ -60,7 +54,11 @@ impl Doctor {
         }
         let machine = Machine::new(&LiveSource, settings, locator);
         let diagnosis = Diagnosis::run(&machine, self.role, &ids);
-        let fails = diagnosis.has(Status::Fail) || self.strict && diagnosis.has(Status::Warn);
+        let is_strict =
+            |id| self.strict.as_ref().is_some_and(|ids| ids.is_empty() || is_among(ids, id));
+        let fails = diagnosis.checks.iter().any(|CheckResult { id, finding }| {
+            finding.status == Status::Fail || finding.status == Status::Warn && is_strict(id)
+        });
         let status = if diagnosis.could_probe { fails.into() } else { 2 };
         let report = Report { next_call: diagnosis.next_call, checks: diagnosis.checks };
         match self.format {
@@ -104,7 +102,6 @@ fn colour(status: Status) -> Option<&'static str> {
 
 /// Every label's value is one of the shim's own names, so none needs escaping.
 fn prometheus(report: &Report) -> String {
-    let gauge = |name: &str, help: &str| format!("# HELP {name} {help}\n# TYPE {name} gauge\n");
     let name = "iptables_shim_check";
     let mut text = gauge(name, "1 for the status that the check has, and 0 for the others.");
     for CheckResult { id, finding } in &report.checks {

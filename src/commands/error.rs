@@ -24,6 +24,9 @@ pub enum Error {
     #[error(transparent)]
     Engine(#[from] crate::runtime::engines::Error),
 
+    #[error("cannot list the containers: {0}")]
+    Containers(#[from] crate::containers::Error),
+
     #[error("cannot trace: {0}")]
     Trace(#[from] trace::Error),
 
@@ -67,6 +70,7 @@ impl Error {
             Self::Install(install::Error::Binary(error)) => error.status(),
             Self::NoCheck | Self::MixedFamilies(_) | Self::Trace(trace::Error::NoInterface(_)) => 2,
             Self::CouldNotWatch(_) | Self::Trace(_) => 4,
+            Self::Containers(_) => 2,
             Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
             Self::CannotRun(..) => 126,
             Self::Usage(_) => 2,

@@ -1,9 +1,11 @@
 //! The management commands, which run under any name that is not an iptables name.
 
+mod containers;
 mod doctor;
 mod error;
 mod exec;
 mod explain;
+mod format;
 mod k3s;
 mod mounts;
 mod runtime;
@@ -58,6 +60,11 @@ enum Command {
     },
     /// Decide once, set IPTABLES_MODE, and become COMMAND
     Exec(exec::Exec),
+    /// List the running containers that may write rules, and whether each agrees with this host
+    ///
+    /// Run it on the host. It only reads. The exit status is 0 with no failure, 1 with one, and 2 when
+    /// it could not read the rules or the processes.
+    Containers(containers::Containers),
     /// Name what keeps this node's rules from working, and the commands that fix it
     ///
     /// It changes no rule. The exit status is 0 with no failure, 1 with one, and 2 when it could not
@@ -125,6 +132,7 @@ fn subcommand(command: Command, arguments: &[&CStr]) -> Result<u8, Error> {
             print(&format!("{}\n", decision.backend))?;
         }
         Command::Explain { json } => explain::run(&settings, &locator, json)?,
+        Command::Containers(command) => return command.run(&settings, &locator),
         Command::Doctor(command) => return command.run(&settings, &locator),
         Command::Trace(command) => return command.run(&settings, &locator),
         Command::Watch(command) => command.run(&settings, &locator)?,

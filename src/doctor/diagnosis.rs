@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Finding, Node, Role, Status, checks};
+use super::{Finding, Node, Role, checks};
 use crate::capture::Machine;
 use crate::capture::shim::NextCall;
 
@@ -33,9 +33,5 @@ impl Diagnosis {
             })
             .collect();
         Self { checks, could_probe: node.could_probe(), next_call: node.next_call }
-    }
-
-    pub fn has(&self, status: Status) -> bool {
-        self.checks.iter().any(|check| check.finding.status == status)
     }
 }

@@ -38,6 +38,18 @@ const NETWORK_POLICIES: &str =
     "cali- KUBE-POD-FW- KUBE-NWPLCY- KUBE-ROUTER- WEAVE-NPC CILIUM_ ANTREA- AZURE-NPM";
 const POD_BRIDGES: &str = "cni cbr kube-bridge weave";
 
+/// How an owner of chains is likely to appear in the name of its container or image.
+pub fn in_image_names(owner: &str) -> &str {
+    match owner {
+        "Kubernetes" => "kube-proxy",
+        "Weave Net" => "weave",
+        "the AWS VPC plugin" => "aws-node",
+        // Every image from Docker Hub has the plain word in its name.
+        "Docker" => "dind",
+        name => name,
+    }
+}
+
 pub fn of_chain(chain: &[u8]) -> Option<&'static str> {
     let mut all = POD_NETWORKS.into_iter().chain(OTHERS);
     all.find_map(|(owner, prefixes)| begins(chain, prefixes).then_some(owner))

@@ -9,7 +9,7 @@ use super::Root;
 use crate::os::{self, files};
 
 /// The kernel gives the initial PID namespace this fixed inode number.
-const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
+pub const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 /// Root's usual PATH on a host, and then that of NixOS.
 pub const PATH: [&str; 7] = [

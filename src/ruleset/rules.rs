@@ -188,6 +188,17 @@ impl TableRules {
         let chains = self.chains.iter().zip(self.reached_from(ChainKind::BuiltIn));
         chains.filter_map(|(chain, is_reached)| is_reached.then_some(chain))
     }
+
+    /// The chains that hold an iptables rule or a DROP policy. A chain that only native base chains
+    /// reach belongs to nftables, and is left out.
+    pub fn acting_chains(&self) -> impl Iterator<Item = &Chain> {
+        let [native, own] =
+            [ChainKind::Foreign, ChainKind::BuiltIn].map(|of| self.reached_from(of));
+        let indexes = (0..self.chains.len()).filter(move |&index| own[index] || !native[index]);
+        let acts =
+            |chain: &&Chain| chain.rules.iter().any(Rule::is_iptables) || chain.policy_is_drop;
+        indexes.map(|index| &self.chains[index]).filter(acts)
+    }
 }
 
 impl Chain {

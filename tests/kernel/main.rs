@@ -19,6 +19,8 @@ mod choice;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
+mod containers;
+#[cfg(feature = "cli")]
 mod counts;
 #[cfg(feature = "cli")]
 mod doctor;

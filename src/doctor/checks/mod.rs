@@ -3,6 +3,7 @@
 mod binaries;
 mod bridge_netfilter;
 mod conntrack;
+mod containers;
 mod duplicates;
 mod firewalld;
 mod flushed;
@@ -22,13 +23,14 @@ use super::{Finding, Node, Result};
 pub type Check = fn(&Node) -> Result<Finding>;
 
 /// The ids are stable: users' alerts name them.
-pub const ALL: [(&str, Check); 16] = [
+pub const ALL: [(&str, Check); 17] = [
     ("binaries", binaries::check),
     ("version-skew", version_skew::check),
     ("privileges", privileges::check),
     ("kernel", kernel::check),
     ("lock", lock::check),
     ("split-rules", split_rules::check),
+    ("containers", containers::check),
     ("stale-hint", stale_hint::check),
     ("native-rules", native_rules::check),
     ("duplicates", duplicates::check),

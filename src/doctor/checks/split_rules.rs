@@ -1,11 +1,13 @@
 //! `split-rules`: rules in the backend that the host does not use. The kernel runs both, so a DROP
 //! or a stale DNAT there acts on traffic while the host's own iptables shows nothing.
 
+use super::containers::{titles, with_remedies};
+use crate::containers::Row;
 use crate::doctor::fixes::shell::iptables;
 use crate::doctor::fixes::strays;
 use crate::doctor::{Finding, Node, Result, owners, words};
-use crate::model::{Backend, ChainKind, Family};
-use crate::ruleset::{Chain, Rule, TableRules};
+use crate::model::{Backend, Family};
+use crate::ruleset::{Chain, Rule};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;
@@ -15,7 +17,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     // Each program that the chains seem to belong to, with whether pods depend on its rules.
     let mut owners = Vec::new();
     for table in &tables {
-        for chain in acting_chains(table) {
+        for chain in table.acting_chains() {
             rules += own_rules(chain).count();
             has_drop_policy |= chain.policy_is_drop;
             in_use.push(&*chain.name);
@@ -71,11 +73,21 @@ pub fn check(node: &Node) -> Result<Finding> {
         finding.summary += "; the cache still sends calls there";
         return Ok(finding.note(forget));
     }
+    let writers = likely_writers(node, &owners);
+    if !writers.is_empty() {
+        let which = if writers.len() == 1 { "the container" } else { "one of the containers" };
+        finding.summary +=
+            &format!("; the likely writer is {which} {}", titles(writers.iter().copied()));
+    }
     if !node.is_observed() {
         return Ok(finding
             .note(format!("The rules do not prove that the host uses {backend}, so these may be its live firewall."))
             .note("Fix any stale-hint, or run doctor as root on the host. After a change of backend, reboot."));
     }
+    finding = with_remedies(finding, &writers).note_if(
+        writers.is_empty(),
+        "If a container wrote them, give it the mounts that `iptables-shim mounts` prints, or run `iptables-shim runtime enable ENGINE` on the host.",
+    );
     if serves_pods {
         finding = strays::remove(finding, node)?;
     }
@@ -91,11 +103,15 @@ fn own_rules(chain: &Chain) -> impl Iterator<Item = &Rule> {
     chain.rules.iter().filter(|rule| rule.is_iptables())
 }
 
-/// The chains that hold an iptables rule or a DROP policy. A chain that only native base chains reach
-/// belongs to nftables, and is left out.
-fn acting_chains(table: &TableRules) -> impl Iterator<Item = &Chain> {
-    let [native, own] = [ChainKind::Foreign, ChainKind::BuiltIn].map(|of| table.reached_from(of));
-    let indexes = (0..table.chains.len()).filter(move |&index| own[index] || !native[index]);
-    let acts = |chain: &&Chain| own_rules(chain).next().is_some() || chain.policy_is_drop;
-    indexes.map(|index| &table.chains[index]).filter(acts)
+/// The running containers whose calls go to the other backend. If the name or the image of some
+/// mentions a program whose chains are there, only those.
+fn likely_writers<'a>(node: &'a Node, owners: &[(&str, bool)]) -> Vec<&'a Row> {
+    let rows = node.containers().iter().flat_map(|report| &report.rows);
+    let mut writers = Vec::from_iter(rows.filter(|row| row.is_in_other_backend));
+    let is_an_owner =
+        |row: &&Row| owners.iter().any(|(owner, _)| row.mentions(owners::in_image_names(owner)));
+    if writers.iter().any(is_an_owner) {
+        writers.retain(is_an_owner);
+    }
+    writers
 }

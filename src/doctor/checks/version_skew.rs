@@ -4,12 +4,10 @@
 //! rewrites a rule, which has turned kubelet's "DROP if marked" into a bare DROP. It makes no
 //! difference which of the two is the host's.
 
-use crate::capture::iptables::Version;
+use crate::capture::iptables::{NEW_ENCODING, Version};
 use crate::capture::{binaries, host_files, shim};
 use crate::doctor::{Error, Finding, Node, Result};
 use crate::model::Backend;
-
-const NEW_ENCODING: Version = Version(1, 8, 8);
 
 pub fn check(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;

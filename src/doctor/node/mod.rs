@@ -11,6 +11,7 @@ use crate::capture::rules::nft::KUBE_PROXY;
 use crate::capture::rules::{self, DeferredReader};
 use crate::capture::shim::{self, HostBackend, NextCall};
 use crate::capture::{Captured, Machine};
+use crate::containers;
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::owners;
 use crate::model::{Backend, Family, Table, markers};
@@ -45,6 +46,7 @@ pub struct Node<'a> {
     version: OnceCell<Result<Version, Vec<u8>>>,
     topology: OnceCell<Captured<Topology>>,
     networks: OnceCell<Vec<Network>>,
+    containers: OnceCell<Result<containers::Report, containers::Error>>,
 }
 
 impl<'a> Node<'a> {
@@ -72,6 +74,7 @@ impl<'a> Node<'a> {
             version: OnceCell::new(),
             topology: OnceCell::new(),
             networks: OnceCell::new(),
+            containers: OnceCell::new(),
         }
     }
 
@@ -108,6 +111,13 @@ impl<'a> Node<'a> {
     /// The version of the real binary that would run, or what it said instead.
     pub fn version(&self) -> Captured<&Result<Version, Vec<u8>>> {
         self.version.get_or_try_init(|| Version::by_asking(self.machine, self.backend()?))
+    }
+
+    pub fn containers(&self) -> &Result<containers::Report, containers::Error> {
+        self.containers.get_or_init(|| {
+            let backend = self.backend()?;
+            containers::Report::with(self.machine, backend, self.ruleset(backend.other())?)
+        })
     }
 
     /// The backend in which an earlier call found kubelet's chains.

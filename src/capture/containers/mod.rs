@@ -1,0 +1,124 @@
+//! The running containers, from /proc and the engines' state on disk. Nothing of a container's is run,
+//! and no engine is asked.
+
+mod binaries;
+mod engines;
+mod facts;
+mod processes;
+mod setup;
+mod tree;
+mod wrapper;
+
+use std::io;
+use std::path::PathBuf;
+
+use super::iptables::Version;
+use super::kernel::Inventory;
+use super::{Captured, Key, Machine, ReadError, own_container};
+use crate::exec::{host_root, lock};
+use crate::model::{Backend, Family};
+use crate::proxy::Host;
+use binaries::Binaries;
+use engines::Engines;
+pub use facts::*;
+use processes::{Processes, has_ended};
+use setup::Lock;
+use tree::Tree;
+
+/// The containers that may write rules, and what they are compared with.
+pub fn survey(machine: &Machine) -> Captured<Survey> {
+    machine.fact(Key::new("containers"), |live| read_survey(&live.host).map_err(could_not_read))
+}
+
+/// The backends that a container would find missing from the kernel. That loads nf_tables when a
+/// container asks for it, but never ip_tables.
+pub fn missing_backends(machine: &Machine) -> Captured<Vec<Backend>> {
+    let (has_legacy, has_nft) = machine.fact(Key::new("backends-in-use"), |live| {
+        Ok((live.host.listing()?.supports(Family::Ip), live.host.nft()?.is_active()))
+    })?;
+    let can_load_nft = || Inventory::new(machine)?.has("nf_tables", "CONFIG_NF_TABLES");
+    let mut missing = Vec::new();
+    missing.extend((!has_legacy).then_some(Backend::Legacy));
+    missing.extend((!has_nft && can_load_nft()? == Some(false)).then_some(Backend::Nft));
+    Ok(missing)
+}
+
+/// Every running container, with or without NET_ADMIN, by PID. It is no part of a diagnosis.
+pub fn running() -> Captured<Vec<(u32, Identity)>> {
+    let processes = Processes::read().map_err(could_not_read)?;
+    let root = host_tree().map_err(could_not_read)?.id;
+    let mut engines = Engines::new(&processes, root);
+    let firsts = processes.containers(root).into_iter().map(|group| group.first);
+    let mut all = Vec::from_iter(firsts.map(|first| (first.pid, engines.identify(first))));
+    all.sort_by_key(|&(pid, _)| pid);
+    Ok(all)
+}
+
+fn read_survey(host: &Host) -> io::Result<Survey> {
+    let processes = Processes::read()?;
+    let tree = host_tree()?;
+    let groups = processes.containers(tree.id);
+    // A container that runs containers of its own, as a node of kind does, is their host.
+    let is_a_host = !groups.is_empty() && Tree::open("/")?.id == tree.id;
+    if !is_a_host && !sees_all_processes() && is_in_a_container(host) {
+        return Ok(Survey { is_confined: true, ..Survey::default() });
+    }
+
+    let hosts_lock = Lock::find(&tree, lock::LOCK.as_ref())?;
+    let mut engines = Engines::new(&processes, tree.id);
+    let mut binaries = Binaries::default();
+    let mut containers = Vec::new();
+    for group in groups.iter().filter(|group| group.has_net_admin()) {
+        let setup = match setup::read(group, hosts_lock.as_ref(), &mut binaries).transpose() {
+            None => continue,
+            Some(Err(error)) if has_ended(&error) => continue,
+            Some(setup) => setup,
+        };
+        let identity = engines.identify(group.first);
+        let inside = match setup {
+            Ok(setup) => {
+                let obstacle = wrapper::obstacle(group, &setup, identity.bundle.as_deref(), host);
+                Inside::Seen(Box::new(Setup { obstacle, ..setup }))
+            }
+            Err(error) => Inside::Unreadable(errno(&error).desc().into()),
+        };
+        containers.push(Container { pid: group.first.pid, identity, inside });
+    }
+    let sandboxed = |(pid, identity)| Container { pid, identity, inside: Inside::Sandboxed };
+    containers.extend(engines.sandboxed().into_iter().map(sandboxed));
+    containers.sort_by_key(|container| container.pid);
+
+    let directories = host_root::PATH.map(PathBuf::from);
+    let hosts = setup::real_binaries(&tree, &directories, &mut binaries).unwrap_or_default();
+    Ok(Survey {
+        containers,
+        hidden_processes: processes.hidden,
+        nft_version: hosts.iter().find_map(|real| real.version),
+        is_confined: false,
+    })
+}
+
+fn is_in_a_container(host: &Host) -> bool {
+    match host.root() {
+        Ok(Some(root)) => own_container::is_containerized(Some(root)),
+        _ => own_container::is_run_by_an_engine(),
+    }
+}
+
+/// PID 1's root, which a pod with `hostPID` sees too. A caller that may not see it takes its own.
+fn host_tree() -> io::Result<Tree> {
+    Tree::open("/proc/1/root").or_else(|_| Tree::open("/"))
+}
+
+fn sees_all_processes() -> bool {
+    let namespace = std::fs::read_link("/proc/self/ns/pid");
+    namespace.is_ok_and(|id| id.as_os_str() == host_root::INITIAL_PID_NAMESPACE)
+}
+
+fn errno(error: &io::Error) -> nix::Error {
+    nix::Error::from_raw(error.raw_os_error().unwrap_or(libc::EINVAL))
+}
+
+fn could_not_read(error: io::Error) -> ReadError {
+    ReadError::refused("reading the processes in /proc", errno(&error))
+}
