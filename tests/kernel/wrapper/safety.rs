@@ -63,7 +63,8 @@ fn a_fault_reaches_the_log_and_the_container_starts() {
 fn whichever_system_call_fails_the_runtime_gets_a_whole_bundle() {
     sandbox(|| {
         node(Nft);
-        let bundle = Bundle::new(Legacy, BAN);
+        // The variable makes the wrapper probe the host.
+        let bundle = Bundle::new(Legacy, BAN).variable("IPTABLES_MODE=nft");
         script("fake/crun", "echo started");
         let calls = "read write /^rename /^mkdir /^symlink fsync fchown fchmod lgetxattr \
             /^readlink pread64 /^statfs socket /^send /^clone";
