@@ -14,6 +14,7 @@ mod bytes;
 pub mod cni;
 pub mod containers;
 pub mod daemons;
+pub mod engines;
 mod error;
 mod files;
 pub mod host_files;

@@ -94,7 +94,7 @@ impl Change {
     fn disable_each(&self) -> Result<u8, Error> {
         let mut engines = Vec::from_iter(self.target.engine);
         if engines.is_empty() {
-            engines.extend(Engine::ALL.into_iter().filter(|&engine| has_wrappers(engine)));
+            engines.extend(Engine::ALL.into_iter().filter(|&engine| engine.has_wrappers()));
         }
         if engines.is_empty() {
             say("The wrapper is enabled for no engine.")?;
@@ -154,7 +154,7 @@ impl Change {
 
 impl Target {
     fn status(&self) -> Result<u8, Error> {
-        let is_here = |engine: &Engine| engine.is_installed() || has_wrappers(*engine);
+        let is_here = |engine: &Engine| engine.is_installed() || engine.has_wrappers();
         let engines = match self.engine {
             Some(engine) if self.config.is_some() || is_here(&engine) => vec![engine],
             Some(engine) => return Err(engines::Error::NotInstalled(engine).into()),
@@ -170,9 +170,9 @@ impl Target {
                 Ok(State::Disabled(runtime)) => format!("disabled, runs {runtime}"),
                 Ok(State::Enabled(wrapper)) => format!("enabled, in front of {}", wrapper.runtime),
                 Ok(State::ByHand(wrapper)) => format!("enabled by hand, as {wrapper}"),
-                Ok(State::Broken(wrapper, cause)) => {
+                Ok(State::Broken { wrapper, cause }) => {
                     has_failed = true;
-                    format!("broken: {} cannot run, since {cause}", wrapper.path.display())
+                    format!("broken: {wrapper} cannot run: {cause}")
                 }
                 Err(error) if self.engine.is_some() => return Err(error.into()),
                 Err(error) => format!("unknown: {error}"),
@@ -181,10 +181,6 @@ impl Target {
         }
         Ok(has_failed.into())
     }
-}
-
-fn has_wrappers(engine: Engine) -> bool {
-    !Wrapper::all_of(engine).is_ok_and(|wrappers| wrappers.is_empty())
 }
 
 fn only_engine() -> Result<Engine, engines::Error> {

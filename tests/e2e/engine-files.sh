@@ -19,6 +19,7 @@ make_node() {
     install -m 755 "$SHIM" /usr/sbin/iptables-shim
     rm -rf /etc/containerd /etc/docker
     mkdir -p /etc/containerd/conf.d /etc/docker
+    ln -sf "$(command -v crun)" /usr/local/bin/runc
     PATH=$1/usr/bin:$1/usr/sbin:$PATH
 }
 

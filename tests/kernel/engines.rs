@@ -326,6 +326,37 @@ fn a_lost_wrapper_is_reported_and_made_again() {
 }
 
 #[test]
+fn doctor_fails_on_a_wrapper_that_cannot_run_and_its_fix_works() {
+    sandbox(|| {
+        make_node();
+        configure_all();
+        let finding =
+            || json("iptables-shim doctor --only runtime --format json")["checks"][0].clone();
+        assert_eq!(finding()["status"], "skip");
+        runtime("enable crio");
+        assert_eq!(finding()["status"], "ok");
+
+        let wrapper = format!("{RUNTIMES}/crio-crun/iptables-shim-crun");
+        script("/usr/sbin/older-shim", "echo iptables-shim 0.1.0");
+        let faults = [
+            format!("ln -sf /gone {wrapper}"),
+            format!("ln -sf /usr/sbin/older-shim {wrapper}"),
+            "rm -r /etc/iptables-shim".into(),
+        ];
+        for fault in faults {
+            run(&fault);
+            let failure = finding();
+            assert_eq!(failure["status"], "fail", "{fault}");
+            run(failure["fix"].as_str().unwrap());
+            assert_eq!(finding()["status"], "ok", "{fault}");
+        }
+
+        write(CONTAINERD, &format!("{KUBEADM_CONTAINERD}BinaryName = '/gone/iptables-shim-runc'"));
+        assert_eq!(finding()["status"], "fail");
+    });
+}
+
+#[test]
 fn a_kill_at_any_write_leaves_a_working_engine() {
     sandbox(|| {
         make_node();

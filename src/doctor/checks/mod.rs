@@ -14,6 +14,7 @@ mod kernel;
 mod lock;
 mod native_rules;
 mod privileges;
+mod runtime;
 mod split_rules;
 mod stale_hint;
 mod version_skew;
@@ -23,7 +24,7 @@ use super::{Finding, Node, Result};
 pub type Check = fn(&Node) -> Result<Finding>;
 
 /// The ids are stable: users' alerts name them.
-pub const ALL: [(&str, Check); 17] = [
+pub const ALL: [(&str, Check); 18] = [
     ("binaries", binaries::check),
     ("version-skew", version_skew::check),
     ("privileges", privileges::check),
@@ -31,6 +32,7 @@ pub const ALL: [(&str, Check); 17] = [
     ("lock", lock::check),
     ("split-rules", split_rules::check),
     ("containers", containers::check),
+    ("runtime", runtime::check),
     ("stale-hint", stale_hint::check),
     ("native-rules", native_rules::check),
     ("duplicates", duplicates::check),

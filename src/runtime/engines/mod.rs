@@ -10,6 +10,7 @@ mod disk;
 mod docker;
 mod error;
 mod podman;
+mod state;
 mod switch;
 mod toml;
 mod undo;
@@ -20,7 +21,8 @@ use std::path::{Path, PathBuf};
 
 pub use disk::Edit;
 pub use error::{Error, Result};
-pub use switch::{Disable, Enable, State, lock};
+pub use state::State;
+pub use switch::{Disable, Enable, lock};
 
 use super::record;
 
@@ -70,6 +72,10 @@ impl Engine {
 
     pub fn is_installed(self) -> bool {
         record::find(&self.program()).is_some() || !daemons::running(&self.program()).is_empty()
+    }
+
+    pub fn has_wrappers(self) -> bool {
+        !wrapper::Wrapper::all_of(self).is_ok_and(|wrappers| wrappers.is_empty())
     }
 
     /// The command that makes the engine read its configuration again. Podman has no daemon.

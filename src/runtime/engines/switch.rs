@@ -13,7 +13,6 @@ use super::docker::Docker;
 use super::undo::Undo;
 use super::wrapper::{self, Wrapper};
 use super::{Edit, Engine, Error, OwnDropIn, Result, containerd, crio, podman};
-use crate::runtime::record;
 
 const LOCK: &str = "/run/iptables-shim-runtime.lock";
 /// Runtimes whose containers have a kernel of their own, and no use for the host's backend.
@@ -24,44 +23,6 @@ pub fn lock() -> Result<Flock<File>> {
     let file = OpenOptions::new().append(true).create(true).mode(0o600).open(LOCK);
     let lock = |file| Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, errno)| errno.into());
     file.and_then(lock).map_err(Error::cannot("lock", Path::new(LOCK)))
-}
-
-/// What an engine's files say. Its daemon may not have read them yet.
-pub enum State {
-    /// With the runtime that it calls.
-    Disabled(String),
-    Enabled(Wrapper),
-    /// Someone else named this wrapper in its configuration.
-    ByHand(String),
-    /// It names a wrapper that cannot start a container, for this reason.
-    Broken(Wrapper, &'static str),
-}
-
-impl State {
-    pub fn of(engine: Engine, config: Option<&Path>) -> Result<Self> {
-        let program = engine.load(&engine.config(config)?, OwnDropIn::Read)?.runtime()?;
-        if !wrapper::has_wrapper_name(&program) {
-            return Ok(Self::Disabled(program));
-        }
-        if !wrapper::is_managed(&program) {
-            return Ok(Self::ByHand(program));
-        }
-        let wrapper = Wrapper::at(Path::new(&program));
-        Ok(if !wrapper.path.is_file() {
-            Self::Broken(wrapper, "it is missing, or the shim that it leads to is")
-        } else if is_missing(&wrapper.runtime) {
-            Self::Broken(wrapper, "the runtime behind it is missing")
-        } else if wrapper.is_enabled() {
-            Self::Enabled(wrapper)
-        } else {
-            Self::Disabled(wrapper.runtime)
-        })
-    }
-}
-
-/// A bare name may be in the daemon's PATH, though it is not in ours.
-fn is_missing(runtime: &str) -> bool {
-    runtime.contains('/') && record::find(runtime).is_none()
 }
 
 pub struct Enable {
@@ -91,9 +52,7 @@ impl Enable {
         } else {
             Wrapper::for_runtime(engine, &program)?
         };
-        if is_missing(&wrapper.runtime) {
-            return Err(record::Error::NoRuntime(wrapper.runtime.into()).into());
-        }
+        wrapper.require_runtime()?;
         let edit = configuration.edit_for(&wrapper.path.to_string_lossy())?;
         let undo = Undo::new(&config, &edit, Undo::read(engine)?);
         Ok(Self { engine, shim: wrapper::own_file()?, wrapper, edit, undo })

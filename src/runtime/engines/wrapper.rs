@@ -53,8 +53,8 @@ impl Wrapper {
         Ok(Self { path, runtime: runtime.into() })
     }
 
-    /// The wrapper that a configuration names. If its record is lost, its directory's name still tells
-    /// the runtime's.
+    /// The wrapper of `enable`'s that a configuration names. If its record is lost, its directory's name
+    /// still tells the runtime's.
     pub(super) fn at(path: &Path) -> Self {
         let runtime = match Record::of(path) {
             Ok(Some(record)) => record.runtime,
@@ -83,6 +83,13 @@ impl Wrapper {
 
     pub fn is_enabled(&self) -> bool {
         self.path.is_symlink()
+    }
+
+    pub(super) fn require_runtime(&self) -> Result {
+        match record::find(&self.runtime) {
+            Some(_) => Ok(()),
+            None => Err(record::Error::NoRuntime(self.runtime.clone().into()).into()),
+        }
     }
 
     pub(super) fn enable(&self, shim: &Path) -> Result {
