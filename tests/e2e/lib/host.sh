@@ -13,7 +13,7 @@ make_host() {
     overlay_system
     protect_kernel
     link_names "$(command -v "xtables-$BACKEND-multi")" /usr/sbin
-    : >/run/xtables.lock
+    install -m 600 /dev/null /run/xtables.lock
 
     # An uplink that leads nowhere.
     echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
