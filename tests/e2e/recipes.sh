@@ -74,7 +74,7 @@ survives_relinking_and_an_upgrade() {
 }
 
 small_recipe_gives_the_same_result() {
-    local list='cd /usr/sbin; find . -name "*tables*" -printf "%p %y %l\n" | sort; cat .iptables-shim.json; dpkg-divert --list'
+    local list='cd /usr/sbin; find . -name "*tables*" -printf "%p %y %l\n" | sort; cat .iptables-shim.json; dpkg-divert --list | sort'
     make_image_node nft
     expect_equal "the files" "$(run_in host "$REPOSITORY:readme" sh -c "$list")" "$(run_in host "$REPOSITORY:small" sh -c "$list")"
     cmp "$(root_of "$REPOSITORY:proxy")/iptables-shim" "$(root_of "$REPOSITORY:small")/usr/sbin/iptables-shim"
