@@ -20,6 +20,7 @@ use std::os::unix::ffi::OsStrExt;
 use clap::{Parser, Subcommand};
 use nix::unistd::{getegid, geteuid, getgid, getuid};
 
+use crate::capture::{LiveSource, Machine};
 use crate::exec::Locator;
 use crate::proxy::invocation::Invocation;
 use crate::proxy::{Host, Settings};
@@ -138,7 +139,9 @@ fn subcommand(command: Command, arguments: &[&CStr]) -> Result<u8, Error> {
         Command::Watch(command) => command.run(&settings, &locator)?,
         Command::Exec(command) => match command.run(&settings, &locator)? {},
         Command::Mounts(command) => command.run(&locator)?,
-        Command::Runtime(command) => return command.run(),
+        Command::Runtime(command) => {
+            return command.run(&Machine::new(&LiveSource, &settings, &locator));
+        }
         Command::Forget => cache::clear(settings.state_dir.as_deref())?,
         Command::Install(command) => print(&command.run(&settings.search)?)?,
         Command::Uninstall(command) => print(&command.run(&settings.search)?)?,

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::{Error, print};
+use crate::capture::Machine;
+use crate::containers::{Report, Row, Status};
 use crate::model::text;
 use crate::runtime::engines::wrapper::Wrapper;
 use crate::runtime::engines::{self, Disable, Edit, Enable, Engine, State};
@@ -44,26 +46,26 @@ pub struct Change {
 }
 
 impl Runtime {
-    pub fn run(self) -> Result<u8, Error> {
+    pub fn run(self, machine: &Machine) -> Result<u8, Error> {
         match self {
-            Self::Enable(change) => change.locked(Change::enable),
-            Self::Disable(change) => change.locked(Change::disable_each),
+            Self::Enable(change) => change.locked(|| change.enable(machine)),
+            Self::Disable(change) => change.locked(|| change.disable_each(machine)),
             Self::Status(target) => target.status(),
         }
     }
 }
 
 impl Change {
-    fn locked(&self, work: fn(&Self) -> Result<u8, Error>) -> Result<u8, Error> {
+    fn locked(&self, work: impl FnOnce() -> Result<u8, Error>) -> Result<u8, Error> {
         let _lock = (!self.dry_run).then(engines::lock).transpose()?;
-        let status = work(self)?;
+        let status = work()?;
         if self.dry_run {
             say("dry run: nothing was changed")?;
         }
         Ok(status)
     }
 
-    fn enable(&self) -> Result<u8, Error> {
+    fn enable(&self, machine: &Machine) -> Result<u8, Error> {
         let engine = self.target.engine.map_or_else(only_engine, Ok)?;
         let plan = Enable::plan(engine, self.target.config.as_deref())?;
         if !self.dry_run {
@@ -86,12 +88,15 @@ impl Change {
             }
             _ => "Pods keep the runtime that they were created with: delete those that disagree.",
         })?;
+        list(machine, engine, "disagrees", |row| {
+            matches!(row.status, Status::Fail | Status::Warn)
+        })?;
         say(UPGRADE_WARNING)?;
         Ok(0)
     }
 
     /// A failure with one engine does not keep the wrapper on in the others.
-    fn disable_each(&self) -> Result<u8, Error> {
+    fn disable_each(&self, machine: &Machine) -> Result<u8, Error> {
         let mut engines = Vec::from_iter(self.target.engine);
         if engines.is_empty() {
             engines.extend(Engine::ALL.into_iter().filter(|&engine| engine.has_wrappers()));
@@ -99,11 +104,11 @@ impl Change {
         if engines.is_empty() {
             say("The wrapper is enabled for no engine.")?;
         }
-        let errors = engines.into_iter().filter_map(|engine| self.disable(engine).err());
+        let errors = engines.into_iter().filter_map(|engine| self.disable(engine, machine).err());
         Ok(errors.inspect(|error| crate::os::say(error)).count().min(1) as u8)
     }
 
-    fn disable(&self, engine: Engine) -> Result<(), Error> {
+    fn disable(&self, engine: Engine, machine: &Machine) -> Result<(), Error> {
         let config = self.target.config.as_deref();
         let stopped = Disable::stop_wrappers(engine, self.dry_run)?;
         for Wrapper { path, runtime } in &stopped {
@@ -132,7 +137,8 @@ impl Change {
             return Err(engines::Error::Unsupported(wrapper.into(), cause).into());
         }
         if !stopped.is_empty() {
-            say("A running container keeps the shim until its next start.")
+            say("A running container keeps the shim until its next start.")?;
+            list(machine, engine, "has the shim", |row| row.agrees == Some("injected"))
         } else if plan.edits.is_empty() && plan.why_entry_stays.is_none() {
             say(&format!("The wrapper is not enabled for {engine}."))
         } else {
@@ -181,6 +187,28 @@ impl Target {
         }
         Ok(has_failed.into())
     }
+}
+
+/// Names the running containers that `is_wanted` picks, unless they are known to be another engine's.
+fn list(
+    machine: &Machine,
+    engine: Engine,
+    label: &str,
+    is_wanted: fn(&Row) -> bool,
+) -> Result<(), Error> {
+    let report = match Report::read(machine) {
+        Ok(report) => report,
+        // The change has been made, so this is no failure of the command.
+        Err(error) => return print(&format!("  cannot list them: {error}\n")),
+    };
+    let is_engines = |row: &Row| row.engine.is_none_or(|its| its.name() == engine.to_string());
+    let rows = report.rows.iter().filter(|row| is_engines(row) && is_wanted(row));
+    let mut lines: Vec<_> = rows.map(|row| format!("{} {label}", row.title())).collect();
+    lines.extend(report.gap());
+    if lines.is_empty() {
+        lines.push(format!("no running container {label}"));
+    }
+    lines.iter().try_for_each(|line| print(&format!("  {line}\n")))
 }
 
 fn only_engine() -> Result<Engine, engines::Error> {

@@ -357,6 +357,23 @@ fn doctor_fails_on_a_wrapper_that_cannot_run_and_its_fix_works() {
 }
 
 #[test]
+fn enable_names_the_containers_to_create_again() {
+    sandbox(|| {
+        make_node();
+        Nft.kubelet();
+        assert!(runtime("enable docker --dry-run").contains("no running container disagrees"));
+        // A mount namespace with a root of its own, whose iptables is legacy.
+        run("mkdir -p image/usr/sbin && cd image && cp /usr/sbin/xtables-legacy-multi usr/sbin/
+            ln -s xtables-legacy-multi usr/sbin/iptables
+            cp -L --parents /bin/sleep $(ldd /bin/sleep | grep -o '/[^ ]*') .
+            unshare --mount chroot . /bin/sleep 900 >/dev/null 2>&1 & echo $! >../pid");
+        let pid = read("pid").trim().to_owned();
+        eventually("the container", || read(&format!("/proc/{pid}/comm")) == "sleep\n");
+        assert!(runtime("enable docker").contains(&format!("(PID {pid}) disagrees")));
+    });
+}
+
+#[test]
 fn a_kill_at_any_write_leaves_a_working_engine() {
     sandbox(|| {
         make_node();
