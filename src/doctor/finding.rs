@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
+use super::{Fix, words};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -27,13 +29,12 @@ impl Status {
 pub struct Finding {
     pub status: Status,
     pub summary: String,
-    /// A POSIX shell script. Steps that no command can take are comments.
-    pub fix: String,
+    pub fix: Fix,
 }
 
 impl Finding {
     pub fn new(status: Status, summary: impl Into<String>) -> Self {
-        Self { status, summary: summary.into(), fix: String::new() }
+        Self { status, summary: words::one_line(&summary.into()), fix: Fix::new() }
     }
 
     pub fn ok(summary: impl Into<String>) -> Self {
@@ -61,32 +62,28 @@ impl Finding {
         Self::new(Status::Unknown, format!("could not probe: {cause}"))
     }
 
+    /// Appends to its fix. The methods below do the same for one step.
+    pub fn with(self, fix: Fix) -> Self {
+        Self { fix: self.fix.and(fix), ..self }
+    }
+
     pub fn note(self, comment: impl Display) -> Self {
-        self.run([format!("# {comment}")])
+        self.with(Fix::new().note(comment))
     }
 
     pub fn note_if(self, applies: bool, comment: impl Display) -> Self {
-        if applies { self.note(comment) } else { self }
+        self.with(Fix::new().note_if(applies, comment))
     }
 
-    pub fn run(mut self, commands: impl IntoIterator<Item = String>) -> Self {
-        self.fix.extend(commands.into_iter().map(|command| command + "\n"));
-        self
+    pub fn run(self, commands: impl IntoIterator<Item = String>) -> Self {
+        self.with(Fix::new().run(commands))
     }
 
-    /// Commands that need the operator's judgement, as comments.
     pub fn suggest(self, commands: impl IntoIterator<Item = String>) -> Self {
-        self.run(commands.into_iter().map(|command| format!("#   {command}")))
+        self.with(Fix::new().suggest(commands))
     }
 
-    /// Commands that run if they are known to be safe, and are only suggested otherwise.
     pub fn run_if(self, is_safe: bool, commands: impl IntoIterator<Item = String>) -> Self {
-        if is_safe { self.run(commands) } else { self.suggest(commands) }
-    }
-
-    /// Commands that delete rules. Each runs only if `backup` and those before it have succeeded.
-    pub fn run_after(self, backup: String, deletions: Vec<String>) -> Self {
-        let script = format!("{backup} &&\n  {}", deletions.join(" &&\n  "));
-        self.run((!deletions.is_empty()).then_some(script))
+        self.with(Fix::new().run_if(is_safe, commands))
     }
 }

@@ -11,4 +11,4 @@ mod node;
 mod owners;
 mod words;
 
-pub(crate) use {diagnosis::*, error::*, finding::*, node::*};
+pub(crate) use {diagnosis::*, error::*, finding::*, fixes::Fix, node::*};

@@ -2,10 +2,15 @@
 
 use std::net::IpAddr;
 
-use crate::doctor::{owners, words};
+use crate::doctor::owners::{self, begins, calico, cilium, cni_plugins, docker, libvirt, podman};
+use crate::doctor::words;
 use crate::model::Family;
-use crate::ruleset::{Field, Interface, Rule, TableRules, Topology, family_of};
+use crate::ruleset::link_names::{POD_LINKS, is_bpf_datapath};
+use crate::ruleset::{Interface, TableRules, Topology, family_of};
 use crate::walk::Connection;
+
+/// How the links of a node that is itself a container are usually named. They lead to no pod.
+const NODE_LINKS: &[&str] = &["eth", "en", "wan", "up", "out", "ext", "docker"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum NetworkKind {
@@ -18,14 +23,14 @@ pub enum NetworkKind {
 pub struct Network {
     pub kind: NetworkKind,
     /// The interfaces by which its packets reach the forward hook.
-    pub members: Vec<Interface>,
+    pub links: Vec<Interface>,
     /// Names for those in a rule. A final `+` is a wildcard.
     pub patterns: Vec<Vec<u8>>,
     /// How many pods or containers it has.
     pub size: usize,
     /// Its plugin may forward with BPF, past netfilter.
     pub may_bypass: bool,
-    /// podman keeps it from the outside, by switching forwarding off for its bridge.
+    /// podman keeps it from the outside.
     pub is_internal: bool,
 }
 
@@ -46,148 +51,147 @@ impl<'a> Member<'a> {
 }
 
 pub fn find(topology: &Topology, tables: &[&TableRules], is_kubernetes: bool) -> Vec<Network> {
-    // A user may choose the name of a bridge, which Docker's own rules then give.
-    let mut docker_bridges = Vec::new();
-    for table in tables {
-        let to_docker = |rule: &&Rule| table.target(rule).is_some_and(|to| to.name == b"DOCKER");
-        let names = table.rules().filter(to_docker).flat_map(|rule| rule.asks(Field::Output));
-        docker_bridges.extend(names.map(|span| span.to_pattern()));
-    }
-    let is_inner = |one: &&Interface| {
-        let is_uplink = Family::BOTH.iter().any(|&family| one.has_default_route(family));
-        // Cilium has a default route of its own, for its proxy.
-        one.master.is_none() && (!is_uplink || one.name == b"cilium_host")
-    };
-    let bridged = |kind, bridge: &Interface| Network {
-        kind,
-        members: vec![bridge.clone()],
-        patterns: vec![bridge.name.clone()],
-        size: topology.ports(bridge).count(),
-        may_bypass: false,
-        is_internal: kind == NetworkKind::Podman
-            && !bridge.forwarding
-            && !has_nat_rule(tables, bridge),
-    };
-    let all = &topology.interfaces;
-    let inner = all.iter().filter(is_inner);
-    let (bridges, links): (Vec<_>, _) = inner.partition(|one| one.is_bridge());
-
+    let docker_bridges = Vec::from_iter(tables.iter().flat_map(|table| docker::bridges_in(table)));
     let mut networks = Vec::new();
-    for bridge in &bridges {
+    for bridge in inner(topology).filter(|one| one.is_bridge()) {
         let kind = match &bridge.name {
-            name if owners::is_docker_bridge(name) || docker_bridges.contains(name) => {
-                NetworkKind::Docker
-            }
-            name if owners::is_podman_bridge(name) => NetworkKind::Podman,
+            name if docker::is_bridge(name) || docker_bridges.contains(name) => NetworkKind::Docker,
+            name if podman::is_bridge(name) => NetworkKind::Podman,
             name if owners::is_pod_bridge(name) => NetworkKind::Pods,
             _ => continue,
         };
-        networks.push(bridged(kind, bridge));
+        let is_internal = kind == NetworkKind::Podman && podman::is_internal(tables, bridge);
+        networks.push(Network { is_internal, ..Network::bridged(kind, topology, bridge) });
     }
-    let routed = |kind, is_member: Filter| routed(kind, all, &links, is_member);
-    let is_dockers = |link: &Interface| owners::is_docker_bridge(&link.name);
-    networks
-        .extend(routed(NetworkKind::Docker, &|link| link.leads_to_namespace && is_dockers(link)));
-    let pod_links = if is_kubernetes { owners::POD_LINKS } else { "cali" };
-    let is_pods = |one: &Interface| one.leads_to_namespace && owners::begins(&one.name, pod_links);
-    networks
-        .extend(routed(NetworkKind::Pods, &|link| is_pods(link) || link.name == b"cilium_host"));
+    let is_dockers = |link: &Interface| link.leads_to_namespace && docker::is_bridge(&link.name);
+    networks.extend(Network::routed(NetworkKind::Docker, topology, is_dockers));
 
-    // Failing all usual names, pods are told by how they are attached.
+    let pod_links = if is_kubernetes { pod_prefixes() } else { vec![calico::POD_LINK] };
+    let is_pods = |link: &Interface| {
+        link.leads_to_namespace && begins(&link.name, &pod_links) || cilium::is_host_link(link)
+    };
+    networks.extend(Network::routed(NetworkKind::Pods, topology, is_pods));
+
     if is_kubernetes && networks.iter().all(|network| network.kind != NetworkKind::Pods) {
-        // CNI's bridge plugin names its ports so. So do LXC and Incus, on bridges of known names.
-        let is_cni = |bridge: &&&Interface| {
-            !owners::begins(&bridge.name, "lxc lxd incus podman cni-podman")
-                && topology.ports(bridge).any(|port| owners::has_id(&port.name, "veth", 8))
-        };
-        networks
-            .extend(bridges.iter().filter(is_cni).map(|bridge| bridged(NetworkKind::Pods, bridge)));
-        networks.extend(routed(NetworkKind::Pods, &|link| {
-            link.leads_to_namespace && !owners::begins(&link.name, "eth en wan up out ext docker")
-        }));
+        networks.extend(unnamed_pod_networks(topology));
     }
     networks
 }
 
-/// Whether a nat rule is for the addresses on `bridge` alone. podman writes none for an internal network.
-fn has_nat_rule(tables: &[&TableRules], bridge: &Interface) -> bool {
-    let nat = tables.iter().filter(|table| table.name == b"nat" || table.name == b"netavark");
-    nat.flat_map(|table| table.rules()).flat_map(|rule| rule.asks(Field::Source)).any(|span| {
-        let mut subnets = bridge.routes(Family::Ip).map(|route| route.destination);
-        subnets.any(|subnet| subnet.contains(span.first) && subnet.contains(span.last))
+/// Failing all usual names, pods are told by how they are attached.
+fn unnamed_pod_networks(topology: &Topology) -> impl Iterator<Item = Network> {
+    let is_cni_bridge = |one: &&Interface| {
+        let is_anothers =
+            libvirt::is_system_container_bridge(&one.name) || podman::is_bridge(&one.name);
+        one.is_bridge() && !is_anothers && topology.ports(one).any(cni_plugins::is_port)
+    };
+    let is_pod_link = |link: &Interface| link.leads_to_namespace && !begins(&link.name, NODE_LINKS);
+    inner(topology)
+        .filter(is_cni_bridge)
+        .map(|bridge| Network::bridged(NetworkKind::Pods, topology, bridge))
+        .chain(Network::routed(NetworkKind::Pods, topology, is_pod_link))
+}
+
+/// The interfaces that are neither ports nor uplinks.
+fn inner(topology: &Topology) -> impl Iterator<Item = &Interface> {
+    topology.interfaces.iter().filter(|one| {
+        let is_uplink = Family::BOTH.iter().any(|&family| one.has_default_route(family));
+        one.master.is_none() && (!is_uplink || cilium::is_host_link(one))
     })
 }
 
-type Filter<'a> = &'a dyn Fn(&Interface) -> bool;
+fn pod_prefixes() -> Vec<&'static str> {
+    POD_LINKS.split(' ').collect()
+}
 
-/// The network of those `links` that are routed to its members, if there are any.
-fn routed(
-    kind: NetworkKind,
-    all: &[Interface],
-    links: &[&Interface],
-    is_its: Filter,
-) -> Option<Network> {
-    let may_bypass = links.iter().any(|link| owners::is_bpf_datapath(&link.name));
-    // Cilium routes all of its pods through `cilium_host`.
-    let is_routed = |link: &Interface| may_bypass || link.is_routed_at_all();
-    let members = links.iter().copied().filter(|link| is_its(link) && is_routed(link));
-    let members = Vec::from_iter(members.cloned());
-    // Uplinks and bridges too. Packets from a bridge's ports bear the bridge's name.
-    let is_other = |one: &&Interface| {
-        let is_member = members.iter().any(|member| member.index == one.index);
-        one.master.is_none() && !is_member && (is_routed(one) || one.is_bridge())
-    };
-    let others: Vec<_> = all.iter().filter(is_other).collect();
+/// Names for `links` in a rule. A wildcard also covers the pods that are yet to come, so it is taken
+/// where it covers none of `others`.
+fn patterns(links: &[Interface], others: &[&Interface]) -> Vec<Vec<u8>> {
+    let mut prefixes = pod_prefixes();
+    prefixes.retain(|prefix| !others.iter().any(|other| begins(&other.name, &[prefix])));
     let mut patterns = Vec::new();
-    for member in &members {
-        // A wildcard also covers the pods that are yet to come, but it must cover nothing else.
-        let covers = |prefix: &&str| {
-            owners::begins(&member.name, prefix)
-                && !others.iter().any(|other| owners::begins(&other.name, prefix))
-        };
-        let prefix = owners::POD_LINKS.split(' ').find(covers);
-        let pattern = prefix.map_or(member.name.clone(), |prefix| format!("{prefix}+").into());
+    for link in links {
+        let prefix = prefixes.iter().find(|prefix| begins(&link.name, &[prefix]));
+        let pattern = prefix.map_or(link.name.clone(), |prefix| format!("{prefix}+").into());
         if !patterns.contains(&pattern) {
             patterns.push(pattern);
         }
     }
-    let size = members.len();
-    (size > 0).then_some(Network { kind, members, patterns, size, may_bypass, is_internal: false })
+    patterns
 }
 
 impl Network {
+    fn bridged(kind: NetworkKind, topology: &Topology, bridge: &Interface) -> Self {
+        Self {
+            kind,
+            links: vec![bridge.clone()],
+            patterns: vec![bridge.name.clone()],
+            size: topology.ports(bridge).count(),
+            may_bypass: false,
+            is_internal: false,
+        }
+    }
+
+    /// The network of the links that pass `is_its` and are routed to its members, if there are any.
+    fn routed(
+        kind: NetworkKind,
+        topology: &Topology,
+        is_its: impl Fn(&Interface) -> bool,
+    ) -> Option<Self> {
+        let candidates = || inner(topology).filter(|one| !one.is_bridge());
+        let may_bypass = candidates().any(|link| is_bpf_datapath(&link.name));
+        // Cilium routes all of its pods through one link, so theirs have no route.
+        let is_routed = |link: &Interface| may_bypass || link.is_routed_at_all();
+        let links = candidates().filter(|link| is_its(link) && is_routed(link));
+        let links = Vec::from_iter(links.cloned());
+        // Uplinks and bridges too. Packets from a bridge's ports bear the bridge's name.
+        let is_other = |one: &&Interface| {
+            let is_own = links.iter().any(|link| link.index == one.index);
+            one.master.is_none() && !is_own && (is_routed(one) || one.is_bridge())
+        };
+        let others = Vec::from_iter(topology.interfaces.iter().filter(is_other));
+        let patterns = patterns(&links, &others);
+        let size = links.len();
+        (size > 0).then_some(Self { kind, links, patterns, size, may_bypass, is_internal: false })
+    }
+
     pub fn bridge(&self) -> Option<&Interface> {
-        self.members.first().filter(|member| member.is_bridge())
+        self.links.first().filter(|link| link.is_bridge())
     }
 
     pub fn has(&self, interface: u32) -> bool {
-        self.members.iter().any(|member| member.index == interface)
+        self.links.iter().any(|link| link.index == interface)
     }
 
     /// Its pods or containers. If their namespaces cannot be read, addresses are taken from the routes.
-    pub fn hosts<'a>(&'a self, topology: &'a Topology, family: Family) -> Vec<Member<'a>> {
-        let (mut real, mut guessed, mut is_readable) = (Vec::new(), Vec::new(), false);
-        let has_family = self.is_routed(family);
-        for link in &self.members {
-            let peers = topology.ports(link).chain([link]).flat_map(|port| &port.peer_addresses);
-            is_readable |= peers.clone().next().is_some();
-            // A bridge that is down has lost its routes, and kept its subnet.
-            let is_its = |&&address: &&IpAddr| {
-                let is_routed = link.routes(family).any(|route| route.destination.has(address));
-                family_of(address) == family
-                    && (is_routed || link.is_router_of(address) || self.may_bypass && has_family)
-            };
-            let member = |address, is_real| Member { address, link, is_real };
-            real.extend(peers.filter(is_its).map(|&address| member(address, true)));
-            let addresses = link.routes(family).flat_map(|route| topology.hosts_in(route));
-            let count = if link.is_bridge() { self.size.clamp(1, 2) } else { 1 };
-            guessed.extend(addresses.take(count).map(|address| member(address, false)));
+    pub fn members<'a>(&'a self, topology: &'a Topology, family: Family) -> Vec<Member<'a>> {
+        let peers = |link| {
+            topology.ports(link).chain([link]).flat_map(|port| &port.peer_addresses).copied()
+        };
+        let is_readable = self.links.iter().any(|link| peers(link).next().is_some());
+        let needs_no_route = self.may_bypass && self.is_routed(family);
+        let mut members = Vec::new();
+        for link in &self.links {
+            let member = |address| Member { address, link, is_real: is_readable };
+            if is_readable {
+                // A bridge that is down has lost its routes, and kept its subnet.
+                let is_its = |&address: &IpAddr| {
+                    let is_routed = link.routes(family).any(|route| route.destination.has(address));
+                    family_of(address) == family
+                        && (is_routed || link.is_router_of(address) || needs_no_route)
+                };
+                members.extend(peers(link).filter(is_its).map(member));
+            } else {
+                let guesses = link.routes(family).flat_map(|route| topology.hosts_in(route));
+                let count = if link.is_bridge() { self.size.clamp(1, 2) } else { 1 };
+                members.extend(guesses.take(count).map(member));
+            }
         }
-        if is_readable { real } else { guessed }
+        members
     }
 
     pub fn is_routed(&self, family: Family) -> bool {
-        self.members.iter().any(|member| member.is_routed(family))
+        self.links.iter().any(|link| link.is_routed(family))
     }
 }
 

@@ -1,8 +1,20 @@
-//! Lists for summaries.
+//! Text for summaries and comments.
 
 use std::fmt::Display;
 
 use crate::model::text::printable;
+
+/// Escapes the control characters in a text, so that it cannot end a line or drive a terminal.
+pub fn one_line(text: &str) -> String {
+    let mut line = String::new();
+    for character in text.chars() {
+        match character.is_control() {
+            true => line.extend(character.escape_debug()),
+            false => line.push(character),
+        }
+    }
+    line
+}
 
 /// The first few names, as text.
 pub fn list<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> String {

@@ -23,7 +23,8 @@ pub fn check(node: &Node) -> Result<Finding> {
     let names = if is_preflight { "a bridge".into() } else { words::some_of(&bridges) };
 
     // The sysctls exist exactly when br_netfilter is loaded or built in.
-    let (mut off, mut is_loaded) = (Vec::new(), true);
+    let mut off = Vec::new();
+    let mut is_loaded = true;
     for &family in node.families()? {
         let value = node.sysctl(&bridge_sysctl(family))?;
         let has_own_switch = bridges.iter().all(|bridge| bridge.calls_iptables[family as usize]);

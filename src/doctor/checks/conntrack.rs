@@ -19,7 +19,8 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
     // A full table hovers just under its limit, as entries expire.
     let is_full = count * 100 >= max * 99;
-    let (share, are) = (count * 100 / max, if is_full { "are" } else { "will soon be" });
+    let share = count * 100 / max;
+    let are = if is_full { "are" } else { "will soon be" };
     let summary =
         format!("the conntrack table is {share}% full ({state}), so new ones {are} dropped");
     Ok(Finding::problem(is_full, summary)

@@ -8,12 +8,14 @@ use crate::ruleset::Place;
 const TOO_MANY: usize = 100;
 
 pub fn check(node: &Node) -> Result<Finding> {
-    let (mut places, mut commands) = (Vec::new(), Vec::new());
+    let mut places = Vec::new();
+    let mut commands = Vec::new();
     for table in node.all_tables()?.into_iter().filter(|table| table.iptables().is_some()) {
         for chain in table.chains.iter().filter(|chain| chain.most_copies >= TOO_MANY) {
-            let (place, copies) = (Place::of(table, chain).chain_name(), chain.most_copies);
-            places.push(format!("{place} holds {copies} copies of one rule"));
-            let (iptables, chain) = (in_table(table), quote(&chain.name));
+            let place = Place::of(table, chain).chain_name();
+            places.push(format!("{place} holds {} copies of one rule", chain.most_copies));
+            let iptables = in_table(table);
+            let chain = quote(&chain.name);
             commands.push(format!("{iptables} -S {chain} | sort | uniq -cd"));
         }
     }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use super::NO_CONTAINERS;
 use crate::capture::{own_container, shim};
+use crate::doctor::owners::firewalld::{self, NATIVE_TABLE};
 use crate::doctor::{Error, Finding, Node, Result};
 use crate::model::markers::Owner;
 
@@ -25,7 +26,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
     let mut summary =
         "firewalld shares this node: each reload deletes Kubernetes' chains".to_owned();
-    if is_patched.is_none() && node.native_table("firewalld")?.is_some() {
+    if is_patched.is_none() && node.native_table(NATIVE_TABLE)?.is_some() {
         summary += " (on RHEL 9.3 and later, only with direct rules)";
     }
     Ok(Finding::warn(summary)
@@ -33,11 +34,11 @@ pub fn check(node: &Node) -> Result<Finding> {
         .note("Or move to firewalld 2 on its nftables backend, without direct rules."))
 }
 
-/// Since 2.0, firewalld on its nftables backend leaves iptables alone unless it has direct rules. That
-/// release is also the first to have a chain `filter_FORWARD_POLICIES`. RHEL has patched its 1.x likewise.
+/// Since 2.0, firewalld on its nftables backend leaves iptables alone unless it has direct rules. RHEL
+/// has patched its 1.x likewise.
 fn reload_flushes(node: &Node, is_patched: bool) -> Result<bool> {
-    let table = node.native_table("firewalld")?;
-    if table.is_some_and(|table| is_patched || table.chain("filter_FORWARD_POLICIES").is_some()) {
+    let table = node.native_table(NATIVE_TABLE)?;
+    if table.is_some_and(|table| is_patched || firewalld::is_2_or_later(table)) {
         return has_direct_rules(node);
     }
     // kube-proxy's nftables mode keeps its rules in a table of its own, which no reload touches.

@@ -5,11 +5,12 @@ use std::net::Ipv4Addr;
 use crate::capture::Captured;
 use crate::doctor::connections::{self, Fate, Fault, Flaw, Goal, Judge, Requirement};
 use crate::doctor::fixes::remedy;
-use crate::doctor::fixes::shell::{self, quote};
+use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{self, Network, NetworkKind};
-use crate::doctor::{Finding, Node, Result, Role, Status, owners, words};
+use crate::doctor::owners::{docker, firewalld, kubelet};
+use crate::doctor::{Finding, Node, Result, Role, Status, words};
 use crate::model::{Backend, Family};
-use crate::ruleset::{Place, Route, Rule, RuleVerdict};
+use crate::ruleset::{Route, link_names};
 use crate::walk::{self, Cause, Connection, Leg};
 
 pub fn check(node: &Node) -> Result<Finding> {
@@ -32,8 +33,8 @@ pub fn check(node: &Node) -> Result<Finding> {
         let is_chosen = admits_ports && matches!((flaw, walk.leg()), (Flaw::Dropped, Leg::Request));
         match walk.place().filter(|_| is_chosen) {
             Some(at)
-                if requirement.goal == Goal::Published && at.table.chain("DOCKER").is_none() => {}
-            Some(at) if at.chain.name == b"DOCKER-USER" => {
+                if requirement.goal == Goal::Published && !docker::has_ports_chain(at.table) => {}
+            Some(at) if docker::is_user_chain(at.chain) => {
                 faults.push((*requirement, fault, Some(", which may be meant")));
             }
             _ => faults.push((*requirement, fault, doubt(&judge, requirement, fault))),
@@ -49,12 +50,12 @@ pub fn check(node: &Node) -> Result<Finding> {
             faults.iter().map(|(requirement, ..)| requirement.phrase.clone() + over(requirement));
         let also = format!("Also dead: connections {}.", words::some_of(others));
         let finding = report(requirement, fault, doubt).note_if(!faults.is_empty(), also);
-        return Ok(remedy::for_fault(finding, &judge, requirement, fault)?);
+        return Ok(finding.with(remedy::for_fault(&judge, requirement, fault)?));
     }
     let has_pods =
         requirements.iter().any(|requirement| requirement.network.kind == NetworkKind::Pods);
     // Its routes have gone with it, so no connection to another node is left to follow.
-    let mut tunnels = node.interfaces()?.iter().filter(|one| owners::is_overlay(one));
+    let mut tunnels = node.interfaces()?.iter().filter(|one| link_names::is_overlay(one));
     let down = tunnels.find(|tunnel| !tunnel.is_up && !tunnel.addresses.is_empty());
     if let Some(tunnel) = down.filter(|_| has_pods) {
         return Ok(Finding::warn(format!("{tunnel} is down, so no pod reaches another node through it"))
@@ -72,6 +73,15 @@ pub fn check(node: &Node) -> Result<Finding> {
             return Ok(Finding::new(Status::Unknown, summary));
         }
     }
+    if fates.len() < requirements.len() {
+        let summary = format!(
+            "only {} of {} kinds of connection were walked, within the limit of {} rules to try",
+            fates.len(),
+            requirements.len(),
+            connections::MOST_WORK,
+        );
+        return Ok(Finding::new(Status::Unknown, summary));
+    }
     let is_followed = |one: &&Network| {
         requirements.iter().any(|requirement| std::ptr::eq(requirement.network, *one))
     };
@@ -81,9 +91,6 @@ pub fn check(node: &Node) -> Result<Finding> {
         Fate::Denied(by) => Some(format!("; those {phrase} meet {}, which looks meant", by.reason)),
         _ => None,
     }));
-    if fates.len() < requirements.len() {
-        summary += &format!("; {} of {} kinds were followed", fates.len(), requirements.len());
-    }
     Ok(Finding::ok(summary))
 }
 
@@ -113,7 +120,7 @@ fn doubt(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Option<&'st
 fn may_be_alone(judge: &Judge, requirement: &Requirement, sample: &Connection) -> bool {
     let ends = [sample.source, sample.destination];
     let has_both = |route: &Route| ends.iter().all(|end| route.destination.has(end.ip()));
-    let tunnels = judge.walker.topology.interfaces.iter().filter(|one| owners::is_overlay(one));
+    let tunnels = judge.walker.topology.interfaces.iter().filter(|one| link_names::is_overlay(one));
     tunnels.flat_map(|tunnel| tunnel.routes(requirement.family)).any(has_both)
 }
 
@@ -172,7 +179,8 @@ fn without_networks(judge: &Judge) -> Result<Finding> {
         return Ok(Finding::skip("no pod or container has a connection to follow"));
     }
     let ends = [Ipv4Addr::new(10, 244, 0, 2).into(), walk::outside(Family::Ip)];
-    let walk = judge.walker.forward(ends, if node.is_kubernetes()? { b"cni0" } else { b"docker0" });
+    let bridge = if node.is_kubernetes()? { "cni0" } else { docker::DEFAULT_BRIDGE };
+    let walk = judge.walker.forward(ends, bridge.as_bytes());
     let Some(place) = walk.place().filter(|_| walk.verdict == walk::Verdict::Drop) else {
         node.require_whole(Backend::Legacy)?;
         return Ok(Finding::ok("forwarded connections may pass"));
@@ -181,10 +189,10 @@ fn without_networks(judge: &Judge) -> Result<Finding> {
         format!("{place} drops forwarded connections that nothing has accepted before it");
     let finding = Finding::warn(summary);
     if node.is_kubernetes()? {
-        return Ok(remedy::for_future_pods(finding, place));
+        return Ok(finding.with(remedy::for_future_pods(place)));
     }
     // Docker puts its own rules first in its own backend, and firewalld gives it a zone.
-    let is_handled = owners::is_firewalld(place.table)
+    let is_handled = firewalld::runs_in(place.table)
         || place.is_iptables() && place.table.backend == node.backend()?;
     Ok(match is_handled {
         true => Finding::ok("Docker will accept its own containers' connections"),
@@ -194,28 +202,17 @@ fn without_networks(judge: &Judge) -> Result<Finding> {
 
 /// kubelet's "DROP if marked", after an old iptables-nft has saved and restored it without the mark.
 fn bare_drop(node: &Node) -> Captured<Option<Finding>> {
-    const CHAIN: &str = "KUBE-FIREWALL";
-    // Rules move, so the fix makes sure that a number still is that of a bare DROP.
-    const IS_BARE: &str = r#"grep -E '^-A [^ ]+ (-m comment --comment ("[^"]*"|[^ ]+) )?-j DROP$'"#;
-    let is_bare = |rule: &Rule| rule.verdict == RuleVerdict::Drop && rule.statements.is_empty();
     let mut finding: Option<Finding> = None;
     for table in node.all_tables()? {
-        let (Some(own), Some(chain)) = (table.iptables(), table.chain(CHAIN)) else { continue };
-        if !chain.rules.iter().any(is_bare) || !table.has_jump_to(CHAIN) {
+        let Some((own, place)) = table.iptables().zip(kubelet::bare_drops(table).pop()) else {
             continue;
-        }
-        let (iptables, mut deletions) = (shell::in_table(table), Vec::new());
-        let bare = (1..=chain.rules.len()).filter(|number| is_bare(&chain.rules[number - 1]));
-        for place in bare.rev() {
-            deletions.push(format!("{iptables} -S {CHAIN} {place} | {IS_BARE}"));
-            deletions.push(format!("{iptables} -D {CHAIN} {place}"));
-        }
-        let name = Place::of(table, chain).chain_name();
+        };
+        let name = place.chain_name();
         let found = finding.take().unwrap_or_else(|| {
             Finding::fail(format!("{name} holds a DROP without a condition, which cuts the node itself off"))
                 .note("An iptables-nft of 1.8.7 or older has rewritten the rule. Upgrade that image, or this comes back.")
         });
-        finding = Some(found.run_after(shell::backup(own.family, table.backend), deletions));
+        finding = Some(found.with(kubelet::delete_bare_drops(table, own.family)));
     }
     Ok(finding)
 }

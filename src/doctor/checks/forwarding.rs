@@ -1,12 +1,12 @@
 //! `forwarding`: the switches without which no packet crosses the node.
 
 use super::NO_CONTAINERS;
-use crate::doctor::fixes::remedy;
 use crate::doctor::fixes::shell::{quote, set_sysctl};
 use crate::doctor::networks::{Network, NetworkKind};
-use crate::doctor::{Finding, Node, Result, Role, owners, words};
+use crate::doctor::owners::docker;
+use crate::doctor::{Finding, Node, Result, Role, words};
 use crate::model::Family;
-use crate::ruleset::{Interface, forwarding_sysctl};
+use crate::ruleset::{Interface, forwarding_sysctl, link_names};
 
 pub fn check(node: &Node) -> Result<Finding> {
     let is_kubernetes = node.is_kubernetes()?;
@@ -77,7 +77,7 @@ fn before_docker_starts(node: &Node) -> Result<Finding> {
     if node.sysctl(sysctl)? != Some(0) {
         return Ok(Finding::ok("IPv4 is forwarded"));
     }
-    if docker_turns_it_on(node)? {
+    if docker::turns_forwarding_on(node)? {
         return Ok(Finding::skip(format!(
             "{sysctl} is 0; Docker turns it on when it starts, unless it is given --firewall-backend=nftables"
         )));
@@ -86,22 +86,14 @@ fn before_docker_starts(node: &Node) -> Result<Finding> {
     docker_remedy(node, Finding::fail(format!("{sysctl} is 0, and {docker}")))
 }
 
-/// Docker's nftables backend does not, and refuses to start without it.
-fn docker_turns_it_on(node: &Node) -> Result<bool> {
-    let daemons = &node.daemons;
-    Ok(node.native_table("docker-bridges")?.is_none()
-        && !daemons.docker_uses_nftables()?
-        && !daemons.docker_disables("ip-forward")?)
-}
-
 /// When Docker turns forwarding on, it also sets FORWARD's policy to DROP. The sysctl alone would make
 /// the host a router between all of its networks.
 fn docker_remedy(node: &Node, finding: Finding) -> Result<Finding> {
     // Where Docker's settings are out of sight, the cautious advice is the one to give.
-    let writes_rules = node.daemons.docker_disables("iptables") == Ok(false);
-    if writes_rules && docker_turns_it_on(node)? {
+    let writes_rules = docker::writes_rules(node) == Ok(true);
+    if writes_rules && docker::turns_forwarding_on(node)? {
         let finding = finding.note("Docker turns forwarding on when it starts.");
-        return Ok(remedy::restart_docker(finding));
+        return Ok(finding.with(docker::restart()));
     }
     Ok(finding
         .note("With these settings, Docker leaves that to the operator. First have the host's firewall drop")
@@ -112,12 +104,12 @@ fn docker_remedy(node: &Node, finding: Finding) -> Result<Finding> {
 /// The interfaces that containers' IPv4 packets and their replies arrive on.
 fn interfaces<'a>(node: &'a Node, networks: Vec<&'a Network>) -> Result<Vec<&'a Interface>> {
     let by_netfilter = networks.into_iter().filter(|network| !network.may_bypass);
-    let members = by_netfilter.flat_map(|network| &network.members);
-    let mut needed = Vec::from_iter(members.filter(|member| member.is_routed(Family::Ip)));
+    let links = by_netfilter.flat_map(|network| &network.links);
+    let mut needed = Vec::from_iter(links.filter(|link| link.is_routed(Family::Ip)));
     if needed.is_empty() {
         return Ok(needed);
     }
-    let is_overlay = |one: &&Interface| owners::is_overlay(one) && one.is_routed(Family::Ip);
+    let is_overlay = |one: &&Interface| link_names::is_overlay(one) && one.is_routed(Family::Ip);
     needed.extend(node.interfaces()?.iter().filter(is_overlay));
     // Replies need the uplink that is in use. A second one, as for management, may be closed on purpose.
     needed.extend(node.uplink(Family::Ip)?);

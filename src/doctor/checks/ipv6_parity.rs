@@ -8,7 +8,8 @@ use super::NO_CONTAINERS;
 use crate::capture::Captured;
 use crate::doctor::connections::is_aimed;
 use crate::doctor::networks::NetworkKind;
-use crate::doctor::{Finding, Node, Result, owners, words};
+use crate::doctor::owners::{self, docker};
+use crate::doctor::{Finding, Node, Result, words};
 use crate::model::Family;
 use crate::ruleset::{Field, Rule, RuleVerdict, forwarding_sysctl};
 use crate::walk::{self, Verdict};
@@ -39,7 +40,8 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
 
     let walker = node.walker()?;
-    let (mut shut, mut first) = (Vec::new(), None);
+    let mut shut = Vec::new();
+    let mut first = None;
     for Candidate { link, addresses, .. } in &candidates {
         let walks = |family: Family, usual: IpAddr| -> Captured<Vec<_>> {
             // Without an address to go by, any range that a rule names may be theirs.
@@ -77,11 +79,11 @@ fn accepting<'a>(node: &'a Node, family: Family) -> Captured<impl Iterator<Item 
 }
 
 fn candidates(node: &Node) -> Captured<Vec<Candidate>> {
-    let (networks, topology) = (node.networks()?, node.topology()?);
+    let topology = node.topology()?;
     let mut all = Vec::new();
-    for network in networks {
-        let hosts = Family::BOTH.map(|family| network.hosts(topology, family).first().copied());
-        let link = hosts[0].map_or(&network.members[0], |host| host.link).name.clone();
+    for network in node.networks()? {
+        let hosts = Family::BOTH.map(|family| network.members(topology, family).first().copied());
+        let link = hosts[0].map_or(&network.links[0], |host| host.link).name.clone();
         let addresses = hosts.map(|host| Some(host?.address));
         all.push(Candidate { kind: network.kind, link, addresses });
     }
@@ -92,7 +94,7 @@ fn candidates(node: &Node) -> Captured<Vec<Candidate>> {
         let source = rule.asks(Field::Source).first().map(|range| range.middle(Family::Ip));
         let (kind, link) = match rule.asks(Field::Input).first().map(|span| span.to_pattern()) {
             Some(name) if all.iter().any(|known| known.link == name) => continue,
-            Some(name) if owners::is_docker_bridge(&name) => (NetworkKind::Docker, name),
+            Some(name) if docker::is_bridge(&name) => (NetworkKind::Docker, name),
             Some(name) if owners::is_pod_bridge(&name) => (NetworkKind::Pods, name),
             None if lacks_pods && source.is_some() && ranges < MOST_RANGES => {
                 ranges += 1;

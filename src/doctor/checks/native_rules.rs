@@ -25,7 +25,8 @@ pub fn check(node: &Node) -> Result<Finding> {
     if node.backend()? == Backend::Legacy {
         return Ok(Finding::skip("the host uses legacy"));
     }
-    let (mut hidden, mut foreign) = (Vec::new(), Vec::new());
+    let mut hidden = Vec::new();
+    let mut foreign = Vec::new();
     let can_ask = node.version()?.is_ok();
     for table in node.iptables_tables(Backend::Nft)? {
         let is_foreign = table.reached_from(ChainKind::Foreign);
@@ -104,7 +105,7 @@ fn is_refused(node: &Node, table: &TableRules, chain: Option<&Chain>) -> Result<
 /// The fix is only advice: the rules may act on traffic, and only their owner can move them.
 fn report(hidden: Vec<Hidden>) -> Finding {
     let mut chains = hidden.iter().flat_map(|one| &one.table.chains);
-    let hurts_pods = chains.any(|chain| owners::serves_pods(&chain.name));
+    let hurts_pods = chains.any(owners::serves_pods);
     let places = words::some_of(hidden.iter().map(|one| place(one.table, one.chain)));
     let summary =
         format!("native nftables rules in {places} make iptables-nft hide or misread the table");

@@ -5,32 +5,48 @@ use super::containers::{titles, with_remedies};
 use crate::containers::Row;
 use crate::doctor::fixes::shell::iptables;
 use crate::doctor::fixes::strays;
-use crate::doctor::{Finding, Node, Result, owners, words};
+use crate::doctor::owners::{self, Owner};
+use crate::doctor::{Finding, Node, Result, words};
 use crate::model::{Backend, Family};
-use crate::ruleset::{Chain, Rule};
+use crate::ruleset::{Chain, Rule, TableRules};
+
+/// What the tables of a backend hold.
+#[derive(Default)]
+struct Contents<'a> {
+    rules: usize,
+    has_drop_policy: bool,
+    /// The names of the chains that act.
+    in_use: Vec<&'a [u8]>,
+    /// The programs that those seem to belong to, in the order of their names.
+    owners: Vec<&'static Owner>,
+}
+
+impl<'a> Contents<'a> {
+    fn of(tables: &[&'a TableRules]) -> Self {
+        let mut contents = Self::default();
+        for table in tables {
+            for chain in table.acting_chains() {
+                contents.rules += own_rules(chain).count();
+                contents.has_drop_policy |= chain.policy_is_drop;
+                contents.in_use.push(&chain.name);
+                let targets = own_rules(chain).filter_map(|rule| table.target(rule));
+                for owner in targets.chain([chain]).filter_map(owners::of_chain) {
+                    if !contents.owners.contains(&owner) {
+                        contents.owners.push(owner);
+                    }
+                }
+            }
+        }
+        contents.owners.sort_by_key(|owner| owner.name);
+        contents
+    }
+}
 
 pub fn check(node: &Node) -> Result<Finding> {
     let backend = node.backend()?;
     let other = backend.other();
     let tables = node.iptables_tables(other)?;
-    let (mut rules, mut has_drop_policy, mut in_use) = (0, false, Vec::new());
-    // Each program that the chains seem to belong to, with whether pods depend on its rules.
-    let mut owners = Vec::new();
-    for table in &tables {
-        for chain in table.acting_chains() {
-            rules += own_rules(chain).count();
-            has_drop_policy |= chain.policy_is_drop;
-            in_use.push(&*chain.name);
-            let targets = own_rules(chain).filter_map(|rule| table.target(rule));
-            for head in targets.chain([chain]) {
-                let Some(name) = owners::of_chain(&head.name) else { continue };
-                let owner = (name, owners::serves_pods(&head.name));
-                if let Err(place) = owners.binary_search(&owner) {
-                    owners.insert(place, owner);
-                }
-            }
-        }
-    }
+    let Contents { rules, has_drop_policy, in_use, owners } = Contents::of(&tables);
     let forget = format!(
         "If the host does use {backend}, stop what calls iptables, so that it removes its own rules. Then run `iptables-shim forget`, start it, and ask again."
     );
@@ -50,13 +66,15 @@ pub fn check(node: &Node) -> Result<Finding> {
         });
     }
 
-    let serves_pods = owners.iter().any(|&(_, serves_pods)| serves_pods);
+    let serves_pods = owners.iter().any(|owner| owner.serves_pods);
     // Leftovers that no packet reaches do no harm.
     let mut reached = tables.iter().flat_map(|table| table.reached());
-    let acts_on_pods = serves_pods && reached.any(|chain| owners::serves_pods(&chain.name));
+    let acts_on_pods = serves_pods && reached.any(owners::serves_pods);
     let whose = match owners.is_empty() {
         true => format!("from no known program, in {}", words::list(in_use)),
-        false => format!("apparently from {}", words::some_of(owners.iter().map(|(name, _)| name))),
+        false => {
+            format!("apparently from {}", words::some_of(owners.iter().map(|owner| owner.name)))
+        }
     };
     let rules = format!("{rules} rule{}", if rules == 1 { "" } else { "s" });
     let policy = if has_drop_policy { " and a DROP policy" } else { "" };
@@ -89,9 +107,9 @@ pub fn check(node: &Node) -> Result<Finding> {
         "If a container wrote them, give it the mounts that `iptables-shim mounts` prints, or run `iptables-shim runtime enable ENGINE` on the host.",
     );
     if serves_pods {
-        finding = strays::remove(finding, node)?;
+        finding = finding.with(strays::remove(node)?);
     }
-    if has_drop_policy || owners.is_empty() || owners.iter().any(|(_, serves_pods)| !serves_pods) {
+    if has_drop_policy || owners.is_empty() || owners.iter().any(|owner| !owner.serves_pods) {
         finding = finding
             .note("A policy, a host daemon's rules or an unknown program's may be a live firewall, so they are left alone.")
             .note(format!("Have their owner remove them, and then move it to {backend}. {}-save lists them.", iptables(Family::Ip, other)));
@@ -105,11 +123,10 @@ fn own_rules(chain: &Chain) -> impl Iterator<Item = &Rule> {
 
 /// The running containers whose calls go to the other backend. If the name or the image of some
 /// mentions a program whose chains are there, only those.
-fn likely_writers<'a>(node: &'a Node, owners: &[(&str, bool)]) -> Vec<&'a Row> {
+fn likely_writers<'a>(node: &'a Node, owners: &[&Owner]) -> Vec<&'a Row> {
     let rows = node.containers().iter().flat_map(|report| &report.rows);
     let mut writers = Vec::from_iter(rows.filter(|row| row.is_in_other_backend));
-    let is_an_owner =
-        |row: &&Row| owners.iter().any(|(owner, _)| row.mentions(owners::in_image_names(owner)));
+    let is_an_owner = |row: &&Row| owners.iter().any(|owner| row.mentions(owner.image));
     if writers.iter().any(is_an_owner) {
         writers.retain(is_an_owner);
     }

@@ -3,7 +3,7 @@
 use super::NOT_KUBERNETES;
 use crate::capture::shim;
 use crate::doctor::fixes::shell::{backup, iptables};
-use crate::doctor::{Finding, Node, Result};
+use crate::doctor::{Finding, Fix, Node, Result};
 use crate::model::{Backend, Family, markers};
 
 pub fn check(node: &Node) -> Result<Finding> {
@@ -32,7 +32,7 @@ pub fn check(node: &Node) -> Result<Finding> {
             let own = sightings.iter().filter(|seen| seen.family == family);
             let command = iptables(family, stale);
             let delete = own.map(|seen| format!("{command} -w -t mangle -X {}", seen.marker.chain));
-            finding.run_after(backup(family, stale), delete.collect())
+            finding.with(Fix::new().run_after(backup(family, stale), delete.collect()))
         }))
     };
     if node.is_observed() {

@@ -7,15 +7,16 @@ use std::cell::Cell;
 
 use super::{Goal, Requirement, allow_list, masquerade, services};
 use crate::capture::Captured;
+use crate::doctor::Node;
 use crate::doctor::networks::NetworkKind;
-use crate::doctor::{Node, owners};
+use crate::doctor::owners::{self, docker, firewalld, kube_proxy};
 use crate::model::Backend;
 use crate::ruleset::{Effect, Field, Place, TableRules, Test, hook};
 use crate::walk::{Cause, Connection, HostChange, Leg, Verdict, Walk, Walker};
 
 /// How many rules may be tried in all, which takes about a second. Thousands of published ports
 /// would otherwise take time in the square of their number.
-const MOST_WORK: usize = 30_000_000;
+pub const MOST_WORK: usize = 30_000_000;
 
 pub enum Fate<'a> {
     Carried,
@@ -154,7 +155,7 @@ impl<'a> Judge<'a> {
 
     fn is_policy(&self, requirement: &Requirement, walk: &Walk) -> bool {
         // `DOCKER` drops what goes to unpublished ports, so for a published one it has lost a rule.
-        let is_unpublished = requirement.goal == Goal::Published && ends_in(walk, b"DOCKER");
+        let is_unpublished = requirement.goal == Goal::Published && ends_in_dockers_ports(walk);
         let is_policy = |at: Place| owners::is_policy(at.table, at.chain, self.is_live(at.table));
         !is_unpublished && walk.stack().any(is_policy)
     }
@@ -167,7 +168,7 @@ impl<'a> Judge<'a> {
                 (Goal::Neighbour, Leg::Reply) => is_aimed(walk),
                 // Nobody means to let a request pass and then drop the rest of its connection.
                 (_, Leg::Reply | Leg::Established) => false,
-                _ if requirement.is_vital() || ends_in(walk, b"DOCKER") => false,
+                _ if requirement.is_vital() || ends_in_dockers_ports(walk) => false,
                 (Goal::Kubelet, _) => walk.stack().any(names_port),
                 _ => is_aimed(walk),
             }
@@ -209,9 +210,9 @@ impl<'a> Judge<'a> {
     /// from them on purpose puts a rule ahead of that jump.
     fn lacks_jump(&self, requirement: &Requirement, walk: &Walk) -> bool {
         let has_jump = |&Place { table, chain, .. }: &Place| {
-            table.name == b"nat" && table.targets(chain).any(|to| to.name == b"DOCKER")
+            table.name == b"nat" && table.targets(chain).any(docker::is_ports_chain)
         };
-        let is_native = self.walker.tables.iter().any(|table| table.name == b"docker-bridges");
+        let is_native = self.walker.tables.iter().any(|table| docker::is_native(table));
         requirement.network.kind == NetworkKind::Docker
             && !is_native
             && !walk.entered.iter().any(has_jump)
@@ -219,19 +220,16 @@ impl<'a> Judge<'a> {
 
     /// Whether a connection to a service passes without ever meeting kube-proxy's rules.
     fn is_untranslated(&self, requirement: &Requirement, sample: &Connection, walk: &Walk) -> bool {
-        let is_kube_proxys = |&Place { table, chain, .. }: &Place| {
-            table.name == b"nat" && chain.name == b"KUBE-SERVICES" || chain.name == b"services"
-        };
         matches!(requirement.goal, Goal::Service | Goal::ApiServer | Goal::Dns)
             && !self.walker.topology.routing.is_local(sample.destination.ip())
-            && (walk.is_untracked() || !walk.entered.iter().any(is_kube_proxys))
+            && (walk.is_untracked() || !walk.entered.iter().copied().any(kube_proxy::is_entrance))
     }
 }
 
 /// Whether the dropping rule, or a jump that led to it, picks an address, a port or an interface.
 pub fn is_aimed(walk: &Walk) -> bool {
     // firewalld picks every zone by its interfaces, the default one too.
-    let is_zoned = walk.place().is_some_and(|place| owners::is_firewalld(place.table));
+    let is_zoned = walk.place().is_some_and(|place| firewalld::runs_in(place.table));
     let picks = |(test, is_negated): (&Test, bool)| {
         test.reads(&|field| match field {
             Field::Source | Field::Destination | Field::DestinationPort => true,
@@ -242,6 +240,6 @@ pub fn is_aimed(walk: &Walk) -> bool {
     walk.stack().take(depth).any(|place| place.has(|rule| rule.tests().any(picks)))
 }
 
-fn ends_in(walk: &Walk, chain: &[u8]) -> bool {
-    walk.place().is_some_and(|place| place.chain.name == chain)
+fn ends_in_dockers_ports(walk: &Walk) -> bool {
+    walk.place().is_some_and(|place| docker::is_ports_chain(place.chain))
 }

@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use super::{Fault, Flaw, Judge, Requirement};
 use crate::capture::Captured;
 use crate::doctor::networks::{Member, NetworkKind};
-use crate::model::{Family, try_any};
-use crate::ruleset::{Effect, Field, Place, Rule, RuleVerdict, Span, TableRules, Test, number};
+use crate::doctor::owners::{self, cni_plugins, docker, podman};
+use crate::ruleset::{Effect, Field, Place, Rule, RuleVerdict, Span, TableRules, number};
 use crate::walk::{self, Connection, Walk};
 
 fn is_from(rule: &Rule, source: IpAddr) -> bool {
@@ -23,8 +23,10 @@ pub fn check<'a>(
     let source = sample.source.ip();
     let fault = |flaw| Some(Fault { flaw, sample: *sample, walk: walk.clone() });
     let nat = judge.node.table(requirement.family, "nat")?;
-    let has_chain = |name| nat.is_some_and(|nat| nat.chain(name).is_some());
-    let is_dockers = requirement.network.kind == NetworkKind::Docker && has_chain("DOCKER");
+    let shows_masquerade =
+        nat.is_some_and(|nat| nat.chains.iter().any(owners::is_masquerade_chain));
+    let is_dockers =
+        requirement.network.kind == NetworkKind::Docker && nat.is_some_and(docker::has_ports_chain);
     // An operator who routes the network names it in a rule ahead of the owner's masquerade.
     let exempts = |rule: &Rule| {
         matches!(rule.verdict, RuleVerdict::Accept | RuleVerdict::Return) && is_from(rule, source)
@@ -35,7 +37,10 @@ pub fn check<'a>(
         return Ok(None);
     }
     let snat = walk.rule_with(Effect::Snat);
-    if is_dockers && snat.is_none() && walk.place().is_some_and(is_guard) {
+    if is_dockers
+        && snat.is_none()
+        && walk.place().is_some_and(|at| docker::is_guard(at, requirement.family))
+    {
         return Ok(fault(Flaw::NoMasquerade));
     }
     if !matches!(source, IpAddr::V4(address) if address.is_private()) {
@@ -63,14 +68,11 @@ pub fn check<'a>(
                     && rule.asks(Field::Source).iter().any(|span| span.bits() < 32)
             };
             let has_another = nat.is_some_and(|nat| nat.rules().any(is_for_network));
-            (requirement.network.patterns[0] == b"docker0" || !has_another)
-                && !try_any(["ip-masq", "iptables"], |option| {
-                    judge.node.daemons.docker_disables(option)
-                })?
+            (requirement.network.patterns[0] == docker::DEFAULT_BRIDGE.as_bytes() || !has_another)
+                && docker::masquerades(judge.node)?
         }
-        // podman's default network is always masqueraded.
-        NetworkKind::Podman if requirement.network.patterns[0].ends_with(b"podman0") => true,
-        NetworkKind::Pods if has_chain("FLANNEL-POSTRTG") || has_chain("KIND-MASQ-AGENT") => true,
+        NetworkKind::Podman if podman::is_default_bridge(&requirement.network.patterns[0]) => true,
+        NetworkKind::Pods if shows_masquerade => true,
         _ => {
             let mut tables =
                 judge.walker.tables.iter().filter(|table| table.sees(requirement.family));
@@ -80,28 +82,15 @@ pub fn check<'a>(
     Ok(if is_missing { fault(Flaw::NoMasquerade) } else { None })
 }
 
-/// Docker 28 drops what comes from outside straight to a container that it masquerades, by a rule
-/// of the form `-t raw -d CONTAINER ! -i BRIDGE`.
-fn is_guard(place: Place) -> bool {
-    let is_not_from_bridge =
-        |(test, is_negated): (&Test, bool)| is_negated && !test.spans(Field::Input).is_empty();
-    let bits = if place.table.family == Family::Ip.number() { 32 } else { 128 };
-    let is_one_host = |span: &Span| span.bits() == bits;
-    place.table.name == b"raw"
-        && place.has(|rule| rule.asks(Field::Destination).iter().any(is_one_host))
-        && place.has(|rule| rule.tests().any(is_not_from_bridge))
-}
-
 /// The CNI plugins masquerade each pod by a jump of its own. This is one that lacks what others have.
 fn left_out<'a>(
     judge: &Judge<'a>,
     requirement: &Requirement<'a>,
     nat: &TableRules,
 ) -> Option<Member<'a>> {
-    let is_cni = |rule: &&Rule| nat.target(rule).is_some_and(|to| to.name.starts_with(b"CNI-"));
-    let jumps: Vec<_> = nat.chain("POSTROUTING")?.rules.iter().filter(is_cni).collect();
+    let jumps = cni_plugins::masquerade_jumps(nat);
     let has_jump = |member: &Member| jumps.iter().any(|rule| is_from(rule, member.address));
-    let members = requirement.network.hosts(judge.walker.topology, requirement.family);
+    let members = requirement.network.members(judge.walker.topology, requirement.family);
     let without = members.iter().find(|member| member.is_real && !has_jump(member));
     without.copied().filter(|_| members.iter().any(has_jump))
 }

@@ -11,13 +11,13 @@ use std::net::IpAddr;
 use crate::capture::Captured;
 use crate::doctor::Node;
 use crate::doctor::networks::{Network, NetworkKind};
+use crate::doctor::owners::kubelet::API_SERVER_PORT as API_PORT;
 use crate::model::Family;
 use crate::ruleset::Interface;
 use crate::walk::{self, Connection, HostChange, Verdict, Walker};
 pub use {judge::*, planner::all};
 
 const DNS: u16 = 53;
-const API_PORT: u16 = 6443;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {

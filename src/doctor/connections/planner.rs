@@ -6,15 +6,15 @@ use super::services::{self, Service};
 use super::{API_PORT, Goal, Requirement, visitor};
 use crate::capture::Captured;
 use crate::capture::network::sockets;
+use crate::doctor::Node;
 use crate::doctor::networks::{self, Member, Network, NetworkKind};
-use crate::doctor::{Node, owners};
+use crate::doctor::owners::kubelet;
 use crate::model::Family;
-use crate::ruleset::{Route, Span, family_of, from_address};
+use crate::ruleset::{Route, Span, family_of, from_address, link_names};
 use crate::walk::{Connection, TCP, UDP, Walker};
 
 /// How many of a network's members are tried, so that the time does not grow with their number.
 const SAMPLES: usize = 4;
-const KUBELET_PORT: u16 = 10250;
 
 /// The requirements to one network, in one family.
 struct Planner<'w, 'a> {
@@ -34,7 +34,7 @@ pub fn all<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Captured<Vec<Requirem
     let mut requirements = Vec::new();
     for family in Family::BOTH {
         for network in networks.iter().filter(|network| network.size > 0 || !any_is_used) {
-            let all = network.hosts(topology, family);
+            let all = network.members(topology, family);
             let step = all.len().div_ceil(SAMPLES).max(1);
             let members = Vec::from_iter(all.into_iter().step_by(step));
             if members.is_empty() {
@@ -86,7 +86,7 @@ impl<'a> Planner<'_, 'a> {
         });
         self.add(Goal::Service, format!("from {name} to services"), samples.collect());
 
-        let samples = self.sent_to(TCP, self.listener(KUBELET_PORT)?);
+        let samples = self.sent_to(TCP, self.listener(kubelet::PORT)?);
         self.add(Goal::Kubelet, format!("from {name} to kubelet"), samples);
         let probes = self.turns([80, 8080]).filter_map(|(Member { address, .. }, port)| {
             Some(Connection::new(TCP, self.walker.source_for(address)?, address, port))
@@ -94,7 +94,9 @@ impl<'a> Planner<'_, 'a> {
         self.add(Goal::FromKubelet, format!("from kubelet to {name}"), probes.collect());
 
         // A tunnel has far ends only once the cluster has another node.
-        for tunnel in self.walker.topology.interfaces.iter().filter(|one| owners::is_overlay(one)) {
+        for tunnel in
+            self.walker.topology.interfaces.iter().filter(|one| link_names::is_overlay(one))
+        {
             let phrases = ["from other nodes to the tunnel", "to other nodes from the tunnel"];
             for (mut outer, phrase) in self.walker.outer_packets(tunnel).into_iter().zip(phrases) {
                 outer.retain(|packet| family_of(packet.source.ip()) == self.family);
@@ -129,7 +131,7 @@ impl<'a> Planner<'_, 'a> {
             topology.hosts_in(one).filter(move |_| !is_whole).chain(middle)
         };
         for link in &topology.interfaces {
-            let goal = if owners::is_overlay(link) { Goal::Overlay } else { Goal::OtherNode };
+            let goal = if link_names::is_overlay(link) { Goal::Overlay } else { Goal::OtherNode };
             let routes =
                 link.routes(self.family).filter(|one| goal == Goal::Overlay || is_alike(one));
             let is_beyond = |&far: &IpAddr| {

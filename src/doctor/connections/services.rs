@@ -6,8 +6,9 @@ use std::net::{IpAddr, SocketAddr};
 use super::{DNS, Goal, Requirement, visitor};
 use crate::capture::Captured;
 use crate::capture::rules::nft::KUBE_PROXY;
+use crate::doctor::Node;
 use crate::doctor::networks::NetworkKind;
-use crate::doctor::{Node, owners};
+use crate::doctor::owners::{self, cni_plugins, docker, kube_proxy, podman};
 use crate::model::Family;
 use crate::ruleset::{Chain, Effect, Element, Field, Rule, RuleVerdict, TableRules, address};
 use crate::ruleset::{number, protocol_name, to_address, to_port};
@@ -23,9 +24,12 @@ impl Service {
     /// `name` is `NAMESPACE/NAME`, and then a colon or a slash.
     fn new(name: &[u8], protocol: u8, address: SocketAddr) -> Self {
         // Users run DNS servers of their own too, and may keep pods from those.
-        let is_clusters = name.is_empty() || owners::begins(name, "kube-system/ openshift-dns/");
+        let is_clusters =
+            name.is_empty() || owners::begins(name, &["kube-system/", "openshift-dns/"]);
         let goal = match (protocol, address.port()) {
-            _ if owners::begins(name, "default/kubernetes: default/kubernetes/") => Goal::ApiServer,
+            _ if owners::begins(name, &["default/kubernetes:", "default/kubernetes/"]) => {
+                Goal::ApiServer
+            }
             (UDP, DNS) if is_clusters => Goal::Dns,
             _ => Goal::Service,
         };
@@ -51,7 +55,7 @@ fn destination_of(rule: &Rule, family: Family) -> Option<IpAddr> {
 
 /// The services that kube-proxy has endpoints for, in its iptables mode or its nftables mode.
 pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Captured<Vec<Service>> {
-    let chain = node.table(family, "nat")?.and_then(|table| table.chain("KUBE-SERVICES"));
+    let chain = node.table(family, "nat")?.and_then(|table| table.chain(kube_proxy::SERVICES));
     let from_rule = |rule: &Rule| {
         let (protocol, port) = port_of(rule).filter(|_| rule.target().is_some())?;
         Some(Service::new(&rule.comment, protocol, (destination_of(rule, family)?, port).into()))
@@ -76,12 +80,12 @@ pub fn cluster_ips(node: &Node, walker: &Walker, family: Family) -> Captured<Vec
 
 /// Whose published ports a chain holds, if anybody's.
 pub fn publisher(table: &TableRules, chain: &Chain) -> Option<NetworkKind> {
-    if chain.name == b"DOCKER" || table.name == b"docker-bridges" {
+    if docker::publishes(table, chain) {
         Some(NetworkKind::Docker)
-    } else if owners::begins(&chain.name, "NETAVARK-DN-") || table.name == b"netavark" {
+    } else if podman::publishes(table, chain) {
         Some(NetworkKind::Podman)
     } else {
-        owners::begins(&chain.name, "CNI-DN-").then_some(NetworkKind::Pods)
+        cni_plugins::publishes(chain).then_some(NetworkKind::Pods)
     }
 }
 
@@ -107,9 +111,9 @@ pub fn published<'a>(
         Some(Connection { input: Some(link), ..Connection::new(protocol, source, ip, port) })
     };
     // Docker may run in the other backend. If it has chains in both, those there are left over.
-    let has_docker = node.has_chain("nat", "DOCKER")?;
+    let has_docker = docker::has_chains(node, "nat")?;
     let is_live = |table: &&&TableRules| {
-        let is_dockers_only = || !has_docker && table.chain("DOCKER").is_some();
+        let is_dockers_only = || !has_docker && docker::has_ports_chain(table);
         table.backend == backend || table.iptables().is_none() || is_dockers_only()
     };
     let (mut requirements, mut seen) = (Vec::new(), HashSet::new());

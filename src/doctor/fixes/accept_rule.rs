@@ -11,6 +11,9 @@ use crate::walk::{self, HostChange, Leg};
 const PRIVATE: [([u8; 2], u32); 5] =
     [([10, 0], 8), ([172, 16], 12), ([192, 168], 16), ([100, 64], 10), ([169, 254], 16)];
 
+/// Tests a listed rule's target. That comes last, after a comment that may have several lines.
+const IS_DROP: &str = "tail -n 1 | grep -qE -e ' -j (DROP|REJECT)( --reject-with [a-z0-9-]+)?$'";
+
 /// `None` unless the host, walked as it would be afterwards, carries the connection.
 pub fn command(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Option<String> {
     let place = fault.walk.place().filter(|_| !is_aimed(&fault.walk))?;
@@ -114,12 +117,13 @@ fn insertion_command(place: Place, body: &str) -> Option<String> {
     if !is_plain(&place.table.name) || !is_plain(&place.chain.name) {
         return None;
     }
-    let (table, chain) = (place.table, quote(&place.chain.name));
+    let table = place.table;
+    let chain = quote(&place.chain.name);
     Some(match (place.is_iptables(), place.rule) {
         (true, None) => format!("{} -A {chain} {body}", in_table(table)),
         // Rules move, so this makes sure that the number still is that of a drop.
         (true, Some((index, _))) => format!(
-            "{iptables} -S {chain} {number} | grep -qE -e '-j (DROP|REJECT)' &&\n  {iptables} -I {chain} {number} {body}",
+            "{iptables} -S {chain} {number} | {IS_DROP} &&\n  {iptables} -I {chain} {number} {body}",
             iptables = in_table(table),
             number = index + 1,
         ),

@@ -41,8 +41,11 @@ pub fn quote(bytes: &[u8]) -> String {
     } else if bytes.iter().all(|byte| (b' '..=b'~').contains(byte)) {
         format!("'{}'", text.replace('\'', r"'\''"))
     } else {
-        let octal: Vec<_> = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
-        format!("\"$(printf '{}')\"", octal.concat())
+        // A command substitution loses its final newlines. A shell starts with one at the end of IFS.
+        let newlines = bytes.iter().rev().take_while(|&&byte| byte == b'\n').count();
+        let before = &bytes[..bytes.len() - newlines];
+        let octal = String::from_iter(before.iter().map(|byte| format!("\\{byte:03o}")));
+        format!("\"$(printf '{octal}'){}\"", "${IFS#??}".repeat(newlines))
     }
 }
 
@@ -52,7 +55,8 @@ mod tests {
 
     #[test]
     fn a_shell_reads_a_quoted_name_back_as_one_word() {
-        for name in [&b"cni0"[..], b"", b"a b", b"$(id);`id`", b"it's", b"*", b"\x1b[2J\xff%s'"] {
+        let plain = [&b"cni0"[..], b"", b"a b", b"$(id);`id`", b"it's", b"*"];
+        for name in plain.into_iter().chain([&b"\x1b[2J\xff%s'"[..], b"a\nb\n\n", b"\n"]) {
             let word = quote(name);
             assert!(word.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{word}");
             let script = format!("printf '<%s>' {word}");

@@ -13,13 +13,10 @@ use crate::capture::shim::{self, HostBackend, NextCall};
 use crate::capture::{Captured, Machine};
 use crate::containers;
 use crate::doctor::networks::{Network, NetworkKind};
-use crate::doctor::owners;
+use crate::doctor::owners::{self, docker, kube_proxy, kubelet};
 use crate::model::{Backend, Family, Table, markers};
 use crate::ruleset::{TableRules, Topology};
 use crate::walk::Walker;
-
-/// Interfaces that only a network plugin of Kubernetes makes.
-const PLUGIN_INTERFACES: &str = "cilium_host vxlan.calico antrea-gw0 ovn-k8s-mp0";
 
 /// What the operator says that a machine is going to run.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -175,8 +172,8 @@ impl<'a> Node<'a> {
     pub fn is_kubernetes(&self) -> Captured<bool> {
         Ok(self.kubernetes_uses_iptables()?
             || self.native_table(KUBE_PROXY)?.is_some()
-            || self.interfaces()?.iter().any(|one| owners::begins(&one.name, PLUGIN_INTERFACES))
-            || self.daemons.is_running("kubelet")?)
+            || self.interfaces()?.iter().any(|one| owners::is_node_interface(&one.name))
+            || self.daemons.is_running(kubelet::PROCESS)?)
     }
 
     /// Whether kubelet or kube-proxy has written to iptables here, or is going to.
@@ -184,7 +181,7 @@ impl<'a> Node<'a> {
         Ok(self.role == Some(Role::Kubernetes)
             || self.kubelet_was_in()?.is_some()
             || self.has_kubelet_chains()?
-            || self.has_chain("nat", "KUBE-SERVICES")?)
+            || self.has_chain("nat", kube_proxy::SERVICES)?)
     }
 
     /// Whether this is a Kubernetes node on which nothing has used iptables.
@@ -199,7 +196,7 @@ impl<'a> Node<'a> {
     pub fn runs_docker(&self) -> Captured<bool> {
         let is_in_use = |network: &Network| network.kind == NetworkKind::Docker && network.size > 0;
         Ok(self.runs(markers::Owner::Docker)?
-            || self.native_table("docker-bridges")?.is_some()
+            || docker::native_table(self)?.is_some()
             || self.networks()?.iter().any(is_in_use))
     }
 

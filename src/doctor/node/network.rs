@@ -1,10 +1,11 @@
 //! The node's interfaces, container networks and sysctls.
 
 use crate::capture::{Captured, network};
+use crate::doctor::Node;
 use crate::doctor::networks::{self, Network};
-use crate::doctor::{Node, owners};
+use crate::doctor::owners::kube_proxy;
 use crate::model::Family;
-use crate::ruleset::{Interface, Topology};
+use crate::ruleset::{Interface, Topology, link_names};
 use crate::walk;
 
 impl Node<'_> {
@@ -25,7 +26,8 @@ impl Node<'_> {
     /// Whether it is the overlay's interface, or one of a network that `counts`.
     pub fn is_inner(&self, interface: &Interface, counts: &dyn Fn(&Network) -> bool) -> bool {
         let mut networks = self.networks().unwrap_or_default().iter();
-        owners::is_overlay(interface) || networks.any(|one| counts(one) && one.has(interface.index))
+        link_names::is_overlay(interface)
+            || networks.any(|one| counts(one) && one.has(interface.index))
     }
 
     /// All routed interfaces but loopback, the overlay's and those of the networks that are `is_inner`.
@@ -57,13 +59,12 @@ impl Node<'_> {
     /// The families that pods, services or containers use. An IPv6 address anywhere else does not
     /// count: many IPv4 nodes have one, and forwarding would cost them their router advertisements.
     pub fn families(&self) -> Captured<&'static [Family]> {
-        let mut chains = self.table(Family::Ip6, "nat")?.into_iter().flat_map(|nat| &nat.chains);
-        let is_addressed = |one: &Interface| one.addresses(Family::Ip6).next().is_some();
-        let mut uses_ipv6 = chains.any(|chain| chain.name.starts_with(b"KUBE-SVC-"))
-            || self.topology()?.named(b"kube-ipvs0").is_some_and(is_addressed);
+        let has_ipv6 = |link: &Interface| {
+            link.is_routed(Family::Ip6) || link.addresses(Family::Ip6).next().is_some()
+        };
         let networks = self.networks()?.iter().filter(|network| !network.is_internal);
-        let mut members = networks.flat_map(|network| &network.members);
-        uses_ipv6 |= members.any(|member| member.is_routed(Family::Ip6) || is_addressed(member));
+        let uses_ipv6 = networks.flat_map(|network| &network.links).any(has_ipv6)
+            || kube_proxy::has_ipv6_services(self)?;
         Ok(if uses_ipv6 { &Family::BOTH } else { &[Family::Ip] })
     }
 

@@ -42,6 +42,20 @@ fn kubernetes_rules_in_the_other_backend_fail_and_are_backed_up_before_they_go()
 }
 
 #[test]
+fn a_comment_of_several_lines_stays_text() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        Backend::BOTH.into_iter().for_each(stray_services);
+        let comment = "-m comment --comment 'a \"\n-N KUBE-NONE\n-A OUTPUT -j KUBE-SERVICES\nb'";
+        backend.other().real(&format!("iptables -t nat -I OUTPUT {comment} -j KUBE-SERVICES"));
+        backend.other().real(&format!("iptables -t nat -I OUTPUT {comment} -j RETURN"));
+        run(&finds("split-rules", "fail").fix);
+        let left = backend.other().saved();
+        assert!(!left.contains(":KUBE-SERVICES") && left.contains("-j RETURN"), "{left}");
+    });
+}
+
+#[test]
 fn a_firewall_and_published_ports_beside_the_strays_stay_as_they_are() {
     on_each_backend(|backend| {
         healthy_node(backend);

@@ -6,8 +6,8 @@
 pub mod parts;
 
 use crate::capture::kernel::{self, Inventory};
-use crate::capture::rules::nft::KUBE_PROXY;
 use crate::capture::shim;
+use crate::doctor::owners::{docker, kube_proxy};
 use crate::doctor::{Finding, Node, Result, Role};
 use crate::model::{Backend, Family};
 use parts::*;
@@ -16,11 +16,13 @@ const NO_LEGACY: &str = "Since Linux 6.17, the legacy tables need CONFIG_NETFILT
 
 pub fn check(node: &Node) -> Result<Finding> {
     shim::require_net_admin(node.machine)?;
-    let (backend, families) = (node.backend()?, node.families()?);
+    let backend = node.backend()?;
+    let families = node.families()?;
     let inventory = Inventory::new(node.machine)?;
-    let (vital, wanted) = users(node)?;
+    let Needs { vital, wanted } = needs(node)?;
 
-    let (mut present, mut missing) = (Vec::<Part>::new(), Vec::<Part>::new());
+    let mut present = Vec::<Part>::new();
+    let mut missing = Vec::<Part>::new();
     for part in parts(backend, families, wanted) {
         // Asking would register the raw table, or load ipset, on a host that may never use them.
         let is_on_disk = part.users & MESHES != 0
@@ -88,29 +90,37 @@ pub fn check(node: &Node) -> Result<Finding> {
     remedy(finding, &missing, &inventory)
 }
 
-/// Two sets of users. A module that the first set needs is a failure if missing, and one that only the
-/// second needs is a warning.
-fn users(node: &Node) -> Result<(Users, Users)> {
-    let (mut vital, mut wanted) = (0, EVERYONE | MESHES);
+/// Whose modules are looked for.
+struct Needs {
+    /// It is a failure if one of theirs is missing.
+    vital: Users,
+    /// It is a warning at least.
+    wanted: Users,
+}
+
+fn needs(node: &Node) -> Result<Needs> {
+    let mut vital = 0;
+    let mut wanted = EVERYONE | MESHES;
     // In their nftables modes, kube-proxy and Docker need nothing of iptables'.
-    let unless_native = |table, users| -> Result<Users> {
-        Ok(if node.native_table(table)?.is_some() { 0 } else { users | EVERYONE })
-    };
-    if node.kubernetes_uses_iptables()? {
-        vital |= unless_native(KUBE_PROXY, KUBERNETES)?;
+    if node.kubernetes_uses_iptables()? && node.native_table(kube_proxy::NATIVE_TABLE)?.is_none() {
+        vital |= KUBERNETES | EVERYONE;
     }
     if node.is_kubernetes()? {
         wanted |= KUBERNETES | SOME_CLUSTERS;
     }
     if node.is_docker()? {
-        let is_new =
-            node.role == Some(Role::Docker) || node.has_chain("filter", "DOCKER-FORWARD")?;
-        let docker = if is_new { DOCKER | NEW_DOCKER } else { DOCKER };
-        vital |= unless_native("docker-bridges", docker)?;
-        wanted |= docker;
+        let is_new = node.role == Some(Role::Docker) || docker::is_28_or_later(node)?;
+        let users = if is_new { DOCKER | NEW_DOCKER } else { DOCKER };
+        if docker::native_table(node)?.is_none() {
+            vital |= users | EVERYONE;
+        }
+        wanted |= users;
     }
     let runs_nothing = wanted == EVERYONE | MESHES;
-    Ok(if runs_nothing { (EVERYONE, wanted | KUBERNETES | DOCKER) } else { (vital, wanted) })
+    if runs_nothing {
+        return Ok(Needs { vital: EVERYONE, wanted: wanted | KUBERNETES | DOCKER });
+    }
+    Ok(Needs { vital, wanted })
 }
 
 fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Result<bool> {

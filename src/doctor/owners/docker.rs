@@ -1,0 +1,142 @@
+//! Docker. It writes its rules when it starts, and after a reload of firewalld's but of no other
+//! firewall. Its nftables backend keeps them in a native table.
+
+use super::{Owner, begins, has_id};
+use crate::capture::Captured;
+use crate::doctor::{Fix, Node};
+use crate::model::{Backend, Family};
+use crate::ruleset::{Chain, Field, Place, Rule, Span, TableRules, Test};
+
+pub const PROCESS: &str = "dockerd";
+pub const DEFAULT_BRIDGE: &str = "docker0";
+/// The zone of firewalld's that it keeps its bridges in.
+pub const ZONE: &str = "docker";
+
+const NATIVE_TABLE: &str = "docker-bridges";
+/// In nat this chain translates the published ports, and in filter it admits them.
+const PORTS_CHAIN: &str = "DOCKER";
+const USER_CHAIN: &str = "DOCKER-USER";
+
+pub const OWNER: Owner = Owner {
+    // Every image from Docker Hub has the plain word in its name.
+    image: "dind",
+    chains: &["DOCKER"],
+    policy_chains: &["DOCKER"],
+    policy_tables: &[NATIVE_TABLE],
+    ..Owner::named("Docker")
+};
+
+pub fn is_native(table: &TableRules) -> bool {
+    table.name == NATIVE_TABLE.as_bytes()
+}
+
+pub fn is_ports_chain(chain: &Chain) -> bool {
+    chain.name == PORTS_CHAIN.as_bytes()
+}
+
+/// Whether it is the chain that Docker leaves to the operator.
+pub fn is_user_chain(chain: &Chain) -> bool {
+    chain.name == USER_CHAIN.as_bytes()
+}
+
+pub fn has_ports_chain(table: &TableRules) -> bool {
+    table.chain(PORTS_CHAIN).is_some()
+}
+
+/// Whether a chain holds published ports.
+pub fn publishes(table: &TableRules, chain: &Chain) -> bool {
+    is_ports_chain(chain) || is_native(table)
+}
+
+/// Whether the rules that keep its networks closed are in effect in `table`.
+pub fn filters_in(table: &TableRules) -> bool {
+    is_native(table) || table.name == b"filter" && table.has_jump_to(PORTS_CHAIN)
+}
+
+/// Docker 28 drops what comes from outside straight to a container that it masquerades, by a rule
+/// of the form `-t raw -d CONTAINER ! -i BRIDGE`.
+pub fn is_guard(place: Place, family: Family) -> bool {
+    let address_bits = if family == Family::Ip { 32 } else { 128 };
+    let is_one_host = |span: &Span| span.bits() == address_bits;
+    let is_not_from_bridge =
+        |(test, is_negated): (&Test, bool)| is_negated && !test.spans(Field::Input).is_empty();
+    (place.table.name == b"raw" || place.chain.name == b"raw-PREROUTING")
+        && place.has(|rule| rule.asks(Field::Destination).iter().any(is_one_host))
+        && place.has(|rule| rule.tests().any(is_not_from_bridge))
+}
+
+/// Whether Docker names its bridges so. `br-ex` and `br-lan` are uplinks, and must not match.
+pub fn is_bridge(interface: &[u8]) -> bool {
+    begins(interface, &["docker"]) || has_id(interface, "br-", 12)
+}
+
+/// The bridges that its rules name. A user may have chosen any name for one.
+pub fn bridges_in(table: &TableRules) -> Vec<Vec<u8>> {
+    if is_native(table) {
+        let bridge = |chain: &Chain| Some(chain.name.strip_prefix(b"filter-forward-in__")?.into());
+        return table.chains.iter().filter_map(bridge).collect();
+    }
+    let is_to_ports = |rule: &&Rule| table.target(rule).is_some_and(is_ports_chain);
+    let names = table.rules().filter(is_to_ports).flat_map(|rule| rule.asks(Field::Output));
+    names.map(|name| name.to_pattern()).collect()
+}
+
+pub fn native_table<'a>(node: &'a Node) -> Captured<Option<&'a TableRules>> {
+    node.native_table(NATIVE_TABLE)
+}
+
+/// Whether it has its chain for published ports in an IPv4 table of the host's backend.
+pub fn has_chains(node: &Node, table: &'static str) -> Captured<bool> {
+    node.has_chain(table, PORTS_CHAIN)
+}
+
+/// From release 28 on, it needs the raw table.
+pub fn is_28_or_later(node: &Node) -> Captured<bool> {
+    node.has_chain("filter", "DOCKER-FORWARD")
+}
+
+pub fn writes_rules(node: &Node) -> Captured<bool> {
+    Ok(!node.daemons.docker_disables("iptables")?)
+}
+
+pub fn masquerades(node: &Node) -> Captured<bool> {
+    Ok(!node.daemons.docker_disables("ip-masq")? && writes_rules(node)?)
+}
+
+/// Its nftables backend does not, and refuses to start without forwarding.
+pub fn turns_forwarding_on(node: &Node) -> Captured<bool> {
+    Ok(native_table(node)?.is_none()
+        && !node.daemons.docker_uses_nftables()?
+        && !node.daemons.docker_disables("ip-forward")?)
+}
+
+pub fn restart() -> Fix {
+    Fix::new()
+        .note("Restart Docker, which writes its rules again. This stops its containers unless live-restore is on.")
+        .run(["systemctl restart docker".into()])
+}
+
+pub fn restore_bridge_address() -> Fix {
+    Fix::new()
+        .note("docker0 has lost its address. Keep the host's network manager from managing it.")
+        .and(restart())
+}
+
+pub fn narrow_user_rule() -> Fix {
+    Fix::new()
+        .note("DOCKER-USER holds the operator's own rules. Narrow this one, or put a RETURN ahead of it.")
+        .note("For replies, that is: -m conntrack --ctstate RELATED,ESTABLISHED -j RETURN")
+}
+
+/// For a network that is not Docker's, and that meets its DROP policy.
+pub fn admit_other(network: &str) -> Fix {
+    Fix::new().note(format!(
+        "Docker drops all forwarded traffic but its own. Accept the traffic of {network}, and its replies, in DOCKER-USER."
+    ))
+}
+
+pub fn clear_leftovers(backend: Backend) -> Fix {
+    Fix::new().note(format!(
+        "Docker has chains in both backends, and does not update those left in {backend}. A reboot clears them."
+    ))
+}
