@@ -44,6 +44,8 @@ spec:
             # For the checks `kernel` and `flushed`.
             - {name: modules, mountPath: /host/lib/modules, readOnly: true}
             - {name: cni, mountPath: /host/var/lib/cni, readOnly: true}
+            # Where Docker runs, add /etc/docker. Where firewalld does, add /etc/firewalld and
+            # /etc/os-release. The checks that need those say `unknown` without them.
       containers:
         - name: doctor
           image: *image

@@ -35,6 +35,17 @@ probes() {
 # probes_exceed COUNT
 probes_exceed() { [ $(($(probes successful) + $(probes failed))) -gt "$1" ]; }
 
+# The example's readiness probe fails on rules in the other backend, of which doctor only warns.
+example_alerts_on_strays() {
+    local probe
+    mapfile -t probe < <(kubectl get --namespace kube-system daemonset/$DOCTOR --output json |
+        jq -r '.spec.template.spec.containers[0].readinessProbe.exec.command[]')
+    in_example $DOCTOR "${probe[@]}"
+    on_node stray_rules "$OTHER" -A
+    not in_example $DOCTOR "${probe[@]}"
+    on_node stray_rules "$OTHER" -D
+}
+
 # as_non_root EDIT COMMAND...: in the non-root pod, through its own `command` as edited by sed.
 as_non_root() {
     local prefix

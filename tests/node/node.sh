@@ -34,6 +34,7 @@ pods() {
     step non_root_pod_writes_rules
     step unchanged_image_writes_rules
     on_node expect_never_loaded "$OTHER"
+    step example_alerts_on_strays
     step load_balancer_forwards_with_net_admin_alone
     step kube_proxy_recovers_from_a_flush
     step doctor_fails_while_pods_are_broken
