@@ -201,7 +201,7 @@ fn list(
         // The change has been made, so this is no failure of the command.
         Err(error) => return print(&format!("  cannot list them: {error}\n")),
     };
-    let is_engines = |row: &Row| row.engine.is_none_or(|its| its.name() == engine.to_string());
+    let is_engines = |row: &Row| row.engine.is_none_or(|its| its == engine);
     let rows = report.rows.iter().filter(|row| is_engines(row) && is_wanted(row));
     let mut lines: Vec<_> = rows.map(|row| format!("{} {label}", row.title())).collect();
     lines.extend(report.gap());

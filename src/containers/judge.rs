@@ -174,6 +174,10 @@ impl Standard {
         match self.fault(setup, backend, real.version, has_hosts_lock) {
             None => Verdict::new(Status::Ok, Some(backend), cause),
             Some(fault) if !setup.is_in_hosts_network => fault.needs(UNSET_MODE),
+            Some(fault) if backend == Backend::Nft && shim.placement == Placement::Injected => {
+                fault
+                    .needs("Set IPTABLES_SHIM_PREFER=host in its environment, and create it again.")
+            }
             Some(fault) => fault,
         }
     }
@@ -237,7 +241,7 @@ fn add_shim(engine: Option<Engine>, obstacle: Option<&Obstacle>) -> String {
             "The runtime wrapper leaves it alone, because {reason}. To fix that, {remedy}."
         );
     }
-    let engine = engine.map_or("ENGINE", Engine::name);
+    let engine = engine.map_or("ENGINE".into(), |engine| engine.to_string());
     format!(
         "Run `iptables-shim runtime enable {engine}`, or give it the mounts that `iptables-shim mounts` prints. Then create it again."
     )

@@ -104,6 +104,11 @@ fn skew_counts_in_both_directions() {
     expect(&old_host, setup(with(4)), Ok, "");
     expect(&host(Nft), setup(with(11)), Ok, "");
     expect(&host(Nft), own_network(with(7)), Ok, "");
+
+    let binaries = vec![Real { backend: Nft, version: Some(Version(1, 8, 7)) }];
+    let injected = Shim { placement: Placement::Injected, binaries, lends_hosts_lock: true };
+    let remedy = row(&host(Nft), setup(Program::Shim(injected))).remedy.unwrap();
+    assert!(remedy.contains("IPTABLES_SHIM_PREFER=host"), "{remedy}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Version;
 use crate::model::Backend;
+pub use crate::runtime::engines::Engine;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
@@ -43,29 +44,6 @@ pub struct Identity {
     /// The directory that it was created from, if the engine is the host's.
     #[serde(skip)]
     pub bundle: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Engine {
-    Docker,
-    Podman,
-    Containerd,
-    Crio,
-    K3s,
-}
-
-impl Engine {
-    /// As `runtime enable` takes it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Docker => "docker",
-            Self::Podman => "podman",
-            Self::Containerd => "containerd",
-            Self::Crio => "crio",
-            Self::K3s => "k3s",
-        }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

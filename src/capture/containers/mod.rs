@@ -27,7 +27,9 @@ use tree::Tree;
 
 /// The containers that may write rules, and what they are compared with.
 pub fn survey(machine: &Machine) -> Captured<Survey> {
-    machine.fact(Key::new("containers"), |live| read_survey(&live.host).map_err(could_not_read))
+    machine.fact(Key::new("containers"), |live| {
+        read_survey(&live.host, live.host.live()?.backend).map_err(could_not_read)
+    })
 }
 
 /// The backends that a container would find missing from the kernel. That loads nf_tables when a
@@ -54,7 +56,7 @@ pub fn running() -> Captured<Vec<(u32, Identity)>> {
     Ok(all)
 }
 
-fn read_survey(host: &Host) -> io::Result<Survey> {
+fn read_survey(host: &Host, backend: Backend) -> io::Result<Survey> {
     let processes = Processes::read()?;
     let tree = host_tree()?;
     let groups = processes.containers(tree.id);
@@ -76,10 +78,11 @@ fn read_survey(host: &Host) -> io::Result<Survey> {
         };
         let identity = engines.identify(group.first);
         let inside = match setup {
-            Ok(setup) => {
+            Ok(setup) if wrapper::may_help(&setup, backend) => {
                 let obstacle = wrapper::obstacle(group, &setup, identity.bundle.as_deref(), host);
                 Inside::Seen(Box::new(Setup { obstacle, ..setup }))
             }
+            Ok(setup) => Inside::Seen(Box::new(setup)),
             Err(error) => Inside::Unreadable(errno(&error).desc().into()),
         };
         containers.push(Container { pid: group.first.pid, identity, inside });

@@ -1,10 +1,13 @@
 //! The processes in /proc, and which of them make up a container.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::io::{self, ErrorKind};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+
+use memchr::memmem;
 
 use super::tree::{FileId, Tree};
 use crate::os::files;
@@ -23,24 +26,30 @@ pub struct Process {
     /// Its PID in each namespace from that of /proc down to its own.
     pub nested_pids: Vec<u32>,
     bounding_set: u64,
-    mount_namespace: PathBuf,
+    mount_namespace: OsString,
 }
 
 impl Process {
     /// The procfs crate parses every line of `status`, which takes too long for 10,000 processes.
-    fn read(pid: u32) -> io::Result<Self> {
-        let mount_namespace = std::fs::read_link(format!("/proc/{pid}/ns/mnt"))?;
-        let status = files::read(format!("/proc/{pid}/status")).ok().flatten();
-        let status = status.ok_or(ErrorKind::NotFound)?;
-        let status = String::from_utf8_lossy(&status);
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("");
+    /// `buffer` is reused for the same reason.
+    fn read(pid: u32, buffer: &mut Vec<u8>) -> io::Result<Self> {
+        let namespace = std::fs::read_link(format!("/proc/{pid}/ns/mnt"))?;
+        buffer.clear();
+        // `take` saves the calls by which a `File` asks for its size.
+        File::open(format!("/proc/{pid}/status"))?.take(u64::MAX).read_to_end(buffer)?;
+        let field = |label: &str| {
+            let start = memmem::find(buffer, label.as_bytes()).map(|at| at + label.len());
+            let line = start.and_then(|start| buffer[start..].split(|&byte| byte == b'\n').next());
+            String::from_utf8_lossy(line.unwrap_or_default())
+        };
+        // The kernel escapes a newline in the name, so a name cannot pass for another line.
         Ok(Self {
             pid,
-            parent: field("PPid:\t").parse().unwrap_or(0),
+            parent: field("\nPPid:\t").parse().unwrap_or(0),
             name: field("Name:\t").into(),
-            nested_pids: field("NSpid:\t").split('\t').flat_map(str::parse).collect(),
-            bounding_set: u64::from_str_radix(field("CapBnd:\t"), 16).unwrap_or(u64::MAX),
-            mount_namespace,
+            nested_pids: field("\nNSpid:\t").split('\t').flat_map(str::parse).collect(),
+            bounding_set: u64::from_str_radix(&field("\nCapBnd:\t"), 16).unwrap_or(u64::MAX),
+            mount_namespace: namespace.into(),
         })
     }
 
@@ -116,9 +125,10 @@ pub struct Processes {
 impl Processes {
     pub fn read() -> io::Result<Self> {
         let mut all = Self::default();
+        let mut buffer = Vec::with_capacity(4096);
         for entry in std::fs::read_dir("/proc")? {
             let Some(Ok(pid)) = entry?.file_name().to_str().map(str::parse) else { continue };
-            match Process::read(pid) {
+            match Process::read(pid, &mut buffer) {
                 Ok(process) => _ = all.by_pid.insert(pid, process),
                 Err(error) if has_ended(&error) => {}
                 // The kernel also answers EACCES for a process that ends during the call.
@@ -156,8 +166,11 @@ impl Processes {
             let parent = self.get(member.parent);
             parent.is_none_or(|parent| parent.mount_namespace != member.mount_namespace)
         };
-        let first =
-            members.iter().copied().filter(is_from_outside).min_by_key(|one| one.start())?;
+        let entries = Vec::from_iter(members.iter().copied().filter(is_from_outside));
+        let first = match entries[..] {
+            [only] => only,
+            _ => entries.into_iter().min_by_key(|entry| entry.start())?,
+        };
         Some(Group { first, members })
     }
 

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::binaries::{Binaries, Kind};
 use super::facts::{Command, Mode, Placement, Program, Real, Setup, Shim};
@@ -61,6 +62,13 @@ pub fn read(
     }))
 }
 
+/// A command in PATH.
+struct Found {
+    link: PathBuf,
+    /// `None` if it leads to nothing that can be run.
+    end: Option<Rc<Entry>>,
+}
+
 struct Reader<'a> {
     tree: Tree,
     environment: Vec<PathBuf>,
@@ -94,15 +102,16 @@ impl Reader<'_> {
 
     /// The directories of PATH that exist, each once. The usual ones follow: a program may call
     /// `/usr/sbin/iptables`, and one that sets its title in `ps` has overwritten its environment.
-    fn directories(&self) -> io::Result<Vec<PathBuf>> {
+    fn directories(&self) -> io::Result<Vec<Rc<Entry>>> {
         let named = self.variable("PATH").into_iter().flat_map(std::env::split_paths);
         let mut paths = Vec::from_iter(named.filter(|path| path.is_absolute()));
         let usual = host_root::PATH.map(PathBuf::from);
         paths.extend(Vec::from_iter(usual.into_iter().filter(|path| !paths.contains(path))));
-        let mut directories = Vec::new();
+        let mut directories = Vec::<Rc<Entry>>::new();
         for path in paths {
-            let found = self.tree.find(path)?.map(|directory| directory.path);
-            directories.extend(found.filter(|path| !directories.contains(path)));
+            let is_new = |found: &Rc<Entry>| directories.iter().all(|one| one.path != found.path);
+            let found = self.tree.find(path)?.filter(is_new);
+            directories.extend(found);
         }
         Ok(directories)
     }
@@ -111,7 +120,7 @@ impl Reader<'_> {
         let directories = self.directories()?;
         let mut commands = Vec::<Command>::new();
         for name in Tool::all().filter(|tool| !tool.is_optional()).map(|tool| tool.to_string()) {
-            let Some((link, end)) = self.look_up(&directories, &name)? else { continue };
+            let Some(Found { link, end }) = self.look_up(&directories, &name)? else { continue };
             let path = end.as_ref().map_or(&link, |end| &end.path).to_string_lossy().into_owned();
             if commands.iter().any(|command| command.path == path) {
                 continue;
@@ -132,20 +141,16 @@ impl Reader<'_> {
     }
 
     /// The path that a shell would run, and its file. Failing that, one that is there and cannot be run.
-    fn look_up(
-        &self,
-        directories: &[PathBuf],
-        name: &str,
-    ) -> io::Result<Option<(PathBuf, Option<Entry>)>> {
+    fn look_up(&self, directories: &[Rc<Entry>], name: &str) -> io::Result<Option<Found>> {
         let mut broken = None;
-        for path in directories.iter().map(|directory| directory.join(name)) {
-            if !self.tree.has_entry(&path)? {
-                continue;
+        for directory in directories {
+            let Some(link) = self.tree.child(directory, name.as_ref())? else { continue };
+            let end = self.tree.find(&link.path)?.filter(|end| end.is_executable());
+            let found = Found { link: link.path.clone(), end };
+            if found.end.is_some() {
+                return Ok(Some(found));
             }
-            match self.tree.find(&path)?.filter(Entry::is_executable) {
-                Some(end) => return Ok(Some((path, Some(end)))),
-                None => _ = broken.get_or_insert((path, None)),
-            }
+            broken.get_or_insert(found);
         }
         Ok(broken)
     }
@@ -208,7 +213,7 @@ pub fn real_binaries(
                 if found.iter().any(|real| real.backend == backend) {
                     break;
                 }
-                let entry = tree.find(directory.join(name))?.filter(Entry::is_executable);
+                let entry = tree.find(directory.join(name))?.filter(|entry| entry.is_executable());
                 if let Some(Kind::Real(real)) = entry.map(|one| binaries.kind(&one)).transpose()? {
                     found.extend((real.backend == backend).then_some(real));
                 }

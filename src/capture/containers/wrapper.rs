@@ -8,8 +8,19 @@ use procfs::process::MountInfos;
 
 use super::facts::{Obstacle, Program, Setup};
 use super::processes::Group;
+use crate::model::Backend;
 use crate::proxy::Host;
 use crate::runtime::{self, Bundle, Container, Verdict};
+
+/// Whether the shim might change anything for a container on a host that uses `backend`. Asking the
+/// wrapper about every container would double the time.
+pub fn may_help(setup: &Setup, backend: Backend) -> bool {
+    setup.commands.iter().any(|command| match command.program {
+        Program::Real(real) => real.backend != backend || !setup.is_in_hosts_network,
+        Program::Wrappers => true,
+        _ => false,
+    })
+}
 
 /// `None` also if that cannot be told. `bundle` is the directory that the container was created from.
 pub fn obstacle(
@@ -18,9 +29,6 @@ pub fn obstacle(
     bundle: Option<&Path>,
     host: &Host,
 ) -> Option<Obstacle> {
-    if setup.commands.iter().all(|command| matches!(command.program, Program::Shim(_))) {
-        return None;
-    }
     let as_created =
         |bundle: &Path| Bundle::read(&bundle.join("config.json")).ok()?.container().ok();
     let container = bundle.and_then(as_created).or_else(|| as_running(group, setup).ok())?;
