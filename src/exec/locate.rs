@@ -8,7 +8,7 @@ use nix::sys::stat::{self, SFlag};
 use once_cell::unsync::OnceCell;
 
 use super::mounted::{self, Untrusted};
-use super::{Error, HostRoot, Root, host_root, hosts, is_shim, lock};
+use super::{Error, HostRoot, MOST_LINKS, Root, host_root, hosts, is_shim, lock};
 use crate::model::{Backend, Tool, multi, text};
 use crate::os::files::SYSTEM_DIRECTORIES;
 use crate::os::{self, files, with_retries};
@@ -208,14 +208,14 @@ impl<'a> Locator<'a> {
 }
 
 /// The file that `install` has kept for a multi binary, unless a package manager has since written a
-/// newer binary to `path`.
+/// newer binary to `path`, or removed it.
 fn kept_in_place_of(path: &Path) -> os::Result<Option<PathBuf>> {
     let Some(kept) = multi::kept_path(path) else { return Ok(None) };
     if files::visible(&kept, stat::lstat(&kept))?.is_none() {
         return Ok(None);
     }
-    let entry = files::visible(path, stat::lstat(path))?;
-    let is_file = entry.is_some_and(|entry| files::is_kind(&entry, SFlag::S_IFREG));
+    let Some(entry) = files::visible(path, stat::lstat(path))? else { return Ok(None) };
+    let is_file = files::is_kind(&entry, SFlag::S_IFREG);
     Ok((!is_file || is_shim(path)).then_some(kept))
 }
 
@@ -231,4 +231,11 @@ fn is_a_strangers(path: &Path, entry: &stat::FileStat) -> bool {
 /// The backend of the real binary that a symlink ends at.
 pub fn leads_to(link: &Path) -> Option<Backend> {
     link.is_symlink().then(|| Backend::of_binary(&link.canonicalize().ok()?))?
+}
+
+/// The first file with a multi binary's name that a link passes through, or ends at.
+pub fn multi_on_the_way(link: &Path) -> Option<PathBuf> {
+    let next = |link: &PathBuf| Some(link.with_file_name(files::read_link(link).ok()?));
+    let mut steps = iter::successors(Some(link.to_owned()), next).take(MOST_LINKS);
+    steps.find(|step| multi::name_of(step).is_some())
 }

@@ -6,13 +6,13 @@
 //! dpkg's diversion is added last and removed first. Wherever a run is killed, an upgrade then writes
 //! to the file that calls use.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::directory::{Directory, Occupant};
 use super::record::{Binary, StoredPath};
 use super::{Result, dpkg};
-use crate::exec::{MOST_LINKS, is_shim};
-use crate::model::multi::{self, kept_name};
+use crate::exec::is_shim;
+use crate::model::multi::kept_name;
 use crate::model::text;
 
 /// What stands under a multi binary's name.
@@ -47,7 +47,9 @@ pub struct Takeover {
 impl Takeover {
     /// `None` if the directory has no such binary of its own.
     pub fn plan(directory: &Directory, name: &'static str) -> Result<Option<Self>> {
-        let is_kept = directory.occupant(&kept_name(name))? == Occupant::File;
+        // Removing a package takes the link away, and leaves the kept file.
+        let is_kept =
+            directory.has(name)? && directory.occupant(&kept_name(name))? == Occupant::File;
         let is_in_place = match state(directory, name)? {
             State::Real => true,
             State::Vacated if is_kept => false,
@@ -78,7 +80,9 @@ impl Takeover {
         if earlier.is_none_or(|earlier| earlier.diversion.is_none()) {
             self.entry.diversion.iter().try_for_each(|StoredPath(path)| dpkg::undivert(path))?;
         }
-        if self.is_in_place { move_back(directory, self.name) } else { Ok(()) }
+        // A file that an earlier run kept stays, since pinned links may lead to it.
+        let is_new = self.is_in_place && earlier.is_none();
+        if is_new { move_back(directory, self.name) } else { Ok(()) }
     }
 }
 
@@ -110,11 +114,4 @@ fn move_back(directory: &Directory, name: &str) -> Result {
         State::Vacated => directory.remove(name),
         State::Foreign => Ok(()),
     }
-}
-
-/// Whether a link passes through a multi binary's name, as the package's own `ebtables` does.
-pub fn is_on_the_way(link: &Path) -> bool {
-    let next = |link: &PathBuf| Some(link.with_file_name(link.read_link().ok()?));
-    let mut steps = std::iter::successors(Some(link.to_owned()), next).take(MOST_LINKS);
-    steps.any(|step| multi::name_of(&step).is_some())
 }

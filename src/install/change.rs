@@ -6,10 +6,11 @@
 use std::path::{Path, PathBuf};
 
 use super::alternatives::{self, Alternatives};
-use super::binaries::{self, Takeover};
+use super::binaries::Takeover;
 use super::directory::{Directory, Occupant};
 use super::record::{Before, Name, Record, StoredPath};
 use super::{Error, Result, apk, place};
+use crate::exec::locate;
 use crate::model::{Tool, multi, text};
 
 pub struct Change<'a> {
@@ -56,7 +57,7 @@ impl<'a> Change<'a> {
         let Occupant::Link(target) = self.directory.occupant(&name)? else { return Ok(false) };
         let is_ours = self.record.names.get(&name).is_some_and(|old| old.ours.contains(&target));
         let path = self.directory.path.join(name);
-        let is_packages = tool.is_optional() && binaries::is_on_the_way(&path);
+        let is_packages = tool.is_optional() && locate::multi_on_the_way(&path).is_some();
         Ok(is_ours || place::resolves_to(&path, self.shim) && !is_packages)
     }
 

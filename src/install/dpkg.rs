@@ -47,10 +47,15 @@ fn destination(path: &Path) -> Result<PathBuf> {
 
 /// dpkg's own `--rename` would leave a moment in which the name is missing.
 fn change(action: &str, path: &Path) -> Result {
+    let program = tools::require("dpkg-divert")?;
     let kept = kept(path);
-    let mut arguments = Vec::from(["--local", "--no-rename", "--divert"].map(Path::new));
-    arguments.extend([&kept, Path::new(action), path]);
-    run(&tools::require("dpkg-divert")?, &arguments).map(drop)
+    let mut arguments = vec!["--local".as_ref(), "--divert".as_ref(), kept.as_path()];
+    // Before dpkg 1.19.1, as in Ubuntu 18.04, this is the default and has no flag.
+    if files::words(&run(&program, &["--help"])?).any(|word| word == b"--no-rename") {
+        arguments.push("--no-rename".as_ref());
+    }
+    arguments.extend([Path::new(action), path]);
+    run(&program, &arguments).map(drop)
 }
 
 fn kept(path: &Path) -> PathBuf {

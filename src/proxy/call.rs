@@ -8,7 +8,7 @@ use nix::unistd;
 
 use super::invocation::Call;
 use super::{Error, Host, Settings};
-use crate::exec::{Locator, Program};
+use crate::exec::{Locator, Program, locate};
 use crate::model::{Backend, Tool, text};
 use crate::{decide, os};
 
@@ -18,7 +18,7 @@ type Pin = fn(&Locator, Backend);
 pub fn run(call: Call, arguments: &[&CStr], pin: Pin) -> Result<Infallible, Error> {
     let settings = Settings::from_environment(arguments)?;
     let locator = Locator::new(&settings.search);
-    let program = match call.backend {
+    let program = match call.backend.or_else(|| packages_variant(call.tool, &settings)) {
         // Scripts count each backend's rules by name to choose one, so a name is never redirected.
         Some(backend) => {
             let program = Program::find_exactly(&locator, call.tool, backend)?;
@@ -43,6 +43,14 @@ pub fn run(call: Call, arguments: &[&CStr], pin: Pin) -> Result<Infallible, Erro
     let name = CString::new(call.tool.to_string()).unwrap_or_default();
     let rest = &arguments[1 + usize::from(call.through_multi)..];
     Err(program.exec(&[&[name.as_c_str()], rest].concat()).into())
+}
+
+/// An image's own `ebtables` or `arptables` reaches the shim only because that stands in for a multi
+/// binary. It still runs that binary, where its rules are. `install --all` links it past there.
+fn packages_variant(tool: Tool, settings: &Settings) -> Option<Backend> {
+    let is_images = tool.is_optional() && !settings.search.prefers_host;
+    let link = settings.search.called_link.as_deref().filter(|_| is_images)?;
+    Backend::of_binary(&locate::multi_on_the_way(link)?)
 }
 
 /// Decides on the backend, writes the claim, and finds that backend's binary.

@@ -41,6 +41,7 @@ fn the_packages_other_names_run_what_they_ran() {
     sandbox(|| {
         stock_debian();
         Legacy.kubelet();
+        script("/usr/sbin/ebtables-legacy", "echo legacy");
         let versions =
             "for name in iptables-legacy ip6tables-nft ebtables arptables-nft; do $name -V; done
             xtables-legacy-multi ip6tables -V; iptables-translate -A INPUT -j DROP";
@@ -51,6 +52,7 @@ fn the_packages_other_names_run_what_they_ran() {
         let installed = state();
         run("iptables-shim install");
         assert_eq!(state(), installed, "a second install links no further name");
+        assert_eq!(run("iptables-shim install --all >/dev/null && ebtables"), "legacy\n");
     });
 }
 
@@ -168,6 +170,41 @@ fn the_shims_own_file_is_never_replaced() {
             refuses(&format!("iptables-shim {command}"), 1, "is the shim's own file");
         }
         assert_eq!(listing("/usr/sbin/"), before);
+    });
+}
+
+#[test]
+fn a_failure_after_an_upgrade_leaves_pinned_links_working() {
+    sandbox(|| {
+        stock_debian();
+        run("iptables-shim install && iptables-shim pin nft");
+        run(&format!("cp --remove-destination {} {}", Nft.kept(), Nft.binary()));
+        let real = run("command -v dpkg-divert");
+        let refuse = "case $* in *--add*) exit 2; esac";
+        script("bin/dpkg-divert", &format!("{refuse}\nexec {} \"$@\"", real.trim()));
+        refuses("PATH=$PWD/bin:$PATH iptables-shim install", 1, "nothing was changed");
+        reaches("iptables", Nft);
+    });
+}
+
+#[test]
+fn a_dpkg_without_the_flag_for_no_rename_is_served() {
+    sandbox(|| {
+        stock_debian();
+        let real = run("command -v dpkg-divert");
+        let old = "case $* in --help) exit 0;; *--no-rename*) exit 2; esac";
+        script("bin/dpkg-divert", &format!("{old}\nexec {} \"$@\"", real.trim()));
+        run("PATH=$PWD/bin:$PATH iptables-shim install");
+        assert_eq!(run("dpkg-divert --list").lines().count(), 2);
+    });
+}
+
+/// apk and rpm delete the link, and know nothing of the kept file.
+#[test]
+fn a_backend_whose_package_was_removed_is_gone() {
+    sandbox(|| {
+        run(&format!("iptables-shim install && rm {} && iptables-shim install", Legacy.binary()));
+        refuses("IPTABLES_MODE=legacy iptables -S", 127, "needs the legacy backend");
     });
 }
 

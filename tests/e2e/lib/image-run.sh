@@ -10,7 +10,7 @@
     SHARED_LOCK=(--volume /run/xtables.lock:/run/xtables.lock)
     # As in the manual's recipe for the shim-only image.
     HOST_PROGRAMS=()
-    for directory in /usr/sbin "/usr/lib/$(uname -m)-linux-gnu" /etc/alternatives; do
+    for directory in /usr/sbin /usr/local/{sbin,bin} /etc/alternatives "/usr/lib/$(uname -m)-linux-gnu"; do
         HOST_PROGRAMS+=(--volume "$directory:/host$directory:ro")
     done
     READ_ONLY=(--read-only --read-only-tmpfs=false)

@@ -76,6 +76,17 @@ fn a_mode_that_contradicts_the_host_is_a_finding() {
 }
 
 #[test]
+fn a_warning_of_the_mode_does_not_hide_a_missing_binary() {
+    sandbox(|| {
+        Backend::BOTH.into_iter().for_each(|backend| backend.rules(1));
+        let settings = format!("IPTABLES_MODE=legacy {}", host_root(Nft));
+        let doctor = format!("{settings} iptables-shim doctor --only binaries");
+        remove_binary(Legacy);
+        sh(&doctor).assert().code(1);
+    });
+}
+
+#[test]
 fn a_binary_that_is_back_in_the_shims_place_warns_until_the_next_install() {
     sandbox(|| {
         healthy_node(Nft);

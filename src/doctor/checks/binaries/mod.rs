@@ -20,12 +20,13 @@ const REINSTALL_HOSTS: &str =
     "That is the host's binary, so reinstall or upgrade iptables on the host.";
 
 pub fn check(node: &Node) -> Result<Finding> {
-    if let Some(finding) = links::contradicting_mode(node)? {
-        return Ok(finding);
-    }
+    let mode = match links::contradicting_mode(node)? {
+        Some(finding) if finding.status == Status::Fail => return Ok(finding),
+        warning => warning,
+    };
     match real_binary(node) {
         Ok(finding) if finding.status == Status::Fail => Ok(finding),
-        outcome => stale_cdi_spec(node)?.map_or(outcome, Ok),
+        outcome => mode.or(stale_cdi_spec(node)?).map_or(outcome, Ok),
     }
 }
 
