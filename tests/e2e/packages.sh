@@ -4,7 +4,7 @@
 . tests/e2e/lib/host.sh
 
 DOCKER_FILE=/etc/docker/daemon.json
-WRAPPER=/etc/iptables-shim/runtimes/docker-crun/iptables-shim-crun
+WRAPPER=/etc/iptables-shim/runtimes/docker-gpu-crun/iptables-shim-crun
 
 prepare() {
     need_packagers
@@ -38,7 +38,8 @@ is_installed_upgraded_and_removed() {
     make_host nft
     make_two_versions
     mkdir -p /etc/docker
-    echo '{"default-runtime": "crun", "runtimes": {"crun": {"path": "/usr/bin/crun"}}}' >$DOCKER_FILE
+    ln -s crun /usr/bin/gpu-crun
+    echo '{"default-runtime": "crun", "runtimes": {"crun": {"path": "/usr/bin/gpu-crun"}}}' >$DOCKER_FILE
     cp $DOCKER_FILE "$WORK/docker.json"
     before=$(firewall_and_engines)
     version=$(crun --version)
