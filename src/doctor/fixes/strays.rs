@@ -1,10 +1,12 @@
 //! Deleting the chains that Kubernetes and its network plugins have left in the wrong backend.
 //!
-//! A program that still writes to that backend has its only rules there, and they are in force. So
-//! an owner's chains are deleted only once it has a live copy of them in the host's backend.
+//! A program that still writes to that backend has its live rules there. Nothing in two copies of its
+//! chains shows which is the newer. So they are deleted only if the host's backend has a whole copy, and
+//! nothing suggests that their owner writes to the other.
 
 use std::collections::HashMap;
 
+use crate::containers::Row;
 use crate::doctor::fixes::shell::{backup, iptables, quote};
 use crate::doctor::owners::{self, BackendChoice, Owner};
 use crate::doctor::{Fix, Node, Result, connections};
@@ -42,12 +44,17 @@ struct Copies<'a> {
     backend: Backend,
     hosts: Vec<&'a TableRules>,
     strays: Vec<&'a TableRules>,
+    /// The running containers whose calls go to the strays' backend.
+    writers: Vec<&'a Row>,
 }
 
 pub fn remove(node: &Node) -> Result<Fix> {
     let backend = node.backend()?;
     let other = backend.other();
+    let rows = node.containers().iter().flat_map(|report| &report.rows);
+    let writers = rows.filter(|row| row.is_in_other_backend).collect();
     let copies = Copies {
+        writers,
         backend,
         hosts: node.iptables_tables(backend)?,
         strays: node.iptables_tables(other)?,
@@ -121,9 +128,25 @@ impl Copies<'_> {
     fn reason_to_keep(&self, owner: &Owner) -> Option<String> {
         let backend = self.backend;
         let name = owner.name;
-        if owner.backend_choice == BackendChoice::OncePerPod {
+        let other = backend.other();
+        match owner.backend_choice {
+            BackendChoice::Iptables => {}
+            BackendChoice::OncePerPod => {
+                return Some(format!(
+                    "Running pods may depend on the rules of the {name}. Move those to {backend}, then drain the node and reboot it."
+                ));
+            }
+            BackendChoice::Setting { variable, legacy, nft } => {
+                let value = if backend == Backend::Legacy { legacy } else { nft };
+                return Some(format!(
+                    "The chains of {name} in {other} may be the ones in force, since it picks a backend itself. Set {variable}={value} in its environment, then drain the node and reboot it."
+                ));
+            }
+        }
+        if let Some(writer) = self.writers.iter().find(|writer| may_run(writer, owner)) {
             return Some(format!(
-                "Running pods may depend on the rules of the {name}. Move those to {backend}, then drain the node and reboot it."
+                "The chains of {name} stay, because {} writes to {other} and may be their owner. Move it to {backend}, and run doctor again.",
+                writer.title()
             ));
         }
         let mut tables = self.strays.iter().filter(|table| owner.has_chains_in(table));
@@ -137,6 +160,8 @@ impl Copies<'_> {
         tables.find_map(|table| {
             let obstacle = if table.rules().any(|rule| rule.origin == Origin::Unreadable) {
                 "holds native rules that iptables cannot list"
+            } else if enforces_policy(owner, table) {
+                "holds network policies, which may be newer than their copy. Once their owner is on the host's backend, a reboot clears them"
             } else if accepts_ahead_of_a_firewall(owner, table) {
                 "also holds a firewall, which the pods may pass only by those chains"
             } else {
@@ -168,6 +193,17 @@ impl Copies<'_> {
 fn entries<'a>(owner: &Owner, table: &'a TableRules) -> impl Iterator<Item = &'a Chain> {
     let others = table.reached().filter(|chain| !owner.owns(chain));
     others.flat_map(|chain| table.targets(chain)).filter(|chain| owner.owns(chain))
+}
+
+/// Whether a container may be the owner's: its names say so, or name no program that doctor knows.
+fn may_run(container: &Row, owner: &Owner) -> bool {
+    container.mentions(owner.image) || !owners::ALL.iter().any(|any| container.mentions(any.image))
+}
+
+/// Deleting such chains would open what they close, and no connection would die to show it.
+fn enforces_policy(owner: &Owner, table: &TableRules) -> bool {
+    let is_policy = |chain: &&Chain| owners::begins(&chain.name, owner.policy_chains);
+    table.reached().filter(is_policy).any(drops)
 }
 
 fn drops(chain: &Chain) -> bool {

@@ -1,6 +1,6 @@
 //! Calico. Its agent, Felix, routes each pod over a link of its own and enforces network policies.
 
-use super::Owner;
+use super::{BackendChoice, Owner};
 
 pub const OWNER: Owner = Owner {
     chains: &["cali-"],
@@ -8,6 +8,11 @@ pub const OWNER: Owner = Owner {
     policy_tables: &["calico"],
     node_interfaces: &["vxlan.calico"],
     serves_pods: true,
+    backend_choice: BackendChoice::Setting {
+        variable: "FELIX_IPTABLESBACKEND",
+        legacy: "Legacy",
+        nft: "NFT",
+    },
     ..Owner::named("Calico")
 };
 

@@ -76,6 +76,8 @@ pub enum BackendChoice {
     Iptables,
     /// It writes a pod's rules through the plain `iptables`, once, when the pod starts.
     OncePerPod,
+    /// It calls a backend by name, as a variable in its environment says. No link or shim moves it.
+    Setting { variable: &'static str, legacy: &'static str, nft: &'static str },
 }
 
 impl Owner {

@@ -1,6 +1,6 @@
 //! The owners that doctor knows by their names alone.
 
-use super::Owner;
+use super::{BackendChoice, Owner};
 
 pub const WEAVE: Owner = Owner {
     image: "weave",
@@ -8,6 +8,11 @@ pub const WEAVE: Owner = Owner {
     policy_chains: &["WEAVE-NPC"],
     pod_bridges: &["weave"],
     serves_pods: true,
+    backend_choice: BackendChoice::Setting {
+        variable: "IPTABLES_BACKEND",
+        legacy: "legacy",
+        nft: "nft",
+    },
     ..Owner::named("Weave Net")
 };
 
@@ -23,6 +28,11 @@ pub const AWS_VPC: Owner = Owner {
     image: "aws-node",
     chains: &["AWS-SNAT-CHAIN", "AWS-CONNMARK-CHAIN"],
     serves_pods: true,
+    backend_choice: BackendChoice::Setting {
+        variable: "ENABLE_NFTABLES",
+        legacy: "false",
+        nft: "true",
+    },
     ..Owner::named("the AWS VPC plugin")
 };
 

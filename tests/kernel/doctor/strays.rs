@@ -25,19 +25,40 @@ fn kubernetes_rules_in_the_other_backend_fail_and_are_backed_up_before_they_go()
         healthy_node(backend);
         for copy in Backend::BOTH {
             stray_services(copy);
-            let calico =
-                ":cali-FORWARD -\n:cali-a -\n-A FORWARD -g cali-a\n-A cali-a -j cali-FORWARD";
-            copy.restore("ip6", "filter", calico);
+            let cilium =
+                ":CILIUM_A -\n:CILIUM_B -\n-A FORWARD -g CILIUM_A\n-A CILIUM_A -j CILIUM_B";
+            copy.restore("ip6", "filter", cilium);
         }
         let found = finds("split-rules", "fail");
-        assert!(found.summary.contains("3 rules, apparently from Calico, Kubernetes"));
+        assert!(found.summary.contains("3 rules, apparently from Cilium, Kubernetes"));
 
         sh("cd /proc && sh").write_stdin(found.fix).assert().failure();
         assert_eq!(backend.other().rule_count(), 3, "nothing is deleted without its backup");
         fixes("split-rules", "fail");
         assert_eq!(run("cat *.backup.* | grep -c ^-A"), "3\n");
         assert_eq!(backend.rule_count(), 8);
-        assert!(!backend.other().saved().contains("cali-"));
+        assert!(!backend.other().saved().contains("CILIUM_"));
+    });
+}
+
+/// The owner has moved to the other backend, and enforces a new policy there in chains of the old names.
+#[test]
+fn a_network_policy_that_may_be_the_newer_copy_stays_in_force() {
+    on_each_backend(|backend| {
+        let pods = [Peer::routed("calia", 0), Peer::routed("calib", 1)];
+        let felix = if backend == Nft { "FELIX_IPTABLESBACKEND=NFT" } else { "BACKEND=Legacy" };
+        for (chain, remedy) in [("cali-FORWARD", felix), ("KUBE-ROUTER-FORWARD", "may be newer")] {
+            Backend::BOTH.into_iter().for_each(|copy| copy.flush());
+            healthy_node(backend);
+            for (copy, denied) in [(backend, "calic"), (backend.other(), "calib")] {
+                let rules =
+                    format!(":{chain} -\n-A FORWARD -j {chain}\n-A {chain} -o {denied} -j DROP");
+                copy.restore("ip", "filter", &rules);
+            }
+            let fix = deletes_nothing("", "fail").fix;
+            assert!(fix.contains(remedy), "{fix}");
+            pods[0].is_cut_off_from(&pods[1]);
+        }
     });
 }
 
