@@ -6,7 +6,7 @@
 use std::ffi::{CStr, CString, OsStr};
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -69,7 +69,9 @@ fn edit_bundle(arguments: &Arguments) {
     let config = arguments.config.clone().unwrap_or(arguments.bundle.join("config.json"));
     let outcome = match Bundle::read_in(&arguments.bundle, &config) {
         Ok(bundle) if !bundle.mentions_net_admin() => return,
-        Ok(bundle) => guarded(|| examine(bundle)),
+        Ok(bundle) => guarded(TIME_LIMIT, || examine(bundle)),
+        // The runtime says so itself, unless it was only asked for help.
+        Err(Error::File(_, error)) if error.kind() == ErrorKind::NotFound => return,
         Err(error) => Outcome::left_alone_after(&error),
     };
     if let Some(Err(error)) = outcome.edited.as_ref().map(Bundle::write) {
@@ -91,22 +93,28 @@ impl Outcome {
 }
 
 /// Runs `work` in a thread, which the exec ends if it has panicked or is still waiting for something.
-fn guarded(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
+fn guarded(limit: Duration, work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
+    const NAME: &str = "examine";
     let (sender, receiver) = mpsc::channel();
     let on_panic = sender.clone();
-    let main_thread = thread::current().id();
+    let usual_hook = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
-        _ = on_panic.send(Outcome::left_alone_after(panic));
-        // A return from this hook would abort the process.
-        while thread::current().id() != main_thread {
+        if thread::current().name() != Some(NAME) {
+            return usual_hook(panic);
+        }
+        _ = on_panic
+            .send(Outcome::left_alone_after(&text::printable(panic.to_string().as_bytes())));
+        // In a release, a return from this hook would abort the process.
+        while cfg!(panic = "abort") {
             thread::park();
         }
     }));
-    if let Err(error) = thread::Builder::new().spawn(move || sender.send(work())) {
+    if let Err(error) = thread::Builder::new().name(NAME.into()).spawn(move || sender.send(work()))
+    {
         return Outcome::left_alone_after(&error);
     }
     let too_slow = |_| Outcome::left_alone_after(&"examining it took too long");
-    receiver.recv_timeout(TIME_LIMIT).unwrap_or_else(too_slow)
+    receiver.recv_timeout(limit).unwrap_or_else(too_slow)
 }
 
 fn examine(mut bundle: Bundle) -> Outcome {
@@ -162,4 +170,20 @@ fn log_to_file(arguments: &Arguments, level: &str, message: &dyn Display) -> boo
         is_written = file.and_then(|mut file| file.write_all(line.as_bytes())).is_ok();
     });
     is_written
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hang_or_a_panic_leaves_the_container_alone() {
+        let hang = || loop {
+            thread::park();
+        };
+        let fault = guarded(Duration::from_millis(1), hang).fault.unwrap();
+        assert!(fault.contains("took too long"), "{fault}");
+        let fault = guarded(TIME_LIMIT, || panic!("a bug")).fault.unwrap();
+        assert!(fault.contains("a bug"), "{fault}");
+    }
 }
