@@ -109,7 +109,8 @@ fn guarded(limit: Duration, work: impl FnOnce() -> Outcome + Send + 'static) -> 
             thread::park();
         }
     }));
-    if let Err(error) = thread::Builder::new().name(NAME.into()).spawn(move || sender.send(work()))
+    if let Err(error) =
+        thread::Builder::new().name(NAME.into()).spawn(move || _ = sender.send(work()))
     {
         return Outcome::left_alone_after(&error);
     }
