@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use nix::sys::stat::stat;
+use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::{Captured, Key, Machine, SavedPath};
+use super::{Captured, Key, Machine, ReadError, SavedPath, direct, refusal};
 use crate::exec::mounted::{self, Mounted};
-use crate::exec::{Error, Locator, Program, Root, host_root, hosts, is_shim, locate};
+use crate::exec::{Error, FileKind, Locator, Program, Root, Unusable, host_root, hosts};
 use crate::install::{self, search_path};
-use crate::model::{Backend, Tool, multi};
+use crate::model::{Backend, Tool, multi, try_any};
 use crate::mounts::installed;
 use crate::os::files::SYSTEM_DIRECTORIES;
 pub use installed::CREATE_LOCK;
@@ -28,12 +28,41 @@ pub struct NoRealBinary {
     pub is_images_fault: bool,
 }
 
+/// The program that a call would run, or why it has none. A search that fails gives neither.
+pub(super) fn find(
+    locator: &Locator,
+    tool: Tool,
+    backend: Backend,
+) -> Captured<Result<Program, Error>> {
+    match Program::find(locator, tool, backend) {
+        Err(Error::Search(error)) => Err(error.into()),
+        Err(Error::HostsUnusable(cause)) if is_failed_read(&cause) => {
+            Err(ReadError::Failed(cause.to_string()))
+        }
+        found => Ok(found),
+    }
+}
+
+fn is_failed_read(cause: &Unusable) -> bool {
+    matches!(cause, Unusable::File(_, errno) if !direct::is_unseen(*errno))
+}
+
+/// A file that is no program, or that this caller may not read, is not known to be one.
+fn is_shim(path: &Path) -> Captured<bool> {
+    match FileKind::of(path) {
+        Ok(kind) => Ok(kind == FileKind::Shim),
+        Err(Errno::ENOEXEC | Errno::EISDIR) => Ok(false),
+        Err(errno) if direct::is_unseen(errno) => Ok(false),
+        Err(errno) => Err(refusal(path)(errno.into())),
+    }
+}
+
 pub fn real_binary(
     machine: &Machine,
     backend: Backend,
 ) -> Captured<Result<RealBinary, NoRealBinary>> {
     machine.fact(Key::about("real-binary", backend.name()), |live| {
-        Ok(match Program::find(live.locator, Tool::IPTABLES, backend) {
+        Ok(match find(live.locator, Tool::IPTABLES, backend)? {
             Ok(program) => {
                 Ok(RealBinary { path: SavedPath::new(program.binary), is_hosts: program.is_hosts })
             }
@@ -57,15 +86,21 @@ pub fn hosts_iptables(machine: &Machine) -> Captured<Option<SavedPath>> {
         if Backend::of_binary(&binary).is_some() {
             return Ok(Some(SavedPath::new(binary)));
         }
-        let real = hosts::find(&Root::new(root), Tool::IPTABLES, Backend::Nft).ok().flatten();
-        Ok(Some(SavedPath::new(real.map_or(binary, |real| real.path))))
+        match hosts::find(&Root::new(root), Tool::IPTABLES, Backend::Nft) {
+            Ok(Some(real)) => Ok(Some(SavedPath::new(real.path))),
+            Err(cause) if is_failed_read(&cause) => Err(ReadError::Failed(cause.to_string())),
+            _ => Ok(Some(SavedPath::new(binary))),
+        }
     })
 }
 
 /// The root whose binaries come before the image's, if the host's are preferred.
 pub fn preferred_root(machine: &Machine) -> Captured<Option<SavedPath>> {
-    machine.fact(Key::new("preferred-root"), |live| {
-        Ok(live.locator.preferred_root().ok().flatten().map(|root| SavedPath::new(root.path)))
+    machine.fact(Key::new("preferred-root"), |live| match live.locator.preferred_root() {
+        Ok(root) => Ok(root.map(|root| SavedPath::new(root.path))),
+        Err(Error::Search(error)) => Err(error.into()),
+        // A setting names no root. `real_binary` reports that.
+        Err(_) => Ok(None),
     })
 }
 
@@ -112,26 +147,37 @@ pub fn commands_in_path(machine: &Machine) -> Captured<Vec<CommandInPath>> {
         directories.retain(|directory| directory.is_absolute());
         directories.extend(live.locator.own_path().and_then(Path::parent).map(PathBuf::from));
         directories.extend(SYSTEM_DIRECTORIES.map(PathBuf::from));
-        let reached = |tool: Tool| {
-            let mut links = directories.iter().map(|directory| directory.join(tool.to_string()));
-            links.find(|link| link.symlink_metadata().is_ok())
-        };
-        let is_a_shim = |link: &PathBuf| {
-            stat(link).is_ok_and(|file| live.locator.is_the_shim(&file)) || is_shim(link)
-        };
-        let describe = |link: PathBuf| CommandInPath {
-            end: link.canonicalize().ok().map(SavedPath::new),
-            leads_to: locate::leads_to(&link),
-            path: SavedPath::new(link),
-        };
-        let links = Tool::all().filter(|tool| !tool.is_optional()).filter_map(reached);
-        Ok(links.filter(|link| !is_a_shim(link)).map(describe).collect())
+        let mut commands = Vec::new();
+        for tool in Tool::all().filter(|tool| !tool.is_optional()) {
+            commands.extend(command_in(&directories, tool, live.locator)?);
+        }
+        Ok(commands)
     })
+}
+
+/// The first entry with the tool's name, unless that is a shim.
+fn command_in(
+    directories: &[PathBuf],
+    tool: Tool,
+    locator: &Locator,
+) -> Captured<Option<CommandInPath>> {
+    for path in directories.iter().map(|directory| directory.join(tool.to_string())) {
+        let Some(entry) = direct::visible(&path, path.symlink_metadata())? else { continue };
+        let end = direct::canonical(&path)?;
+        let is_this_shim = end.is_some() && end.as_deref() == locator.own_path();
+        if is_this_shim || is_shim(&path)? {
+            return Ok(None);
+        }
+        let leads_to = end.as_deref().filter(|_| entry.is_symlink()).and_then(Backend::of_binary);
+        let end = end.map(SavedPath::new);
+        return Ok(Some(CommandInPath { path: SavedPath::new(path), end, leads_to }));
+    }
+    Ok(None)
 }
 
 pub fn has_iptables_in_path(machine: &Machine) -> Captured<bool> {
     machine.fact(Key::new("has-iptables-in-path"), |_| {
-        Ok(search_path::directories().iter().any(|directory| directory.join("iptables").exists()))
+        try_any(search_path::directories(), |directory| direct::exists(directory.join("iptables")))
     })
 }
 
@@ -139,12 +185,13 @@ pub fn has_iptables_in_path(machine: &Machine) -> Captured<bool> {
 pub fn overwritten_binary(machine: &Machine) -> Captured<Option<SavedPath>> {
     machine.fact(Key::new("overwritten-binary"), |live| {
         let Ok(directory) = install::installed_directory(live.locator) else { return Ok(None) };
-        let is_overwritten = |path: &PathBuf| {
-            let was_kept = multi::kept_path(path).is_some_and(|kept| kept.exists());
-            was_kept && path.is_file() && !is_shim(path)
-        };
-        let mut paths = multi::NAMES.into_iter().map(|name| directory.join(name));
-        Ok(paths.find(is_overwritten).map(SavedPath::new))
+        for path in multi::NAMES.map(|name| directory.join(name)) {
+            let was_kept = multi::kept_path(&path).map_or(Ok(false), direct::exists)?;
+            if was_kept && direct::is_file(&path)? && !is_shim(&path)? {
+                return Ok(Some(SavedPath::new(path)));
+            }
+        }
+        Ok(None)
     })
 }
 
@@ -192,6 +239,6 @@ pub fn broken_cdi_spec(machine: &Machine) -> Captured<Option<BrokenCdiSpec>> {
 /// Whether one of the system's directories holds a program, such as a package manager.
 pub fn has_program(machine: &Machine, name: &str) -> Captured<bool> {
     machine.fact(Key::about("has-program", name), |_| {
-        Ok(SYSTEM_DIRECTORIES.iter().any(|directory| Path::new(directory).join(name).exists()))
+        try_any(SYSTEM_DIRECTORIES, |directory| direct::exists(Path::new(directory).join(name)))
     })
 }

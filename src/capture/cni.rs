@@ -6,7 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Captured, Machine, shim, unless_forbidden};
+use super::{Captured, Key, Machine, direct, optional, shim, unless_forbidden};
+use crate::os::files::leads_nowhere;
 
 pub const RECORDS: &str = "/var/lib/cni/results";
 
@@ -33,13 +34,14 @@ pub fn attachments(machine: &Machine) -> Captured<Option<Vec<Attachment>>> {
         return Ok(None);
     };
     let Some(records) = unless_forbidden(machine.files_in(&directory))? else { return Ok(None) };
-    // A record holds the plugins' whole configuration, which may have credentials in it.
-    let keep = |record: &[u8]| serde_json::to_vec(&parse(record)).unwrap_or_default();
+    // A record holds the plugins' whole configuration, which may have credentials in it. One that is
+    // half written, or of a later format, says nothing.
     let mut all = Vec::new();
     for path in records {
-        let kept = machine.file_part(path, "cni-attachment", keep)?.unwrap_or_default();
-        // A record that is half written, or of a later format, says nothing.
-        all.extend(serde_json::from_slice::<Attachment>(&kept).ok());
+        let key = Key::about_path("cni-attachment", &path);
+        let attachment = machine.fact(key, |_| Ok(parse(&direct::contents(&path)?)));
+        // The pod may have gone since the listing.
+        all.extend(optional(attachment, leads_nowhere)?.flatten());
     }
     Ok(Some(all))
 }
@@ -49,7 +51,8 @@ fn parse(record: &[u8]) -> Option<Attachment> {
     let config = BASE64_STANDARD.decode(record["config"].as_str()?).ok()?;
     let config: Value = serde_json::from_slice(&config).ok()?;
     let plugins = config["plugins"].as_array().map_or(std::slice::from_ref(&config), |all| all);
-    let (arguments, result) = (items(&record["cniArgs"]), &record["result"]);
+    let arguments = items(&record["cniArgs"]);
+    let result = &record["result"];
     let argument = |name: &str| arguments.iter().find(|pair| pair[0] == name)?[1].as_str();
     let pod = argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME"));
     let mut addresses = items(&result["ips"]).iter().filter_map(|ip| ip["address"].as_str());

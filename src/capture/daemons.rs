@@ -2,15 +2,13 @@
 //!
 //! Each setting is a read of its own, so that a capture holds no other argument or part of a file.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use once_cell::unsync::OnceCell;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Captured, Key, Live, Machine, host_files};
-use crate::exec::host_root;
+use super::{Captured, Key, Live, Machine, direct, host_files};
 
 pub struct Daemons<'a> {
     machine: &'a Machine<'a>,
@@ -59,16 +57,20 @@ impl<'a> Daemons<'a> {
 
     fn docker_setting(&self, name: &str) -> Captured<DockerSetting> {
         self.machine.fact(Key::about("docker-setting", name), |live| {
-            let read = |process: &Path| fs::read_to_string(process.join("cmdline")).ok();
-            let command_line = self.find(live, "dockerd")?.and_then(read).unwrap_or_default();
+            let command_line = match self.find(live, "dockerd")? {
+                Some(process) => direct::read(process.join("cmdline"))?.unwrap_or_default(),
+                None => Vec::new(),
+            };
+            let command_line = String::from_utf8_lossy(&command_line);
             let words = Vec::from_iter(command_line.split('\0'));
             let path = flag(&words, "config-file").unwrap_or("/etc/docker/daemon.json");
             let flag = flag(&words, name).map(String::from);
-            let config = host_root::read(live.files_root()?, path);
+            let config = direct::read_under(live.files_root()?, path)?;
             // dockerd refuses a setting that is given in both ways.
             if config.is_none() && flag.is_none() {
                 host_files::check_shown(live.files_root()?, Path::new(path))?;
             }
+            // Nor does it start with a file that is not JSON, so such a file sets nothing.
             let config: Value =
                 serde_json::from_slice(&config.unwrap_or_default()).unwrap_or_default();
             Ok(DockerSetting { flag, configured: config[name].clone() })
@@ -77,26 +79,34 @@ impl<'a> Daemons<'a> {
 
     /// The directory in /proc of a process with this name. Daemons in containers, as in kind or Docker in
     /// Docker, have networks of their own and do not count.
-    fn find(&self, live: &Live, name: &str) -> Captured<Option<&Path>> {
-        let processes = self.processes.get_or_try_init(|| live.files_root().map(all_processes))?;
-        let network = |process: &Path| fs::read_link(process.join("ns/net")).ok();
-        let own_network = network(Path::new("/proc/self"));
-        let named = processes.iter().filter(|process| process.name == name);
-        Ok(named
-            .map(|process| &*process.directory)
-            .rfind(|&process| network(process) == own_network))
+    pub(super) fn find(&self, live: &Live, name: &str) -> Captured<Option<&Path>> {
+        let processes = self.processes.get_or_try_init(|| all_processes(live.files_root()?))?;
+        let network = |process: &Path| {
+            let link = process.join("ns/net");
+            direct::visible(&link, link.read_link())
+        };
+        for process in processes.iter().rev().filter(|process| process.name == name) {
+            if network(&process.directory)? == network(Path::new("/proc/self"))? {
+                return Ok(Some(&process.directory));
+            }
+        }
+        Ok(None)
     }
 }
 
 /// `root` is the host's root. Its /proc shows the host's processes even to a container.
-fn all_processes(root: &Path) -> Vec<NamedProcess> {
-    let lists = [Path::new("/proc"), &root.join("proc")];
-    let entries = lists.into_iter().flat_map(fs::read_dir).flatten().flatten();
-    let named = |directory: PathBuf| {
-        let name = fs::read_to_string(directory.join("comm")).ok()?.trim_end().into();
-        Some(NamedProcess { name, directory })
-    };
-    entries.map(|entry| entry.path()).filter_map(named).collect()
+fn all_processes(root: &Path) -> Captured<Vec<NamedProcess>> {
+    let mut lists = vec![PathBuf::from("/proc"), root.join("proc")];
+    lists.dedup();
+    let mut all = Vec::new();
+    for list in lists {
+        for (_, directory) in direct::processes(&list)? {
+            let Some(name) = direct::read(directory.join("comm"))? else { continue };
+            let name = String::from_utf8_lossy(name.trim_ascii_end()).into();
+            all.push(NamedProcess { name, directory });
+        }
+    }
+    Ok(all)
 }
 
 /// The value in the last `--name=value` or `--name value`.

@@ -3,6 +3,7 @@
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
+use crate::model::text;
 use crate::netfilter::ProbeError;
 use crate::os;
 
@@ -16,6 +17,10 @@ pub enum ReadError {
     #[error("{0}")]
     Failed(String),
 
+    /// The rules or the links are no longer those that the earlier reads saw.
+    #[error("the rules or the interfaces kept changing while they were read; try again")]
+    Changed,
+
     /// The source is a record, and nothing in it has this key.
     #[error("the capture does not hold {0}")]
     NotCaptured(String),
@@ -26,6 +31,16 @@ pub type Captured<T> = Result<T, ReadError>;
 impl ReadError {
     pub fn refused(what: impl Into<String>, errno: Errno) -> Self {
         Self::Refused { what: what.into(), errno: errno as i32 }
+    }
+
+    /// For an error from a stranger's capture.
+    pub(super) fn into_plain_text(mut self) -> Self {
+        if let Self::Refused { what: text, .. } | Self::Failed(text) | Self::NotCaptured(text) =
+            &mut self
+        {
+            *text = text::one_line(text);
+        }
+        self
     }
 
     pub fn errno(&self) -> Option<Errno> {
@@ -39,6 +54,12 @@ impl ReadError {
 impl From<ProbeError> for ReadError {
     fn from(error: ProbeError) -> Self {
         Self::Failed(error.to_string())
+    }
+}
+
+impl From<procfs::ProcError> for ReadError {
+    fn from(error: procfs::ProcError) -> Self {
+        Self::Failed(text::one_line(&error.to_string()))
     }
 }
 

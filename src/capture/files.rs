@@ -1,8 +1,6 @@
 //! Files, links and directories. Each read gives `None` for a path that leads nowhere.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read};
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -11,13 +9,10 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::{Captured, Key, Machine, ReadError, host_files, optional};
+use super::direct::{contents, refusal};
+use super::{Captured, Key, Machine, host_files, optional};
 use crate::exec::host_root;
-use crate::model::text;
-use crate::os::files::{self, leads_nowhere};
-
-/// Several times the size of a static xtables binary, which is the largest file that a check reads.
-const LARGEST_FILE: u64 = 32 << 20;
+use crate::os::files::leads_nowhere;
 
 /// A path in a fact. serde refuses a `PathBuf` that is not UTF-8.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,7 +129,7 @@ impl Machine<'_> {
             let mut paths = Vec::new();
             for entry in directory.read_dir().map_err(refusal(directory))? {
                 let entry = entry.map_err(refusal(directory))?;
-                if entry.file_type().is_ok_and(|kind| kind.is_file()) {
+                if entry.file_type().map_err(refusal(directory))?.is_file() {
                     paths.push(entry.path());
                 }
             }
@@ -154,94 +149,4 @@ impl AsRef<Path> for SavedPath {
 /// Takes a path that this caller may not see for one that leads nowhere.
 pub fn unless_forbidden<T>(reply: Captured<Option<T>>) -> Captured<Option<T>> {
     Ok(optional(reply, |errno| errno == Errno::EACCES)?.flatten())
-}
-
-/// For `map_err` in a read's closure.
-pub(super) fn refusal(path: &Path) -> impl Fn(io::Error) -> ReadError {
-    move |error| {
-        let errno = Errno::try_from(error).unwrap_or(Errno::EIO);
-        ReadError::refused(format!("reading {}", text::path(path)), errno)
-    }
-}
-
-/// Opens a file in a read's closure, without waiting if it is a FIFO.
-pub(super) fn open(path: &Path) -> Captured<File> {
-    files::open(path).map(File::from).map_err(|errno| refusal(path)(errno.into()))
-}
-
-fn contents(path: &Path) -> Captured<Vec<u8>> {
-    let mut bytes = Vec::new();
-    open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(refusal(path))?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        let limit = format!("the limit of {LARGEST_FILE} bytes that the shim reads");
-        return Err(ReadError::Failed(format!("{} is over {limit}", text::path(path))));
-    }
-    Ok(bytes)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::RefCell;
-    use std::collections::HashMap;
-    use std::ops::ControlFlow;
-
-    use super::*;
-    use crate::capture::{Fetch, Sink, Source};
-    use crate::exec::Locator;
-    use crate::proxy::Settings;
-
-    /// Records replies of one part, or with `is_closed` only plays them.
-    #[derive(Default)]
-    struct Tape {
-        replies: RefCell<HashMap<String, Captured<Vec<u8>>>>,
-        is_closed: bool,
-    }
-
-    impl Source for Tape {
-        fn read(&self, key: Key, fetch: Fetch, sink: Sink) -> Captured<()> {
-            let mut replies = self.replies.borrow_mut();
-            if !self.is_closed {
-                let mut reply = Vec::new();
-                let outcome = fetch(&mut |part| {
-                    reply = part.into_owned();
-                    ControlFlow::Continue(())
-                });
-                replies.insert(key.to_string(), outcome.map(|()| reply));
-            }
-            let reply = replies.get(&key.to_string());
-            _ = sink(reply.ok_or(ReadError::NotCaptured(key.to_string()))?.clone()?.into());
-            Ok(())
-        }
-    }
-
-    fn on<T>(tape: &Tape, read: impl Fn(&Machine) -> T) -> T {
-        let settings = Settings::from_environment(&[c"iptables-shim"]).unwrap();
-        read(&Machine::new(tape, &settings, &Locator::new(&settings.search)))
-    }
-
-    #[test]
-    fn a_record_tells_an_absent_file_from_one_that_it_lacks() {
-        let directory = tempfile::tempdir().unwrap();
-        let [present, absent, unread] = ["a", "b", "c"].map(|name| directory.path().join(name));
-        std::fs::write(&present, "text").unwrap();
-        let read = |machine: &Machine| [&present, &absent].map(|path| machine.file(path));
-        let mut tape = Tape::default();
-        let expected = [Ok(Some(b"text".to_vec())), Ok(None)];
-        assert_eq!(on(&tape, read), expected);
-
-        tape.is_closed = true;
-        std::fs::rename(&present, &absent).unwrap();
-        assert_eq!(on(&tape, read), expected);
-        let lacking = on(&tape, |machine| machine.file(&unread));
-        assert!(matches!(lacking, Err(ReadError::NotCaptured(_))), "{lacking:?}");
-    }
-
-    #[test]
-    fn only_the_kept_part_of_a_file_reaches_the_source() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, "public secret").unwrap();
-        let tape = Tape::default();
-        on(&tape, |machine| machine.file_part(&file, "start", |text| text[..6].into())).unwrap();
-        assert_eq!(Vec::from_iter(tape.replies.take().into_values()), [Ok(b"public".to_vec())]);
-    }
 }

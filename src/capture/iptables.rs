@@ -2,23 +2,32 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Stdio;
 
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::unistd::pipe2;
 use serde::{Deserialize, Serialize};
 
-use super::{Captured, Key, Machine, malformed};
+use super::{Captured, Key, Machine, ReadError, binaries, malformed};
 use crate::exec::Program;
 use crate::model::{Backend, Family, Tool};
 
 pub struct ProgramOutput {
     pub succeeded: bool,
-    /// Its stdout, and then its stderr.
+    /// Its stdout and its stderr.
     pub said: Vec<u8>,
 }
 
 impl ProgramOutput {
+    fn failure(cause: impl ToString) -> Self {
+        Self { succeeded: false, said: cause.to_string().into() }
+    }
+
     pub fn mentions(&self, text: &str) -> bool {
         self.said.windows(text.len()).any(|window| window == text.as_bytes())
     }
@@ -39,20 +48,43 @@ pub fn ask(
     let subject = words.join(&0);
     let key = Key::about("run", &subject);
     let reply = machine.bytes(key, |live| {
-        // A pipe, which `output` closes, since a bare root may have no /dev/null.
-        let run =
-            |program: Program| program.command().args(arguments).stdin(Stdio::piped()).output();
-        let failure = |cause: String| [vec![0], cause.into()].concat();
-        Ok(match Program::find(live.locator, tool, backend).map(run) {
-            Ok(Ok(output)) => {
-                [vec![output.status.success().into()], output.stdout, output.stderr].concat()
-            }
-            Ok(Err(error)) => failure(error.to_string()),
-            Err(error) => failure(error.to_string()),
-        })
+        let output = match binaries::find(live.locator, tool, backend)? {
+            Ok(program) => run(&program, arguments).map_err(|error| {
+                let errno = Errno::try_from(error).unwrap_or(Errno::EIO);
+                ReadError::refused(format!("running {tool}"), errno)
+            })?,
+            Err(error) => ProgramOutput::failure(error),
+        };
+        Ok([vec![output.succeeded.into()], output.said].concat())
     })?;
     let (&status, said) = reply.split_first().ok_or_else(|| malformed(key))?;
     Ok(ProgramOutput { succeeded: status == 1, said: said.into() })
+}
+
+/// A program that cannot be executed is an answer. A lack of memory or of descriptors here is not.
+fn run(program: &Program, arguments: &[&OsStr]) -> io::Result<ProgramOutput> {
+    // Not `Command::output`, which panics when a read fails.
+    let (reader, writer) = pipe2(OFlag::O_CLOEXEC)?;
+    let mut command = program.command();
+    // Its input is a pipe too, since a bare root may have no /dev/null.
+    command.args(arguments).stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
+    let mut child = match command.spawn() {
+        Ok(child) => child,
+        Err(error) if is_shortage(&error) => return Err(error),
+        Err(error) => return Ok(ProgramOutput::failure(error)),
+    };
+    // The output ends only once this process has closed its own ends.
+    drop(command);
+    drop(child.stdin.take());
+    let mut said = Vec::new();
+    let reading = File::from(reader).read_to_end(&mut said);
+    let status = child.wait()?;
+    reading.map(|_| ProgramOutput { succeeded: status.success(), said })
+}
+
+fn is_shortage(error: &io::Error) -> bool {
+    use libc::{EAGAIN, EMFILE, ENFILE, ENOBUFS, ENOMEM};
+    matches!(error.raw_os_error(), Some(EAGAIN | EMFILE | ENFILE | ENOBUFS | ENOMEM))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 //! Which of netfilter's modules the kernel has: by asking it, which loads them, or from its files,
 //! which loads nothing.
 
+use std::path::Path;
+
+use flate2::read::GzDecoder;
 use nix::errno::Errno;
 use once_cell::unsync::OnceCell;
-use procfs::{ConfigSetting, Current, FromRead, KernelConfig};
+use procfs::{ConfigSetting, FromRead, KernelConfig};
 
-use super::{Captured, Key, Machine};
-use crate::exec::host_root;
+use super::{Captured, Key, Machine, direct};
 use crate::model::{Backend, Family, Table, text};
 use crate::netfilter::{Legacy, Listing, Nft, ProbeError, Probed, Rules, legacy, modules};
 
@@ -89,7 +91,8 @@ pub fn can_register(machine: &Machine, table: Table) -> Captured<bool> {
 pub struct Inventory<'a> {
     machine: &'a Machine<'a>,
     pub release: String,
-    built_in: OnceCell<Vec<String>>,
+    /// `None` inside if the kernel does not show them.
+    built_in: OnceCell<Option<Vec<String>>>,
     /// The text of modules.dep and modules.builtin.
     index: OnceCell<Option<Vec<u8>>>,
     config: OnceCell<Option<KernelConfig>>,
@@ -114,8 +117,8 @@ impl<'a> Inventory<'a> {
 
     fn is_built_in(&self, module: &str) -> Captured<bool> {
         self.machine.fact(Key::about("module-is-built-in", module), |_| {
-            let read = || modules::built_in().ok().flatten().unwrap_or_default();
-            Ok(self.built_in.get_or_init(read).iter().any(|name| name == module))
+            let built_in = self.built_in.get_or_try_init(modules::built_in)?;
+            Ok(built_in.iter().flatten().any(|name| name == module))
         })
     }
 
@@ -132,30 +135,38 @@ impl<'a> Inventory<'a> {
     /// Whether the host has the module, built in or as a file. `None` if its /lib/modules is not visible.
     pub fn is_installed(&self, module: &str) -> Captured<Option<bool>> {
         self.machine.fact(Key::about("module-is-installed", module), |live| {
-            let root = live.files_root()?;
-            let stem = format!("/lib/modules/{}/modules", self.release);
-            let read = |name| host_root::read(root, &format!("{stem}.{name}"));
-            let both = || Some([read("dep")?, read("builtin").unwrap_or_default()].concat());
-            Ok(self
-                .index
-                .get_or_init(both)
-                .as_ref()
-                .map(|index| modules::is_in_index(index, module)))
+            let index = self.index.get_or_try_init(|| self.read_index(live.files_root()?))?;
+            Ok(index.as_ref().map(|index| modules::is_in_index(index, module)))
         })
     }
 
     /// Whether the kernel was built with an option. `None` if its configuration is not visible.
     pub fn is_configured(&self, option: &str) -> Captured<Option<bool>> {
         self.machine.fact(Key::about("kernel-option", option), |live| {
-            let root = live.files_root()?;
-            let path = format!("/boot/config-{}", self.release);
-            let hosts = || KernelConfig::from_read(&*host_root::read(root, &path)?).ok();
-            let config =
-                self.config.get_or_init(|| hosts().or_else(|| KernelConfig::current().ok()));
+            let config = self.config.get_or_try_init(|| self.read_config(live.files_root()?))?;
             let is_on = |config: &KernelConfig| {
                 matches!(config.0.get(option), Some(ConfigSetting::Yes | ConfigSetting::Module))
             };
             Ok(config.as_ref().map(is_on))
         })
+    }
+
+    fn read_index(&self, root: &Path) -> Captured<Option<Vec<u8>>> {
+        let read = |name| direct::read_under(root, format!("/lib/modules/{}/{name}", self.release));
+        let Some(mut index) = read("modules.dep")? else { return Ok(None) };
+        index.extend(read("modules.builtin")?.unwrap_or_default());
+        Ok(Some(index))
+    }
+
+    /// A configuration that cannot be parsed tells nothing, like one that is absent.
+    fn read_config(&self, root: &Path) -> Captured<Option<KernelConfig>> {
+        let name = format!("/boot/config-{}", self.release);
+        for root in [root, Path::new("/")] {
+            if let Some(text) = direct::read_under(root, &name)? {
+                return Ok(KernelConfig::from_read(&text[..]).ok());
+            }
+        }
+        let packed = direct::read("/proc/config.gz")?;
+        Ok(packed.and_then(|packed| KernelConfig::from_read(GzDecoder::new(&packed[..])).ok()))
     }
 }

@@ -1,7 +1,6 @@
 //! The xtables lock: where it is, who holds it, and what this caller may do with it.
 
-use std::fs::File;
-use std::io::ErrorKind;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -9,13 +8,12 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::{AccessFlags, eaccess, getegid, geteuid};
-use procfs::process::{MountInfos, Process, all_processes};
-use procfs::{FromRead, LockType};
+use procfs::{FromRead, LockType, Locks};
 use serde::{Deserialize, Serialize};
 
-use super::{Captured, Key, Machine, ReadError, SavedPath};
+use super::{Captured, Key, Machine, ReadError, SavedPath, direct, host_files, refusal};
 pub use crate::exec::lock::LOCK as HOSTS_LOCK;
-use crate::model::text;
+use crate::model::{text, try_any};
 use crate::os::files;
 
 const POLL: Duration = Duration::from_millis(20);
@@ -42,10 +40,11 @@ pub struct LockFile {
 pub fn lock_file(machine: &Machine) -> Captured<LockFile> {
     machine.fact(Key::new("lock-file"), |live| {
         let path = live.locator.lock_path();
+        let status = direct::status(&path)?;
         Ok(LockFile {
-            is_directory: path.is_dir(),
-            is_file: path.is_file(),
-            is_readable_by_all: path.metadata().is_ok_and(|file| file.mode() & libc::S_IROTH != 0),
+            is_directory: status.as_ref().is_some_and(Metadata::is_dir),
+            is_file: status.as_ref().is_some_and(Metadata::is_file),
+            is_readable_by_all: status.is_some_and(|file| file.mode() & libc::S_IROTH != 0),
             path: SavedPath::new(path),
         })
     })
@@ -66,30 +65,42 @@ pub struct LockAccess {
 pub fn access(machine: &Machine, lock: &Path) -> Captured<LockAccess> {
     machine.fact(Key::about_path("lock-access", lock), |_| {
         // iptables opens an existing lock file for reading only.
-        let opened = lock.is_file().then(|| File::open(lock).map_err(|error| error.kind()));
+        let can_open = direct::is_file(lock)?.then(|| is_allowed(lock, files::open(lock)));
+        let can_open = can_open.transpose()?;
         let directory = lock.with_file_name(".");
-        let writable = eaccess(if lock.exists() { lock } else { &directory }, AccessFlags::W_OK);
+        let written = if direct::exists(lock)? { lock } else { &directory };
+        let writing = eaccess(written, AccessFlags::W_OK);
+        let can_write = is_allowed(written, writing)?;
         Ok(LockAccess {
             user: geteuid().as_raw(),
             group: getegid().as_raw(),
-            is_forbidden: matches!(opened, Some(Err(ErrorKind::PermissionDenied))),
-            is_read_only: matches!((&opened, writable), (Some(Ok(_)), Err(Errno::EROFS))),
-            is_usable: opened.map_or(writable.is_ok(), |file| file.is_ok()),
+            is_forbidden: can_open == Some(false),
+            is_read_only: can_open == Some(true) && writing == Err(Errno::EROFS),
+            is_usable: can_open.unwrap_or(can_write),
         })
     })
+}
+
+/// Whether a call on `path` has succeeded. One that fails for a cause other than the path is an error.
+fn is_allowed<T>(path: &Path, outcome: nix::Result<T>) -> Captured<bool> {
+    match outcome {
+        Ok(_) => Ok(true),
+        Err(errno) if errno == Errno::EROFS || direct::is_unseen(errno) => Ok(false),
+        Err(errno) => Err(refusal(path)(errno.into())),
+    }
 }
 
 /// Whether a lock file is the host's, for a container that cannot compare the two.
 pub fn looks_like_the_hosts(machine: &Machine, lock: &Path) -> Captured<bool> {
     machine.fact(Key::about_path("lock-looks-like-the-hosts", lock), |_| {
-        let Ok(lock) = lock.canonicalize() else { return Ok(false) };
-        let device = |path: &Path| path.metadata().map(|file| file.dev()).ok();
-        let is_beside = |sign: &&str| device(&lock.with_file_name(sign)) == device(&lock);
-        let mounts = MountInfos::from_file("/proc/self/mountinfo");
-        let mounts = mounts.map_err(|error| ReadError::Failed(error.to_string()))?;
+        let Some(lock) = direct::canonical(lock)? else { return Ok(false) };
+        let device = |path: &Path| Captured::Ok(direct::status(path)?.map(|file| file.dev()));
+        let own_device = device(&lock)?;
+        let is_beside = |sign| Captured::Ok(device(&lock.with_file_name(sign))? == own_device);
+        let mounts = host_files::own_mounts()?;
         // The source's path within its filesystem, which for /run is usually a tmpfs.
         let is_from_run = |source: &str| source == "/xtables.lock" || source.ends_with(HOSTS_LOCK);
-        Ok(SIGNS_OF_HOSTS_RUN.iter().any(is_beside)
+        Ok(try_any(SIGNS_OF_HOSTS_RUN, is_beside)?
             || mounts.iter().any(|mount| mount.mount_point == lock && is_from_run(&mount.root)))
     })
 }
@@ -122,10 +133,13 @@ pub struct LockHolder {
 /// `None` if no process that this caller can see has the lock open.
 pub fn holder(machine: &Machine, lock: &Path) -> Captured<Option<LockHolder>> {
     machine.fact(Key::about_path("lock-holder", lock), |_| {
-        let Some(pid) = holders_pid(lock) else { return Ok(None) };
-        let read = |name| std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
-        let name = read("comm").trim_ascii_end().into();
-        let is_running = files::lines(&read("status")).any(|line| line.starts_with(b"State:\tR"));
+        let Some(pid) = holders_pid(lock)? else { return Ok(None) };
+        let name = direct::read(format!("/proc/{pid}/comm"))?;
+        let status = direct::read(format!("/proc/{pid}/status"))?;
+        // It may have ended since.
+        let Some((name, status)) = name.zip(status) else { return Ok(None) };
+        let name = name.trim_ascii_end().into();
+        let is_running = files::lines(&status).any(|line| line.starts_with(b"State:\tR"));
         Ok(Some(LockHolder { pid, name, is_running }))
     })
 }
@@ -140,19 +154,26 @@ fn is_held(path: &Path) -> nix::Result<bool> {
     }
 }
 
-fn holders_pid(path: &Path) -> Option<i32> {
-    let file = path.metadata().ok()?;
-    let has_it_open = |process: &Process| {
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter();
-        let mut opened = descriptors.flatten().flatten().flat_map(|open| open.path().metadata());
-        opened.any(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))
-    };
+fn holders_pid(path: &Path) -> Captured<Option<i32>> {
+    let Some(file) = direct::status(path)? else { return Ok(None) };
     // The holder is listed before those who wait. The device there can differ from stat's, as on
     // overlayfs, so the open file confirms the match.
-    let locks = procfs::locks().unwrap_or_default().into_iter();
-    let listed = locks.filter(|lock| lock.inode == file.ino() && lock.lock_type == LockType::FLock);
+    let Locks(locks) = Locks::from_read(&direct::read("/proc/locks")?.unwrap_or_default()[..])?;
+    let listed = locks.iter().filter(|lock| lock.inode == file.ino());
+    let listed = listed.filter(|lock| lock.lock_type == LockType::FLock);
     // A lock outlives the process that took it if another shares the descriptor, as after `flock 9`.
-    let everyone = all_processes().into_iter().flatten().flatten();
-    let mut candidates = listed.filter_map(|lock| Process::new(lock.pid?).ok()).chain(everyone);
-    Some(candidates.find(has_it_open)?.pid)
+    let everyone = direct::processes(Path::new("/proc"))?.into_iter().map(|(pid, _)| pid);
+    for pid in listed.filter_map(|lock| lock.pid).chain(everyone) {
+        if has_open(pid, &file)? {
+            return Ok(Some(pid));
+        }
+    }
+    Ok(None)
+}
+
+fn has_open(pid: i32, file: &Metadata) -> Captured<bool> {
+    let descriptors = direct::entries(format!("/proc/{pid}/fd").as_ref())?;
+    // The lock itself has a status. One that fails, as on a dead NFS mount, is another file's.
+    let mut opened = descriptors.iter().filter_map(|descriptor| descriptor.metadata().ok());
+    Ok(opened.any(|other| other.dev() == file.dev() && other.ino() == file.ino()))
 }

@@ -1,20 +1,31 @@
 //! The machine that is being diagnosed, and the three forms of a read from it.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::path::Path;
 
+use once_cell::unsync::OnceCell;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::netlink::Sockets;
 use super::{Captured, Key, ReadError, Sink, Source};
 use crate::exec::Locator;
+use crate::model::markers::Sighting;
+use crate::model::text;
 use crate::netfilter::Probed;
 use crate::proxy::{Host, Settings};
 
 pub struct Machine<'a> {
     source: &'a dyn Source,
-    live: Live<'a>,
+    pub(super) live: Live<'a>,
+    /// A read has found that the rules changed. All later reads fail, so that the try ends soon.
+    pub(super) must_start_again: Cell<bool>,
+    /// Every try has ended so, and the rules count as unreadable.
+    pub(super) has_given_up: bool,
+    /// For each backend, the marker chains among the tables that have been read.
+    pub(super) marker_chains: [OnceCell<Vec<Sighting>>; 2],
 }
 
 /// The means of asking the running host, which only a read's closure is given. Making them asks nothing.
@@ -23,6 +34,7 @@ pub(super) struct Live<'a> {
     pub locator: &'a Locator<'a>,
     pub host: Host<'a>,
     pub sockets: Sockets,
+    pub generation: OnceCell<Captured<Option<u32>>>,
 }
 
 impl Live<'_> {
@@ -33,9 +45,35 @@ impl Live<'_> {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(source: &'a dyn Source, settings: &'a Settings, locator: &'a Locator<'a>) -> Self {
-        let host = Host::new(settings, locator);
-        Self { source, live: Live { settings, locator, host, sockets: Sockets::default() } }
+    pub(super) fn new(
+        source: &'a dyn Source,
+        settings: &'a Settings,
+        locator: &'a Locator<'a>,
+    ) -> Self {
+        let live = Live {
+            settings,
+            locator,
+            host: Host::new(settings, locator),
+            sockets: Sockets::default(),
+            generation: OnceCell::new(),
+        };
+        Self {
+            source,
+            live,
+            must_start_again: Cell::new(false),
+            has_given_up: false,
+            marker_chains: Default::default(),
+        }
+    }
+
+    /// Call this before a read that names a site's visitors. A capture has those only on request.
+    pub fn require_visitors(&self) -> Captured<()> {
+        if self.source.has_visitors() {
+            return Ok(());
+        }
+        Err(ReadError::NotCaptured(
+            "lists of visitors, since it was made without --visitors".into(),
+        ))
     }
 
     /// A reply in any number of parts.
@@ -45,7 +83,17 @@ impl<'a> Machine<'a> {
         mut fetch: impl FnMut(&Live, Sink) -> Captured<()>,
         sink: Sink,
     ) -> Captured<()> {
-        self.source.read(key, &mut |sink| fetch(&self.live, sink), sink)
+        if self.must_start_again.get() {
+            return Err(ReadError::Changed);
+        }
+        let mut ask_host = |sink: Sink| {
+            let outcome = fetch(&self.live, sink);
+            if outcome == Err(ReadError::Changed) && !self.has_given_up {
+                self.must_start_again.set(true);
+            }
+            outcome
+        };
+        self.source.read(key, &mut ask_host, sink)
     }
 
     /// A reply in one part.
@@ -61,7 +109,7 @@ impl<'a> Machine<'a> {
         let mut reply = None;
         self.stream(key, send, &mut |part| {
             reply = Some(part.into_owned());
-            ControlFlow::Break(())
+            ControlFlow::Continue(())
         })?;
         reply.ok_or_else(|| malformed(key))
     }
@@ -73,7 +121,28 @@ impl<'a> Machine<'a> {
         mut fetch: impl FnMut(&Live) -> Captured<T>,
     ) -> Captured<T> {
         let encode = |live: &Live| serde_json::to_vec(&fetch(live)?).map_err(|_| malformed(key));
-        serde_json::from_slice(&self.bytes(key, encode)?).map_err(|_| malformed(key))
+        let json = self.bytes(key, encode)?;
+        let fact = if self.source.is_live() {
+            serde_json::from_slice(&json)
+        } else {
+            serde_json::from_slice(&json).map(into_plain_text).and_then(serde_json::from_value)
+        };
+        fact.map_err(|_| malformed(key))
+    }
+}
+
+/// Some facts hold sentences that are printed as they are, in a fix too. From a stranger's capture, none
+/// may start a line of its own or drive the terminal.
+fn into_plain_text(fact: Value) -> Value {
+    match fact {
+        Value::String(string) => text::one_line(&string).into(),
+        Value::Array(items) => items.into_iter().map(into_plain_text).collect(),
+        Value::Object(fields) => {
+            let plain =
+                |(name, value): (String, _)| (text::one_line(&name), into_plain_text(value));
+            fields.into_iter().map(plain).collect()
+        }
+        scalar => scalar,
     }
 }
 

@@ -8,15 +8,20 @@
 //! - A reply may be posted in public. Have the closure keep only what a check uses of a process's
 //!   arguments, its environment or a configuration file, and drop any key.
 //! - Keys and replies are stored data. A new question, or a new form of reply, takes a new key.
+//! - A read that fails is an error, never an empty answer. `direct` has the file access for that.
+//! - A capture holds what `doctor` and `containers` read. Add any other read to `everything`.
 
 pub mod binaries;
 mod bytes;
 pub mod cni;
 pub mod containers;
 pub mod daemons;
+mod direct;
 pub mod engines;
 mod error;
+pub mod everything;
 mod files;
+mod generation;
 pub mod host_files;
 pub mod iptables;
 pub mod kernel;
@@ -25,8 +30,11 @@ mod machine;
 mod netlink;
 pub mod network;
 pub mod own_container;
+pub mod record;
 pub mod rules;
 pub mod shim;
 mod source;
 
+use direct::{open, refusal};
+pub use generation::on_one_generation;
 pub use {error::*, files::*, machine::*, source::*};

@@ -7,7 +7,7 @@ use nix::sys::socket::SockProtocol;
 
 use super::{Captured, Key, Live, Machine, ReadError, Sink};
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::Netlink;
+use crate::netfilter::netlink::{Netlink, Reply};
 
 #[derive(Clone, Copy)]
 pub enum Protocol {
@@ -68,16 +68,50 @@ impl Request<'_> {
     fn subject(&self, verb: &str) -> Vec<u8> {
         [format!("{verb} {} ", self.kind).as_bytes(), self.body].concat()
     }
+
+    /// Makes the request of the running host. A reply about rules counts only if they are still those
+    /// that the diagnosis began with, and so does a refusal: a chain may have been deleted.
+    fn send<T>(
+        &self,
+        live: &Live,
+        ask: impl FnOnce(&mut Netlink) -> Probed<Reply<T>>,
+    ) -> Captured<T> {
+        let is_netfilter = matches!(self.protocol, Protocol::Netfilter);
+        let subsystem = is_netfilter.then_some(i32::from(self.kind >> 8));
+        let reply = live.sockets.with(self.protocol, |netlink| {
+            let reply = ask(netlink)?;
+            if netlink.was_interrupted { Err(ReadError::Changed) } else { Ok(reply) }
+        })?;
+        match subsystem {
+            Some(libc::NFNL_SUBSYS_NFTABLES) => live.require_same_nft()?,
+            // A rule of either backend names its ipset by an index, which a later set may take.
+            Some(libc::NFNL_SUBSYS_IPSET) => {
+                live.require_same_nft()?;
+                live.require_same_legacy_sizes()?;
+            }
+            _ => {}
+        }
+        reply.map_err(|errno| ReadError::refused(self.what, errno))
+    }
+
+    /// Its key holds the request's bytes, which say nothing to a reader.
+    fn name_if_not_captured(&self, error: ReadError) -> ReadError {
+        match error {
+            ReadError::NotCaptured(_) => {
+                ReadError::NotCaptured(format!("the reply to {}", self.what))
+            }
+            error => error,
+        }
+    }
 }
 
 impl Machine<'_> {
     /// Asks for one object.
     pub(super) fn get(&self, request: &Request) -> Captured<Vec<u8>> {
-        let &Request { protocol, kind, body, what } = request;
-        self.bytes(Key::about(protocol.key_kind(), &request.subject("get")), |live| {
-            let reply = live.sockets.with(protocol, |netlink| netlink.get(kind, body))?;
-            reply.map_err(|errno| ReadError::refused(what, errno))
-        })
+        let &Request { protocol, kind, body, .. } = request;
+        let fetch = |live: &Live| request.send(live, |netlink| netlink.get(kind, body));
+        self.bytes(Key::about(protocol.key_kind(), &request.subject("get")), fetch)
+            .map_err(|error| request.name_if_not_captured(error))
     }
 
     /// Gives `decode` each object of a dump, until they end or it breaks off.
@@ -86,11 +120,10 @@ impl Machine<'_> {
         request: &Request,
         mut decode: impl FnMut(&[u8]) -> Probed<ControlFlow<()>>,
     ) -> Captured<()> {
-        let &Request { protocol, kind, body, what } = request;
+        let &Request { protocol, kind, body, .. } = request;
         let fetch = |live: &Live, sink: Sink| {
             let pass_on = |_: &mut (), message: &[u8]| Ok(sink(message.into()));
-            let reply = live.sockets.with(protocol, |netlink| netlink.dump(kind, body, pass_on))?;
-            reply.map_err(|errno| ReadError::refused(what, errno))
+            request.send(live, |netlink| netlink.dump(kind, body, pass_on))
         };
         let mut decoded = Ok(());
         let subject = request.subject("dump");
@@ -99,7 +132,8 @@ impl Machine<'_> {
                 decoded = Err(error.into());
                 ControlFlow::Break(())
             })
-        })?;
+        })
+        .map_err(|error| request.name_if_not_captured(error))?;
         decoded
     }
 

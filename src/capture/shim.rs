@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Captured, Key, Machine, ReadError, SavedPath};
+use super::{Captured, Key, Machine, ReadError, SavedPath, rules};
 use crate::decide::Decision;
 use crate::exec::{HostRoot, Locator, Program};
 use crate::model::markers::{Marker, Sighting};
-use crate::model::{Backend, Confidence, Family, Tool, text};
+use crate::model::{Backend, Confidence, Tool, text};
 use crate::netfilter::ProbeError;
 use crate::os::privilege;
 use crate::proxy::{self, Host, Settings};
@@ -99,18 +99,8 @@ pub fn sightings(
     backend: Backend,
     markers: &'static [Marker],
 ) -> Captured<Vec<Sighting>> {
-    let mut found = Vec::new();
-    for family in Family::BOTH {
-        for marker in markers {
-            let place = Sighting { family, marker };
-            let subject = format!("{backend} {} {}", place.table(), marker.chain);
-            let is_there = machine.fact(Key::about("marker-chain", &subject), |live| {
-                Ok(live.host.rules(backend)?.has_marker(place.table(), marker.chain)?)
-            })?;
-            found.extend(is_there.then_some(place));
-        }
-    }
-    Ok(found)
+    let held = rules::marker_chains(machine, backend)?;
+    Ok(held.iter().copied().filter(|seen| markers.contains(seen.marker)).collect())
 }
 
 pub fn has_firewalld_table(machine: &Machine) -> Captured<bool> {

@@ -44,9 +44,20 @@ pub type Fetch<'a> = &'a mut dyn FnMut(Sink) -> Captured<()>;
 
 pub trait Source {
     /// Gives `sink` the reply that has this key. An error may follow some parts.
-    ///
-    /// A key comes more than once when a reader starts again, and then the last reply counts.
     fn read(&self, key: Key, fetch: Fetch, sink: Sink) -> Captured<()>;
+
+    /// Whether the replies are the running host's. Any others may be a stranger's.
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    /// Whether it gives the lists that name a site's visitors, such as the connection table.
+    fn has_visitors(&self) -> bool {
+        true
+    }
+
+    /// The replies so far are of rules that have changed, and every read will come again.
+    fn start_again(&self) {}
 }
 
 /// Asks the running host each time, and keeps nothing.

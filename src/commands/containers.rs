@@ -3,9 +3,9 @@
 use clap::Args;
 use serde::Serialize;
 
+use super::capture::Subject;
 use super::format::{Format, gauge, label_value};
 use super::{Error, print, print_json};
-use crate::capture::{LiveSource, Machine};
 use crate::containers::{Report, Row, Status};
 use crate::exec::Locator;
 use crate::model::Backend;
@@ -19,6 +19,8 @@ pub struct Containers {
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     json: bool,
+    #[command(flatten)]
+    subject: Subject,
 }
 
 #[derive(Serialize)]
@@ -30,7 +32,12 @@ struct Json<'a> {
 
 impl Containers {
     pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<u8, Error> {
-        let report = Report::read(&Machine::new(&LiveSource, settings, locator))?;
+        let mut report = self.subject.ask(settings, locator, Report::read)??;
+        if let Some(caution) = self.subject.caution() {
+            for remedy in report.rows.iter_mut().filter_map(|row| row.remedy.as_mut()) {
+                *remedy += &format!(" ({caution})");
+            }
+        }
         match if self.json { Format::Json } else { self.format } {
             Format::Text => print(&text(&report))?,
             Format::Prometheus => print(&prometheus(&report))?,

@@ -5,11 +5,12 @@ use std::io::IsTerminal;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 
-use super::format::{Format, gauge};
+use super::capture::Subject;
+use super::format::{Format, gauge, label_value};
 use super::{Error, print, print_json};
+use crate::capture::Machine;
 use crate::capture::shim::NextCall;
-use crate::capture::{LiveSource, Machine};
-use crate::doctor::{CheckResult, Diagnosis, Role, Status, checks};
+use crate::doctor::{CheckResult, Diagnosis, Fix, Role, Status, checks};
 use crate::exec::Locator;
 use crate::proxy::Settings;
 
@@ -29,6 +30,8 @@ pub struct Doctor {
     /// Check a machine for what it is going to run
     #[arg(long = "for", value_enum, value_name = "WHAT")]
     role: Option<Role>,
+    #[command(flatten)]
+    subject: Subject,
 }
 
 fn ids() -> PossibleValuesParser {
@@ -52,8 +55,14 @@ impl Doctor {
         if ids.is_empty() {
             return Err(Error::NoCheck);
         }
-        let machine = Machine::new(&LiveSource, settings, locator);
-        let diagnosis = Diagnosis::run(&machine, self.role, &ids);
+        let diagnose = |machine: &Machine| Diagnosis::run(machine, self.role, &ids);
+        let mut diagnosis = self.subject.ask(settings, locator, diagnose)?;
+        if let Some(caution) = self.subject.caution() {
+            let fixes = diagnosis.checks.iter_mut().map(|check| &mut check.finding.fix);
+            for fix in fixes.filter(|fix| fix.lines().next().is_some()) {
+                *fix = Fix::new().note(&caution).and(fix.clone());
+            }
+        }
         let is_strict =
             |id| self.strict.as_ref().is_some_and(|ids| ids.is_empty() || is_among(ids, id));
         let fails = diagnosis.checks.iter().any(|CheckResult { id, finding }| {
@@ -100,7 +109,6 @@ fn colour(status: Status) -> Option<&'static str> {
     }
 }
 
-/// Every label's value is one of the shim's own names, so none needs escaping.
 fn prometheus(report: &Report) -> String {
     let name = "iptables_shim_check";
     let mut text = gauge(name, "1 for the status that the check has, and 0 for the others.");
@@ -112,6 +120,7 @@ fn prometheus(report: &Report) -> String {
     }
     if let (Some(backend), Some(reason)) = (report.next_call.backend, &report.next_call.reason) {
         let name = "iptables_shim_backend_info";
+        let reason = label_value(reason);
         text += &gauge(name, "The host's backend, and the step that decided it.");
         text += &format!("{name}{{backend=\"{backend}\",reason=\"{reason}\"}} 1\n");
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
+use crate::capture::{ReadError, record};
 use crate::model::text;
 use crate::netfilter::ProbeError;
 use crate::{cache, install, proxy, trace};
@@ -26,6 +27,18 @@ pub enum Error {
 
     #[error("cannot list the containers: {0}")]
     Containers(#[from] crate::containers::Error),
+
+    #[error("cannot capture this host: {0}")]
+    CouldNotCapture(ReadError),
+
+    #[error("cannot write {}: {}", text::path(.0), .1)]
+    CaptureNotWritten(PathBuf, std::io::Error),
+
+    #[error("cannot read {}: {}", text::path(.0), .1)]
+    CaptureNotRead(PathBuf, record::Error),
+
+    #[error(transparent)]
+    Read(#[from] ReadError),
 
     #[error("cannot trace: {0}")]
     Trace(#[from] trace::Error),
@@ -64,18 +77,20 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn status(&self) -> u8 {
+    /// `otherwise` is the command's status for an error that has none of its own.
+    pub fn status(&self, otherwise: u8) -> u8 {
         match self {
             Self::Call(error) | Self::Install(install::Error::Undecided(error)) => error.status(),
             Self::Install(install::Error::Binary(error)) => error.status(),
             Self::NoCheck | Self::MixedFamilies(_) | Self::Trace(trace::Error::NoInterface(_)) => 2,
             Self::CouldNotWatch(_) | Self::Trace(_) => 4,
-            Self::Containers(_) => 2,
+            Self::CouldNotCapture(_) => 4,
+            Self::Containers(_) | Self::CaptureNotRead(..) => 2,
             Self::CannotRun(_, Errno::ENOENT | Errno::ENOTDIR) => 127,
             Self::CannotRun(..) => 126,
             Self::Usage(_) => 2,
             Self::Stopped(signal) => 128 + *signal as u8,
-            _ => 1,
+            _ => otherwise,
         }
     }
 }

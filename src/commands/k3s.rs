@@ -15,7 +15,7 @@ pub fn detect(arguments: &[&CStr]) -> Result<u8, Error> {
     let locator = Locator::new(&settings.search);
     let host = Host::new(&settings, &locator);
     let decision = host.explained()?;
-    let containerized = own_container::is_containerized(host.root().ok().flatten());
+    let containerized = own_container::is_containerized(host.root().ok().flatten())?;
     drop(host);
     let (mode, reason) = (decision.backend, decision.reason);
     print(&format!("mode is {mode} detected via {reason} and containerized is {containerized}\n"))?;

@@ -1,5 +1,6 @@
 //! The management commands, which run under any name that is not an iptables name.
 
+mod capture;
 mod containers;
 mod doctor;
 mod error;
@@ -20,7 +21,8 @@ use std::os::unix::ffi::OsStrExt;
 use clap::{Parser, Subcommand};
 use nix::unistd::{getegid, geteuid, getgid, getuid};
 
-use crate::capture::{LiveSource, Machine};
+use crate::capture::{LiveSource, on_one_generation};
+use crate::containers::Report;
 use crate::exec::Locator;
 use crate::proxy::invocation::Invocation;
 use crate::proxy::{Host, Settings};
@@ -76,6 +78,11 @@ enum Command {
     /// It sends no packet and changes no rule. The exit status is 0 for accept, 1 for drop, 3 for
     /// unknown, 2 for bad input, and 4 when it could not read the rules.
     Trace(trace::Trace),
+    /// Save what doctor, trace and containers read into one file, to attach to a report
+    ///
+    /// They answer from it with --from FILE, on any machine and without root. It changes no rule, and
+    /// says what the file holds. The exit status is 4 when it could not read the rules.
+    Capture(capture::Capture),
     /// Print a line when kubelet's or Docker's rules are flushed or restored, or the backend changes or splits
     Watch(watch::Watch),
     /// Clear the cache of earlier answers, for every network namespace
@@ -96,9 +103,21 @@ enum Command {
     Runtime(runtime::Runtime),
 }
 
+impl Command {
+    /// The exit status after an error that has none of its own. For some commands, 1 is a verdict.
+    fn status_of_error(&self) -> u8 {
+        match self {
+            Self::Trace(_) => 4,
+            Self::Doctor(_) | Self::Containers(_) => 2,
+            _ => 1,
+        }
+    }
+}
+
 /// Runs a command and returns its exit status.
 pub(crate) fn run(invocation: Invocation, arguments: &[&CStr]) -> u8 {
     let words = arguments.iter().map(|argument| OsStr::from_bytes(argument.to_bytes()));
+    let mut status_of_error = 1;
     let outcome = match invocation {
         Invocation::K3sDetect => k3s::detect(arguments),
         Invocation::K3sSetMode => match k3s::SetMode::try_parse_from(words) {
@@ -107,13 +126,16 @@ pub(crate) fn run(invocation: Invocation, arguments: &[&CStr]) -> u8 {
             Err(message) => print_usage(&message, 1),
         },
         _ => match Cli::try_parse_from(words) {
-            Ok(cli) => subcommand(cli.command, arguments),
+            Ok(cli) => {
+                status_of_error = cli.command.status_of_error();
+                subcommand(cli.command, arguments)
+            }
             Err(message) => print_usage(&message, 2),
         },
     };
     outcome.unwrap_or_else(|error| {
         os::say(&error);
-        error.status()
+        error.status(status_of_error)
     })
 }
 
@@ -136,11 +158,13 @@ fn subcommand(command: Command, arguments: &[&CStr]) -> Result<u8, Error> {
         Command::Containers(command) => return command.run(&settings, &locator),
         Command::Doctor(command) => return command.run(&settings, &locator),
         Command::Trace(command) => return command.run(&settings, &locator),
+        Command::Capture(command) => command.run(&settings, &locator)?,
         Command::Watch(command) => command.run(&settings, &locator)?,
         Command::Exec(command) => match command.run(&settings, &locator)? {},
         Command::Mounts(command) => command.run(&locator)?,
         Command::Runtime(command) => {
-            return command.run(&Machine::new(&LiveSource, &settings, &locator));
+            let read = || on_one_generation(&LiveSource, &settings, &locator, Report::read);
+            return command.run(&read);
         }
         Command::Forget => cache::clear(settings.state_dir.as_deref())?,
         Command::Install(command) => print(&command.run(&settings.search)?)?,

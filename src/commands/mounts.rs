@@ -52,10 +52,10 @@ impl Mounts {
             return Err(Error::Usage("--workload goes with --format kubernetes"));
         }
         let visible = locator.valid_host_root().map_err(proxy::Error::from)?;
-        if visible.is_none() && own_container::is_run_by_an_engine() {
+        if visible.is_none() && own_container::is_run_by_an_engine()? {
             return Err(mounts::Error::InContainer.into());
         }
-        let is_on_host = visible.is_none() || !own_container::is_containerized(visible);
+        let is_on_host = visible.is_none() || !own_container::is_containerized(visible)?;
         let root = Root::new(visible.unwrap_or(Path::new("/")));
         let shim = self.shim.as_deref().or(locator.own_path().filter(|_| is_on_host));
         let plan = Plan::new(&root, shim.ok_or(mounts::Error::ShimUnnamed)?)?;

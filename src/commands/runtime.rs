@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::{Error, print};
-use crate::capture::Machine;
 use crate::containers::{Report, Row, Status};
 use crate::model::text;
 use crate::runtime::engines::wrapper::Wrapper;
 use crate::runtime::engines::{self, Disable, Edit, Enable, Engine, State};
+
+/// Lists the running containers.
+type ReadContainers<'a> = &'a dyn Fn() -> Result<Report, crate::containers::Error>;
 
 const UPGRADE_WARNING: &str = "\
 An image that upgrades its iptables package at start cannot replace the mounted files. \
@@ -46,10 +48,10 @@ pub struct Change {
 }
 
 impl Runtime {
-    pub fn run(self, machine: &Machine) -> Result<u8, Error> {
+    pub fn run(self, read_containers: ReadContainers) -> Result<u8, Error> {
         match self {
-            Self::Enable(change) => change.locked(|| change.enable(machine)),
-            Self::Disable(change) => change.locked(|| change.disable_each(machine)),
+            Self::Enable(change) => change.locked(|| change.enable(read_containers)),
+            Self::Disable(change) => change.locked(|| change.disable_each(read_containers)),
             Self::Status(target) => target.status(),
         }
     }
@@ -65,7 +67,7 @@ impl Change {
         Ok(status)
     }
 
-    fn enable(&self, machine: &Machine) -> Result<u8, Error> {
+    fn enable(&self, read_containers: ReadContainers) -> Result<u8, Error> {
         let engine = self.target.engine.map_or_else(only_engine, Ok)?;
         let plan = Enable::plan(engine, self.target.config.as_deref())?;
         if !self.dry_run {
@@ -88,7 +90,7 @@ impl Change {
             }
             _ => "Pods keep the runtime that they were created with: delete those that disagree.",
         })?;
-        list(machine, engine, "disagrees", |row| {
+        list(read_containers, engine, "disagrees", |row| {
             matches!(row.status, Status::Fail | Status::Warn)
         })?;
         say(UPGRADE_WARNING)?;
@@ -96,7 +98,7 @@ impl Change {
     }
 
     /// A failure with one engine does not keep the wrapper on in the others.
-    fn disable_each(&self, machine: &Machine) -> Result<u8, Error> {
+    fn disable_each(&self, read_containers: ReadContainers) -> Result<u8, Error> {
         let mut engines = Vec::from_iter(self.target.engine);
         if engines.is_empty() {
             engines.extend(Engine::ALL.into_iter().filter(|&engine| engine.has_wrappers()));
@@ -104,11 +106,12 @@ impl Change {
         if engines.is_empty() {
             say("The wrapper is enabled for no engine.")?;
         }
-        let errors = engines.into_iter().filter_map(|engine| self.disable(engine, machine).err());
+        let errors =
+            engines.into_iter().filter_map(|engine| self.disable(engine, read_containers).err());
         Ok(errors.inspect(|error| crate::os::say(error)).count().min(1) as u8)
     }
 
-    fn disable(&self, engine: Engine, machine: &Machine) -> Result<(), Error> {
+    fn disable(&self, engine: Engine, read_containers: ReadContainers) -> Result<(), Error> {
         let config = self.target.config.as_deref();
         let stopped = Disable::stop_wrappers(engine, self.dry_run)?;
         for Wrapper { path, runtime } in &stopped {
@@ -138,7 +141,7 @@ impl Change {
         }
         if !stopped.is_empty() {
             say("A running container keeps the shim until its next start.")?;
-            list(machine, engine, "has the shim", |row| row.agrees == Some("injected"))
+            list(read_containers, engine, "has the shim", |row| row.agrees == Some("injected"))
         } else if plan.edits.is_empty() && plan.why_entry_stays.is_none() {
             say(&format!("The wrapper is not enabled for {engine}."))
         } else {
@@ -191,12 +194,12 @@ impl Target {
 
 /// Names the running containers that `is_wanted` picks, unless they are known to be another engine's.
 fn list(
-    machine: &Machine,
+    read_containers: ReadContainers,
     engine: Engine,
     label: &str,
     is_wanted: fn(&Row) -> bool,
 ) -> Result<(), Error> {
-    let report = match Report::read(machine) {
+    let report = match read_containers() {
         Ok(report) => report,
         // The change has been made, so this is no failure of the command.
         Err(error) => return print(&format!("  cannot list them: {error}\n")),

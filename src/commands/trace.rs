@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use clap::Args;
 
 use super::Error;
-use crate::capture::{LiveSource, Machine};
+use super::capture::Subject;
+use crate::capture::Machine;
 use crate::exec::Locator;
 use crate::proxy::Settings;
 use crate::trace::{self, ListedRule};
@@ -27,6 +28,8 @@ pub struct Trace {
     /// The interface that it comes in by [default: the one that leads to SOURCE]
     #[arg(short, long, value_name = "NAME")]
     interface: Option<OsString>,
+    #[command(flatten)]
+    subject: Subject,
     /// The client's address, with a port if that matters. It may be one of this host's
     #[arg(value_parser = source)]
     source: SocketAddr,
@@ -89,8 +92,8 @@ impl Trace {
             _ => TCP,
         };
         let input = self.interface.as_ref().map(|name| name.as_bytes());
-        let machine = Machine::new(&LiveSource, settings, locator);
-        let trace = trace::trace(&machine, protocol, ends, input)?;
+        let follow = |machine: &Machine| trace::trace(machine, protocol, ends, input);
+        let trace = self.subject.ask(settings, locator, follow)??;
         if self.json { super::print_json(&trace) } else { super::print(&text(&trace)) }?;
         Ok(match trace.verdict {
             Verdict::Accept => 0,

@@ -9,10 +9,7 @@ use crate::model::Backend;
 use crate::netfilter::require_net_admin;
 use crate::os::signals::Signals;
 use crate::proxy::{Host, Settings};
-use crate::watch::Event;
-use crate::watch::FlushCommand;
-use crate::watch::Poller;
-use crate::watch::Tracker;
+use crate::watch::{Event, FlushCommand, Poller, Tracker};
 use crate::{os, proxy};
 
 #[derive(clap::Args)]
@@ -50,12 +47,13 @@ impl Watch {
         if let Err(error @ proxy::Error::Exec(_)) = host.decide() {
             return Err(error.into());
         }
-        let kubelet_was_in = host.kubelet_was_in().ok().flatten();
+        let kubelet_was_in = host.kubelet_was_in().map_err(Error::CouldNotWatch)?;
         let mut poller = Poller::new(host);
         let first = poller.poll().map_err(Error::CouldNotWatch)?;
         let mut tracker = Tracker::new(first, kubelet_was_in);
         let mut after_flush = FlushCommand::new(&self.command);
-        let (mut due, mut last_error) = (Instant::now(), None);
+        let mut due = Instant::now();
+        let mut last_error = None;
         loop {
             if Instant::now() >= due {
                 let poll = poller.poll();
@@ -71,7 +69,8 @@ impl Watch {
                 if let Some(error) = error.as_ref().filter(|_| error != last_error) {
                     os::say(&format_args!("could not probe, and will try again: {error}"));
                 }
-                (due, last_error) = (Instant::now() + self.interval, error);
+                due = Instant::now() + self.interval;
+                last_error = error;
             }
             after_flush.tend();
             if signals.wait_for_stop(due).map_err(Error::Signals)?.is_some() {

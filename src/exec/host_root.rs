@@ -63,12 +63,6 @@ pub fn resolve(root: &Path, path: &Path) -> os::Result<Option<PathBuf>> {
     follow_visible(&Root::new(root), path)
 }
 
-/// The contents of one of the host's files, if it is there and can be read.
-#[cfg(feature = "cli")]
-pub fn read(root: &Path, path: &str) -> Option<Vec<u8>> {
-    files::read(resolve(root, Path::new(path)).ok()??).ok()?
-}
-
 fn follow_visible(root: &Root, path: &Path) -> os::Result<Option<PathBuf>> {
     root.follow(path).or_else(|(path, errno)| files::visible(&path, Err(errno)))
 }

@@ -18,6 +18,11 @@ pub fn printable(bytes: &[u8]) -> String {
     text
 }
 
+/// As `printable`, for text that may have been through it: a backslash stays as it is.
+pub fn one_line(text: &str) -> String {
+    printable(text.as_bytes()).replace(r"\\", r"\")
+}
+
 pub fn path(path: &Path) -> String {
     printable(path.as_os_str().as_bytes())
 }

@@ -51,8 +51,16 @@ pub struct Poll {
 
 pub struct Tracker {
     last: Poll,
-    /// The last flush: the first vital that it removed, its backend and its time. Cleared on `restored`.
-    flush: Option<(Vital, Backend, Instant)>,
+    /// The last flush, until its vital is restored.
+    flush: Option<Flush>,
+}
+
+#[derive(Clone, Copy)]
+struct Flush {
+    /// The first that it removed.
+    vital: Vital,
+    backend: Backend,
+    start: Instant,
 }
 
 impl Tracker {
@@ -85,17 +93,17 @@ impl Tracker {
         });
 
         let mut events = Vec::new();
-        let restored = self.flush.and_then(|(vital, ..)| Some((vital, grown(vital)?)));
+        let restored = self.flush.and_then(|Flush { vital, .. }| Some((vital, grown(vital)?)));
         if let Some((vital, backend)) = restored {
             self.flush = None;
             events.push((Event::Restored(vital), backend));
         }
-        let recent = self.flush.filter(|&(.., start)| time - start < ONE_FLUSH);
+        let recent = self.flush.filter(|flush| time - flush.start < ONE_FLUSH);
         let goes_on = |backend, vital| {
-            recent.is_some_and(|(first, flushed, _)| flushed == backend || first != vital)
+            recent.is_some_and(|flush| flush.backend == backend || flush.vital != vital)
         };
         if let Some((vital, backend)) = lost.filter(|&(vital, backend)| !goes_on(backend, vital)) {
-            self.flush = Some((vital, backend, time));
+            self.flush = Some(Flush { vital, backend, start: time });
             events.push((Event::Flushed(vital), backend));
         }
         let has_changed = now.backend != last.backend;

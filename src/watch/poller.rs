@@ -16,13 +16,23 @@ const REST: u32 = 100;
 /// Polls the host's backend and vitals. It follows the cache as a call would, and never writes it.
 pub struct Poller<'a> {
     host: Host<'a>,
-    /// The last poll, what the rules looked like then, and when to repeat it.
-    last: Option<(Poll, Stamp, Instant)>,
+    last: Option<LastPoll>,
 }
 
-/// Cheap signs of change: the number of the last nft commit, the sizes of the legacy tables, and
-/// the cached backend.
-type Stamp = (Option<u32>, Vec<Option<Shape>>, Option<Backend>);
+struct LastPoll {
+    poll: Poll,
+    stamp: Stamp,
+    /// When to repeat it even if the stamp is the same.
+    due: Instant,
+}
+
+/// Cheap signs of change.
+#[derive(PartialEq)]
+struct Stamp {
+    nft_generation: Option<u32>,
+    legacy_shapes: Vec<Option<Shape>>,
+    cached_backend: Option<Backend>,
+}
 
 impl<'a> Poller<'a> {
     pub fn new(host: Host<'a>) -> Self {
@@ -31,22 +41,28 @@ impl<'a> Poller<'a> {
 
     pub fn poll(&mut self) -> Probed<Poll> {
         self.host.refresh(true);
-        let (host, stamp, start) = (&self.host, self.stamp()?, Instant::now());
-        match &self.last {
-            Some((poll, last, due)) if *last == stamp && start < *due => return Ok(*poll),
-            _ => {}
+        let host = &self.host;
+        let stamp = self.stamp()?;
+        let start = Instant::now();
+        let is_fresh = |last: &&LastPoll| last.stamp == stamp && start < last.due;
+        if let Some(last) = self.last.as_ref().filter(is_fresh) {
+            return Ok(last.poll);
         }
         let backend = host.decide_despite_bad_root()?.backend;
         let vitals = [Vitals::read(host, Legacy)?, Vitals::read(host, Nft)?];
         let poll = Poll { backend, vitals, is_split: host.rules(backend.other())?.count(0)? > 0 };
-        self.last = Some((poll, stamp, start + start.elapsed() * REST));
+        self.last = Some(LastPoll { poll, stamp, due: start + start.elapsed() * REST });
         Ok(poll)
     }
 
     fn stamp(&self) -> Probed<Stamp> {
-        let (nft, legacy) = (self.host.nft()?, self.host.legacy()?);
-        let generation = nft.is_active().then(|| nft.client().generation()).transpose()?;
-        let shapes = self.host.tables(Legacy)?.into_iter().map(|table| legacy.shape(table));
-        Ok((generation, shapes.collect(), self.host.claim()?.map(|claim| claim.backend)))
+        let nft = self.host.nft()?;
+        let legacy = self.host.legacy()?;
+        let tables = self.host.tables(Legacy)?;
+        Ok(Stamp {
+            nft_generation: nft.is_active().then(|| nft.client().generation()).transpose()?,
+            legacy_shapes: tables.into_iter().map(|table| legacy.shape(table)).collect(),
+            cached_backend: self.host.claim()?.map(|claim| claim.backend),
+        })
     }
 }

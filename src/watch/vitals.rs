@@ -102,7 +102,8 @@ fn jumps_in_legacy(host: &Host, table: Table, from: &str, to: &str) -> Probed<bo
     let Some(copy) = legacy.snapshot(table)? else { return Ok(false) };
     let own_rules = copy.shape.hooks[hook]..copy.shape.policies[hook];
     // A jump's verdict is the offset just past the head of its chain. Built-in chains come first.
-    let (mut offset, mut targets) = (0, Vec::new());
+    let mut offset = 0;
+    let mut targets = Vec::new();
     for entry in blob::entries(table.family, copy.blob()) {
         let entry = entry?;
         if own_rules.contains(&Some(offset)) && entry.target_name.is_empty() {

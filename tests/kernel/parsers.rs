@@ -25,7 +25,8 @@ fn survives_damage(name: &str, parse: fn(&[u8]) -> usize, sample: &[u8]) {
     if let Some(directory) = std::env::var_os(SEEDS) {
         std::fs::write(std::path::Path::new(&directory).join(name), sample).unwrap();
     }
-    for length in 0..sample.len() {
+    // Every length of a short sample, and some thousands of a long one.
+    for length in (0..sample.len()).step_by(sample.len() / 16_384 * 16 + 1) {
         parse(&sample[..length]);
     }
     let byte = prop_oneof![any::<u8>(), 0..8_u8];
@@ -117,6 +118,16 @@ fn legacy() {
                 &[&info, &entries[entries.len() - size..]].concat(),
             );
         }
+    });
+}
+
+#[test]
+fn capture() {
+    sandbox(|| {
+        Backend::BOTH.into_iter().for_each(|backend| backend.restore("ip", "filter", RULES));
+        run("nft add rule ip filter A tcp dport '{ 1, 5-9 }' accept
+             iptables-shim capture node.tgz && gzip -dc node.tgz >node.tar");
+        survives_damage("capture-unpacked", parse::capture, &std::fs::read("node.tar").unwrap());
     });
 }
 

@@ -62,7 +62,7 @@ fn read_survey(host: &Host, backend: Backend) -> io::Result<Survey> {
     let groups = processes.containers(tree.id);
     // A container that runs containers of its own, as a node of kind does, is their host.
     let is_a_host = !groups.is_empty() && Tree::open("/")?.id == tree.id;
-    if !is_a_host && !sees_all_processes() && is_in_a_container(host) {
+    if !is_a_host && !sees_all_processes() && is_in_a_container(host).map_err(io::Error::other)? {
         return Ok(Survey { is_confined: true, ..Survey::default() });
     }
 
@@ -101,10 +101,10 @@ fn read_survey(host: &Host, backend: Backend) -> io::Result<Survey> {
     })
 }
 
-fn is_in_a_container(host: &Host) -> bool {
-    match host.root() {
-        Ok(Some(root)) => own_container::is_containerized(Some(root)),
-        _ => own_container::is_run_by_an_engine(),
+fn is_in_a_container(host: &Host) -> Captured<bool> {
+    match host.root()? {
+        Some(root) => own_container::is_containerized(Some(root)),
+        None => own_container::is_run_by_an_engine(),
     }
 }
 

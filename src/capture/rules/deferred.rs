@@ -10,25 +10,21 @@ use crate::capture::{Captured, Machine, ReadError};
 use crate::model::text::printable;
 use crate::ruleset::{Chain, Deferred, Rule, Set, TableRules, Unread};
 
-/// A larger set is left unread, and a match on it is unknown.
+/// A larger set is left unread, and a match on it is unknown. An interval counts as one element.
 const MOST_ELEMENTS: usize = 100_000;
 
 /// Ends a dump once it has given too many elements.
-pub fn until_full(set: &Set) -> ControlFlow<()> {
-    if set.elements.len() > MOST_ELEMENTS {
-        ControlFlow::Break(())
-    } else {
-        ControlFlow::Continue(())
-    }
+pub fn until_full(count: usize) -> ControlFlow<()> {
+    if count > MOST_ELEMENTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 
 /// Fails for a set whose dump `until_full` has ended.
-pub fn require_whole(set: &Set) -> Captured<()> {
-    if until_full(set).is_continue() {
+pub fn require_whole(name: &[u8], count: usize) -> Captured<()> {
+    if until_full(count).is_continue() {
         return Ok(());
     }
     let limit = format!("the limit of {MOST_ELEMENTS} elements that the shim reads");
-    Err(ReadError::Failed(format!("the set {} is over {limit}", printable(&set.name))))
+    Err(ReadError::Failed(format!("the set {} is over {limit}", printable(name))))
 }
 
 impl From<ReadError> for Unread {
@@ -57,9 +53,7 @@ impl<'a> DeferredReader<'a> {
 
 impl Deferred for DeferredReader<'_> {
     fn rules(&self, table: &TableRules, chain: &Chain) -> Result<Vec<Rule>, Unread> {
-        let uses = chain.deferred.as_ref().map_or(0, |deferred| deferred.uses);
-        let (rules, _) = nft::read_rules(self.machine, table, &chain.name, uses)?;
-        Ok(rules)
+        Ok(nft::read_deferred(self.machine, table, chain)?)
     }
 
     fn set(&self, table: &TableRules, name: &[u8]) -> SetOrUnread {

@@ -23,10 +23,12 @@ const IPSET_ATTR_BITMASK: u16 = 12;
 const IPSET_ATTR_NETMASK: u16 = 20;
 /// `IPSET_ATTR_IP` and `IPSET_ATTR_CIDR`, then the same for an element's second address.
 const ADDRESSES: [(u16, u16); 2] = [(1, 3), (20, 21)];
+/// The version of ipset's protocol that has `IPSET_CMD_GET_BYINDEX`.
+const IPSET_PROTOCOL: u8 = 7;
 const IPSET_FLAG_NOMATCH: u32 = 1 << 2;
 
 /// A rule names its set by index, and Linux 5.0 was the first to look one up by that.
-pub(super) fn read(machine: &Machine, index: u16) -> Captured<Set> {
+pub fn read(machine: &Machine, index: u16) -> Captured<Set> {
     let request = |kind, body| Request {
         protocol: Protocol::Netfilter,
         kind,
@@ -34,7 +36,7 @@ pub(super) fn read(machine: &Machine, index: u16) -> Captured<Set> {
         what: "reading an ipset",
     };
     let mut by_name = wire::about_family(wire::ANY_FAMILY);
-    push(&mut by_name, IPSET_ATTR_PROTOCOL, &[7]);
+    push(&mut by_name, IPSET_ATTR_PROTOCOL, &[IPSET_PROTOCOL]);
     let mut by_index = by_name.clone();
     push(&mut by_index, IPSET_ATTR_INDEX | libc::NLA_F_NET_BYTEORDER as u16, &index.to_be_bytes());
     let reply = machine.get(&request(IPSET_CMD_GET_BYINDEX, &by_index))?;
@@ -42,9 +44,9 @@ pub(super) fn read(machine: &Machine, index: u16) -> Captured<Set> {
     push_string(&mut by_name, IPSET_ATTR_SETNAME, name);
     let mut set = Set { name: name.into(), ..Set::default() };
     machine.dump(&request(IPSET_CMD_LIST, &by_name), |message| {
-        parse(&mut set, message).map(|()| until_full(&set))
+        parse(&mut set, message).map(|()| until_full(set.elements.len()))
     })?;
-    require_whole(&set)?;
+    require_whole(name, set.elements.len())?;
     Ok(set)
 }
 
@@ -67,7 +69,8 @@ pub fn parse(set: &mut Set, body: &[u8]) -> Probed<()> {
 
 /// A `port` becomes two parts of the key: the protocol and the port.
 fn element(kind: &[u8], data: Attributes) -> Probed<Element> {
-    let (mut bounds, mut addresses) = ([Vec::new(), Vec::new()], ADDRESSES.into_iter());
+    let mut bounds = [Vec::new(), Vec::new()];
+    let mut addresses = ADDRESSES.into_iter();
     let mut add = |span: Span, length: usize| {
         for (bound, value) in bounds.iter_mut().zip([span.first, span.last]) {
             bound.extend(value.to_be_bytes().iter().take(length.next_multiple_of(4)));

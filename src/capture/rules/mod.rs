@@ -7,8 +7,9 @@ mod matches;
 pub mod nft;
 mod targets;
 
-use crate::capture::{Captured, Machine, shim};
+use crate::capture::{Captured, Machine, ReadError, shim};
 use crate::model::Backend;
+use crate::model::markers::{self, DAEMONS, KUBELET, Sighting};
 use crate::ruleset::{Chain, Origin, Rule, RuleVerdict, Statement, TableRules};
 pub use deferred::DeferredReader;
 
@@ -19,10 +20,36 @@ pub fn read(
     is_deferred: fn(&[u8]) -> bool,
 ) -> Captured<Vec<TableRules>> {
     shim::require_net_admin(machine)?;
-    match backend {
-        Backend::Legacy => legacy::read(machine),
-        Backend::Nft => nft::read(machine, is_deferred),
+    if machine.has_given_up {
+        return Err(ReadError::Changed);
     }
+    let tables = match backend {
+        Backend::Legacy => legacy::read(machine)?,
+        Backend::Nft => nft::read(machine, is_deferred)?,
+    };
+    machine.marker_chains[backend as usize].get_or_init(|| marker_chains_in(&tables));
+    Ok(tables)
+}
+
+/// The marker chains that a backend holds. They are taken from its tables as those were read, because
+/// asking again could show a later generation.
+pub(super) fn marker_chains<'a>(
+    machine: &'a Machine,
+    backend: Backend,
+) -> Captured<&'a [Sighting]> {
+    let known = &machine.marker_chains[backend as usize];
+    if known.get().is_none() {
+        read(machine, backend, |_| true)?;
+    }
+    Ok(known.get().map_or(&[], Vec::as_slice))
+}
+
+fn marker_chains_in(tables: &[TableRules]) -> Vec<Sighting> {
+    let is_there = |place: &Sighting| {
+        let table = tables.iter().find(|table| table.iptables() == Some(place.table()));
+        table.is_some_and(|table| table.chain(place.marker.chain).is_some())
+    };
+    markers::places(KUBELET).chain(markers::places(DAEMONS)).filter(is_there).collect()
 }
 
 /// A rule that is being read.

@@ -46,6 +46,8 @@ pub struct EntryLayout {
     pub masks: usize,
     pub interfaces: usize,
     pub protocol: usize,
+    /// The flags for fragments and for `--goto`.
+    pub flags: usize,
     /// The flags that say which conditions are negated.
     pub inverted: usize,
     pub target_offset: usize,
@@ -59,6 +61,7 @@ impl EntryLayout {
             masks: offset_of!(Entry<ADDRESS, FLAGS>, masks),
             interfaces: offset_of!(Entry<ADDRESS, FLAGS>, interfaces),
             protocol: offset_of!(Entry<ADDRESS, FLAGS>, protocol),
+            flags: offset_of!(Entry<ADDRESS, FLAGS>, flags) + FLAGS - 2,
             inverted: offset_of!(Entry<ADDRESS, FLAGS>, flags) + FLAGS - 1,
             target_offset: offset_of!(Entry<ADDRESS, FLAGS>, target_offset),
             next_offset: offset_of!(Entry<ADDRESS, FLAGS>, next_offset),

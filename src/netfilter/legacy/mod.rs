@@ -62,6 +62,11 @@ impl Legacy {
         self.find(table).map(|found| found.shape)
     }
 
+    /// As `shape`, but it asks the kernel again.
+    pub fn shape_now(&self, table: Table) -> Probed<Option<Shape>> {
+        self.client.shape(table)
+    }
+
     /// A copy of a whole table, if it is registered.
     pub fn snapshot(&self, table: Table) -> Probed<Option<Snapshot>> {
         self.find(table).map(|found| self.client.copy(table, found.shape, u32::MAX)).transpose()

@@ -3,11 +3,14 @@
 
 use iptables_shim::cache::format;
 use iptables_shim::capture::network::{links, routes};
-use iptables_shim::capture::rules;
+use iptables_shim::capture::record::Record;
+use iptables_shim::capture::{everything, on_one_generation, rules};
+use iptables_shim::exec::Locator;
 use iptables_shim::exec::elf::Elf;
 use iptables_shim::model::{Family, Table};
 use iptables_shim::netfilter::legacy::blob;
 use iptables_shim::netfilter::{netlink, nft};
+use iptables_shim::proxy::Settings;
 
 /// A datagram, with each message read as every kind that the shim knows.
 pub fn netlink(datagram: &[u8]) -> usize {
@@ -45,6 +48,14 @@ pub fn legacy(bytes: &[u8]) -> usize {
                 .is_ok()
     };
     Family::BOTH.iter().filter(|family| parses(family)).count()
+}
+
+/// A capture, and then every decoder on its replies. It may be unpacked: no damage gets past gzip's checksum.
+pub fn capture(bytes: &[u8]) -> usize {
+    let Ok(record) = Record::load(bytes).or_else(|_| Record::unpack(bytes)) else { return 0 };
+    let settings = Settings::from_environment(&[c"iptables-shim"]).unwrap();
+    let locator = Locator::new(&settings.search);
+    on_one_generation(&record, &settings, &locator, everything::read).is_ok().into()
 }
 
 /// A cache file named `n`.

@@ -1,6 +1,7 @@
 //! `doctor`: each check on a healthy and on a broken node, and its fix where one can be run.
 
 mod accept_rule;
+mod capture;
 mod differential;
 mod flushed;
 mod forward_path;
@@ -13,6 +14,7 @@ mod network;
 mod non_root;
 mod output;
 mod rules;
+mod snapshot;
 mod strays;
 mod trace;
 mod traffic;
@@ -38,7 +40,30 @@ fn private_etc() {
 /// No check fails or warns.
 #[track_caller]
 fn has_no_problem() {
-    sh("iptables-shim doctor --strict").assert().success();
+    // The number of tracked connections changes by itself.
+    let options = "--strict --format json --skip conntrack";
+    let live = run(&format!("iptables-shim doctor {options}"));
+    a_capture_agrees("", options, &serde_json::from_str(&live).unwrap());
+    run("iptables-shim doctor --strict --only conntrack");
+}
+
+/// With these options, doctor reports from a capture what it did `live`, but for a line before each fix.
+#[track_caller]
+fn a_capture_agrees(prefix: &str, options: &str, live: &Value) {
+    const FILE: &str = "/run/work/agrees.tgz";
+    let mut replayed = json(&format!(
+        "trap 'rm -f {FILE}' EXIT
+         ({prefix} {SHIM} capture --visitors {FILE}) >&2
+         {SHIM} doctor {options} --from {FILE}"
+    ));
+    let caution =
+        format!("# This is for the machine on which {FILE} was captured, not for this one.\n");
+    for check in replayed["checks"].as_array_mut().unwrap() {
+        if let Some(fix) = check["fix"].as_str().filter(|fix| !fix.is_empty()) {
+            check["fix"] = fix.strip_prefix(&caution).expect("a caution").into();
+        }
+    }
+    assert_eq!(&replayed, live, "the capture's report, and the live one");
 }
 
 struct Found {
@@ -55,11 +80,15 @@ fn finds(id: &str, status: &str) -> Found {
 #[track_caller]
 fn finds_with(prefix: &str, id: &str, status: &str) -> Found {
     let before = kernel_state();
-    let report = json(&format!("{prefix} {SHIM} doctor --format json --only {id}"));
+    let options = format!("--format json --only {id}");
+    let report = json(&format!("{prefix} {SHIM} doctor {options}"));
     let check =
         report["checks"].as_array().unwrap().iter().find(|check| check["id"] == id).unwrap();
     assert_eq!(check["status"], status, "{check:#}");
     assert_eq!(kernel_state(), before);
+    if prefix != WITHOUT_NET_ADMIN {
+        a_capture_agrees(prefix, &options, &report);
+    }
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let found = Found { summary: text(&check["summary"]), fix: text(&check["fix"]) };
     assert_eq!(found.fix.is_empty(), !matches!(status, "warn" | "fail"), "{check:#}");

@@ -7,13 +7,10 @@ pub mod sets;
 use std::hash::{DefaultHasher, Hasher};
 use std::ops::ControlFlow;
 
-use nix::errno::Errno;
-
 use crate::capture::netlink::{Protocol, Request};
-use crate::capture::{Captured, Key, Machine, optional};
+use crate::capture::{Captured, Key, Machine};
 use crate::model::{Backend, text};
 use crate::netfilter::ProbeError;
-use crate::netfilter::nft::client::answer;
 use crate::netfilter::nft::wire::{self, ChainHead, ChainType, TableHead};
 use crate::ruleset::{BaseChainType, Chain, DeferredRules, Rule, TableRules};
 pub use rule::parse;
@@ -24,85 +21,57 @@ pub const KUBE_PROXY: &str = "kube-proxy";
 /// The kernel takes time in the square of a chain's length to list its rules.
 const LONGEST_READABLE_CHAIN: u64 = 200_000;
 
-/// How often to read rules that keep changing. The last reading is then used as it is.
-const CONSISTENT_READ_TRIES: usize = 5;
-
 fn request(kind: u16, body: &[u8]) -> Request<'_> {
     Request { protocol: Protocol::Netfilter, kind, body, what: "asking nf_tables" }
 }
 
 /// Every table. The chains of those that `is_deferred` are read only when a walk enters them.
 pub(super) fn read(machine: &Machine, is_deferred: fn(&[u8]) -> bool) -> Captured<Vec<TableRules>> {
-    // Any request would load nf_tables.
-    if !machine.fact(Key::new("nft-is-active"), |live| Ok(live.host.nft()?.is_active()))? {
+    if !machine.fact(Key::new("nft-is-active"), |live| Ok(live.generation()?.is_some()))? {
         return Ok(Vec::new());
     }
-    let mut before = generation(machine)?;
-    for _ in 1..CONSISTENT_READ_TRIES {
-        let tables = read_tables(machine, is_deferred)?;
-        let after = generation(machine)?;
-        if after == before {
-            return Ok(tables);
-        }
-        before = after;
-    }
-    read_tables(machine, is_deferred)
-}
-
-/// The number of the last commit, once any transaction that is under way has ended. nf_tables must be
-/// active, or this would load it.
-fn generation(machine: &Machine) -> Captured<u32> {
-    let reply = machine.bytes(Key::new("nft-generation"), |live| {
-        live.sockets.with(Protocol::Netfilter, |netlink| {
-            let about_all = wire::about_family(wire::ANY_FAMILY);
-            let last = wire::generation(&answer(netlink.get(wire::GET_GENERATION, &about_all)?)?)?;
-            // The kernel takes its commit lock before it refuses a batch for a generation far from this
-            // one. Kernels before 4.11 do not answer, so the reply is ignored.
-            _ = netlink.get(wire::BEGIN_BATCH, &wire::batch_for(last ^ (1 << 31)));
-            Ok(answer(netlink.get(wire::GET_GENERATION, &about_all)?)?)
-        })
-    })?;
-    Ok(wire::generation(&reply)?)
-}
-
-fn read_tables(machine: &Machine, is_deferred: fn(&[u8]) -> bool) -> Captured<Vec<TableRules>> {
     let about_all = wire::about_family(wire::ANY_FAMILY);
-    let listed = machine
+    let tables = machine
         .list(&request(wire::GET_TABLE, &about_all), |body| TableHead::parse(body).map(Some))?;
-    let mut tables = Vec::new();
-    let mut heads = Vec::new();
-    let mut families = Vec::new();
-    for TableHead { family, name, is_dormant } in listed {
-        // The kernel lists chains by family, not by table.
-        if !families.contains(&family) {
-            families.push(family);
-            let body = wire::about_family(family);
-            heads.extend(
-                machine.list(&request(wire::GET_CHAIN, &body), |body| {
-                    ChainHead::parse(body).map(Some)
-                })?,
-            );
+    let mut chains = machine
+        .list(&request(wire::GET_CHAIN, &about_all), |body| ChainHead::parse(body).map(Some))?;
+    let read_one = |table: TableHead| {
+        let is_own =
+            |chain: &ChainHead| chain.family == table.family && *chain.table == *table.name;
+        let (own, others) = std::mem::take(&mut chains).into_iter().partition(is_own);
+        chains = others;
+        read_table(machine, is_deferred(&table.name), table, own)
+    };
+    tables.into_iter().map(read_one).collect()
+}
+
+fn read_table(
+    machine: &Machine,
+    is_deferred: bool,
+    head: TableHead,
+    mut chains: Vec<ChainHead>,
+) -> Captured<TableRules> {
+    let TableHead { family, name, is_dormant } = head;
+    chains.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+    let uses = Vec::from_iter(chains.iter().map(|chain| chain.uses));
+    let chains = chains.into_iter().map(empty_chain).collect();
+    let mut table = TableRules { backend: Backend::Nft, family, name, is_dormant, chains };
+    for (index, uses) in uses.into_iter().enumerate() {
+        if is_deferred {
+            table.chains[index].deferred = Some(DeferredRules::new(uses).into());
+        } else {
+            let (rules, hashes) = read_rules(machine, &table, &table.chains[index].name, uses)?;
+            super::fill(&mut table.chains[index], rules, hashes);
         }
-        let is_own = |chain: &ChainHead| chain.family == family && *chain.table == *name;
-        let mut own;
-        (own, heads) = heads.into_iter().partition::<Vec<_>, _>(is_own);
-        own.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-        // A dump that a commit interrupts may repeat a chain.
-        own.dedup_by(|one, other| one.name == other.name);
-        let uses = Vec::from_iter(own.iter().map(|head| head.uses));
-        let chains = own.into_iter().map(empty_chain).collect();
-        let mut table = TableRules { backend: Backend::Nft, family, name, is_dormant, chains };
-        for (index, uses) in uses.into_iter().enumerate() {
-            if is_deferred(&table.name) {
-                table.chains[index].deferred = Some(DeferredRules::new(uses).into());
-            } else {
-                let (rules, hashes) = read_rules(machine, &table, &table.chains[index].name, uses)?;
-                super::fill(&mut table.chains[index], rules, hashes);
-            }
-        }
-        tables.push(table);
     }
-    Ok(tables)
+    Ok(table)
+}
+
+/// The rules of a chain that `read` has left for later.
+pub fn read_deferred(machine: &Machine, table: &TableRules, chain: &Chain) -> Captured<Vec<Rule>> {
+    let uses = chain.deferred.as_ref().map_or(0, |deferred| deferred.uses);
+    let (rules, _) = read_rules(machine, table, &chain.name, uses)?;
+    Ok(rules)
 }
 
 /// The index of a chain in an nft table, whose chains are sorted by name.
@@ -122,7 +91,7 @@ fn empty_chain(head: ChainHead) -> Chain {
 
 /// A chain's rules, and a hash of what each says. Rules are read a chain at a time because a dump of a
 /// whole table takes time in the square of the table's size.
-pub(super) fn read_rules(
+fn read_rules(
     machine: &Machine,
     table: &TableRules,
     chain: &[u8],
@@ -135,16 +104,14 @@ pub(super) fn read_rules(
         let unit = "rules and references";
         return Err(ProbeError::too_large(what, uses, LONGEST_READABLE_CHAIN, unit).into());
     }
-    if uses > 0 {
-        let body = wire::about_rules_of(table.family, &table.name, chain);
-        let dumped = machine.dump(&request(wire::GET_RULE, &body), |rule| {
-            let mut hasher = DefaultHasher::new();
-            rules.push(parse(rule, &|name| position(table, name), &mut |part| hasher.write(part))?);
-            hashes.push(hasher.finish());
-            Ok(ControlFlow::Continue(()))
-        });
-        // The chain may have been deleted since it was listed.
-        optional(dumped, |errno| errno == Errno::ENOENT)?;
-    }
+    // A chain with no uses is read too. The count is already lowered by a flush that has yet to commit,
+    // and may never.
+    let body = wire::about_rules_of(table.family, &table.name, chain);
+    machine.dump(&request(wire::GET_RULE, &body), |rule| {
+        let mut hasher = DefaultHasher::new();
+        rules.push(parse(rule, &|name| position(table, name), &mut |part| hasher.write(part))?);
+        hashes.push(hasher.finish());
+        Ok(ControlFlow::Continue(()))
+    })?;
     Ok((rules, hashes))
 }

@@ -17,6 +17,7 @@ const NFTA_SET_TABLE: u16 = 1;
 const NFTA_SET_NAME: u16 = 2;
 const NFTA_SET_FLAGS: u16 = 3;
 const NFT_SET_INTERVAL: u32 = 4;
+const NFT_SET_EVAL: u32 = 32;
 const NFT_SET_CONCAT: u32 = 128;
 const NFTA_SET_ELEM_LIST_ELEMENTS: u16 = 3;
 const NFTA_SET_ELEM_KEY: u16 = 1;
@@ -25,18 +26,33 @@ const NFTA_SET_ELEM_FLAGS: u16 = 3;
 const NFTA_SET_ELEM_KEY_END: u16 = 10;
 const NFT_SET_ELEM_INTERVAL_END: u32 = 1;
 
+/// The names of a table's sets and maps, the anonymous ones too.
+pub fn names(machine: &Machine, table: &TableRules) -> Captured<Vec<Vec<u8>>> {
+    let body = wire::about_sets_of(table.family, &table.name);
+    machine.list(&request(NFT_MSG_GETSET, &body), |set| {
+        Ok(wire::split(set)?.1.string(NFTA_SET_NAME)?.map(Vec::from))
+    })
+}
+
 pub fn read(machine: &Machine, table: &TableRules, name: &[u8]) -> Captured<Set> {
     let mut body = wire::about_family(table.family);
     push_string(&mut body, NFTA_SET_TABLE, &table.name);
     push_string(&mut body, NFTA_SET_NAME, name);
     let head = machine.get(&request(NFT_MSG_GETSET, &body))?;
     let flags = wire::split(&head)?.1.be32(NFTA_SET_FLAGS)?.unwrap_or(0);
+    // Rules fill such a set from packets, as they do a `recent` list.
+    if flags & NFT_SET_EVAL != 0 {
+        machine.require_visitors()?;
+    }
+    let mut count = 0;
     let mut set = Set { name: name.into(), ..Set::default() };
     machine.dump(&request(NFT_MSG_GETSETELEM, &body), |message| {
-        set.elements.extend(parse(message, &|name| super::position(table, name))?);
-        Ok(until_full(&set))
+        let elements = parse(message, &|name| super::position(table, name))?;
+        count += elements.iter().filter(|element| !element.is_excluded).count();
+        set.elements.extend(elements);
+        Ok(until_full(count))
     })?;
-    require_whole(&set)?;
+    require_whole(name, count)?;
     if flags & (NFT_SET_INTERVAL | NFT_SET_CONCAT) == NFT_SET_INTERVAL {
         join_intervals(&mut set.elements);
     }
@@ -71,7 +87,7 @@ fn join_intervals(elements: &mut Vec<Element>) {
     elements.retain(|element| !element.is_excluded);
     for Element { first, last, .. } in elements {
         let end = ends.get(ends.partition_point(|end| end.first <= number(first)));
-        let bytes = end.map_or(u128::MAX, |end| end.first - 1).to_be_bytes();
+        let bytes = end.map_or(u128::MAX, |end| end.first.saturating_sub(1)).to_be_bytes();
         *last = bytes.into_iter().take(first.len()).collect();
     }
 }

@@ -1,18 +1,17 @@
-//! A legacy table's chains and rules.
+//! Decoding a legacy table's blob into chains and rules.
 
+use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::ControlFlow;
 
-use super::Draft;
-use super::matches::Extension;
 use crate::capture::bytes::{half_word, word};
-use crate::capture::{Captured, Key, Live, Machine, Sink, malformed};
-use crate::model::{BUILT_IN_CHAINS, Backend, ChainKind, Family, Table, until_nul};
+use crate::capture::rules::matches::Extension;
+use crate::capture::rules::{Draft, fill};
+use crate::model::{BUILT_IN_CHAINS, ChainKind, Family, Table, until_nul};
+use crate::netfilter::Probed;
 use crate::netfilter::legacy::blob::{self, Entry, MALFORMED};
 use crate::netfilter::legacy::layout::{EXTENSION_HEADER, EXTENSION_NAME, EntryLayout};
-use crate::netfilter::{Probed, Rules};
 use crate::ruleset::{BaseChainType, Chain, Field, Origin, Rule, RuleVerdict, Statement};
-use crate::ruleset::{TableRules, Test, from_port, nat_priority, number};
+use crate::ruleset::{Test, from_port, nat_priority, number};
 
 /// The standard target's verdicts. One that is not negative is the offset of a jump.
 const DROP: i32 = -1;
@@ -34,41 +33,6 @@ const IFNAMSIZ: usize = 16;
 /// For each hook that a table has, the offset of its built-in chain in the table's blob.
 type HookOffsets = [Option<u32>; 5];
 
-/// Every registered table. Only one table's blob is in memory at a time.
-pub(super) fn read(machine: &Machine) -> Captured<Vec<TableRules>> {
-    let names: Vec<String> = machine.fact(Key::new("legacy-tables"), |live| {
-        Ok(live.host.legacy()?.tables().iter().map(Table::to_string).collect())
-    })?;
-    let named = |name: &String| Table::all().find(|table| table.to_string() == *name);
-    names.iter().filter_map(named).map(|table| read_table(machine, table)).collect()
-}
-
-/// The reply has two parts: the `HookOffsets` as JSON, and the kernel's blob of entries.
-fn read_table(machine: &Machine, table: Table) -> Captured<TableRules> {
-    let subject = table.to_string();
-    let key = Key::about("legacy-table", &subject);
-    let fetch = |live: &Live, sink: Sink| {
-        let copy = live.host.legacy()?.snapshot(table)?.ok_or(MALFORMED)?;
-        let hooks = serde_json::to_vec(&copy.shape.hooks).map_err(|_| malformed(key))?;
-        _ = [hooks, copy.into_blob()].into_iter().try_for_each(|part| sink(part.into()));
-        Ok(())
-    };
-    let mut parts = Vec::new();
-    machine.stream(key, fetch, &mut |part| {
-        parts.push(part.into_owned());
-        ControlFlow::Continue(())
-    })?;
-    let [hooks, blob] = <[_; 2]>::try_from(parts).map_err(|_| malformed(key))?;
-    let hooks = serde_json::from_slice(&hooks).map_err(|_| malformed(key))?;
-    Ok(TableRules {
-        backend: Backend::Legacy,
-        family: table.family.number(),
-        name: table.name.into(),
-        is_dormant: false,
-        chains: chains(table, hooks, blob)?,
-    })
-}
-
 /// A chain without its rules. Only a built-in one has a hook.
 fn empty_chain(table: Table, name: &[u8], hook: Option<u32>) -> Chain {
     let (priority, chain_type) = match table.name {
@@ -82,9 +46,11 @@ fn empty_chain(table: Table, name: &[u8], hook: Option<u32>) -> Chain {
     Chain { name: name.into(), kind, hook, priority, chain_type, ..Chain::default() }
 }
 
-pub fn chains(table: Table, hooks: HookOffsets, mut blob: Vec<u8>) -> Probed<Vec<Chain>> {
+pub fn chains(table: Table, hooks: HookOffsets, mut blob: Cow<[u8]>) -> Probed<Vec<Chain>> {
     // First the chains. Each is known by the offset of its first rule, which is where jumps land.
-    let (mut chains, mut starts, mut offset) = (Vec::new(), Vec::new(), 0);
+    let mut chains = Vec::new();
+    let mut starts = Vec::new();
+    let mut offset = 0;
     for entry in blob::entries(table.family, &blob) {
         let entry = entry?;
         if let Some(hook) = hooks.iter().position(|&start| start == Some(offset as u32)) {
@@ -97,12 +63,13 @@ pub fn chains(table: Table, hooks: HookOffsets, mut blob: Vec<u8>) -> Probed<Vec
         offset += entry.length;
     }
 
-    // Then the rules, from the end, so that the blob's memory is freed as they take its place.
+    // Then the rules, from the end, so that an owned blob's memory is freed as they take its place.
+    let mut end = blob.len();
     for (chain, &start) in chains.iter_mut().zip(&starts).rev() {
         let mut rules = Vec::new();
         let mut hashes = Vec::new();
         let mut next = start;
-        for entry in blob::entries(table.family, &blob[start..]) {
+        for entry in blob::entries(table.family, &blob[start..end]) {
             let entry = entry?;
             next += entry.length;
             // The next chain's head and the table's end are no rules.
@@ -114,9 +81,12 @@ pub fn chains(table: Table, hooks: HookOffsets, mut blob: Vec<u8>) -> Probed<Vec
         }
         // Nor is a chain's last entry. It is the policy, or a user chain's return.
         chain.policy_is_drop = rules.pop().is_some_and(|last| last.drops());
-        super::fill(chain, rules, hashes);
-        blob.truncate(start);
-        blob.shrink_to_fit();
+        fill(chain, rules, hashes);
+        end = start;
+        if let Cow::Owned(blob) = &mut blob {
+            blob.truncate(end);
+            blob.shrink_to_fit();
+        }
     }
     Ok(chains)
 }
@@ -126,7 +96,7 @@ fn rule(family: Family, entry: &Entry, starts: &[usize], next: usize) -> Option<
     let layout = EntryLayout::of(family);
     let (fields, mut matches) = entry.conditions.split_at_checked(layout.size)?;
     let mut rule = Draft { statements: fixed_matches(&layout, fields)?, ..Draft::default() };
-    let flags = fields[layout.inverted - 1];
+    let flags = fields[layout.flags];
     if family == Family::Ip && flags & IPT_F_FRAG != 0 {
         let is_whole = Test::masked(Field::Fragment, 0, from_port(IP_OFFMASK));
         rule.statements.push(is_whole.negated_if(fields[layout.inverted] & IPT_INV_FRAG == 0));
@@ -135,13 +105,15 @@ fn rule(family: Family, entry: &Entry, starts: &[usize], next: usize) -> Option<
         let size = usize::from(half_word(matches, 0)?);
         let (one, rest) = matches.split_at_checked(size)?;
         let (header, data) = one.split_at_checked(EXTENSION_HEADER)?;
-        let (name, revision) = (until_nul(&header[EXTENSION_NAME]), header[EXTENSION_NAME.end]);
-        Extension { family, name, revision: revision.into(), data }.add_match(&mut rule);
+        let name = until_nul(&header[EXTENSION_NAME]);
+        let revision = header[EXTENSION_NAME.end].into();
+        Extension { family, name, revision, data }.add_match(&mut rule);
         matches = rest;
     }
 
     if !entry.target_name.is_empty() {
-        let (name, revision) = (entry.target_name, entry.target_revision.into());
+        let name = entry.target_name;
+        let revision = entry.target_revision.into();
         Extension { family, name, revision, data: entry.target_data }.set_target(&mut rule);
         return Some(rule.finish(Origin::Iptables, 0));
     }
@@ -173,7 +145,8 @@ fn fixed_matches(layout: &EntryLayout, fields: &[u8]) -> Option<Vec<Statement>> 
         (Field::Input, layout.interfaces, IFNAMSIZ, IPT_INV_VIA_IN),
         (Field::Output, layout.interfaces + IFNAMSIZ, IFNAMSIZ, IPT_INV_VIA_OUT),
     ] {
-        let (value, mask) = (&fields[start..][..length], &fields[start + 2 * length..][..length]);
+        let value = &fields[start..][..length];
+        let mask = &fields[start + 2 * length..][..length];
         if is_negated(flag) || mask.iter().any(|&byte| byte != 0) {
             let test = match field {
                 // The name still has its `+`, which the mask leaves out.
