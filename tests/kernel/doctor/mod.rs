@@ -50,7 +50,7 @@ fn has_no_problem() {
 /// With these options, doctor reports from a capture what it did `live`, but for a line before each fix.
 #[track_caller]
 fn a_capture_agrees(prefix: &str, options: &str, live: &Value) {
-    const FILE: &str = "/run/work/agrees.tgz";
+    const FILE: &str = "/dev/shm/agrees.tgz";
     let mut replayed = json(&format!(
         "trap 'rm -f {FILE}' EXIT
          ({prefix} {SHIM} capture --visitors {FILE}) >&2
