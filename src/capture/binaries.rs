@@ -136,6 +136,8 @@ pub struct CommandInPath {
     pub end: Option<SavedPath>,
     /// The backend of the real binary that it is a link to.
     pub leads_to: Option<Backend>,
+    /// Whether `install` or `pin` has been run on its directory.
+    pub is_beside_record: bool,
 }
 
 /// Those that are not a shim. The shim can be mounted over a file with a real binary's name.
@@ -170,7 +172,9 @@ fn command_in(
         }
         let leads_to = end.as_deref().filter(|_| entry.is_symlink()).and_then(Backend::of_binary);
         let end = end.map(SavedPath::new);
-        return Ok(Some(CommandInPath { path: SavedPath::new(path), end, leads_to }));
+        let is_beside_record = direct::exists(path.with_file_name(install::RECORD_NAME))?;
+        let path = SavedPath::new(path);
+        return Ok(Some(CommandInPath { path, end, leads_to, is_beside_record }));
     }
     Ok(None)
 }

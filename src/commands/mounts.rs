@@ -22,7 +22,7 @@ pub struct Mounts {
     /// container and init container that has NET_ADMIN gets the mounts
     #[arg(long, value_name = "FILE")]
     workload: Option<PathBuf>,
-    /// Replace FILE atomically, and print nothing
+    /// Replace FILE atomically, in place of writing to stdout
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The shim's absolute path on the host [default: this program's]
@@ -66,7 +66,7 @@ impl Mounts {
             }
             Format::Kubernetes => formats::kubernetes(&plan.mounts, &self.workload()?),
         }?;
-        match &self.output {
+        match self.output.as_deref().filter(|&path| path != Path::new("-")) {
             Some(path) => write(path, &text).map_err(cannot("write", path))?,
             None => super::print(&text)?,
         }

@@ -69,7 +69,7 @@ impl Takeover {
     /// `shim` is the path from the directory to the shim.
     pub fn apply(&self, directory: &Directory, shim: &StoredPath) -> Result {
         if self.is_in_place {
-            directory.back_up(self.name, &kept_name(self.name))?;
+            directory.hard_link(self.name, &kept_name(self.name))?;
         }
         directory.set_link(self.name, shim)?;
         self.entry.diversion.iter().try_for_each(|StoredPath(path)| dpkg::divert(path))
@@ -82,7 +82,11 @@ impl Takeover {
         }
         // A file that an earlier run kept stays, since pinned links may lead to it.
         let is_new = self.is_in_place && earlier.is_none();
-        if is_new { move_back(directory, self.name) } else { Ok(()) }
+        if is_new {
+            put_back(directory, self.name)?;
+            drop_kept(directory, self.name)?;
+        }
+        Ok(())
     }
 }
 
@@ -100,18 +104,23 @@ pub fn describe_return(directory: &Directory, name: &str) -> Result<Result<Strin
     })
 }
 
+/// Gives a binary its name back. Its kept name stays until `drop_kept`, since pinned links lead there.
 pub fn give_back(directory: &Directory, name: &str, entry: &Binary) -> Result {
     entry.diversion.iter().try_for_each(|StoredPath(path)| dpkg::undivert(path))?;
-    move_back(directory, name)
+    put_back(directory, name)
 }
 
-/// A rename, so that the file keeps its capabilities and labels.
-fn move_back(directory: &Directory, name: &str) -> Result {
+/// It is the same file, and so has its capabilities and labels.
+fn put_back(directory: &Directory, name: &str) -> Result {
     let kept = kept_name(name);
     match state(directory, name)? {
-        State::Real => directory.remove(&kept),
-        State::Vacated if directory.has(&kept)? => directory.rename(&kept, name),
+        State::Vacated if directory.has(&kept)? => directory.hard_link(&kept, name),
         State::Vacated => directory.remove(name),
-        State::Foreign => Ok(()),
+        State::Real | State::Foreign => Ok(()),
     }
+}
+
+pub fn drop_kept(directory: &Directory, name: &str) -> Result {
+    let is_back = state(directory, name)? == State::Real;
+    if is_back { directory.remove(&kept_name(name)) } else { Ok(()) }
 }

@@ -168,6 +168,10 @@ impl<'a> Change<'a> {
         if self.old_record.as_ref() != Some(&self.record) {
             self.directory.write_record(Some(&self.record))?;
         }
+        // These come first. If they lead to a shim that is gone, the alternatives program drops its choices.
+        for takeover in &self.takeovers {
+            takeover.apply(self.directory, &self.record.shim)?;
+        }
         if let Some(alternatives) = self.alternatives {
             self.groups.iter().try_for_each(|group| alternatives.register(group, self.shim))?;
         }
@@ -175,13 +179,10 @@ impl<'a> Change<'a> {
         for Step { tool, from, to } in &self.steps {
             let name = tool.to_string();
             if let Before::Backup(backup) = from {
-                self.directory.back_up(&name, backup)?;
+                self.directory.hard_link(&name, backup)?;
             }
             self.directory.set_link(&name, to)?;
             finished.names.entry(name).and_modify(|entry| entry.ours = vec![to.clone()]);
-        }
-        for takeover in &self.takeovers {
-            takeover.apply(self.directory, &self.record.shim)?;
         }
         if self.record.apk_hook && !self.takeovers.is_empty() {
             apk::write_hook(&self.directory.path, self.shim)?;

@@ -76,13 +76,12 @@ impl Directory {
         self.replace(name, |draft| symlink(&target.0, draft))
     }
 
-    /// Gives a file a second name, so that it survives the loss of its first. That replaces whatever had
-    /// the second name.
-    pub fn back_up(&self, name: &str, backup: &str) -> Result {
-        if self.is_same_file(name, backup) {
+    /// Gives a file a second name, in place of whatever had that name.
+    pub fn hard_link(&self, name: &str, second: &str) -> Result {
+        if self.is_same_file(name, second) {
             return Ok(());
         }
-        self.replace(backup, |draft| fs::hard_link(self.path.join(name), draft))
+        self.replace(second, |draft| fs::hard_link(self.path.join(name), draft))
     }
 
     pub fn restore(&self, name: &str, before: &Before) -> Result {
@@ -94,7 +93,7 @@ impl Directory {
         }
     }
 
-    pub fn rename(&self, backup: &str, name: &str) -> Result {
+    fn rename(&self, backup: &str, name: &str) -> Result {
         let path = self.path.join(name);
         fs::rename(self.path.join(backup), &path).map_err(Error::cannot("restore", &path))
     }

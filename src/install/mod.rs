@@ -19,6 +19,7 @@ pub use error::{Error, Result};
 pub use linking::Install;
 pub use pinning::{Pin, parse_backend, pin_on_first_use, pinned_backend};
 pub use place::{installed_directory, own_place, recorded_directory};
+pub use record::FILE_NAME as RECORD_NAME;
 pub use removal::Uninstall;
 
 /// Does a command's work, unless this is a dry run. Returns its output only after it has succeeded.

@@ -83,6 +83,10 @@ impl Removal {
                 self.ends.push((name.into(), before.clone()));
                 return Ok(());
             }
+            (_, None) if now == Occupant::Nothing => {
+                self.lines.push(format!("{path} has been removed since, and stays so"));
+                return Ok(());
+            }
             (_, Some(backup)) => format!("{changed}; the earlier file is still {backup}"),
             (_, None) => changed,
         };
@@ -99,6 +103,10 @@ impl Removal {
         if record.apk_hook {
             apk::remove_hook()?;
         }
+        // These come first. If they lead to a shim that is gone, the alternatives program drops its choices.
+        for (name, entry) in &record.binaries {
+            binaries::give_back(directory, name, entry)?;
+        }
         let restore_links =
             || self.ends.iter().try_for_each(|(name, end)| directory.restore(name, end));
         if record.alternatives.is_empty() {
@@ -107,10 +115,7 @@ impl Removal {
             let groups = record.alternatives.iter().map(|(group, before)| (group.as_str(), before));
             Alternatives::find()?.unregister(&groups.collect::<Vec<_>>(), restore_links)?;
         }
-        // Last, since a pinned link leads to a kept name.
-        for (name, entry) in &record.binaries {
-            binaries::give_back(directory, name, entry)?;
-        }
+        record.binaries.keys().try_for_each(|name| binaries::drop_kept(directory, name))?;
         directory.write_record(None)
     }
 }

@@ -16,7 +16,10 @@ use crate::{decide, os};
 type Pin = fn(&Locator, Backend);
 
 pub fn run(call: Call, arguments: &[&CStr], pin: Pin) -> Result<Infallible, Error> {
-    let settings = Settings::from_environment(arguments)?;
+    let settings = match call.backend {
+        Some(_) => Settings::without_mode(arguments)?,
+        None => Settings::from_environment(arguments)?,
+    };
     let locator = Locator::new(&settings.search);
     let program = match call.backend.or_else(|| packages_variant(call.tool, &settings)) {
         // Scripts count each backend's rules by name to choose one, so a name is never redirected.

@@ -23,8 +23,20 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_environment(arguments: &[&CStr]) -> Result<Self, Error> {
+        Self::of_this_process(arguments, |name| std::env::var_os(name))
+    }
+
+    /// For a call that names its backend. The image may use `IPTABLES_MODE` for values of its own.
+    pub fn without_mode(arguments: &[&CStr]) -> Result<Self, Error> {
+        let variable = |name: &str| std::env::var_os(name).filter(|_| name != "IPTABLES_MODE");
+        Self::of_this_process(arguments, variable)
+    }
+
+    fn of_this_process(
+        arguments: &[&CStr],
+        variable: impl Fn(&str) -> Option<OsString>,
+    ) -> Result<Self, Error> {
         let mounted = mounted::find().unwrap_or_default();
-        let variable = |name: &str| std::env::var_os(name);
         let mut settings = Self::read(variable, sys::is_elevated(), mounted)?;
         settings.search.called_link = invocation::called_link(arguments);
         Ok(settings)

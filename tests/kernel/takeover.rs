@@ -48,6 +48,7 @@ fn the_packages_other_names_run_what_they_ran() {
         let before = run(versions);
         run("iptables-shim install");
         assert_eq!(run(versions), before);
+        reaches("IPTABLES_MODE=the-images-own iptables-nft", Nft);
 
         let installed = state();
         run("iptables-shim install");
@@ -153,11 +154,21 @@ fn the_manuals_recovery_works_without_a_shim() {
     let (commands, _) = block.split_once("```").unwrap();
     sandbox(|| {
         stock_debian();
-        run(&format!("mv {SHIM} ."));
+        run(&format!(
+            "mv {SHIM} .; update-alternatives --set ip6tables /usr/sbin/ip6tables-legacy"
+        ));
         let before = state();
-        run(&format!("cp iptables-shim {SHIM}; iptables-shim install; rm {SHIM}"));
+        let from_a_copy = "./iptables-shim uninstall /usr/sbin";
+        for (flags, recovery) in [("", commands), ("--all --alternatives", from_a_copy)] {
+            run(&format!("cp iptables-shim {SHIM}; iptables-shim install {flags}; rm {SHIM}"));
+            run(recovery);
+            assert_eq!(state(), before, "after install {flags}");
+        }
+        run(&format!(
+            "cp iptables-shim {SHIM}; iptables-shim install --all --alternatives; rm {SHIM}"
+        ));
         run(commands);
-        assert_eq!(state(), before);
+        run("iptables -V && ip6tables-save && ebtables -V");
     });
 }
 

@@ -94,6 +94,8 @@ fn a_binary_that_is_back_in_the_shims_place_warns_until_the_next_install() {
         finds("binaries", "ok");
         run(&format!("cp --remove-destination {} {}", Legacy.kept(), Legacy.binary()));
         assert!(fixes("binaries", "warn").summary.contains("an upgrade has put"));
+        script("/usr/sbin/iptables", "exec iptables-legacy \"$@\"");
+        assert!(finds("binaries", "warn").summary.contains("a wrapper has taken"));
     });
 }
 

@@ -43,6 +43,16 @@ pub fn way_around_the_shim(node: &Node, backend: Backend) -> Result<Option<Findi
         let finding = Finding::warn(format!("the host uses {backend}, but {these}"));
         return Ok(Some(finding.run([install_into(node, directory)?])));
     }
+    let is_wrapper = |command: &&CommandInPath| {
+        command.is_beside_record
+            && command.end.as_ref().is_some_and(|end| Backend::of_binary(end).is_none())
+    };
+    if let Some(CommandInPath { path, .. }) = commands.iter().find(is_wrapper) {
+        let summary = format!("a wrapper has taken the shim's place as {}", text::path(path));
+        let install = install_into(node, path.parent().unwrap_or(path))? + " --force";
+        let finding = Finding::warn(format!("{summary}, and may name the wrong backend"));
+        return Ok(Some(finding.note("Unless it is meant to be there:").suggest([install])));
+    }
     if let Some(shadowed) = binaries::shadowed_install(node.machine)? {
         let install = install_into(node, &shadowed.ahead)?;
         return Ok(Some(Finding::warn(shadowed.summary).run([install])));
