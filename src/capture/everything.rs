@@ -3,12 +3,13 @@
 //! `capture` also runs `doctor` and `containers`, so their reads need no line here.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
-use super::network::{self, sockets, unmodelled};
-use super::rules::{self, ipset, nft};
+use super::network::{self, conntrack, names, sockets, unmodelled};
+use super::rules::{self, ipset, nft, recent};
 use super::{Captured, Machine, shim};
 use crate::model::Backend;
-use crate::ruleset::{Rule, Test};
+use crate::ruleset::{Rule, Statement, Test};
 
 /// Makes the reads, for the source to keep. A read that fails is kept as a failure, so the rest go on.
 /// The result is that of reading the tables.
@@ -25,17 +26,20 @@ pub fn read(machine: &Machine) -> Captured<()> {
     outcomes.into_iter().collect()
 }
 
-/// Every chain and set of a backend, and the ipsets that its rules name.
+/// Every chain and set of a backend, and the ipsets and `recent` lists that its rules name.
 fn read_rules(machine: &Machine, backend: Backend) -> Captured<()> {
     let mut ipsets = BTreeSet::new();
+    let mut lists = BTreeSet::new();
     for table in rules::read(machine, backend, |_| true)? {
         ipsets.extend(table.rules().flat_map(ipsets_of));
+        lists.extend(table.rules().flat_map(recent_lists_of));
         if backend == Backend::Legacy {
             continue;
         }
         for chain in &table.chains {
             if let Ok(rules) = nft::read_deferred(machine, &table, chain) {
                 ipsets.extend(rules.iter().flat_map(ipsets_of));
+                lists.extend(rules.iter().flat_map(recent_lists_of));
             }
         }
         for name in nft::sets::names(machine, &table)? {
@@ -44,6 +48,9 @@ fn read_rules(machine: &Machine, backend: Backend) -> Captured<()> {
     }
     for index in ipsets {
         _ = ipset::read(machine, index);
+    }
+    for name in lists {
+        _ = recent::read(machine, &name);
     }
     shim::require_whole(machine, backend)
 }
@@ -55,8 +62,21 @@ fn ipsets_of(rule: &Rule) -> impl Iterator<Item = u16> {
     })
 }
 
+fn recent_lists_of(rule: &Rule) -> impl Iterator<Item = Box<[u8]>> {
+    rule.statements.iter().filter_map(|statement| match statement {
+        Statement::If(Test::Recent(recent)) | Statement::Unless(Test::Recent(recent)) => {
+            Some(recent.list.clone())
+        }
+        _ => None,
+    })
+}
+
 fn read_network(machine: &Machine) {
     _ = sockets::listeners(machine);
+    _ = sockets::udp_listeners(machine);
+    _ = names::containers(machine);
+    _ = conntrack::each(machine, |_, _| ControlFlow::Continue(()));
+    _ = unmodelled::may_query_bpf(machine);
     _ = unmodelled::has_ipsec_policy(machine, &[]);
     let Ok(topology) = network::topology(machine) else { return };
     for interface in &topology.interfaces {

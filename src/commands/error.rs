@@ -43,9 +43,6 @@ pub enum Error {
     #[error("cannot trace: {0}")]
     Trace(#[from] trace::Error),
 
-    #[error("{} and {} are not both IPv4 or both IPv6", .0[0], .0[1])]
-    MixedFamilies([std::net::IpAddr; 2]),
-
     /// `IPTABLES_MODE` is no remedy here.
     #[error("cannot watch the rules: {0}")]
     CouldNotWatch(ProbeError),
@@ -82,7 +79,8 @@ impl Error {
         match self {
             Self::Call(error) | Self::Install(install::Error::Undecided(error)) => error.status(),
             Self::Install(install::Error::Binary(error)) => error.status(),
-            Self::NoCheck | Self::MixedFamilies(_) | Self::Trace(trace::Error::NoInterface(_)) => 2,
+            Self::NoCheck => 2,
+            Self::Trace(error) if error.is_usage() => 2,
             Self::CouldNotWatch(_) | Self::Trace(_) => 4,
             Self::CouldNotCapture(_) => 4,
             Self::Containers(_) | Self::CaptureNotRead(..) => 2,

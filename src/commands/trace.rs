@@ -1,5 +1,6 @@
 //! `trace`'s arguments and output.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
@@ -11,8 +12,8 @@ use super::capture::Subject;
 use crate::capture::Machine;
 use crate::exec::Locator;
 use crate::proxy::Settings;
-use crate::trace::{self, ListedRule};
-use crate::walk::{CLIENT_PORT, IPIP, Leg, TCP, UDP, Verdict};
+use crate::trace::{self, Endpoint, ListedRule, Party, Query, RateFates, TraceReport};
+use crate::walk::{IPIP, Leg, TCP, UDP, Verdict};
 
 #[derive(Args)]
 pub struct Trace {
@@ -28,43 +29,59 @@ pub struct Trace {
     /// The interface that it comes in by [default: the one that leads to SOURCE]
     #[arg(short, long, value_name = "NAME")]
     interface: Option<OsString>,
+    /// The user whose socket on this host has the connection, for `owner` matches and routing rules
+    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(..i64::from(u32::MAX)))]
+    uid: Option<u32>,
     #[command(flatten)]
     subject: Subject,
-    /// The client's address, with a port if that matters. It may be one of this host's
-    #[arg(value_parser = source)]
-    source: SocketAddr,
-    /// The address and port that the client asks for, as 10.96.0.1:443 or [fd00::1]:443
+    /// The client's address, which may be this host's, or a container's or pod's name. With a port,
+    /// conntrack's entry for it counts
+    #[arg(value_parser = party_and_port)]
+    source: (Party, Option<u16>),
+    /// The address and port that the client asks for, as 10.96.0.1:443, [fd00::1]:443 or default/db:5432
     #[arg(value_name = "DESTINATION:PORT", value_parser = destination)]
-    destination: SocketAddr,
+    destination: (Party, u16),
 }
 
-fn source(text: &str) -> Result<SocketAddr, String> {
-    let (address, port) = address_and_port(text)?;
-    Ok(SocketAddr::new(address, port.unwrap_or(CLIENT_PORT)))
-}
-
-fn destination(text: &str) -> Result<SocketAddr, String> {
-    match address_and_port(text)? {
-        (address, Some(port)) => Ok(SocketAddr::new(address, port)),
-        (IpAddr::V4(address), None) => Err(format!("it needs a port, as in {address}:443")),
-        (IpAddr::V6(_), None) => {
+fn destination(text: &str) -> Result<(Party, u16), String> {
+    match party_and_port(text)? {
+        (party, Some(port)) => Ok((party, port)),
+        (Party::Address(IpAddr::V6(_)), None) => {
             Err("it needs a port, after an address in brackets, as in [fd00::1]:443".into())
         }
+        (_, None) => Err(format!("it needs a port, as in {}:443", text.trim())),
     }
 }
 
-fn address_and_port(text: &str) -> Result<(IpAddr, Option<u16>), String> {
+fn party_and_port(text: &str) -> Result<(Party, Option<u16>), String> {
     let text = text.trim();
-    if text.contains('/') {
+    let is_more =
+        |(before, _): (&str, &str)| before.contains(':') || before.parse::<IpAddr>().is_ok();
+    if text.split_once('/').is_some_and(is_more) {
         let without = "without a prefix length, a scheme or a protocol";
         return Err(format!("give one address, {without}; --udp selects UDP"));
     }
-    let has_port = |(address, _): &(&str, &str)| address.ends_with(']') || !address.contains(':');
-    let (address, port) = text.rsplit_once(':').filter(has_port).unzip();
-    let address = address.unwrap_or(text);
-    let bare = address.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(address);
+    let has_port = |(party, _): &(&str, &str)| party.ends_with(']') || !party.contains(':');
+    let (before_port, port) = text.rsplit_once(':').filter(has_port).unzip();
+    let parse = |port: &str| {
+        let number = port.parse().ok().filter(|&number| number > 0);
+        number.ok_or_else(|| format!("{port:?} is not a port from 1 to 65535"))
+    };
+    Ok((party(before_port.unwrap_or(text))?, port.map(parse).transpose()?))
+}
+
+fn party(text: &str) -> Result<Party, String> {
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
     let Ok(address) = bare.parse().map(|address: IpAddr| address.to_canonical()) else {
-        return Err(format!("{bare:?} is not an IP address, and names are not looked up"));
+        let is_name =
+            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte))
+                && text.bytes().any(|byte| byte.is_ascii_alphabetic());
+        return match is_name {
+            true => Ok(Party::Name(text.into())),
+            false => {
+                Err(format!("{bare:?} is not an IP address, nor a container's or a service's name"))
+            }
+        };
     };
     let is_for_one_link = match address {
         IpAddr::V4(address) => address.is_broadcast(),
@@ -73,29 +90,29 @@ fn address_and_port(text: &str) -> Result<(IpAddr, Option<u16>), String> {
     if address.is_unspecified() || address.is_multicast() || is_for_one_link {
         return Err(format!("{address} is not a unicast address that can be routed"));
     }
-    let parse = |port: &str| {
-        let number = port.parse().ok().filter(|&number| number > 0);
-        number.ok_or_else(|| format!("{port:?} is not a port from 1 to 65535"))
-    };
-    Ok((address, port.map(parse).transpose()?))
+    Ok(Party::Address(address))
 }
 
 impl Trace {
     pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<u8, Error> {
-        let ends = [self.source, self.destination];
-        if self.source.is_ipv4() != self.destination.is_ipv4() {
-            return Err(Error::MixedFamilies(ends.map(|end| end.ip())));
-        }
         let protocol = match (self.udp, self.ipip) {
             (true, _) => UDP,
             (_, true) => IPIP,
             _ => TCP,
         };
-        let input = self.interface.as_ref().map(|name| name.as_bytes());
-        let follow = |machine: &Machine| trace::trace(machine, protocol, ends, input);
+        let query = Query {
+            protocol,
+            client: &self.source.0,
+            client_port: self.source.1,
+            server: &self.destination.0,
+            port: self.destination.1,
+            input: self.interface.as_ref().map(|name| name.as_bytes()),
+            uid: self.uid,
+        };
+        let follow = |machine: &Machine| trace::trace(machine, &query);
         let trace = self.subject.ask(settings, locator, follow)??;
         if self.json { super::print_json(&trace) } else { super::print(&text(&trace)) }?;
-        Ok(match trace.verdict {
+        Ok(match trace.fate.verdict {
             Verdict::Accept => 0,
             Verdict::Drop => 1,
             Verdict::Unknown => 3,
@@ -103,7 +120,8 @@ impl Trace {
     }
 }
 
-fn text(trace: &trace::TraceReport) -> String {
+fn text(trace: &TraceReport) -> String {
+    let mut unnamed = trace.names.clone();
     let mut text = String::new();
     for steps in trace.steps.chunk_by(|one, other| one.packet == other.packet) {
         text += match steps[0].packet {
@@ -121,16 +139,31 @@ fn text(trace: &trace::TraceReport) -> String {
                     format!("{backend} {table}{chain}: {rule}")
                 });
             // The verdict's line repeats the last note.
-            for line in rule.iter().chain(&step.note).filter(|line| **line != trace.reason) {
+            let note = step.note.as_ref().filter(|note| **note != trace.fate.reason);
+            for line in rule.into_iter().chain(note.map(|note| with_names(note, &mut unnamed))) {
                 text += &format!("  {:<12} {line}\n", step.hook.as_deref().unwrap_or(""));
             }
         }
     }
-    let verdict = match trace.verdict {
-        Verdict::Accept => "accept",
-        Verdict::Drop => "drop",
-        Verdict::Unknown => "unknown",
-    };
+    if !trace.endpoints.is_empty() {
+        text += "endpoints\n";
+    }
+    for Endpoint { address, fate } in &trace.endpoints {
+        let name = trace.names.get(&address.ip()).map(|name| format!(" ({name})"));
+        text += &format!("  {address}{}  {fate}\n", name.unwrap_or_default());
+    }
+    if let Some(RateFates { under, over }) = &trace.rate {
+        text += &format!("under the rate\n  {under}\nover the rate\n  {over}\n");
+    }
     trace.notes.iter().for_each(|note| text += &format!("{note}\n"));
-    text + &format!("{verdict}: {}\n", trace.reason)
+    text + &format!("{}\n", trace.fate)
+}
+
+/// Puts each of the names in `left` beside the first mention of its address, and takes it out.
+fn with_names(line: &str, left: &mut BTreeMap<IpAddr, String>) -> String {
+    let with_name = |word: &str| {
+        let name = word.parse().ok().and_then(|end: SocketAddr| left.remove(&end.ip()));
+        name.map_or(word.into(), |name| format!("{word} ({name})"))
+    };
+    Vec::from_iter(line.split(' ').map(with_name)).join(" ")
 }

@@ -19,4 +19,7 @@ pub trait Deferred {
 
     /// An ipset, which rules name by its index.
     fn ipset(&self, index: u16) -> Result<Rc<Set>, Unread>;
+
+    /// A list of the `recent` match, as a map from IPv6 or IPv4-mapped addresses to `MapData::Ages`.
+    fn recent_list(&self, name: &[u8]) -> Result<Rc<Set>, Unread>;
 }

@@ -1,6 +1,6 @@
 //! The fields of a packet that rules test, and how iptables and nft write them and their values.
 
-use super::{Printer, Span, to_address, to_port, to_word};
+use super::{Printer, Span, to_address, to_byte, to_port, to_word};
 use crate::model::text::printable;
 use crate::model::{Family, until_nul};
 
@@ -9,6 +9,12 @@ use crate::model::{Family, until_nul};
 pub enum End {
     Source,
     Destination,
+}
+
+impl End {
+    pub fn other(self) -> Self {
+        if self == Self::Source { Self::Destination } else { Self::Source }
+    }
 }
 
 /// The interface that a packet came in by, or the one that it leaves by.
@@ -35,6 +41,8 @@ pub enum Field {
     TcpFlags,
     /// IPv4's flags and fragment offset.
     Fragment,
+    /// IPv4's type of service, or IPv6's traffic class.
+    Tos,
     PacketType,
     Mark,
     CtMark,
@@ -61,9 +69,19 @@ pub enum Field {
     },
     /// Whether br_netfilter shows rules a bridge port on that side.
     HasBridgePort(Side),
-    /// The number by which a load balancer chooses an endpoint, counted from 0.
-    BalancerChoice,
+    /// The name of that port.
+    BridgePort(Side),
+    /// The uid of the sender's socket, as the `owner` match sees it: `NO_OWNER` if there is none.
+    /// It is in network byte order, so that a range of uids is a span.
+    Owner,
+    /// The same as nftables sees it: in host byte order, and absent without a socket.
+    SocketUid,
+    /// The number by which a load balancer chooses one of so many endpoints, counted from 0.
+    BalancerChoice(u16),
 }
+
+/// No user has this uid.
+pub const NO_OWNER: u32 = u32::MAX;
 
 impl Field {
     pub fn is_interface(self) -> bool {
@@ -104,10 +122,11 @@ impl Printer<'_> {
     }
 
     pub fn span(&self, field: Field, span: Span) -> String {
-        let (first, last) = (self.single(field, span.first), self.single(field, span.last));
+        let first = self.single(field, span.first);
+        let last = self.single(field, span.last);
         let is_prefix = is_address(field) && span == Span::around(span.first, span.bits());
         match field {
-            Field::Input | Field::Output => {
+            Field::Input | Field::Output | Field::BridgePort(_) => {
                 let name = printable(until_nul(&span.first.to_be_bytes()));
                 let pattern = printable(&span.to_pattern());
                 let wildcard = if pattern == name { "" } else { "*" };
@@ -115,12 +134,14 @@ impl Printer<'_> {
             }
             _ if first == last => first,
             _ if is_prefix => format!("{first}/{}", span.bits()),
+            Field::Owner => format!("{first}-{last}"),
             _ => format!("{first}{}{last}", self.either(":", "-")),
         }
     }
 
     pub fn single(&self, field: Field, value: u128) -> String {
-        let (byte, word) = (value.to_be_bytes()[0], to_word(value));
+        let byte = to_byte(value);
+        let word = to_word(value);
         let flag = |zero: &str, other: &str| String::from(if byte == 0 { zero } else { other });
         let link = self.topology.interface(word).filter(|_| field.is_interface());
         match field {
@@ -138,6 +159,8 @@ impl Printer<'_> {
             Field::ReversePath { is_flag: true, .. } => flag("missing", "exists"),
             Field::PacketType => (*PACKET_TYPES.get(byte as usize).unwrap_or(&"other")).into(),
             Field::Mark | Field::CtMark => format!("{word:#x}"),
+            Field::Tos => format!("{byte:#04x}"),
+            Field::Owner => u32::from_be(word).to_string(),
             _ => link.map_or(word.to_string(), |link| format!("\"{link}\"")),
         }
     }
@@ -217,11 +240,15 @@ pub(super) fn names(field: Field) -> (&'static str, &'static str, &'static str) 
         Field::ReversePath { .. } => ("fib", "", "-m rpfilter"),
         Field::HasBridgePort(Side::In) => ("physdev", "-m physdev ", "--physdev-is-in"),
         Field::HasBridgePort(Side::Out) => ("physdev", "-m physdev ", "--physdev-is-bridged"),
+        Field::BridgePort(Side::In) => ("physdev", "-m physdev ", "--physdev-in"),
+        Field::BridgePort(Side::Out) => ("physdev", "-m physdev ", "--physdev-out"),
+        Field::Owner | Field::SocketUid => ("meta skuid", "-m owner ", "--uid-owner"),
+        Field::Tos => ("ip dscp", "-m tos ", "--tos"),
         Field::PacketType => ("meta pkttype", "-m pkttype ", "--pkt-type"),
         Field::Fragment => ("ip frag-off", "", "..."),
         Field::Family => ("meta nfproto", "", "..."),
         Field::EtherType => ("meta protocol", "", "..."),
-        Field::BalancerChoice => ("numgen ...", "", "..."),
+        Field::BalancerChoice(_) => ("numgen ...", "", "..."),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use super::{Route, Span, family_of};
+use super::{Route, Span, family_of, link_names};
 use crate::model::{Family, text};
 
 #[derive(Clone, Copy)]
@@ -11,6 +11,27 @@ pub struct Address {
     pub ip: IpAddr,
     pub subnet: Span,
     pub interface: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct BridgePort {
+    pub state: PortState,
+    /// It sends a packet back the way that it came.
+    pub is_hairpin: bool,
+    /// It exchanges no packet with other isolated ports.
+    pub is_isolated: bool,
+    /// The name of a setting that may stop a packet, and that is not modelled.
+    pub unmodelled: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum PortState {
+    #[default]
+    Forwarding,
+    /// STP blocks it, because another port leads the same way.
+    Blocking,
+    /// It is disabled, listening or learning.
+    Stopped,
 }
 
 #[derive(Clone, Default)]
@@ -27,8 +48,11 @@ pub struct Interface {
     pub has_carrier: bool,
     /// It finds its neighbours by asking for them, as Ethernet does.
     pub has_discovery: bool,
-    /// As a bridge's port, it sends a packet back the way that it came.
-    pub is_hairpin: bool,
+    pub is_promiscuous: bool,
+    /// Its settings as a bridge's port.
+    pub port: BridgePort,
+    /// As a bridge, it keeps VLANs apart.
+    pub filters_vlans: bool,
     pub has_xdp: bool,
     /// These five are the sysctls under `net.ipv4.conf.NAME`, as they apply together with `all`.
     pub forwarding: bool,
@@ -36,6 +60,11 @@ pub struct Interface {
     pub accept_local: bool,
     pub src_valid_mark: bool,
     pub route_localnet: bool,
+    /// `force_forwarding` and `disable_ipv6`, under `net.ipv6.conf.NAME`.
+    pub forces_ipv6_forwarding: bool,
+    pub is_ipv6_disabled: bool,
+    /// It has an IPv4 address, of any scope.
+    pub has_ipv4: bool,
     /// The UDP port of a VXLAN tunnel.
     pub tunnel_port: Option<u16>,
     /// The address that a VXLAN tunnel is bound to, and its far ends.
@@ -58,6 +87,12 @@ pub struct Interface {
 impl Interface {
     pub fn is_bridge(&self) -> bool {
         self.kind == b"bridge"
+    }
+
+    pub fn is_tunnel(&self) -> bool {
+        const KINDS: &str =
+            "vxlan ipip geneve gre ip6gre erspan ip6erspan ip6tnl sit bareudp wireguard";
+        link_names::begins(&self.kind, KINDS)
     }
 
     /// The routes along which packets can be forwarded through it.

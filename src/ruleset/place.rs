@@ -1,6 +1,6 @@
 //! Where in the ruleset something happens.
 
-use std::fmt;
+use std::{fmt, ptr};
 
 use super::{Chain, Rule, RuleVerdict, TableRules};
 use crate::model::{ChainKind, text};
@@ -17,6 +17,12 @@ pub struct Place<'a> {
 impl<'a> Place<'a> {
     pub fn of(table: &'a TableRules, chain: &'a Chain) -> Self {
         Self { table, chain, rule: None }
+    }
+
+    /// Whether both are the very same rule, or the same chain's policy.
+    pub fn is(self, other: Place) -> bool {
+        let rule = |place: Place| place.rule.map(|(_, rule)| ptr::from_ref(rule));
+        ptr::eq(self.chain, other.chain) && rule(self) == rule(other)
     }
 
     /// Whether it is a rule, and one that passes `test`.

@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::{Deferred, Element, Field, Lookup, Nat, NatKind, Place, Rule, RuleVerdict, Set};
-use super::{Statement, Topology, Value, number, to_word};
+use super::{RecentAction, Span, Statement, Topology, Tproxy, Value, number, to_byte, to_word};
 use crate::model::Family;
 use crate::model::text::printable;
 
@@ -64,6 +64,7 @@ impl Printer<'_> {
     /// A rule's matches and verdict.
     pub fn rule(&self, rule: &Rule) -> String {
         let mut words: Vec<_> = rule.statements.iter().map(|one| self.statement(one)).collect();
+        words.retain(|word| !word.is_empty());
         for option in FIRST_OPTIONS.iter().rev() {
             let is_first = |word: &String| word.trim_start_matches("! ").starts_with(option);
             let (first, rest): (Vec<_>, _) = words.into_iter().partition(is_first);
@@ -89,7 +90,9 @@ impl Printer<'_> {
             words = vec![without_implied_tests(words.join(" "))];
             words.extend(comment);
         } else if let Some(comment) = comment {
-            words.insert(rule.tests().count(), format!("-m comment --{comment}"));
+            let is_target = |word: &String| word.starts_with("-j ") || word.starts_with("-g ");
+            let target = words.iter().position(is_target).unwrap_or(words.len());
+            words.insert(target, format!("-m comment --{comment}"));
         }
         words.join(" ")
     }
@@ -108,6 +111,13 @@ impl Printer<'_> {
         match statement {
             Statement::If(test) => self.test(test, false),
             Statement::Unless(test) => self.test(test, true),
+            Statement::Set(Field::Tos, value) => match &**value {
+                Value::Bitwise { mask, xor, .. } => {
+                    let changed = !to_byte(number(mask));
+                    format!("-j TOS --set-tos {:#04x}/{changed:#04x}", to_byte(number(xor)))
+                }
+                _ => "ip dscp set ...".into(),
+            },
             Statement::Set(field, value) if self.place.is_iptables() => {
                 let target = if *field == Field::Mark { "MARK" } else { "CONNMARK" };
                 let word = |bytes: &[u8]| to_word(number(bytes));
@@ -127,6 +137,15 @@ impl Printer<'_> {
             Statement::Update(set) => {
                 self.either("-j SET ...".into(), format!("update @{} {{ ... }}", printable(set)))
             }
+            Statement::Remember(recent) if recent.action == RecentAction::Set => {
+                self.recent("", recent)
+            }
+            // The test before it has written the match.
+            Statement::Remember(_) => String::new(),
+            Statement::Tproxy(Tproxy { port, is_target: true, mark_value, mark_mask }) => {
+                format!("-j TPROXY --on-port {port} --tproxy-mark {mark_value:#x}/{mark_mask:#x}")
+            }
+            Statement::Tproxy(Tproxy { port, .. }) => format!("tproxy to :{port}"),
             Statement::Untrack => self.action("notrack"),
             Statement::Nat(nat) => self.nat(nat),
             Statement::Dispatch(lookup) => self.lookup(lookup, "vmap "),
@@ -140,8 +159,20 @@ impl Printer<'_> {
             NatKind::Snat => ("snat", "--to-source"),
             NatKind::Redirect => ("redirect", "--to-ports"),
             NatKind::Masquerade => ("masquerade", "--to-ports"),
+            NatKind::Netmap => ("netmap", "--to"),
         };
-        let address = nat.address.as_ref().map(|address| self.value(address, Field::Source));
+        let address = nat.address.as_ref().map(|address| match (address, &nat.last_address) {
+            (Value::Constant(first), Some(Value::Constant(last))) if first != last => {
+                let span = Span { first: number(first), last: number(last) };
+                let [first, last] =
+                    [span.first, span.last].map(|end| self.single(Field::Source, end));
+                match nat.keeps_host_bits {
+                    true => format!("{first}/{}", span.bits()),
+                    false => format!("{first}-{last}"),
+                }
+            }
+            _ => self.value(address, Field::Source),
+        });
         let port = nat.port.as_ref().filter(|port| !matches!(port, Value::Mapped(_, 1..)));
         let port = port.map(|port| {
             let first = self.value(port, Field::SourcePort);
@@ -158,7 +189,8 @@ impl Printer<'_> {
             (None, Some(port)) if self.place.is_iptables() && option == "--to-ports" => port,
             (address, Some(port)) => format!("{}:{port}", address.unwrap_or_default()),
         };
-        format!("{} {} {to}", self.action(name), self.either(option, "to"))
+        let nft_option = if nat.keeps_host_bits { "prefix to" } else { "to" };
+        format!("{} {} {to}", self.action(name), self.either(option, nft_option))
     }
 
     /// A set without a name is written out, if it is short.

@@ -20,9 +20,14 @@ pub mod hook {
 /// The family of the tables that see both IPv4 and IPv6.
 pub const NFPROTO_INET: u8 = libc::NFPROTO_INET as u8;
 
+/// The end of a connection that a hook's nat chains translate.
+pub fn nat_end(hook: u32) -> End {
+    if matches!(hook, hook::PREROUTING | hook::OUTPUT) { End::Destination } else { End::Source }
+}
+
 /// Where in a hook the kernel translates addresses.
 pub fn nat_priority(hook: u32) -> i32 {
-    let is_early = matches!(hook, hook::PREROUTING | hook::OUTPUT);
+    let is_early = nat_end(hook) == End::Destination;
     if is_early { libc::NF_IP_PRI_NAT_DST } else { libc::NF_IP_PRI_NAT_SRC }
 }
 
@@ -114,6 +119,12 @@ pub enum Effect {
     Other,
 }
 
+impl Effect {
+    pub fn of_nat(end: End) -> Self {
+        if end == End::Source { Self::Snat } else { Self::Dnat }
+    }
+}
+
 /// Which program can have made a rule.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Origin {
@@ -192,8 +203,8 @@ impl TableRules {
     /// The chains that hold an iptables rule or a DROP policy. A chain that only native base chains
     /// reach belongs to nftables, and is left out.
     pub fn acting_chains(&self) -> impl Iterator<Item = &Chain> {
-        let [native, own] =
-            [ChainKind::Foreign, ChainKind::BuiltIn].map(|of| self.reached_from(of));
+        let native = self.reached_from(ChainKind::Foreign);
+        let own = self.reached_from(ChainKind::BuiltIn);
         let indexes = (0..self.chains.len()).filter(move |&index| own[index] || !native[index]);
         let acts =
             |chain: &&Chain| chain.rules.iter().any(Rule::is_iptables) || chain.policy_is_drop;
@@ -245,8 +256,7 @@ impl Rule {
 
     pub fn effect(&self) -> Effect {
         let effect = |statement: &Statement| match statement {
-            Statement::Nat(nat) if nat.kind.end() == End::Destination => Some(Effect::Dnat),
-            Statement::Nat(_) => Some(Effect::Snat),
+            Statement::Nat(nat) => Some(nat.kind.end().map_or(Effect::Other, Effect::of_nat)),
             Statement::If(_) | Statement::Unless(_) | Statement::Other(_) => None,
             _ => Some(Effect::Other),
         };

@@ -18,9 +18,18 @@ pub struct Span {
 
 /// The value that begins with `bytes`.
 pub fn number(bytes: &[u8]) -> u128 {
-    let (mut padded, length) = ([0; 16], bytes.len().min(16));
+    let mut padded = [0; 16];
+    let length = bytes.len().min(padded.len());
     padded[..length].copy_from_slice(&bytes[..length]);
     u128::from_be_bytes(padded)
+}
+
+pub fn from_byte(byte: impl Into<u8>) -> u128 {
+    number(&[byte.into()])
+}
+
+pub fn to_byte(value: u128) -> u8 {
+    value.to_be_bytes()[0]
 }
 
 /// The value of a field that is in host byte order, such as a mark.
@@ -57,6 +66,11 @@ pub fn to_address(family: Family, value: u128) -> IpAddr {
 /// An address of the family that its length shows.
 pub fn address(bytes: &[u8]) -> IpAddr {
     to_address(if bytes.len() == 4 { Family::Ip } else { Family::Ip6 }, number(bytes))
+}
+
+/// What to add to an address's value to get that of the next address.
+pub fn address_step(family: Family) -> u128 {
+    if family == Family::Ip { 1 << 96 } else { 1 }
 }
 
 pub fn family_of(address: IpAddr) -> Family {

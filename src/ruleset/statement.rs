@@ -1,6 +1,6 @@
 //! The matches and actions that a rule is made of, in one form for iptables and nftables.
 
-use super::{End, Field, Test, from_word};
+use super::{End, Field, Recent, Test, from_word};
 
 /// Something that is computed from a packet.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,13 +35,18 @@ pub enum NatKind {
     Redirect,
     Snat,
     Masquerade,
+    /// iptables' NETMAP, which translates whichever end its hook can.
+    Netmap,
 }
 
-/// Of a range of addresses, only the first is kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Nat {
     pub kind: NatKind,
     pub address: Option<Value>,
+    /// The end of the range that begins with `address`.
+    pub last_address: Option<Value>,
+    /// An address keeps its place in its network, and only the prefix is replaced.
+    pub keeps_host_bits: bool,
     pub port: Option<Value>,
     /// The end of the range that begins with `port`.
     pub last_port: Option<u16>,
@@ -49,17 +54,31 @@ pub struct Nat {
     pub base_port: Option<u16>,
 }
 
+/// Hands a packet to a proxy's socket, and leaves its addresses as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tproxy {
+    /// 0 stands for the packet's own port.
+    pub port: u16,
+    /// iptables' target also sets the mark to `(mark & !mask) ^ value`, and accepts the packet.
+    pub is_target: bool,
+    pub mark_value: u32,
+    pub mark_mask: u32,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Statement {
     /// The rest of the rule applies only if the test passes.
     If(Test),
     Unless(Test),
-    /// Sets the packet's mark or the connection's.
+    /// Sets the packet's mark or type of service, or the connection's mark.
     Set(Field, Box<Value>),
     Untrack,
     Nat(Box<Nat>),
     /// It adds to a set or deletes from it. An ipset is given by the bytes of its index.
     Update(Box<[u8]>),
+    /// What a `recent` match does to its list.
+    Remember(Box<Recent>),
+    Tproxy(Tproxy),
     /// A verdict map.
     Dispatch(Box<Lookup>),
     /// The name of an action that changes nothing that is modelled, such as `LOG`. If the rule's
@@ -68,9 +87,19 @@ pub enum Statement {
 }
 
 impl NatKind {
-    /// The end of the connection that it translates.
-    pub fn end(self) -> End {
-        if matches!(self, Self::Dnat | Self::Redirect) { End::Destination } else { End::Source }
+    /// The end of the connection that it translates, unless that depends on the hook.
+    pub fn end(self) -> Option<End> {
+        match self {
+            Self::Dnat | Self::Redirect => Some(End::Destination),
+            Self::Snat | Self::Masquerade => Some(End::Source),
+            Self::Netmap => None,
+        }
+    }
+}
+
+impl Lookup {
+    pub fn choices(&self) -> Option<u16> {
+        self.keys.iter().find_map(|(key, _)| key.choices())
     }
 }
 
@@ -84,6 +113,15 @@ impl Value {
         match self {
             Self::Field(field) => Some(*field),
             Self::Bitwise { value, .. } | Self::Swapped(value, _) => value.field(),
+            _ => None,
+        }
+    }
+
+    /// Among how many endpoints it chooses, if it depends on a load balancer's choice.
+    pub fn choices(&self) -> Option<u16> {
+        match (self, self.field()) {
+            (Self::Mapped(lookup, _), _) => lookup.choices(),
+            (_, Some(Field::BalancerChoice(count))) => Some(count),
             _ => None,
         }
     }
@@ -106,6 +144,31 @@ impl Statement {
             Self::Unless(test) => Some((test, true)),
             _ => None,
         }
+    }
+
+    /// In a nat chain, the number of ways in which a load balancer may take it.
+    pub fn choices(&self) -> Option<u16> {
+        match self {
+            Self::If(test) | Self::Unless(test) => test.choices(),
+            Self::Dispatch(lookup) => lookup.choices(),
+            Self::Nat(nat) => nat.address.iter().chain(&nat.port).find_map(Value::choices),
+            Self::Set(_, value) => value.choices(),
+            _ => None,
+        }
+    }
+
+    /// The set or map that it searches.
+    pub fn lookup(&self) -> Option<&Lookup> {
+        let value = match self {
+            Self::If(Test::InSet(lookup)) | Self::Unless(Test::InSet(lookup)) => {
+                return Some(lookup);
+            }
+            Self::Dispatch(lookup) => return Some(lookup),
+            Self::Nat(nat) => nat.address.as_ref().or(nat.port.as_ref())?,
+            Self::Set(_, value) => value,
+            _ => return None,
+        };
+        if let Value::Mapped(lookup, _) = value { Some(lookup) } else { None }
     }
 
     /// A match on flags of which any one is enough.

@@ -1,6 +1,6 @@
 //! The tests that a rule makes of a packet, and how iptables and nft write them.
 
-use super::{Field, Lookup, Printer, Span, Statement, Value, field, number};
+use super::{End, Field, Lookup, NO_OWNER, Printer, Span, Statement, Value, field, number};
 use crate::model::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,10 +25,40 @@ pub enum Test {
     },
     /// The `statistic` match.
     Chance,
+    /// Whether a list of the `recent` match has enough hits for an address.
+    Recent(Box<Recent>),
+    /// A rate limit, whose state the kernel does not show. It passes either over the rate or under it.
+    Rate {
+        name: &'static str,
+        passes_over: bool,
+    },
     /// The name of a match on an IPv6 extension header, which ordinary packets lack.
     Never(Box<str>),
     /// The name of a match that is not modelled.
     Unknown(Box<str>),
+}
+
+/// The options of a `recent` match.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recent {
+    pub list: Box<[u8]>,
+    /// Which address is looked up, and under which mask.
+    pub end: End,
+    pub mask: u128,
+    /// Only hits from the last so many seconds count. With 0, all do.
+    pub seconds: u32,
+    pub hit_count: u32,
+    pub action: RecentAction,
+    /// `--rttl`: the hits count only if their packets had this one's TTL.
+    pub compares_ttl: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecentAction {
+    Check,
+    Set,
+    Update,
+    Remove,
 }
 
 impl Test {
@@ -68,8 +98,25 @@ impl Test {
             Self::Either(tests) => tests.iter().any(|test| test.reads(is_wanted)),
             Self::InSet(lookup) => lookup.keys.iter().any(|(key, _)| reads(key)),
             Self::InIpset { .. } => is_wanted(Field::Source) || is_wanted(Field::Destination),
+            Self::Recent(_) | Self::Rate { .. } => false,
             Self::Chance | Self::Never(_) | Self::Unknown(_) => false,
         }
+    }
+
+    /// In a nat chain, the number of ways in which a load balancer may take it.
+    pub fn choices(&self) -> Option<u16> {
+        match self {
+            Self::Chance => Some(2),
+            Self::Is(Field::BalancerChoice(count), _) => Some(*count),
+            Self::Among(value, _) => value.choices(),
+            Self::InSet(lookup) => lookup.choices(),
+            _ => None,
+        }
+    }
+
+    /// The test that a packet has no socket, for `-m owner`.
+    pub fn has_no_owner() -> Self {
+        Self::is(Field::Owner, &NO_OWNER.to_be_bytes())
     }
 
     pub fn negated_if(self, is_negated: bool) -> Statement {
@@ -83,6 +130,9 @@ impl Printer<'_> {
         let operator = if is_negated { "!=" } else { "==" };
         let compare = |field, values: &str| self.compare(field, not, values);
         match *test {
+            _ if *test == Test::has_no_owner() => {
+                format!("-m owner {}--socket-exists", if is_negated { "" } else { "! " })
+            }
             Test::Is(field @ (Field::HasBridgePort(_) | Field::ReversePath { .. }), span) => {
                 compare(field, self.either("", &self.span(field, span)))
             }
@@ -117,7 +167,8 @@ impl Printer<'_> {
                         compare(field, &format!("{list}/{}", single(number(mask))))
                     }
                     (_, Field::Source | Field::Destination) => {
-                        let (first, last) = (single(spans[0].first), single(spans[0].last));
+                        let first = single(spans[0].first);
+                        let last = single(spans[0].last);
                         format!("-m iprange {not}--{}-range {first}-{last}", ["src", "dst"][end])
                     }
                     (_, Field::SourcePort | Field::DestinationPort) => {
@@ -136,10 +187,36 @@ impl Printer<'_> {
                 format!("-m set {not}--match-set {name} {ends}")
             }
             Test::Chance => "-m statistic ...".into(),
+            Test::Recent(ref recent) => self.recent(not, recent),
+            Test::Rate { name, passes_over } => {
+                let over = self.either(" --hashlimit-above", " rate over");
+                format!(
+                    "{}{name}{} ...",
+                    self.either("-m ", ""),
+                    if passes_over { over } else { "" }
+                )
+            }
             Test::Never(ref name) | Test::Unknown(ref name) => {
                 format!("{}{name} ...", self.either("-m ", ""))
             }
         }
+    }
+
+    pub(super) fn recent(&self, not: &str, recent: &Recent) -> String {
+        let action = match recent.action {
+            RecentAction::Check => "rcheck",
+            RecentAction::Set => "set",
+            RecentAction::Update => "update",
+            RecentAction::Remove => "remove",
+        };
+        let mut text = format!("-m recent {not}--{action}");
+        for (option, value) in [("seconds", recent.seconds), ("hitcount", recent.hit_count)] {
+            text.extend((value > 0).then(|| format!(" --{option} {value}")));
+        }
+        text.extend(recent.compares_ttl.then_some(" --rttl"));
+        text += &format!(" --name {}", printable(&recent.list));
+        text.extend((recent.end == End::Destination).then_some(" --rdest"));
+        text
     }
 
     /// `not` is empty, or the words that negate the match.

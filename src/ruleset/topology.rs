@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Interface, Route, Routing, family_of, to_address};
+use super::{Interface, Route, Routing, address_step, family_of, to_address};
 use crate::model::Family;
 
 /// All that decides where a packet goes, apart from the rules.
@@ -67,11 +67,11 @@ impl Topology {
     /// Addresses of other hosts that a route leads to: the neighbours that have answered, and then
     /// its first few, of which the very first two are usually the network's and the router's.
     pub fn hosts_in(&self, route: &Route) -> impl Iterator<Item = IpAddr> {
-        let (span, family) = (route.destination, route.family);
+        let span = route.destination;
+        let family = route.family;
         let link = self.interface(route.interface).filter(|_| route.gateway.is_none());
         let known = link.map_or(&[][..], |link| &link.neighbours);
-        let unit = if family == Family::Ip { 1 << 96 } else { 1 };
-        let first = [2, 3, 1, 0].map(|nth| span.first.checked_add(nth * unit));
+        let first = [2, 3, 1, 0].map(|nth| span.first.checked_add(nth * address_step(family)));
         let first = first.into_iter().flatten().map(move |value| to_address(family, value));
         let all = known.iter().copied().chain(first.filter(|one| !known.contains(one)));
         let inside = all.filter(move |&one| family_of(one) == family && span.has(one));

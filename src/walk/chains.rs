@@ -1,27 +1,47 @@
 //! A packet's way through one base chain, and the chains that it jumps to.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::{mem, ptr};
+use std::mem;
 
-use super::matches::{Evaluated, NoValue};
-use super::{Branch, Cause, FIRST_ENDPOINT, HostChange, Packet, Run, Stop};
-use crate::model::Family;
-use crate::ruleset::{Effect, End, Field, Lookup, Nat, NatKind, Place, Rule, RuleVerdict};
-use crate::ruleset::{Statement, TableRules, Test, Value, state, to_address, to_port, to_word};
+use super::matches::NoValue;
+use super::{Branch, Cause, Packet, Run, Stop};
+use crate::ruleset::{Effect, Place, Rule, RuleVerdict, Statement, TableRules};
 
 /// The kernel refuses a loop, but rules that change while they are read can show one.
 const DEEPEST_JUMP: usize = 256;
-/// Chains that each jump to the next one twice make the number of rules to try grow exponentially.
-const MOST_WORK: usize = 2_000_000;
+/// Running a rule takes about as long as so many tests that fail.
+const WORK_OF_A_MATCH: usize = 20;
+/// A chain that takes less work than this is quicker to walk again than to remember.
+const WORTH_REMEMBERING: usize = 200;
+
+/// What the tests before a rule's first action say.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Fail,
+    Unsure,
+    Pass,
+}
+
+/// The branches in one chain.
+struct InChain<'b> {
+    /// Those that go on to the next rule.
+    open: Vec<Branch>,
+    returned: Vec<Branch>,
+    /// Those that have left the base chain.
+    accepted: &'b mut Vec<Branch>,
+}
 
 impl<'a> Run<'_, 'a> {
     /// The branches that a base chain lets pass.
     pub fn base_chain(&mut self, place: Place<'a>, branches: Vec<Branch>) -> Vec<Branch> {
+        self.unchanged_by.clear();
+        let drops = place.chain.policy_is_drop
+            && !self.walker.is_removed(place.chain)
+            && !self.walker.is_skipped(place);
         let mut accepted = Vec::new();
         for mut branch in self.chain(place, branches, &mut accepted) {
-            if place.chain.policy_is_drop && !self.walker.is_removed(place.chain) {
+            if drops {
                 self.record(&mut branch, Some(place), "");
-                self.drop(branch, place);
+                self.drop(branch, place, &mut accepted);
             } else {
                 self.merge(&mut accepted, branch);
             }
@@ -29,7 +49,10 @@ impl<'a> Run<'_, 'a> {
         accepted
     }
 
-    fn drop(&mut self, branch: Branch, place: Place) {
+    fn drop(&mut self, branch: Branch, place: Place, accepted: &mut Vec<Branch>) {
+        if self.walker.is_made_to_accept(place) {
+            return self.merge(accepted, branch);
+        }
         let stop = match self.below_ip.is_some() {
             true => Stop::unknown(format!("{place} may drop it; that family is not modelled")),
             false => Stop::drop(Cause::Rule, place.to_string()),
@@ -38,214 +61,140 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// A chain's rules, or why the walk cannot enter it.
-    fn enter(&mut self, place: Place<'a>) -> Result<&'a [Rule], String> {
+    fn enter(&mut self, place: Place<'a>) -> Result<&'a [Rule], Stop> {
         if self.depth > DEEPEST_JUMP {
-            return Err(format!("jumps loop, or nest more than {DEEPEST_JUMP} deep"));
-        } else if self.work > MOST_WORK {
-            return Err(format!("the jumps lead through more than {MOST_WORK} rules"));
+            return Err(Stop::limit(format!("jumps loop, or nest more than {DEEPEST_JUMP} deep")));
         }
-        self.entered.push(place);
-        self.walker.rules(place).map_err(|error| error.to_string())
+        self.note_entered(place);
+        self.walker.rules(place).map_err(|error| Stop::unknown(error.to_string()))
+    }
+
+    fn stop_all(&mut self, branches: Vec<Branch>, stop: &Stop) {
+        branches.into_iter().for_each(|branch| self.end(branch, stop.clone()));
     }
 
     /// The branches that return from a chain. Those that it accepts are added to `accepted`.
     fn chain(
         &mut self,
         at: Place<'a>,
-        mut open: Vec<Branch>,
+        open: Vec<Branch>,
         accepted: &mut Vec<Branch>,
     ) -> Vec<Branch> {
         if self.walker.is_removed(at.chain) {
             return open;
         }
         let rules = match self.enter(at) {
-            Ok(rules) => rules,
-            Err(reason) => return self.each(open, |_, _| Err(Stop::unknown(&*reason))),
-        };
-        let insertion = |change: &HostChange<'a>| match *change {
-            HostChange::Insert(into, index, new) if ptr::eq(into, at.chain) => {
-                Some((index, Some(new)))
+            Ok(rules) => self.walker.with_insertions(at.chain, rules),
+            Err(stop) => {
+                self.stop_all(open, &stop);
+                return Vec::new();
             }
-            _ => None,
         };
-        let (split, inserted) = self.walker.changes.iter().find_map(insertion).unwrap_or((0, None));
-        let rules = rules[..split].iter().chain(inserted).chain(&rules[split..]);
-        let mut returned = Vec::new();
+        let mut branches = InChain { open, returned: Vec::new(), accepted };
+        // A verdict that each open branch may just have got. One more rule that may give it adds nothing.
+        let mut explored = None;
         for (index, rule) in rules.enumerate() {
-            self.work += 1;
-            if open.iter().all(|branch| self.misses(rule, &branch.packet, at.table))
-                || is_idle(rule)
-            {
+            self.work += branches.open.len();
+            if let Err(stop) = self.require_budget() {
+                self.stop_all(mem::take(&mut branches.open), &stop);
+                break;
+            }
+            let outcome = |branch: &Branch| self.try_tests(rule, &branch.packet, at.table);
+            let likeliest = branches.open.iter().map(outcome).max().unwrap_or(Outcome::Fail);
+            if likeliest == Outcome::Fail || is_idle(rule) {
                 continue;
             }
             let place = Place { rule: Some((index, rule)), ..at };
-            for branch in mem::take(&mut open) {
-                let Some((branch, verdict)) = self.rule(place, rule, branch, &mut open) else {
-                    continue;
-                };
-                match verdict {
-                    RuleVerdict::Continue => self.merge(&mut open, branch),
-                    RuleVerdict::Accept => self.merge(accepted, branch),
-                    RuleVerdict::Return => self.merge(&mut returned, branch),
-                    RuleVerdict::Drop | RuleVerdict::Reject(_) => self.drop(branch, place),
-                    RuleVerdict::Unknown => {
-                        self.end(
-                            branch,
-                            Stop::unknown(format!("what {place} does is not modelled")),
-                        );
-                    }
-                    RuleVerdict::Goto(target) => {
-                        for branch in self.jump(at, target, branch, accepted) {
-                            self.merge(&mut returned, branch);
-                        }
-                    }
-                    RuleVerdict::Jump(target) => {
-                        for mut branch in self.jump(at, target, branch, accepted) {
-                            self.retract_idle_jump(&mut branch);
-                            self.merge(&mut open, branch);
-                        }
-                    }
+            let is_guess = likeliest == Outcome::Unsure && is_only_a_verdict(rule);
+            if is_guess && explored == Some(rule.verdict) || self.walker.is_skipped(place) {
+                continue;
+            }
+            let is_for_all =
+                is_guess && branches.open.iter().all(|one| outcome(one) == Outcome::Unsure);
+            explored = is_for_all.then_some(rule.verdict);
+            for branch in mem::take(&mut branches.open) {
+                self.work += WORK_OF_A_MATCH;
+                if let Some((branch, verdict)) = self.rule(place, rule, branch, &mut branches.open)
+                {
+                    self.follow(verdict, place, branch, &mut branches);
                 }
             }
-            if open.is_empty() {
+            if branches.open.is_empty() {
                 break;
             }
         }
+        let InChain { open, mut returned, .. } = branches;
         open.into_iter().for_each(|branch| self.merge(&mut returned, branch));
         returned
     }
 
-    /// As `chain`, for the chain with the index `to` in the same table.
+    /// Takes a branch where the verdict of the rule at `place` sends it.
+    fn follow(&mut self, verdict: RuleVerdict, place: Place<'a>, branch: Branch, to: &mut InChain) {
+        match verdict {
+            RuleVerdict::Continue => self.merge(&mut to.open, branch),
+            RuleVerdict::Accept => self.merge(to.accepted, branch),
+            RuleVerdict::Return => self.merge(&mut to.returned, branch),
+            RuleVerdict::Drop | RuleVerdict::Reject(_) => self.drop(branch, place, to.accepted),
+            RuleVerdict::Unknown => {
+                self.end(branch, Stop::unknown(format!("what {place} does is not modelled")));
+            }
+            RuleVerdict::Goto(target) => {
+                for branch in self.jump(place.table, target, branch, to.accepted) {
+                    self.merge(&mut to.returned, branch);
+                }
+            }
+            RuleVerdict::Jump(target) => {
+                for mut branch in self.jump(place.table, target, branch, to.accepted) {
+                    self.retract_idle_jump(&mut branch);
+                    self.merge(&mut to.open, branch);
+                }
+            }
+        }
+    }
+
+    /// As `chain`, for the chain with the index `to`. A chain that has returned a packet unchanged is
+    /// not walked with it again, or chains that each jump to the next twice would take exponential time.
     fn jump(
         &mut self,
-        from: Place<'a>,
+        table: &'a TableRules,
         to: u32,
         branch: Branch,
-        done: &mut Vec<Branch>,
+        accepted: &mut Vec<Branch>,
     ) -> Vec<Branch> {
+        let known = self.unchanged_by.get(&to).map_or(&[][..], Vec::as_slice);
+        self.work += known.len();
+        if known.contains(&branch.packet) {
+            return vec![branch];
+        }
+        let before = branch.clone();
+        let work_before = self.work;
         self.depth += 1;
-        let target = Place::of(from.table, &from.table.chains[to as usize]);
-        let returned = self.chain(target, vec![branch], done);
+        let returned =
+            self.chain(Place::of(table, &table.chains[to as usize]), vec![branch], accepted);
         self.depth -= 1;
+        let is_unchanged =
+            |only: &Branch| only.packet == before.packet && only.doubts == before.doubts;
+        if self.work - work_before > WORTH_REMEMBERING
+            && matches!(&returned[..], [only] if is_unchanged(only))
+        {
+            self.unchanged_by.entry(to).or_default().push(before.packet);
+        }
         returned
     }
 
-    /// Whether one of the matches before the rule's first action certainly fails. Most rules end here.
-    fn misses(&self, rule: &Rule, packet: &Packet, table: &TableRules) -> bool {
-        rule.statements.iter().map_while(Statement::test).any(|(test, is_negated)| {
-            let passes = self.passes(test, packet, table);
-            passes == Ok(is_negated) || passes == Err(NoValue::Absent)
-        })
-    }
-
-    /// Runs a rule's statements, and gives its verdict if it matches. The packet goes to `missed`
-    /// if the rule does not match, and also if it may not.
-    fn rule(
-        &mut self,
-        place: Place<'a>,
-        rule: &Rule,
-        mut branch: Branch,
-        missed: &mut Vec<Branch>,
-    ) -> Option<(Branch, RuleVerdict)> {
-        let (mut verdict, start, before) = (rule.verdict, branch.last, branch.packet.clone());
-        for statement in &rule.statements {
-            match self.apply(statement, &mut branch.packet, place.table) {
-                Ok(RuleVerdict::Continue) => {}
-                Ok(decided) => {
-                    verdict = decided;
-                    break;
-                }
-                Err(NoValue::Absent) => {
-                    self.merge(missed, branch);
-                    return None;
-                }
-                Err(NoValue::Unknown) => {
-                    let what = self.walker.printer(place, before.family()).statement(statement);
-                    self.merge(missed, branch.clone());
-                    self.assume(&mut branch, Some(place), format!("`{what}` cannot be judged"));
-                    if statement.test().is_none() {
-                        return Some((branch, RuleVerdict::Unknown));
-                    }
-                }
+    /// Most rules end here.
+    fn try_tests(&self, rule: &Rule, packet: &Packet, table: &TableRules) -> Outcome {
+        let mut outcome = Outcome::Pass;
+        for (test, is_negated) in rule.statements.iter().map_while(Statement::test) {
+            match self.passes(test, packet, table) {
+                Ok(passes) if passes != is_negated => {}
+                Ok(_) | Err(NoValue::Absent) => return Outcome::Fail,
+                // A load balancer's choice is made when the rule runs.
+                Err(NoValue::Unknown) if self.is_in_nat && test.choices().is_some() => {}
+                Err(NoValue::Unknown) => outcome = Outcome::Unsure,
             }
         }
-        if branch.last == start && (verdict != RuleVerdict::Continue || branch.packet != before) {
-            let is_balanced = self.is_in_nat && balances_load(rule);
-            let note = if is_balanced { FIRST_ENDPOINT } else { "" };
-            self.record(&mut branch, Some(place), note);
-        }
-        Some((branch, verdict))
-    }
-
-    fn apply(
-        &self,
-        action: &Statement,
-        packet: &mut Packet,
-        table: &TableRules,
-    ) -> Evaluated<RuleVerdict> {
-        let passes = |test| self.passes(test, packet, table);
-        match action {
-            Statement::If(test) if !passes(test)? => return Err(NoValue::Absent),
-            Statement::Unless(test) if passes(test)? => return Err(NoValue::Absent),
-            Statement::Set(Field::CtMark, _) if packet.tracked().is_none() => {}
-            Statement::Set(field, value) => {
-                let mark = match self.value(value, packet, table) {
-                    // CONNMARK passes over a packet that has no connection.
-                    Err(NoValue::Absent) if matches!(**value, Value::Xor(_)) => packet.mark,
-                    mark => to_word(mark?),
-                };
-                match (field, &mut packet.entry) {
-                    (Field::CtMark, Some(entry)) => entry.mark = mark,
-                    _ => packet.mark = mark,
-                }
-            }
-            Statement::Untrack if packet.state == state::INVALID => packet.state = state::UNTRACKED,
-            Statement::Update(set) if !packet.updated.contains(set) => {
-                packet.updated.push(set.clone())
-            }
-            Statement::Nat(nat) => {
-                self.translate(nat, packet, table)?;
-                return Ok(RuleVerdict::Accept);
-            }
-            Statement::Dispatch(lookup) => {
-                let element = self.look_up(lookup, packet, table)?.ok_or(NoValue::Absent)?;
-                return element.verdict().ok_or(NoValue::Unknown);
-            }
-            _ => {}
-        }
-        Ok(RuleVerdict::Continue)
-    }
-
-    fn translate(&self, nat: &Nat, packet: &mut Packet, table: &TableRules) -> Evaluated<()> {
-        let given = |value: &Option<Value>| {
-            value.as_ref().map(|value| self.value(value, packet, table)).transpose()
-        };
-        let (family, topology) = (packet.family(), self.walker.topology);
-        let (end, input) = (nat.kind.end(), packet.input.index);
-        let address: IpAddr = match nat.kind {
-            NatKind::Masquerade => {
-                let next_hop = packet.next_hop.unwrap_or(packet.address(End::Destination));
-                self.walker.address_for(packet.output.index, next_hop).ok_or(NoValue::Unknown)?
-            }
-            NatKind::Redirect if input == 0 && family == Family::Ip => Ipv4Addr::LOCALHOST.into(),
-            NatKind::Redirect if input == 0 => Ipv6Addr::LOCALHOST.into(),
-            NatKind::Redirect => {
-                let input = topology.interface(input);
-                input.and_then(|input| input.addresses(family).next()).ok_or(NoValue::Unknown)?.ip
-            }
-            _ => given(&nat.address)?.map_or(packet.address(end), |to| to_address(family, to)),
-        };
-        let own = packet.ends[end as usize].port();
-        let first = given(&nat.port)?.map_or(own, to_port);
-        let range = first..=nat.last_port.unwrap_or(first).max(first);
-        let port = match nat.base_port {
-            Some(base) => first + (usize::from(own.wrapping_sub(base)) % range.len()) as u16,
-            // The kernel keeps a port that is in the range, and otherwise picks one at random.
-            None if range.contains(&own) => own,
-            None => first,
-        };
-        packet.bind(end, SocketAddr::new(address, port));
-        Ok(())
+        outcome
     }
 }
 
@@ -254,14 +203,8 @@ fn is_idle(rule: &Rule) -> bool {
     rule.verdict == RuleVerdict::Continue && rule.effect() == Effect::None
 }
 
-/// Whether it picks one of several endpoints.
-fn balances_load(rule: &Rule) -> bool {
-    let is_by_choice = |lookup: &Lookup| lookup.keys[0].0 == Value::Field(Field::BalancerChoice);
-    rule.statements.iter().any(|statement| match statement {
-        Statement::Dispatch(lookup) => is_by_choice(lookup),
-        Statement::Nat(nat) => {
-            matches!(&nat.address, Some(Value::Mapped(map, _)) if is_by_choice(map))
-        }
-        _ => *statement == Statement::If(Test::Chance),
-    })
+/// Whether all that it does is to accept, drop or return a packet.
+fn is_only_a_verdict(rule: &Rule) -> bool {
+    let is_plain = |one: &Statement| one.test().is_some_and(|(test, _)| test.choices().is_none());
+    rule.target().is_none() && rule.statements.iter().all(is_plain)
 }

@@ -1,8 +1,8 @@
 //! One netfilter hook: the base chains of every table, conntrack and NAT, in order of priority.
 
-use super::{Branch, Run, Stop};
+use super::{Branch, Cause, Run, Stop};
 use crate::ruleset::hook::{FORWARD, INGRESS, OUTPUT, PREROUTING};
-use crate::ruleset::{BaseChainType, End, Interface, Place, nat_priority};
+use crate::ruleset::{BaseChainType, End, Interface, Place, nat_end, nat_priority};
 
 #[derive(Clone, Copy)]
 enum Stage<'a> {
@@ -49,9 +49,11 @@ impl<'a> Run<'_, 'a> {
         mut branches: Vec<Branch>,
     ) -> Vec<Branch> {
         while let Some(next) = stages.iter().map(|&(priority, _)| priority).min() {
-            let tied: Vec<_>;
-            (tied, stages) = stages.into_iter().partition(|&(priority, _)| priority == next);
-            let (before, count) = (std::mem::take(&mut branches), tied.len());
+            let mut tied = stages.clone();
+            tied.retain(|&(priority, _)| priority == next);
+            stages.retain(|&(priority, _)| priority != next);
+            let before = std::mem::take(&mut branches);
+            let count = tied.len();
             for turn in 0..if count > 2 { 2 * count } else { count } {
                 let mut order: Vec<_> = tied.iter().map(|&(_, stage)| stage).collect();
                 order.rotate_left(turn % count);
@@ -62,7 +64,12 @@ impl<'a> Run<'_, 'a> {
                 for branch in open.iter_mut().filter(|_| turn > 0) {
                     let names = order.iter().map(Stage::name).collect::<Vec<_>>().join(" and ");
                     let doubt = "which share a priority, is not known";
-                    self.assume(branch, None, format!("the order of {names}, {doubt}"));
+                    self.assume(
+                        branch,
+                        None,
+                        Cause::Order,
+                        format!("the order of {names}, {doubt}"),
+                    );
                 }
                 for stage in order {
                     open = if open.is_empty() { open } else { self.stage(stage, open) };
@@ -75,7 +82,7 @@ impl<'a> Run<'_, 'a> {
 
     fn stage(&mut self, stage: Stage<'a>, mut branches: Vec<Branch>) -> Vec<Branch> {
         let hook = self.hook.unwrap_or(PREROUTING);
-        let end = if matches!(hook, PREROUTING | OUTPUT) { End::Destination } else { End::Source };
+        let end = nat_end(hook);
         match stage {
             Stage::Conntrack => branches.iter_mut().for_each(|branch| branch.packet.track()),
             Stage::Nat => return self.nat(hook, end, branches),
@@ -92,9 +99,10 @@ impl<'a> Run<'_, 'a> {
                 if hook == OUTPUT && base.chain.chain_type == BaseChainType::Route =>
             {
                 for branch in std::mem::take(&mut branches) {
-                    let mark = branch.packet.mark;
+                    let routed_by = |branch: &Branch| (branch.packet.mark, branch.packet.tos);
+                    let before = routed_by(&branch);
                     for mut branch in self.base_chain(base, vec![branch]) {
-                        branch.packet.needs_route |= branch.packet.mark != mark;
+                        branch.packet.needs_route |= routed_by(&branch) != before;
                         self.merge(&mut branches, branch);
                     }
                 }
@@ -112,7 +120,8 @@ impl<'a> Run<'_, 'a> {
             self.is_in_nat = false;
         }
         self.each(branches, |run, branch| {
-            let (from, to) = (branch.packet.ends[end as usize], branch.packet.translated(end));
+            let from = branch.packet.ends[end as usize];
+            let to = branch.packet.translated(end);
             if branch.packet.is_unbound(end) {
                 branch.packet.bind(end, from);
             }
@@ -135,9 +144,10 @@ impl<'a> Run<'_, 'a> {
             family => family == libc::NFPROTO_NETDEV || base.chain.hook == Some(INGRESS),
         };
         for &base in self.walker.bases.iter().filter(applies) {
-            let (mut copy, name) = (branch.clone(), base.chain_name());
+            let mut copy = branch.clone();
+            let name = base.chain_name();
             let doubt = format!("{name} may see it, and its devices are not modelled");
-            self.assume(&mut copy, None, doubt);
+            self.assume(&mut copy, None, Cause::NotModelled, doubt);
             let passed = self.base_chain(base, vec![copy]).into_iter();
             for after in passed.filter(|after| after.packet != branch.packet) {
                 self.end(after, Stop::unknown(format!("{name} may change it")));

@@ -1,14 +1,20 @@
 //! The host that a walk crosses: its rules, sets and routes, and the changes to assume in them.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::{iter, ptr};
 
-use super::{IPIP, Link, Packet, UDP};
+use super::{ConntrackEntry, IPIP, Link, Packet, UDP};
 use crate::model::Family;
 use crate::ruleset::{Chain, Deferred, Flow, Interface, Place, Printer, Route, Rule, TableRules};
-use crate::ruleset::{Topology, Unread, family_of, number, to_address};
+use crate::ruleset::{Topology, Unread, family_of};
 
 /// The source port of a connection that names none: one from Linux's ephemeral range.
 pub const CLIENT_PORT: u16 = 50_000;
+
+/// The usual `Walker::most_work`, which takes well under a second.
+const MOST_WORK: usize = 20_000_000;
+/// How many of a tunnel's far ends are followed.
+const MOST_FAR_ENDS: usize = 4;
 
 #[derive(Clone)]
 pub struct Walker<'a> {
@@ -20,6 +26,15 @@ pub struct Walker<'a> {
     pub deferred: &'a dyn Deferred,
     /// The host is walked as it would be after these.
     pub(super) changes: Vec<HostChange<'a>>,
+    /// The user whose socket on this host has the connection. Without one, `owner` cannot be judged,
+    /// and routing rules are judged for root.
+    pub uid: Option<u32>,
+    /// Whether every rate limit is taken to be exceeded, or none. Else they cannot be judged.
+    pub is_over_rates: Option<bool>,
+    /// An entry that conntrack has already. A connection with one of its tuples takes it over.
+    pub known_entry: Option<ConntrackEntry>,
+    /// After so many tests of a packet against a rule, a walk ends with `Cause::Limit`.
+    pub most_work: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -32,6 +47,10 @@ pub enum HostChange<'a> {
     Without(&'a Chain),
     /// The rule is put before the chain's rule with this index, or after its last.
     Insert(&'a Chain, usize, &'a Rule),
+    /// The rule is gone, or the policy accepts.
+    Skip(Place<'a>),
+    /// The rule or the policy accepts what it now drops.
+    Accept(Place<'a>),
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +67,8 @@ pub struct Connection<'a> {
 
 impl Connection<'_> {
     pub fn new(protocol: u8, source: IpAddr, destination: IpAddr, port: u16) -> Self {
-        let (source, destination) = ((source, CLIENT_PORT).into(), (destination, port).into());
+        let source = SocketAddr::new(source, CLIENT_PORT);
+        let destination = SocketAddr::new(destination, port);
         Self { protocol, source, destination, input: None, is_one_way: false }
     }
 }
@@ -72,7 +92,17 @@ impl<'a> Walker<'a> {
             let hooked = table.chains.iter().filter(|chain| chain.hook.is_some());
             bases.extend(hooked.map(|chain| Place::of(table, chain)));
         }
-        Self { tables, bases, topology, deferred, changes: Vec::new() }
+        Self {
+            tables,
+            bases,
+            topology,
+            deferred,
+            changes: Vec::new(),
+            uid: None,
+            is_over_rates: None,
+            known_entry: None,
+            most_work: MOST_WORK,
+        }
     }
 
     pub fn with(mut self, changes: &[HostChange<'a>]) -> Self {
@@ -93,12 +123,46 @@ impl<'a> Walker<'a> {
     }
 
     pub(super) fn is_removed(&self, chain: &Chain) -> bool {
-        self.has(|change| matches!(change, HostChange::Without(gone) if std::ptr::eq(*gone, chain)))
+        self.has(|change| matches!(change, HostChange::Without(gone) if ptr::eq(*gone, chain)))
+    }
+
+    pub(super) fn is_skipped(&self, place: Place) -> bool {
+        self.has(|change| matches!(change, HostChange::Skip(other) if other.is(place)))
+    }
+
+    pub(super) fn is_made_to_accept(&self, place: Place) -> bool {
+        self.has(|change| matches!(change, HostChange::Accept(other) if other.is(place)))
+    }
+
+    /// A chain's own `rules`, and those that the changes put between them.
+    pub(super) fn with_insertions(
+        &self,
+        chain: &Chain,
+        rules: &'a [Rule],
+    ) -> impl Iterator<Item = &'a Rule> + use<'a> {
+        let insertion = |change: &HostChange<'a>| match *change {
+            HostChange::Insert(into, index, rule) if ptr::eq(into, chain) => Some((index, rule)),
+            _ => None,
+        };
+        let mut inserted = Vec::from_iter(self.changes.iter().filter_map(insertion));
+        inserted.sort_by_key(|&(index, _)| index);
+        let mut inserted = inserted.into_iter().peekable();
+        let mut next = 0;
+        iter::from_fn(move || match inserted.next_if(|&(index, _)| index <= next) {
+            Some((_, rule)) => Some(rule),
+            None => {
+                next += 1;
+                rules.get(next - 1)
+            }
+        })
     }
 
     pub(super) fn forwards(&self, input: &Interface, family: Family) -> bool {
-        [input.forwarding, self.topology.forwards_ipv6][family as usize]
-            || self.has(|change| matches!(change, HostChange::Forwarding))
+        let is_on = match family {
+            Family::Ip => input.forwarding,
+            Family::Ip6 => self.topology.forwards_ipv6 || input.forces_ipv6_forwarding,
+        };
+        is_on || self.has(|change| matches!(change, HostChange::Forwarding))
     }
 
     /// Whether what a bridge carries between its own ports passes through the IP hooks.
@@ -111,9 +175,7 @@ impl<'a> Walker<'a> {
 
     /// The route that a packet of this host's own would take.
     pub fn route_to(&self, destination: IpAddr) -> Option<&'a Route> {
-        let source = to_address(family_of(destination), 0);
-        let flow = Flow { source, destination, input: number(b"lo"), mark: 0 };
-        let route = self.topology.routing.lookup(&flow).ok()?;
+        let route = self.topology.routing.lookup(&Flow::to(destination)).ok()?;
         route.filter(|route| matches!(route.kind, libc::RTN_UNICAST | libc::RTN_LOCAL))
     }
 
@@ -145,8 +207,9 @@ impl<'a> Walker<'a> {
         let gateways = tunnel.routes(Family::Ip).filter_map(|route| route.gateway);
         let known = tunnel.far_ends.iter().copied().chain(gateways.filter(|_| is_ipip));
         let is_beyond = |&ip: &IpAddr| self.link_to(ip).is_some_and(|by| by.index != tunnel.index);
-        let (mut inbound, mut outbound) = (Vec::new(), Vec::new());
-        for far in known.filter(is_beyond).take(4) {
+        let mut inbound = Vec::new();
+        let mut outbound = Vec::new();
+        for far in known.filter(is_beyond).take(MOST_FAR_ENDS) {
             let Some(near) = tunnel.tunnel_source.or(self.source_for(far)) else { continue };
             let packet = |from, to| Connection::new(protocol, from, to, port);
             inbound.push(Connection { is_one_way: true, ..packet(far, near) });

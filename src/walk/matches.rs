@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::{IPS_NAT, Link, Packet, Run, TCP};
-use crate::ruleset::to_word;
+use super::{Link, Packet, Run, TCP};
+use crate::ruleset::hook::{INPUT, PREROUTING};
 use crate::ruleset::{Element, End, Field, Lookup, MapData, Set, Span, TableRules, Test, Value};
+use crate::ruleset::{Flow, NO_OWNER, from_byte, to_word};
 use crate::ruleset::{from_address, from_port, from_word, ipset_dimensions, number, state};
 
 /// Why there is no value.
@@ -17,9 +18,13 @@ pub enum NoValue {
 
 pub type Evaluated<T> = Result<T, NoValue>;
 
-fn byte(value: impl Into<u8>) -> u128 {
-    u128::from(value.into()) << 120
-}
+/// By family.
+const ETHER_TYPES: [u16; 2] = [libc::ETH_P_IP as u16, libc::ETH_P_IPV6 as u16];
+/// "Don't fragment", which Linux sets by default.
+const IP_DF: u16 = 0x4000;
+/// The states that the `conntrack` match has beyond those in `state`. The first two are by `End`.
+const XT_STATE_NAT: [u32; 2] = [1 << 6, 1 << 7];
+const XT_STATE_UNTRACKED: u32 = 1 << 8;
 
 impl Run<'_, '_> {
     pub fn passes(&self, test: &Test, packet: &Packet, table: &TableRules) -> Evaluated<bool> {
@@ -43,10 +48,13 @@ impl Run<'_, '_> {
                     && !set.elements.is_empty()
                     && set.find(&ipset_key(&set, *sources, packet)?).is_some()
             }
-            // In a nat chain it spreads connections over endpoints, and the first is followed.
-            Test::Chance if self.is_in_nat => true,
+            Test::Chance => self.choice.ok_or(NoValue::Unknown)? == 0,
+            Test::Recent(recent) => self.is_recent(recent, packet)?,
+            Test::Rate { passes_over, .. } => {
+                self.walker.is_over_rates.ok_or(NoValue::Unknown)? == *passes_over
+            }
             Test::Never(_) => false,
-            Test::Chance | Test::Unknown(_) => return Err(NoValue::Unknown),
+            Test::Unknown(_) => return Err(NoValue::Unknown),
         })
     }
 
@@ -108,29 +116,32 @@ impl Run<'_, '_> {
             Field::Output => packet.output.name,
             Field::InputIndex => from_word(packet.input.index),
             Field::OutputIndex => from_word(packet.output.index),
-            Field::Source => from_address(packet.ends[0].ip()),
-            Field::Destination => from_address(packet.ends[1].ip()),
-            Field::SourcePort => from_port(packet.ends[0].port()),
-            Field::DestinationPort => from_port(packet.ends[1].port()),
-            Field::Family => byte(packet.family().number()),
-            Field::EtherType => from_port([0x0800, 0x86dd][packet.family() as usize]),
-            Field::Protocol => byte(packet.protocol),
-            Field::TcpFlags if packet.protocol == TCP => byte(packet.tcp_flags),
-            // Linux sets "don't fragment" by default.
-            Field::Fragment => from_port(0x4000),
-            Field::PacketType => byte(libc::PACKET_HOST),
-            Field::BalancerChoice if self.is_in_nat => 0,
-            Field::TcpFlags | Field::BalancerChoice => return Err(NoValue::Unknown),
+            Field::Source => from_address(packet.address(End::Source)),
+            Field::Destination => from_address(packet.address(End::Destination)),
+            Field::SourcePort => from_port(packet.port(End::Source)),
+            Field::DestinationPort => from_port(packet.port(End::Destination)),
+            Field::Family => from_byte(packet.family().number()),
+            Field::EtherType => from_port(ETHER_TYPES[packet.family() as usize]),
+            Field::Protocol => from_byte(packet.protocol),
+            Field::TcpFlags if packet.protocol == TCP => from_byte(packet.tcp_flags),
+            Field::Fragment => from_port(IP_DF),
+            Field::Tos => from_byte(packet.tos.ok_or(NoValue::Unknown)?),
+            Field::PacketType => from_byte(libc::PACKET_HOST),
+            Field::BalancerChoice(_) => from_word(self.choice.ok_or(NoValue::Unknown)?.into()),
+            Field::TcpFlags => return Err(NoValue::Unknown),
             Field::Mark => from_word(packet.mark),
             Field::CtMark => from_word(entry()?.mark),
             Field::CtState => from_word(packet.state),
-            Field::XtState if packet.state == state::UNTRACKED => from_word(1 << 8),
+            Field::XtState if packet.state == state::UNTRACKED => from_word(XT_STATE_UNTRACKED),
             Field::XtState => {
-                let nat = entry().map_or(0, |entry| entry.status & (IPS_NAT[0] | IPS_NAT[1]));
-                from_word(packet.state | nat << 2)
+                let bit = |end: End| {
+                    let translation = packet.tracked().and_then(|entry| entry.translation(end));
+                    translation.map_or(0, |_| XT_STATE_NAT[end as usize])
+                };
+                from_word(packet.state | bit(End::Source) | bit(End::Destination))
             }
             Field::CtStatus => from_word(entry()?.status),
-            Field::CtDirection => entry().map(|_| byte(packet.is_reply))?,
+            Field::CtDirection => entry().map(|_| from_byte(packet.is_reply))?,
             Field::Tuple { is_reply, end, is_port } => {
                 let end = entry()?.tuples[usize::from(is_reply)][end as usize];
                 if is_port { from_port(end.port()) } else { from_address(end.ip()) }
@@ -140,11 +151,39 @@ impl Run<'_, '_> {
             }
             Field::ReversePath { is_loose, uses_mark, is_flag } => {
                 let mark = if uses_mark { packet.mark } else { 0 };
-                let index = self.way_back(packet, mark, is_loose).map_err(|_| NoValue::Unknown)?;
-                if is_flag { byte(index != 0) } else { from_word(index) }
+                let back = self.flow_back(packet, mark);
+                // These matches look the route up without the ports.
+                let [source, destination] =
+                    [back.source, back.destination].map(|end| (end.ip(), 0).into());
+                let back = Flow { source, destination, protocol: 0, ..back };
+                let index = self.way_back(packet, &back, is_loose).map_err(|_| NoValue::Unknown)?;
+                if is_flag { from_byte(index != 0) } else { from_word(index) }
             }
-            Field::HasBridgePort(side) => byte(packet.bridged[side as usize].is_some()),
+            Field::HasBridgePort(side) => from_byte(packet.bridged[side as usize].is_some()),
+            Field::BridgePort(side) => match packet.bridged[side as usize] {
+                Some(address) => number(&self.port_of(address).ok_or(NoValue::Unknown)?.name),
+                None => 0,
+            },
+            Field::Owner => number(&self.owner(packet)?.unwrap_or(NO_OWNER).to_be_bytes()),
+            Field::SocketUid => from_word(self.owner(packet)?.ok_or(NoValue::Absent)?),
         })
+    }
+
+    /// The uid of the packet's socket. One that this host forwards has none.
+    fn owner(&self, packet: &Packet) -> Evaluated<Option<u32>> {
+        if matches!(self.hook, Some(PREROUTING | INPUT) | None) {
+            // The kernel may have found the receiver's socket early.
+            Err(NoValue::Unknown)
+        } else if packet.input == Link::NONE && packet.switched_from.is_none() {
+            self.sender_uid(packet).map(Some).ok_or(NoValue::Unknown)
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// `Walker::uid` is the client's if that is on this host, and else the server's.
+    pub fn sender_uid(&self, packet: &Packet) -> Option<u32> {
+        self.walker.uid.filter(|_| self.client != Link::NONE || !packet.is_from_server)
     }
 
     fn address_type(&self, address: IpAddr, link: Option<Link>) -> u8 {
@@ -154,16 +193,22 @@ impl Run<'_, '_> {
     }
 }
 
+fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    }
+}
+
 fn ipset_key(set: &Set, sources: u8, packet: &Packet) -> Evaluated<Vec<Vec<u8>>> {
     let mut key = Vec::new();
     for (dimension, bit) in ipset_dimensions(&set.kind).zip(1..8) {
         let end = if sources & 1 << bit != 0 { End::Source } else { End::Destination };
-        match (dimension, packet.address(end)) {
-            (b"ip" | b"net", IpAddr::V4(address)) => key.push(address.octets().into()),
-            (b"ip" | b"net", IpAddr::V6(address)) => key.push(address.octets().into()),
-            (b"port", _) => {
+        match dimension {
+            b"ip" | b"net" => key.push(octets(packet.address(end))),
+            b"port" => {
                 key.push(vec![packet.protocol]);
-                key.push(packet.ends[end as usize].port().to_be_bytes().into());
+                key.push(packet.port(end).to_be_bytes().into());
             }
             _ => return Err(NoValue::Unknown),
         }

@@ -4,58 +4,78 @@
 //! Where it cannot judge a match, it follows both outcomes. The verdict is `unknown` only if they
 //! end differently.
 
+mod actions;
+mod bridge;
 mod chains;
+mod choices;
 mod hooks;
 mod host;
+mod leg;
 mod matches;
 mod neighbours;
+mod outcome;
 mod packet;
+mod recent;
 mod routing;
-mod steps;
+mod run;
+#[cfg(test)]
+mod tests;
 
 use std::net::{IpAddr, SocketAddr};
 
 use crate::model::Family;
 use crate::ruleset::{hook, number};
-pub use {host::*, packet::*, steps::*};
+use choices::Choices;
+use run::{Branch, Run, Stop};
+pub use {host::*, outcome::*, packet::*, recent::recent_key};
+
+/// The flags of the packets after a SYN. The server and the client take turns.
+const TCP_EXCHANGE: [u8; 5] = [SYN | ACK, ACK, PSH | ACK, PSH | ACK, ACK];
 
 impl<'a> Walker<'a> {
-    /// Follows the first packet, its reply and, for TCP, data and its acknowledgement each way.
+    /// Follows the first packet, its reply and, for TCP, data and its acknowledgement each way. Of a
+    /// service's endpoints it takes the first, and `walk_each` takes all.
     pub fn walk(&self, connection: &Connection) -> Walk<'a> {
+        self.walk_by(connection, &Choices::default())
+    }
+
+    fn walk_by(&self, connection: &Connection, choices: &Choices) -> Walk<'a> {
         let &Connection { protocol, source, destination, .. } = connection;
-        let mut run = Run::new(self);
-        let mut branch = Branch::new(Packet::new(protocol, [source, destination]));
-        let client = match run.entrance(connection) {
-            Ok(link) => link,
+        let ends = [source, destination];
+        let mut run = Run::new(self, choices);
+        let mut branch = Branch::new(Packet::new(protocol, ends));
+        match run.entrance(connection) {
+            Ok(link) => run.client = link,
             Err(stop) => {
                 run.end(branch, stop);
                 return run.finish();
             }
-        };
-        (run.client, branch.packet.input) = (client, client);
+        }
+        branch.packet.input = run.client;
+        branch.packet.entry = self.known_entry.clone().filter(|entry| entry.tuples.contains(&ends));
         let mut branches = run.leg(vec![branch]);
-        let answers = match protocol {
+        for Branch { packet, .. } in &mut branches {
+            packet.server = Some(Arrival { ends: packet.ends, link: packet.output });
+        }
+        let later_flags = match protocol {
             _ if connection.is_one_way => &[][..],
-            TCP => &[SYN | ACK, ACK, PSH | ACK, PSH | ACK, ACK],
+            TCP => &TCP_EXCHANGE,
             _ => &[0],
         };
-        for Branch { packet, .. } in &mut branches {
-            packet.server = Some((packet.ends, packet.output));
-        }
-        // The server and the client take turns.
-        for (turn, &flags) in answers.iter().enumerate() {
-            let is_servers = turn % 2 == 0;
+        for (turn, &flags) in later_flags.iter().enumerate() {
             run.leg = if turn == 0 { Leg::Reply } else { Leg::Established };
             for Branch { packet, .. } in &mut branches {
-                *packet = match packet.server.filter(|_| is_servers) {
-                    Some(([from, to], link)) => packet.next([to, from], link, flags),
-                    None => packet.next([source, destination], client, flags),
+                *packet = match packet.server.filter(|_| !packet.is_from_server) {
+                    Some(Arrival { ends: [from, to], link }) => {
+                        packet.next([to, from], link, flags)
+                    }
+                    None => packet.next(ends, run.client, flags),
                 };
             }
             branches = run.leg(branches);
             branches = run.each(branches, |_, Branch { packet, .. }| {
-                let first = packet.server.filter(|_| !is_servers);
-                expect(packet, first.map_or([destination, source], |(ends, _)| ends))
+                let first = packet.server.filter(|_| !packet.is_from_server);
+                expect(packet, first.map_or([destination, source], |arrival| arrival.ends))
             });
         }
         let mut walk = run.accept(branches);
@@ -76,7 +96,8 @@ impl<'a> Walker<'a> {
         let output = self.link_to(destination).or_else(|| self.link_to(outside(Family::Ip)));
         packet.output = output.map_or(made_up(b"eth0"), Link::of);
         packet.track();
-        let mut run = Run::new(self);
+        let choices = Choices::default();
+        let mut run = Run::new(self, &choices);
         let branches = run.hook(hook::FORWARD, vec![Branch::new(packet)]);
         run.accept(branches)
     }

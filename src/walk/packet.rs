@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use super::recent::Hit;
 use crate::model::Family;
 use crate::ruleset::{End, Interface, family_of, number, state};
 
@@ -19,6 +20,10 @@ pub const IPS_CONFIRMED: u32 = 1 << 3;
 /// These two are indexed by `End`.
 pub const IPS_NAT: [u32; 2] = [1 << 4, 1 << 5];
 pub const IPS_NAT_DONE: [u32; 2] = [1 << 7, 1 << 8];
+
+/// The indexes of a conntrack entry's tuples.
+const ORIGINAL: usize = 0;
+const REPLY: usize = 1;
 
 /// An interface as rules see it.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -48,8 +53,16 @@ pub struct Packet {
     pub output: Link,
     pub next_hop: Option<IpAddr>,
     pub mark: u32,
+    /// `None` once a rule has set it to something that is not modelled.
+    pub tos: Option<u8>,
     pub state: u32,
+    /// The direction that conntrack gives it.
     pub is_reply: bool,
+    pub is_from_server: bool,
+    /// TPROXY has given it to a socket.
+    pub is_diverted: bool,
+    /// Its sender, if a bridge passes it from one port to another.
+    pub switched_from: Option<IpAddr>,
     /// By `Side`, the address behind the bridge port, where br_netfilter shows rules that port.
     pub bridged: [Option<IpAddr>; 2],
     /// A packet of this host's own must be routed again after the output hook.
@@ -57,8 +70,16 @@ pub struct Packet {
     pub entry: Option<ConntrackEntry>,
     /// The sets that the connection's packets have changed, and whose contents are no longer known.
     pub updated: Vec<Box<[u8]>>,
-    /// The ends with which the connection's first packet arrived, and the interface that it left by.
-    pub server: Option<([SocketAddr; 2], Link)>,
+    pub hits: Vec<Hit>,
+    pub server: Option<Arrival>,
+}
+
+/// How a connection's first packet reached the server.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Arrival {
+    pub ends: [SocketAddr; 2],
+    /// The interface that it left this host by.
+    pub link: Link,
 }
 
 /// A conntrack entry.
@@ -68,6 +89,14 @@ pub struct ConntrackEntry {
     pub tuples: [[SocketAddr; 2]; 2],
     pub mark: u32,
     pub status: u32,
+}
+
+impl ConntrackEntry {
+    /// What one end of the connection is translated to, if it is.
+    pub fn translation(&self, end: End) -> Option<SocketAddr> {
+        let is_translated = self.status & IPS_NAT[end as usize] != 0;
+        is_translated.then_some(self.tuples[REPLY][end.other() as usize])
+    }
 }
 
 impl Packet {
@@ -80,34 +109,50 @@ impl Packet {
             output: Link::NONE,
             next_hop: None,
             mark: 0,
+            tos: Some(0),
             // That is what rules see before conntrack has run.
             state: state::INVALID,
             is_reply: false,
+            is_from_server: false,
+            is_diverted: false,
+            switched_from: None,
             bridged: [None; 2],
             needs_route: false,
             entry: None,
             updated: Vec::new(),
+            hits: Vec::new(),
             server: None,
         }
     }
 
-    /// The connection's next packet.
+    /// The connection's next packet, which the other side sends.
     pub fn next(&self, ends: [SocketAddr; 2], input: Link, tcp_flags: u8) -> Self {
         let confirm = |entry: ConntrackEntry| ConntrackEntry {
             status: entry.status | IPS_CONFIRMED,
             ..entry
         };
-        let (entry, server) = (self.entry.clone().map(confirm), self.server);
-        let updated = self.updated.clone();
-        Self { input, tcp_flags, entry, server, updated, ..Self::new(self.protocol, ends) }
+        Self {
+            input,
+            tcp_flags,
+            is_from_server: !self.is_from_server,
+            entry: self.entry.clone().map(confirm),
+            updated: self.updated.clone(),
+            hits: self.hits.clone(),
+            server: self.server,
+            ..Self::new(self.protocol, ends)
+        }
     }
 
     pub fn family(&self) -> Family {
-        family_of(self.ends[0].ip())
+        family_of(self.address(End::Source))
     }
 
     pub fn address(&self, end: End) -> IpAddr {
         self.ends[end as usize].ip()
+    }
+
+    pub fn port(&self, end: End) -> u16 {
+        self.ends[end as usize].port()
     }
 
     /// The entry, if this packet is attached to it.
@@ -120,23 +165,26 @@ impl Packet {
         if self.state != state::INVALID {
             return;
         }
-        let (ends, is_tcp) = (self.ends, self.protocol == TCP);
+        let ends @ [source, destination] = self.ends;
         match self.entry.as_mut().filter(|entry| entry.tuples.contains(&ends)) {
-            Some(entry) if entry.tuples[1] == ends => {
+            Some(entry) if entry.tuples[REPLY] == ends => {
                 entry.status |= IPS_SEEN_REPLY;
-                (self.state, self.is_reply) = (state::ESTABLISHED, true);
+                self.state = state::ESTABLISHED;
+                self.is_reply = true;
             }
             Some(entry) if entry.status & IPS_SEEN_REPLY != 0 => {
                 entry.status |= IPS_ASSURED;
                 self.state = state::ESTABLISHED;
             }
+            // An earlier connection has left the entry, and got no answer.
+            Some(_) if self.tcp_flags == SYN => self.state = state::NEW,
             // It has missed a part of the handshake.
             Some(_) => {}
-            None if is_tcp && self.tcp_flags == SYN | ACK => {}
+            None if self.protocol == TCP && self.tcp_flags == SYN | ACK => {}
             // The only ICMPv6 that is walked is neighbour discovery.
             None if self.protocol == ICMPV6 => self.state = state::UNTRACKED,
             None => {
-                let tuples = [ends, [ends[1], ends[0]]];
+                let tuples = [ends, [destination, source]];
                 self.entry = Some(ConntrackEntry { tuples, mark: 0, status: 0 });
                 self.state = state::NEW;
             }
@@ -151,15 +199,18 @@ impl Packet {
 
     /// Records what one end is translated to, for the connection's whole life.
     pub fn bind(&mut self, end: End, to: SocketAddr) {
-        let (end, Some(entry)) = (end as usize, &mut self.entry) else { return };
-        entry.tuples[1][1 - end] = to;
-        entry.status |=
-            IPS_NAT_DONE[end] | if to == entry.tuples[0][end] { 0 } else { IPS_NAT[end] };
+        let Some(entry) = &mut self.entry else { return };
+        entry.tuples[REPLY][end.other() as usize] = to;
+        entry.status |= IPS_NAT_DONE[end as usize];
+        if to != entry.tuples[ORIGINAL][end as usize] {
+            entry.status |= IPS_NAT[end as usize];
+        }
     }
 
     /// What the entry makes of one end of this packet.
     pub fn translated(&self, end: End) -> SocketAddr {
-        let other_tuple = self.tracked().map(|entry| entry.tuples[usize::from(!self.is_reply)]);
-        other_tuple.map_or(self.ends[end as usize], |tuple| tuple[1 - end as usize])
+        let other = if self.is_reply { ORIGINAL } else { REPLY };
+        let other_tuple = self.tracked().map(|entry| entry.tuples[other]);
+        other_tuple.map_or(self.ends[end as usize], |tuple| tuple[end.other() as usize])
     }
 }

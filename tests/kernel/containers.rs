@@ -439,3 +439,22 @@ fn a_container_on_a_kernel_of_its_own_is_unknown() {
         assert!(rows[1].is_null(), "{rows:#}");
     });
 }
+
+#[test]
+#[ignore = "needs root, for crun"]
+fn trace_knows_a_container_by_its_name() {
+    sandbox(|| {
+        node(Nft);
+        let pid = Bundle::new("web", Nft).own_network().start();
+        run(&format!(
+            "ip netns attach web {pid} && ip link add veth0 up type veth peer name eth0 netns web
+             ip address add 10.1.0.1/24 dev veth0 && ip -n web address add 10.1.0.2/24 dev eth0
+             ip -n web link set eth0 up"
+        ));
+        // No engine names it, so its first process does.
+        for client in ["sleep", "10.1.0.2"] {
+            let traced = run(&format!("iptables-shim trace {client} 10.1.0.1:80"));
+            assert!(traced.contains("10.1.0.2:50000 (sleep) > 10.1.0.1:80"), "{traced}");
+        }
+    });
+}

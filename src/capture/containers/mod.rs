@@ -45,7 +45,7 @@ pub fn missing_backends(machine: &Machine) -> Captured<Vec<Backend>> {
     Ok(missing)
 }
 
-/// Every running container, with or without NET_ADMIN, by PID. It is no part of a diagnosis.
+/// Every running container, with or without NET_ADMIN, by PID. A diagnosis calls it only inside a read.
 pub fn running() -> Captured<Vec<(u32, Identity)>> {
     let processes = Processes::read().map_err(could_not_read)?;
     let root = host_tree().map_err(could_not_read)?.id;

@@ -1,8 +1,11 @@
 //! Interfaces, routes, sockets, and what else acts on packets outside the rules.
 
+pub mod conntrack;
 pub mod links;
+pub mod names;
 pub mod routes;
 pub mod sockets;
+mod topology;
 pub mod unmodelled;
 
-pub use links::{require_sysctls, sysctl, topology};
+pub use topology::{require_sysctls, sysctl, topology};

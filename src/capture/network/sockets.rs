@@ -5,11 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use crate::capture::{Captured, Key, Machine, open, optional, refusal};
-use crate::os::files::leads_nowhere;
+use crate::os::files::{self, leads_nowhere};
 use crate::ruleset::{VirtualService, address};
 
-/// `TCP_LISTEN`, as the lists write it.
+const STATE_COLUMN: usize = 3;
+/// `TCP_LISTEN` and `TCP_CLOSE`, as the lists write them. The second is a UDP socket without a peer.
 const LISTEN: &str = "0A";
+const CLOSE: &str = "07";
 
 /// The addresses of the TCP sockets that listen.
 pub fn listeners(machine: &Machine) -> Captured<Vec<SocketAddr>> {
@@ -23,12 +25,26 @@ pub fn listeners(machine: &Machine) -> Captured<Vec<SocketAddr>> {
     Ok(all)
 }
 
+/// The addresses of the UDP sockets that take datagrams from anybody.
+pub fn udp_listeners(machine: &Machine) -> Captured<Vec<SocketAddr>> {
+    let unconnected = |list: &[u8]| {
+        let is_open = |line: &&[u8]| files::words(line).nth(STATE_COLUMN) == Some(CLOSE.as_bytes());
+        Vec::from_iter(files::lines(list).filter(is_open)).join(&b'\n')
+    };
+    let mut all = Vec::new();
+    for path in ["/proc/self/net/udp", "/proc/self/net/udp6"] {
+        let lines = machine.file_part(path, "unconnected", unconnected)?.unwrap_or_default();
+        all.extend(String::from_utf8_lossy(&lines).lines().filter_map(local_address));
+    }
+    Ok(all)
+}
+
 /// The kernel lists those first. A node can have 100,000 other sockets, which also name its visitors.
 fn listening_lines(path: &Path) -> Captured<Vec<u8>> {
     let mut kept = Vec::new();
     for line in BufReader::new(open(path)?).lines().skip(1) {
         let line = line.map_err(refusal(path))?;
-        if line.split_whitespace().nth(3) != Some(LISTEN) {
+        if line.split_whitespace().nth(STATE_COLUMN) != Some(LISTEN) {
             break;
         }
         kept.extend((line + "\n").bytes());
@@ -48,7 +64,8 @@ pub fn virtual_services(machine: &Machine) -> Captured<Vec<VirtualService>> {
     // Such as `TCP  0A600001:01BB rr`, or `UDP  [fd00:0000:...:0001]:0035 rr`.
     let service = |line: &str| {
         let mut columns = line.split_whitespace();
-        let (kind, selector) = (columns.next()?, columns.next()?);
+        let kind = columns.next()?;
+        let selector = columns.next()?;
         let protocol = match kind {
             "TCP" => libc::IPPROTO_TCP,
             "UDP" => libc::IPPROTO_UDP,

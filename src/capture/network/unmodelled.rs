@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 use crate::capture::bytes::half_word;
 use crate::capture::netlink::{Protocol, Request};
-use crate::capture::{Captured, Key, Machine, kernel, optional};
+use crate::capture::{Captured, Key, Machine, ReadError, kernel, optional};
 use crate::model::text::printable;
 use crate::netfilter::netlink::{Attributes, MALFORMED};
 use crate::os::{files, sys};
@@ -19,9 +19,15 @@ const TC_PARENTS: [u32; 3] = [0, 0xffff_fff2, 0xffff_fff3];
 /// `BPF_TCX_INGRESS`, `BPF_TCX_EGRESS`, `BPF_NETKIT_PRIMARY` and `BPF_NETKIT_PEER`.
 const BPF_HOOKS: [u32; 4] = [46, 47, 54, 55];
 const XFRM_MSG_GETPOLICY: u16 = 0x15;
+const XFRM_MSG_GETDEFAULT: u16 = 0x28;
+const XFRM_USERPOLICY_BLOCK: u8 = 1;
+/// In, out and forward. The later directions are single sockets'.
+const XFRM_POLICY_MAX: usize = 3;
 /// The size of `xfrm_userpolicy_info`. i386 aligns its 64-bit fields to four bytes.
 const POLICY_HEADER: usize = if cfg!(target_arch = "x86") { 164 } else { 168 };
 /// The offsets of its fields.
+const DADDR: usize = 0;
+const SADDR: usize = 16;
 const FAMILY: usize = 40;
 const PREFIXLEN_D: usize = 42;
 const PREFIXLEN_S: usize = 43;
@@ -67,13 +73,36 @@ pub fn on_interface(machine: &Machine, interface: &Interface) -> Captured<Option
 
 fn has_bpf_programs(machine: &Machine, interface: u32) -> Captured<bool> {
     machine.fact(Key::about("has-bpf-programs", &interface.to_string()), |_| {
-        let has_programs =
-            |hook| sys::attached_programs(interface, hook).is_ok_and(|count| count > 0);
-        Ok(BPF_HOOKS.into_iter().any(has_programs))
+        for hook in BPF_HOOKS {
+            if count_bpf_programs(interface, hook)? > Some(0) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     })
 }
 
+/// Whether `on_interface` can see tcx and netkit programs.
+pub fn may_query_bpf(machine: &Machine) -> Captured<bool> {
+    const LOOPBACK: u32 = 1;
+    machine.fact(Key::new("may-query-bpf"), |_| {
+        Ok(count_bpf_programs(LOOPBACK, BPF_HOOKS[0])?.is_some())
+    })
+}
+
+/// `None` if seccomp or a user namespace forbids asking.
+fn count_bpf_programs(interface: u32, hook: u32) -> Captured<Option<u32>> {
+    match sys::attached_programs(interface, hook) {
+        Ok(count) => Ok(Some(count)),
+        // The kernel or the interface has no such hook.
+        Err(Errno::EINVAL | Errno::ENXIO | Errno::ENODEV | Errno::ENOENT) => Ok(Some(0)),
+        Err(Errno::EPERM | Errno::EACCES | Errno::ENOSYS) => Ok(None),
+        Err(errno) => Err(ReadError::refused("asking for BPF programs", errno)),
+    }
+}
+
 /// Whether an IPsec policy that blocks or encrypts covers one of these pairs of source and destination.
+/// The default policy covers all.
 pub fn has_ipsec_policy(machine: &Machine, flows: &[[SocketAddr; 2]]) -> Captured<bool> {
     // A loaded xfrm_user keeps a socket of protocol 6 in every namespace.
     let sockets = machine.file("/proc/self/net/netlink")?.unwrap_or_default();
@@ -84,17 +113,18 @@ pub fn has_ipsec_policy(machine: &Machine, flows: &[[SocketAddr; 2]]) -> Capture
         let (policy, attributes) = body.split_at_checked(POLICY_HEADER).ok_or(MALFORMED)?;
         let has = |kind| Attributes(attributes).get(kind).map(|value| value.is_some());
         let prefix = |at: usize, bits: u8| Span::around(number(&policy[at..]), bits.into());
-        // `xfrm_selector` begins with the two addresses.
-        let destinations = prefix(0, policy[PREFIXLEN_D]);
-        let sources = prefix(16, policy[PREFIXLEN_S]);
+        let destinations = prefix(DADDR, policy[PREFIXLEN_D]);
+        let sources = prefix(SADDR, policy[PREFIXLEN_S]);
         let covers = |[source, destination]: &[SocketAddr; 2]| {
             half_word(policy, FAMILY) == Some(family_of(source.ip()).number().into())
                 && destinations.has(destination.ip())
                 && sources.has(source.ip())
         };
-        // The directions from 3 on are single sockets'. One with an id belongs to a tunnel's interface.
-        let (direction, blocks) = (policy[DIR], policy[ACTION] != 0);
-        let acts = direction < 3 && (blocks || has(XFRMA_TMPL)?) && !has(XFRMA_IF_ID)?;
+        let blocks = policy[ACTION] != 0;
+        // One with an id belongs to a tunnel's interface.
+        let acts = usize::from(policy[DIR]) < XFRM_POLICY_MAX
+            && (blocks || has(XFRMA_TMPL)?)
+            && !has(XFRMA_IF_ID)?;
         Ok((acts && flows.iter().any(covers)).then_some(()))
     };
     // A policy holds no key. Those are in the security associations, which are never read.
@@ -104,5 +134,17 @@ pub fn has_ipsec_policy(machine: &Machine, flows: &[[SocketAddr; 2]]) -> Capture
         body: &[],
         what: "listing IPsec policies",
     };
-    Ok(!machine.list(&request, covering)?.is_empty())
+    Ok(blocks_by_default(machine)? | !machine.list(&request, covering)?.is_empty())
+}
+
+/// Whether IPsec blocks, in any direction, what no policy covers. Linux 5.15 was the first that can.
+fn blocks_by_default(machine: &Machine) -> Captured<bool> {
+    let request = Request {
+        protocol: Protocol::Xfrm,
+        kind: XFRM_MSG_GETDEFAULT,
+        body: &0u32.to_ne_bytes(),
+        what: "reading IPsec's default policy",
+    };
+    let defaults = optional(machine.get(&request), |errno| errno == Errno::EINVAL)?;
+    Ok(defaults.iter().flatten().take(XFRM_POLICY_MAX).any(|&one| one == XFRM_USERPOLICY_BLOCK))
 }

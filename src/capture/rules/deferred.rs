@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
-use super::{ipset, nft};
+use super::{ipset, nft, recent};
 use crate::capture::{Captured, Machine, ReadError};
 use crate::model::text::printable;
 use crate::ruleset::{Chain, Deferred, Rule, Set, TableRules, Unread};
@@ -37,7 +37,7 @@ type SetOrUnread = Result<Rc<Set>, Unread>;
 
 pub struct DeferredReader<'a> {
     machine: &'a Machine<'a>,
-    /// By a table's family and name and a set's name, or by an ipset's index.
+    /// By a table's family and name and a set's name, by an ipset's index, or by a list's name.
     sets: RefCell<HashMap<Vec<u8>, SetOrUnread>>,
 }
 
@@ -63,5 +63,9 @@ impl Deferred for DeferredReader<'_> {
 
     fn ipset(&self, index: u16) -> SetOrUnread {
         self.read_once(index.to_be_bytes().into(), || ipset::read(self.machine, index))
+    }
+
+    fn recent_list(&self, name: &[u8]) -> SetOrUnread {
+        self.read_once([b"recent ", name].concat(), || recent::read(self.machine, name))
     }
 }

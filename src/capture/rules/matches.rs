@@ -1,24 +1,19 @@
-//! Decoding what a rule tests: iptables' matches, and the nf_tables expressions that load a field.
+//! Decoding iptables' matches, whose data is the same in both backends.
 //!
-//! A match's data is the same in both backends, with the layout of the kernel's `xt_*.h`. iptables-nft
-//! writes some matches as expressions instead, whose numbers are from `nf_tables.h`.
+//! Each decoder names the kernel's struct, from `xt_*.h`, and the offsets of its fields. It gives `None`
+//! if the match has an option that is not modelled.
+
+use std::ops::Range;
 
 use super::Draft;
-use super::nft::expression::Loaded;
 use crate::capture::bytes::{half_word, word};
 use crate::model::{Family, text, until_nul};
-use crate::netfilter::Probed;
-use crate::netfilter::netlink::{Attributes, MALFORMED};
-use crate::ruleset::{End, Field, Side, Span, Statement, Test, from_word, number};
+use crate::ruleset::{
+    End, Field, Recent, RecentAction, Side, Span, Statement, Test, from_word, number,
+};
 
-const NFTA_META_KEY: u16 = 2;
-const NFTA_CT_KEY: u16 = 2;
-const NFTA_CT_DIRECTION: u16 = 3;
-const NFTA_PAYLOAD_BASE: u16 = 2;
-const NFTA_PAYLOAD_OFFSET: u16 = 3;
-const NFTA_PAYLOAD_LEN: u16 = 4;
-const NFTA_FIB_RESULT: u16 = 2;
-const NFTA_FIB_FLAGS: u16 = 3;
+/// The size of `union nf_inet_addr`.
+pub const INET_ADDR: usize = 16;
 
 /// One match or target.
 pub struct Extension<'a> {
@@ -56,54 +51,33 @@ impl Extension<'_> {
         self.data.get(offset..offset + if self.family == Family::Ip { 4 } else { 16 })
     }
 
-    /// `None` if the match, or one of the options that it was given, is not modelled.
+    fn string(&self, field: Range<usize>) -> Option<&[u8]> {
+        self.data.get(field).map(until_nul)
+    }
+
     fn read_match(&self, all: &mut Vec<Statement>) -> Option<()> {
         match (self.name, self.revision) {
-            (b"tcp", 0) if self.byte(8)? == 0 => {
-                let (mask, wanted, negated) = (self.byte(9)?, self.byte(10)?, self.byte(11)?);
-                self.ports(negated, all)?;
-                let flags = || Test::masked(Field::TcpFlags, number(&[wanted]), number(&[mask]));
-                all.extend((mask != 0).then(|| flags().negated_if(negated & 4 != 0)));
-            }
-            (b"udp", 0) => self.ports(self.byte(8)?, all)?,
-            (b"multiport", 1) => all.push(self.multiport()?),
-            (b"iprange", 1) => {
-                let flags = self.byte(64)?;
-                for (field, at, flag) in [(Field::Source, 0, 1), (Field::Destination, 32, 2)] {
-                    let span = Span::between(self.address(at)?, self.address(at + 16)?);
-                    let range = Test::among(field, [span]).negated_if(flags & flag << 4 != 0);
-                    all.extend((flags & flag != 0).then_some(range));
-                }
-            }
-            (b"mark" | b"connmark", 1) => {
-                let field = if self.name == b"mark" { Field::Mark } else { Field::CtMark };
-                let test = Test::Bits { field, value: self.word(0)?, mask: self.word(4)? };
-                all.push(test.negated_if(self.byte(8)? != 0));
-            }
-            (b"state", 0) => all.push(Statement::any_bit(Field::CtState, self.word(0)?, false)),
-            (b"conntrack", 3) => self.conntrack(all)?,
             (b"addrtype", 1) => self.addrtype(all)?,
-            // The later revisions can also test an element's counters.
-            (b"set", 1..=4) if self.data.get(4..)?.iter().all(|&byte| byte == 0) => {
-                let (index, dimensions, flags) = (self.half_word(0)?, self.byte(2)?, self.byte(3)?);
-                let test = Test::InIpset { index, dimensions, sources: flags & !1 };
-                all.push(test.negated_if(flags & 1 != 0));
+            (b"connmark", 1) => all.push(self.mark(Field::CtMark)?),
+            (b"conntrack", 3) => self.conntrack(all)?,
+            (b"hashlimit", 1..=3) => all.push(self.hashlimit()?),
+            (b"iprange", 1) => self.iprange(all)?,
+            (b"limit", 0) => {
+                all.push(Statement::If(Test::Rate { name: "limit", passes_over: false }))
             }
-            (b"rpfilter", 0) => {
-                let [is_loose, uses_mark, is_negated] =
-                    [1, 2, 8].map(|flag| self.byte(0).is_some_and(|flags| flags & flag != 0));
-                let field = Field::ReversePath { is_loose, uses_mark, is_flag: true };
-                all.push(Test::is(field, &[1]).negated_if(is_negated));
-            }
-            (b"physdev", 0) => self.physdev(all)?,
-            (b"pkttype", 0) => {
-                let test = Test::is(Field::PacketType, &[self.word(0)? as u8]);
-                all.push(test.negated_if(self.word(4)? != 0));
-            }
-            (b"statistic", 0) => all.push(Statement::If(Test::Chance)),
-            // `--set` only records the address.
-            (b"recent", _) if self.byte(8)? == 2 && self.byte(9)? == 0 => {}
+            (b"mark", 1) => all.push(self.mark(Field::Mark)?),
+            (b"multiport", 1) => all.push(self.multiport()?),
             (b"nfacct", _) => {}
+            (b"owner", 1) => self.owner(all)?,
+            (b"physdev", 0) => self.physdev(all)?,
+            (b"pkttype", 0) => all.push(self.pkttype()?),
+            (b"recent", 0 | 1) => self.recent(all)?,
+            (b"rpfilter", 0) => all.push(self.rpfilter()?),
+            (b"set", 1..=4) => all.push(self.set()?),
+            (b"state", 0) => all.push(Statement::any_bit(Field::CtState, self.word(0)?, false)),
+            (b"statistic", 0) => self.statistic(all)?,
+            (b"tcp", 0) => self.tcp(all)?,
+            (b"udp", 0) => self.udp(all)?,
             (b"rt" | b"frag" | b"hbh" | b"dst" | b"ah", _) => {
                 all.push(Statement::If(Test::Never(text::printable(self.name).into())));
             }
@@ -112,178 +86,343 @@ impl Extension<'_> {
         Some(())
     }
 
-    fn ports(&self, negated: u8, all: &mut Vec<Statement>) -> Option<()> {
-        for (field, at, flag) in [(Field::SourcePort, 0, 1), (Field::DestinationPort, 4, 2)] {
-            let span = Span::ports(self.half_word(at)?, self.half_word(at + 2)?);
-            if span != Span::ALL || negated & flag != 0 {
-                all.push(Test::Is(field, span).negated_if(negated & flag != 0));
-            }
+    /// `xt_addrtype_info_v1`
+    fn addrtype(&self, all: &mut Vec<Statement>) -> Option<()> {
+        const SOURCE: usize = 0;
+        const DEST: usize = 2;
+        const FLAGS: usize = 4;
+        const INVERT_SOURCE: u32 = 1;
+        const INVERT_DEST: u32 = 2;
+        const LIMIT_IFACE: [(u32, Side); 2] = [(4, Side::In), (8, Side::Out)];
+        let flags = self.word(FLAGS)?;
+        let side = LIMIT_IFACE.into_iter().find(|(flag, _)| flags & flag != 0);
+        for (end, at, invert) in
+            [(End::Source, SOURCE, INVERT_SOURCE), (End::Destination, DEST, INVERT_DEST)]
+        {
+            let types = self.half_word(at)?;
+            let spans = (0..u16::BITS).filter(|bit| types & 1 << bit != 0);
+            let field = Field::AddressType(end, side.map(|(_, side)| side));
+            let test =
+                Test::among(field, spans.map(|kind| Span::around(from_word(kind), u32::BITS)));
+            all.extend((types != 0).then(|| test.negated_if(flags & invert != 0)));
         }
         Some(())
     }
 
-    fn multiport(&self) -> Option<Statement> {
-        let (mut spans, mut index) = (Vec::new(), 0);
-        while index < usize::from(self.byte(1)?) {
-            let last = index + usize::from(self.byte(32 + index)? != 0);
-            spans.push(Span::ports(self.half_word(2 + 2 * index)?, self.half_word(2 + 2 * last)?));
-            index = last + 1;
-        }
-        let among = |field| Test::among(field, spans.iter().copied());
-        let test = match self.byte(0)? {
-            0 => among(Field::SourcePort),
-            1 => among(Field::DestinationPort),
-            _ => Test::Either([Field::SourcePort, Field::DestinationPort].map(among).into()),
-        };
-        Some(test.negated_if(self.byte(47)? != 0))
-    }
-
+    /// `xt_conntrack_mtinfo3`. It has four addresses, each with its mask, and four ranges of ports.
     fn conntrack(&self, all: &mut Vec<Statement>) -> Option<()> {
-        let (asked, negated) = (self.half_word(146)?, self.half_word(148)?);
-        let (protocol, states) = (self.half_word(136)? as u8, self.half_word(150)?.into());
-        for bit in (0..13).filter(|bit| asked & 1 << bit != 0) {
+        const L4PROTO: usize = 136;
+        const PORTS: usize = 138;
+        const MATCH_FLAGS: usize = 146;
+        const INVERT_FLAGS: usize = 148;
+        const STATE_MASK: usize = 150;
+        const STATUS_MASK: usize = 152;
+        const PORTS_HIGH: usize = 154;
+        // The numbers of the bits in the flags.
+        const STATE: usize = 0;
+        const PROTO: usize = 1;
+        const ORIGSRC: usize = 2;
+        const REPLDST: usize = 5;
+        const STATUS: usize = 6;
+        const ORIGSRC_PORT: usize = 8;
+        const REPLDST_PORT: usize = 11;
+        const DIRECTION: usize = 12;
+        const STATE_ALIAS: usize = 13;
+        /// The states that `-m state` numbers as nftables does.
+        const COMMON_STATES: u32 = 0x3f;
+        let asked = self.half_word(MATCH_FLAGS)?;
+        let negated = self.half_word(INVERT_FLAGS)?;
+        let states = u32::from(self.half_word(STATE_MASK)?);
+        let tuple = |index: usize, is_port| {
+            let end = [End::Source, End::Destination][index % 2];
+            Field::Tuple { is_reply: index >= 2, end, is_port }
+        };
+        for bit in (0..STATE_ALIAS).filter(|bit| asked & 1 << bit != 0) {
             let is_negated = negated & 1 << bit != 0;
-            let end = [End::Source, End::Destination][bit % 2];
-            let tuple = |index: usize, is_port| Field::Tuple { is_reply: index >= 2, end, is_port };
             all.push(match bit {
-                // Bit 13 says that it was written as `-m state`.
-                0 if asked & 1 << 13 != 0 && states < 1 << 6 => {
+                STATE if asked & 1 << STATE_ALIAS != 0 && states & !COMMON_STATES == 0 => {
                     Statement::any_bit(Field::CtState, states, is_negated)
                 }
-                0 => Statement::any_bit(Field::XtState, states, is_negated),
-                1 => Test::is(Field::Protocol, &[protocol]).negated_if(is_negated),
-                2..=5 => {
-                    let at = 32 * (bit - 2);
-                    let (value, mask) = (number(self.address(at)?), number(self.address(at + 16)?));
-                    Test::masked(tuple(bit - 2, false), value & mask, mask).negated_if(is_negated)
+                STATE => Statement::any_bit(Field::XtState, states, is_negated),
+                PROTO => Test::is(Field::Protocol, &[self.half_word(L4PROTO)? as u8])
+                    .negated_if(is_negated),
+                ORIGSRC..=REPLDST => {
+                    let index = bit - ORIGSRC;
+                    let value = number(self.address(2 * index * INET_ADDR)?);
+                    let mask = number(self.address((2 * index + 1) * INET_ADDR)?);
+                    Test::masked(tuple(index, false), value & mask, mask).negated_if(is_negated)
                 }
-                6 => Statement::any_bit(Field::CtStatus, self.half_word(152)?.into(), is_negated),
-                8..=11 => {
-                    let at = 138 + 2 * (bit - 8);
-                    let span = Span::ports(self.half_word(at)?, self.half_word(at + 16)?);
-                    Test::Is(tuple(bit - 8, true), span).negated_if(is_negated)
+                STATUS => Statement::any_bit(
+                    Field::CtStatus,
+                    self.half_word(STATUS_MASK)?.into(),
+                    is_negated,
+                ),
+                ORIGSRC_PORT..=REPLDST_PORT => {
+                    let index = bit - ORIGSRC_PORT;
+                    let first = self.half_word(PORTS + 2 * index)?;
+                    let last = self.half_word(PORTS_HIGH + 2 * index)?;
+                    Test::Is(tuple(index, true), Span::ports(first, last)).negated_if(is_negated)
                 }
-                12 => Statement::If(Test::is(Field::CtDirection, &[is_negated.into()])),
+                DIRECTION => Statement::If(Test::is(Field::CtDirection, &[is_negated.into()])),
                 _ => return None,
             });
         }
         Some(())
     }
 
-    fn addrtype(&self, all: &mut Vec<Statement>) -> Option<()> {
-        let flags = self.word(4)?;
-        let side = [(4, Side::In), (8, Side::Out)].into_iter().find(|(flag, _)| flags & flag != 0);
-        for (end, at, flag) in [(End::Source, 0, 1), (End::Destination, 2, 2)] {
-            let types = self.half_word(at)?;
-            let spans = (0..16).filter(|bit| types & 1 << bit != 0);
-            let field = Field::AddressType(end, side.map(|(_, side)| side));
-            let test = Test::among(field, spans.map(|kind| Span::around(from_word(kind), 32)));
-            all.extend((types != 0).then(|| test.negated_if(flags & flag != 0)));
+    /// `xt_hashlimit_mtinfo1`, and its later revisions
+    fn hashlimit(&self) -> Option<Statement> {
+        const MODE_V1: usize = 16;
+        const MODE: usize = 272;
+        const INVERT: u32 = 1 << 4;
+        let mode = self.word(if self.revision == 1 { MODE_V1 } else { MODE })?;
+        Some(Statement::If(Test::Rate { name: "hashlimit", passes_over: mode & INVERT != 0 }))
+    }
+
+    /// `xt_iprange_mtinfo`
+    fn iprange(&self, all: &mut Vec<Statement>) -> Option<()> {
+        const SRC_MIN: usize = 0;
+        const DST_MIN: usize = 32;
+        const FLAGS: usize = 64;
+        const SRC: u8 = 1;
+        const DST: u8 = 2;
+        const INVERT_SHIFT: u8 = 4;
+        let flags = self.byte(FLAGS)?;
+        for (field, at, flag) in [(Field::Source, SRC_MIN, SRC), (Field::Destination, DST_MIN, DST)]
+        {
+            let span = Span::between(self.address(at)?, self.address(at + INET_ADDR)?);
+            let range = Test::among(field, [span]).negated_if(flags & flag << INVERT_SHIFT != 0);
+            all.extend((flags & flag != 0).then_some(range));
         }
         Some(())
     }
 
+    /// `xt_mark_mtinfo1` and `xt_connmark_mtinfo1`
+    fn mark(&self, field: Field) -> Option<Statement> {
+        const MARK: usize = 0;
+        const MASK: usize = 4;
+        const INVERT: usize = 8;
+        let test = Test::Bits { field, value: self.word(MARK)?, mask: self.word(MASK)? };
+        Some(test.negated_if(self.byte(INVERT)? != 0))
+    }
+
+    /// `xt_multiport_v1`
+    fn multiport(&self) -> Option<Statement> {
+        const FLAGS: usize = 0;
+        const COUNT: usize = 1;
+        const PORTS: usize = 2;
+        const PFLAGS: usize = 32;
+        const INVERT: usize = 47;
+        const SOURCE: u8 = 0;
+        const DESTINATION: u8 = 1;
+        let port = |index: usize| self.half_word(PORTS + 2 * index);
+        let mut spans = Vec::new();
+        let mut index = 0;
+        while index < usize::from(self.byte(COUNT)?) {
+            let begins_range = self.byte(PFLAGS + index)? != 0;
+            let last = index + usize::from(begins_range);
+            spans.push(Span::ports(port(index)?, port(last)?));
+            index = last + 1;
+        }
+        let among = |field| Test::among(field, spans.iter().copied());
+        let test = match self.byte(FLAGS)? {
+            SOURCE => among(Field::SourcePort),
+            DESTINATION => among(Field::DestinationPort),
+            _ => Test::Either([Field::SourcePort, Field::DestinationPort].map(among).into()),
+        };
+        Some(test.negated_if(self.byte(INVERT)? != 0))
+    }
+
+    /// `xt_owner_match_info`
+    fn owner(&self, all: &mut Vec<Statement>) -> Option<()> {
+        const UID_MIN: usize = 0;
+        const UID_MAX: usize = 4;
+        const MATCH: usize = 16;
+        const INVERT: usize = 17;
+        const UID: u8 = 1;
+        const GID: u8 = 2;
+        const SOCKET: u8 = 4;
+        let asked = self.byte(MATCH)?;
+        let negated = self.byte(INVERT)?;
+        if asked & SOCKET != 0 {
+            all.push(Test::has_no_owner().negated_if(negated & SOCKET == 0));
+        }
+        if asked & UID != 0 {
+            let uids = Span::between(
+                &self.word(UID_MIN)?.to_be_bytes(),
+                &self.word(UID_MAX)?.to_be_bytes(),
+            );
+            all.push(Test::Is(Field::Owner, uids).negated_if(negated & UID != 0));
+        }
+        all.extend(
+            (asked & GID != 0).then(|| Statement::If(Test::Unknown("owner --gid-owner".into()))),
+        );
+        Some(())
+    }
+
+    /// `xt_physdev_info`
     fn physdev(&self, all: &mut Vec<Statement>) -> Option<()> {
-        let (negated, asked) = (self.byte(64)?, self.byte(65)?);
-        for bit in (0..5).filter(|bit| asked & 1 << bit != 0) {
-            // `--physdev-is-bridged` and `--physdev-is-out` are the same test.
-            let side = if matches!(bit, 0 | 3) { Side::In } else { Side::Out };
-            let has_port = Test::is(Field::HasBridgePort(side), &[1]);
-            let (is_negated, names_port) = (negated & 1 << bit != 0, bit < 2);
-            all.extend((!names_port || !is_negated).then(|| has_port.negated_if(is_negated)));
-            all.extend(names_port.then(|| Statement::If(Test::Unknown("physdev".into()))));
+        const IFNAMSIZ: usize = 16;
+        const INVERT: usize = 64;
+        const BITMASK: usize = 65;
+        /// Each option's bit and side, and the offset of the name that it gives, which its mask follows.
+        /// `--physdev-is-bridged` and `--physdev-is-out` are the same test.
+        const OPTIONS: [(u8, Side, Option<usize>); 5] = [
+            (0x01, Side::In, Some(0)),
+            (0x02, Side::Out, Some(32)),
+            (0x04, Side::Out, None),
+            (0x08, Side::In, None),
+            (0x10, Side::Out, None),
+        ];
+        let asked = self.byte(BITMASK)?;
+        for (flag, side, name) in OPTIONS.into_iter().filter(|(flag, ..)| asked & flag != 0) {
+            let test = match name {
+                Some(at) => {
+                    let mask = self
+                        .string(at + IFNAMSIZ..at + 2 * IFNAMSIZ)
+                        .filter(|mask| !mask.is_empty())?;
+                    Test::is(Field::BridgePort(side), self.data.get(at..at + mask.len())?)
+                }
+                None => Test::is(Field::HasBridgePort(side), &[1]),
+            };
+            all.push(test.negated_if(self.byte(INVERT)? & flag != 0));
         }
         Some(())
     }
-}
 
-impl Loaded {
-    pub fn meta(data: Attributes) -> Probed<Self> {
-        Ok(match data.be32(NFTA_META_KEY)?.ok_or(MALFORMED)? as i32 {
-            libc::NFT_META_IIFNAME => Self::field(Field::Input, 16),
-            libc::NFT_META_OIFNAME => Self::field(Field::Output, 16),
-            libc::NFT_META_IIF => Self::field(Field::InputIndex, 4),
-            libc::NFT_META_OIF => Self::field(Field::OutputIndex, 4),
-            libc::NFT_META_L4PROTO => Self::field(Field::Protocol, 1),
-            libc::NFT_META_MARK => Self::field(Field::Mark, 4),
-            libc::NFT_META_PKTTYPE => Self::field(Field::PacketType, 1),
-            libc::NFT_META_NFPROTO => Self::field(Field::Family, 1).unusual(),
-            libc::NFT_META_PROTOCOL => Self::field(Field::EtherType, 2).unusual(),
-            libc::NFT_META_LEN => Self::unknown("meta length").unusual(),
-            libc::NFT_META_SKUID => Self::unknown("meta skuid").unusual(),
-            libc::NFT_META_SKGID => Self::unknown("meta skgid").unusual(),
-            _ => Self::unknown("meta").unusual(),
-        })
+    /// `xt_pkttype_info`
+    fn pkttype(&self) -> Option<Statement> {
+        const PKTTYPE: usize = 0;
+        const INVERT: usize = 4;
+        let test = Test::is(Field::PacketType, &[self.word(PKTTYPE)? as u8]);
+        Some(test.negated_if(self.word(INVERT)? != 0))
     }
 
-    pub fn ct(data: Attributes, family: Option<Family>) -> Probed<Self> {
-        let is_reply = data.array(NFTA_CT_DIRECTION)? == Some([1]);
-        let tuple =
-            |end, length| Self::field(Field::Tuple { is_reply, end, is_port: length == 2 }, length);
-        let address = if family == Some(Family::Ip) { 4 } else { 16 };
-        Ok(match data.be32(NFTA_CT_KEY)?.ok_or(MALFORMED)? as i32 {
-            libc::NFT_CT_STATE => Self::field(Field::CtState, 4),
-            libc::NFT_CT_DIRECTION => Self::field(Field::CtDirection, 1),
-            libc::NFT_CT_STATUS => Self::field(Field::CtStatus, 4),
-            libc::NFT_CT_MARK => Self::field(Field::CtMark, 4),
-            libc::NFT_CT_L3PROTOCOL => Self::field(Field::Family, 1),
-            libc::NFT_CT_PROTOCOL => Self::field(Field::Protocol, 1),
-            libc::NFT_CT_SRC => tuple(End::Source, address),
-            libc::NFT_CT_DST => tuple(End::Destination, address),
-            libc::NFT_CT_PROTO_SRC => tuple(End::Source, 2),
-            libc::NFT_CT_PROTO_DST => tuple(End::Destination, 2),
-            libc::NFT_CT_SRC_IP => tuple(End::Source, 4),
-            libc::NFT_CT_DST_IP => tuple(End::Destination, 4),
-            libc::NFT_CT_SRC_IP6 => tuple(End::Source, 16),
-            libc::NFT_CT_DST_IP6 => tuple(End::Destination, 16),
-            _ => Self::unknown("ct"),
-        })
+    /// `xt_recent_mtinfo_v1`
+    fn recent(&self, all: &mut Vec<Statement>) -> Option<()> {
+        const SECONDS: usize = 0;
+        const HIT_COUNT: usize = 4;
+        const CHECK_SET: usize = 8;
+        const INVERT: usize = 9;
+        const NAME: usize = 10;
+        const SIDE: usize = 210;
+        const MASK: usize = 212;
+        const CHECK: u8 = 1;
+        const SET: u8 = 1 << 1;
+        const UPDATE: u8 = 1 << 2;
+        const REMOVE: u8 = 1 << 3;
+        const TTL: u8 = 1 << 4;
+        const MODIFIERS: u8 = 0xf0;
+        let action = self.byte(CHECK_SET)?;
+        let is_negated = self.byte(INVERT)? != 0;
+        let recent = Box::new(Recent {
+            list: self.string(NAME..SIDE)?.into(),
+            end: if self.byte(SIDE)? == 0 { End::Source } else { End::Destination },
+            mask: if self.revision == 0 { u128::MAX } else { number(self.address(MASK)?) },
+            seconds: self.word(SECONDS)?,
+            hit_count: self.word(HIT_COUNT)?,
+            action: match action & !MODIFIERS {
+                CHECK => RecentAction::Check,
+                SET => RecentAction::Set,
+                UPDATE => RecentAction::Update,
+                _ => RecentAction::Remove,
+            },
+            compares_ttl: action & TTL != 0,
+        });
+        if action & (SET | REMOVE) != 0 && is_negated {
+            return None;
+        }
+        if action & SET == 0 {
+            all.push(Test::Recent(recent.clone()).negated_if(is_negated));
+        }
+        if action & CHECK == 0 {
+            all.push(Statement::Remember(recent));
+        }
+        Some(())
     }
 
-    /// One load may cover both addresses, or both ports.
-    pub fn payload(data: Attributes, family: Option<Family>) -> Probed<Self> {
-        const NETWORK: i32 = libc::NFT_PAYLOAD_NETWORK_HEADER;
-        const TRANSPORT: i32 = libc::NFT_PAYLOAD_TRANSPORT_HEADER;
-        let base = data.be32(NFTA_PAYLOAD_BASE)?.ok_or(MALFORMED)? as i32;
-        let offset = data.be32(NFTA_PAYLOAD_OFFSET)?.ok_or(MALFORMED)?;
-        let length = data.be32(NFTA_PAYLOAD_LEN)?.ok_or(MALFORMED)? as usize;
-        let field = match (base, family, offset, length) {
-            (TRANSPORT, _, 0, 1..=4) => Field::SourcePort,
-            (TRANSPORT, _, 2, 1..=2) => Field::DestinationPort,
-            (TRANSPORT, _, 13, 1) => Field::TcpFlags,
-            (NETWORK, Some(Family::Ip), 6, 2) => Field::Fragment,
-            (NETWORK, Some(Family::Ip), 9, 1) => Field::Protocol,
-            (NETWORK, Some(Family::Ip), 12, 1..=8) => Field::Source,
-            (NETWORK, Some(Family::Ip), 16, 1..=4) => Field::Destination,
-            (NETWORK, Some(Family::Ip6), 6, 1) => Field::Protocol,
-            (NETWORK, Some(Family::Ip6), 8, 1..=16) => Field::Source,
-            (NETWORK, Some(Family::Ip6), 24, 1..=16) => Field::Destination,
-            (NETWORK, Some(Family::Ip), 8, _) => return Ok(Self::unknown("ip ttl")),
-            (NETWORK, Some(Family::Ip6), 7, _) => return Ok(Self::unknown("ip6 hoplimit")),
-            _ => {
-                let header = ["ll", "nh", "th"].get(base as usize).unwrap_or(&"ih");
-                let name = format!("@{header},{},{}", 8 * u64::from(offset), 8 * length as u64);
-                return Ok(Self { length, is_unusual: base != TRANSPORT, ..Self::unknown(name) });
+    /// `xt_rpfilter_info`
+    fn rpfilter(&self) -> Option<Statement> {
+        const LOOSE: u8 = 1;
+        const VALID_MARK: u8 = 2;
+        const INVERT: u8 = 8;
+        let flags = self.byte(0)?;
+        let is_loose = flags & LOOSE != 0;
+        let field =
+            Field::ReversePath { is_loose, uses_mark: flags & VALID_MARK != 0, is_flag: true };
+        Some(Test::is(field, &[1]).negated_if(flags & INVERT != 0))
+    }
+
+    /// `xt_set_info_match_v1`. The later revisions can also test an element's counters.
+    fn set(&self) -> Option<Statement> {
+        const INDEX: usize = 0;
+        const DIM: usize = 2;
+        const FLAGS: usize = 3;
+        const COUNTERS: usize = 4;
+        const INVERT: u8 = 1;
+        if self.data.get(COUNTERS..)?.iter().any(|&byte| byte != 0) {
+            return None;
+        }
+        let flags = self.byte(FLAGS)?;
+        let index = self.half_word(INDEX)?;
+        let test = Test::InIpset { index, dimensions: self.byte(DIM)?, sources: flags & !INVERT };
+        Some(test.negated_if(flags & INVERT != 0))
+    }
+
+    /// `xt_statistic_info`
+    fn statistic(&self, all: &mut Vec<Statement>) -> Option<()> {
+        const MODE: usize = 0;
+        const FLAGS: usize = 2;
+        const PROBABILITY_OR_EVERY: usize = 4;
+        /// By mode, what the kernel holds for `--probability 1` and for `--every 1`.
+        const ALWAYS: [u32; 2] = [1 << 31, 0];
+        let always = *ALWAYS.get(usize::from(self.half_word(MODE)?))?;
+        let is_certain = self.word(PROBABILITY_OR_EVERY)? == always && self.half_word(FLAGS)? == 0;
+        all.extend((!is_certain).then_some(Statement::If(Test::Chance)));
+        Some(())
+    }
+
+    /// `xt_tcp`
+    fn tcp(&self, all: &mut Vec<Statement>) -> Option<()> {
+        const OPTION: usize = 8;
+        const FLG_MASK: usize = 9;
+        const FLG_CMP: usize = 10;
+        const INVFLAGS: usize = 11;
+        const INV_FLAGS: u8 = 4;
+        if self.byte(OPTION)? != 0 {
+            return None;
+        }
+        let negated = self.byte(INVFLAGS)?;
+        self.ports(negated, all)?;
+        let mask = self.byte(FLG_MASK)?;
+        if mask != 0 {
+            let flags =
+                Test::masked(Field::TcpFlags, number(&[self.byte(FLG_CMP)?]), number(&[mask]));
+            all.push(flags.negated_if(negated & INV_FLAGS != 0));
+        }
+        Some(())
+    }
+
+    /// `xt_udp`
+    fn udp(&self, all: &mut Vec<Statement>) -> Option<()> {
+        const INVFLAGS: usize = 8;
+        self.ports(self.byte(INVFLAGS)?, all)
+    }
+
+    /// The two ranges with which `xt_tcp` and `xt_udp` begin.
+    fn ports(&self, negated: u8, all: &mut Vec<Statement>) -> Option<()> {
+        const SPTS: usize = 0;
+        const DPTS: usize = 4;
+        const INV_SRCPT: u8 = 1;
+        const INV_DSTPT: u8 = 2;
+        for (field, at, flag) in
+            [(Field::SourcePort, SPTS, INV_SRCPT), (Field::DestinationPort, DPTS, INV_DSTPT)]
+        {
+            let span = Span::ports(self.half_word(at)?, self.half_word(at + 2)?);
+            if span != Span::ALL || negated & flag != 0 {
+                all.push(Test::Is(field, span).negated_if(negated & flag != 0));
             }
-        };
-        Ok(Self::field(field, length))
-    }
-
-    pub fn fib(data: Attributes) -> Probed<Self> {
-        const NFT_FIB_RESULT_OIF: u32 = 1;
-        const NFT_FIB_RESULT_ADDRTYPE: u32 = 3;
-        let flags = data.be32(NFTA_FIB_FLAGS)?.ok_or(MALFORMED)?;
-        let [is_source, uses_mark, is_in, is_out, is_flag] =
-            [1, 4, 8, 16, 32].map(|flag| flags & flag != 0);
-        let end = if is_source { End::Source } else { End::Destination };
-        let side = is_in.then_some(Side::In).or(is_out.then_some(Side::Out));
-        let field = match data.be32(NFTA_FIB_RESULT)? {
-            Some(NFT_FIB_RESULT_ADDRTYPE) => Field::AddressType(end, side),
-            Some(NFT_FIB_RESULT_OIF) if is_source && !is_out => {
-                Field::ReversePath { is_loose: !is_in, uses_mark, is_flag }
-            }
-            _ => return Ok(Self::unknown("fib")),
-        };
-        Ok(Self::field(field, 4))
+        }
+        Some(())
     }
 }

@@ -5,6 +5,7 @@ pub mod ipset;
 pub mod legacy;
 mod matches;
 pub mod nft;
+pub mod recent;
 mod targets;
 
 use crate::capture::{Captured, Machine, ReadError, shim};

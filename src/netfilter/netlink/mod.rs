@@ -122,6 +122,8 @@ impl Netlink {
             Ok(socket) => socket,
             // The kernel lacks this protocol, or seccomp forbids netlink. The caller can act on either.
             Err(errno @ (Errno::EPROTONOSUPPORT | Errno::EAFNOSUPPORT)) => return Ok(Err(errno)),
+            // The kernel is too old for strict checking.
+            Err(errno @ Errno::ENOPROTOOPT) if self.is_strict => return Ok(Err(errno)),
             Err(errno) => return Err(ProbeError::failed("opening a netlink socket", errno)),
         };
         self.sequence = self.sequence.wrapping_add(1);

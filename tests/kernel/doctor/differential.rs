@@ -7,14 +7,27 @@
 use std::fs::File;
 use std::io::Write;
 use std::net::SocketAddr;
-use std::time::Duration;
 
+use super::exchange::{Dial, Servers};
 use super::*;
 
 const PORTS: [u16; 2] = [80, 8080];
+/// Indexes among the `peers`.
+const POD_A: usize = 0;
+const POD_B: usize = 1;
+const POD_C: usize = 2;
+const POD_D: usize = 3;
+const OUTSIDE: usize = 4;
+const SERVICE: usize = 5;
+const HOST: usize = 6;
+
+/// `trace`'s exit statuses.
+const ACCEPT: i32 = 0;
+const DROP: i32 = 1;
+const UNKNOWN: i32 = 3;
 
 /// Matches, for iptables and for nft. IP stands for the family, and the other capitals for `NAMES`.
-const MATCHES: [(&str, &str); 46] = [
+const MATCHES: [(&str, &str); 48] = [
     ("-i calia", "iifname calia"),
     ("-i calib", "iif calib"),
     ("-i cali+", "iifname \"cali*\""),
@@ -63,6 +76,8 @@ const MATCHES: [(&str, &str); 46] = [
     ("-m set ! --match-set nets-IP dst", "IP daddr != @nets"),
     ("-m set --match-set ports-IP dst,dst", "IP daddr . meta l4proto . th dport @ports"),
     ("-m physdev --physdev-is-bridged", "IP saddr . th dport { NET_A . 1-100, PODS_NOT . 8080 }"),
+    ("-m physdev --physdev-in port0-1", "IP saddr POD_C"),
+    ("-m physdev ! --physdev-in port0+", "iifname != cni0"),
     ("-m length --length 1:9", "meta length 9"),
 ];
 
@@ -74,15 +89,33 @@ const MARKS: [(&str, &str); 6] = [
     ("-j CONNMARK --restore-mark", "meta mark set ct mark"),
     ("-j CONNMARK --or-mark 2", "ct mark set 2"),
 ];
-const DNAT: [(&str, &str); 5] = [
+const DNAT: [(&str, &str); 6] = [
     ("-j DNAT --to POD_B", "dnat IP to POD_B"),
     ("-j DNAT --to POD_C", "dnat IP to IP saddr map { POD_A : POD_C, POD_D : POD_C }"),
     ("-p tcp -j DNAT --to [POD_A]:80", "meta l4proto tcp dnat IP to [POD_A]:80"),
     ("-p udp -j DNAT --to [POD_D]:8080", "meta l4proto udp dnat IP to [POD_D]:8080"),
+    ("-d POD_A -j NETMAP --to NET_B", "IP daddr POD_A dnat IP prefix to NET_B"),
     ("-p tcp -j REDIRECT --to-ports 80", "meta l4proto tcp redirect to :80"),
 ];
 const SNAT: [(&str, &str); 2] =
     [("-j MASQUERADE", "masquerade"), ("-j SNAT --to UPLINK", "snat IP to UPLINK")];
+
+/// Settings of routing and bridging, each with the command that takes it back. FAMILY is `-4` or `-6`.
+const SETTINGS: [(&str, &str); 7] = [
+    ("true", "true"),
+    (
+        "bridge link set dev port0-1 isolated on && bridge link set dev port0-2 isolated on",
+        "bridge link set dev port0-1 isolated off && bridge link set dev port0-2 isolated off",
+    ),
+    ("bridge link set dev port0-2 state 0", "bridge link set dev port0-2 state 3"),
+    ("ip FAMILY rule add priority 9 tos 0x10 prohibit", "ip FAMILY rule delete priority 9"),
+    (
+        "ip FAMILY rule add priority 9 iif calia ipproto tcp dport 8080 blackhole",
+        "ip FAMILY rule delete priority 9",
+    ),
+    ("ip FAMILY rule add priority 9 fwmark 1/1 unreachable", "ip FAMILY rule delete priority 9"),
+    ("sysctl -w net.ipv4.conf.all.rp_filter=1", "sysctl -w net.ipv4.conf.all.rp_filter=0"),
+];
 
 const NAMES: [(&str, [&str; 2]); 10] = [
     ("PODS_NOT", ["192.0.2.0/24", "2001:db8::/64"]),
@@ -143,13 +176,14 @@ impl Random {
                 self.spelled(if hook == "POSTROUTING" { &SNAT } else { &DNAT }, is_native).into()
             }
             (5, ..) | (6 | 7, "filter", _) => verdict("DROP"),
+            (8, "mangle", _) if !is_native => "-j TOS --set-tos 0x10".into(),
             _ => self.spelled(&MARKS, is_native).into(),
         };
         let mut parts = vec![action];
         // Each option may come once, and only where its interface exists.
         let options = |text: &str| {
             let is_option = |word: &&str| {
-                ["-i", "-o", "-s", "-d", "-p", "conntrack", "mark", "set", "addrtype"]
+                ["-i", "-o", "-s", "-d", "-p", "conntrack", "mark", "set", "addrtype", "physdev"]
                     .contains(word)
             };
             text.replace("l4proto", "-p")
@@ -203,7 +237,8 @@ impl Random {
     fn iptables(&mut self) -> String {
         let mut text = String::new();
         for (table, hooks) in TABLES {
-            let (mut heads, mut lines) = (String::new(), String::new());
+            let mut heads = String::new();
+            let mut lines = String::new();
             for hook in hooks {
                 let is_used = self.below(4) == 0;
                 let drops = is_used && table == "filter" && self.below(6) == 0;
@@ -261,6 +296,7 @@ fn in_family(text: &str, family: usize) -> String {
         .iter()
         .fold(text.to_owned(), |text, (name, values)| text.replace(name, values[family]));
     let text = text
+        .replace("FAMILY", ["-4", "-6"][family])
         .replace("ADDRESS", ["ipv4_addr", "ipv6_addr"][family])
         .replace("IP", ["ip", "ip6"][family]);
     if family == 0 { text.replace(['[', ']'], "") } else { text }
@@ -271,7 +307,8 @@ fn feed(command: &str, input: &str) {
     assert!(output.status.success(), "{}\n{input}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// For each family: two routed pods, two on a bridge, the outside, and this host at each of its addresses.
+/// For each family: two routed pods, two on a bridge, the outside, the outside again at the service's
+/// address, and this host at each of its addresses.
 fn peers(bridge: &str) -> [Vec<Peer>; 2] {
     run("sysctl -w net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1");
     let mut ipv4 = vec![
@@ -294,60 +331,75 @@ fn peers(bridge: &str) -> [Vec<Peer>; 2] {
         .map(|(peer, (link, prefix, host))| peer.in_ipv6(link, prefix, host))
         .collect();
     run("ip route add default via 2001:db8::2");
+    ipv4.push(ipv4[OUTSIDE].also_at("10.96.0.10/32"));
+    run("ip -n eth0 address add fd96::10/128 dev peer nodad");
+    ipv6.push(ipv6[OUTSIDE].also_at("fd96::10/128"));
     ipv4.extend(["192.0.2.1", "10.1.0.1", "10.1.1.1", "10.2.0.1", "127.0.0.1"].map(Peer::host));
     ipv6.extend(["2001:db8::1", "fd00:a::1", "fd00:b::1", "fd00:c::1", "::1"].map(Peer::host));
     // A port must send a packet back for a pod that reaches itself through a service.
     run("for port in port0-1 port0-2; do ip link set $port type bridge_slave hairpin on; done");
-    for peer in ipv4.iter().chain(&ipv6) {
-        PORTS.into_iter().for_each(|port| peer.serve(port));
-    }
     [ipv4, ipv6]
 }
 
-/// How many walks ended in accept, drop and unknown.
-#[derive(Default)]
-struct Tally([usize; 3]);
+struct Lab {
+    peers: [Vec<Peer>; 2],
+    servers: Servers,
+    /// The status of each `trace`.
+    verdicts: Vec<i32>,
+}
 
-impl Tally {
-    fn compare(&mut self, client: &Peer, server: SocketAddr, protocol: Protocol, context: &str) {
+impl Lab {
+    fn new() -> Self {
+        let peers = peers("cni0");
+        let servers = Servers::new(peers.iter().flatten(), &PORTS);
+        Self { peers, servers, verdicts: Vec::new() }
+    }
+
+    /// Gives `trace`'s status. Unless that is `UNKNOWN`, a real connection has the same fate.
+    fn compare(
+        &mut self,
+        family: usize,
+        [client, server]: [usize; 2],
+        port: u16,
+        protocol: Protocol,
+        context: &str,
+    ) -> i32 {
+        let client = &self.peers[family][client];
         let source = SocketAddr::new(client.address, next_port());
+        let server = SocketAddr::new(self.peers[family][server].address, port);
         let option = if let Protocol::Udp = protocol { "--udp" } else { "" };
         let output =
             sh(&format!("iptables-shim trace {option} '{source}' '{server}'")).output().unwrap();
         let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        let verdict = [0, 1, 3].iter().position(|&code| output.status.code() == Some(code));
+        let verdict = output.status.code().filter(|code| [ACCEPT, DROP, UNKNOWN].contains(code));
         let verdict = verdict.unwrap_or_else(|| panic!("{said}"));
-        self.0[verdict] += 1;
-        // Nothing has a service's address, so what leaves untranslated gets no answer.
-        let is_for_nobody =
-            said.contains("routed out of eth0") || said.contains("sent by this host, out of eth0");
-        let is_for_nobody = is_for_nobody
-            && NAMES[9].1.contains(&&*server.ip().to_string())
-            && !said.contains(&format!("destination {server} becomes"));
-        if verdict < 2 && !is_for_nobody {
-            let wait = if verdict == 0 { PATIENT } else { Duration::from_millis(20) };
+        if verdict != UNKNOWN {
+            let dial = Dial { client, source, server, protocol };
             assert_eq!(
-                client.dials(source.port(), server, protocol, wait),
-                verdict == 0,
+                self.servers.answer(&dial, verdict == ACCEPT),
+                verdict == ACCEPT,
                 "{context}\n{said}"
             );
         }
+        self.verdicts.push(verdict);
+        verdict
     }
 
-    fn random(&mut self, random: &mut Random, peers: &[Peer], family: usize, context: &str) {
-        // The last peers are this host's other addresses, which only a redirect leads to.
-        let (client, server) = (random.below(6), random.below(7));
-        let address =
-            if server == 6 { NAMES[9].1[family].parse().unwrap() } else { peers[server].address };
-        if client != server || client == 5 {
+    fn random(&mut self, random: &mut Random, family: usize, context: &str) {
+        let client = *random.pick(&[POD_A, POD_B, POD_C, POD_D, OUTSIDE, HOST]);
+        // The later peers are this host's other addresses, which only a redirect leads to.
+        let server = *random.pick(&[POD_A, POD_B, POD_C, POD_D, OUTSIDE, SERVICE, HOST]);
+        // The outside has the service's address itself.
+        if client == HOST || client != server && [client, server] != [OUTSIDE, SERVICE] {
             let protocol = *random.pick(&[Protocol::Tcp, Protocol::Udp]);
-            self.compare(&peers[client], (address, *random.pick(&PORTS)).into(), protocol, context);
+            self.compare(family, [client, server], *random.pick(&PORTS), protocol, context);
         }
     }
 
     /// Writes the counts down, and gives the percentage of `unknown`.
     fn report(&self, what: &str) -> usize {
-        let [accept, drop, unknown] = self.0;
+        let count = |wanted| self.verdicts.iter().filter(|&&verdict| verdict == wanted).count();
+        let [accept, drop, unknown] = [ACCEPT, DROP, UNKNOWN].map(count);
         let line = format!("{what}: {accept} accept, {drop} drop, {unknown} unknown\n");
         if let Some(path) = std::env::var_os("SHIM_TEST_REPORT") {
             let file = File::options().create(true).append(true).open(path);
@@ -362,8 +414,9 @@ impl Tally {
 fn with_br_netfilter_the_verdict_is_a_real_connections_fate_under_random_rules() {
     sandbox(|| {
         let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-        let (first, rounds) = (setting("SHIM_TEST_SEED", 1), setting("SHIM_TEST_ROUNDS", 40));
-        let (peers, mut tally) = (peers("cni0"), Tally::default());
+        let first = setting("SHIM_TEST_SEED", 1);
+        let rounds = setting("SHIM_TEST_ROUNDS", 40);
+        let mut lab = Lab::new();
         for family in 0..2 {
             let inet = ["inet", "inet6"][family];
             let sets = format!(
@@ -374,30 +427,39 @@ fn with_br_netfilter_the_verdict_is_a_real_connections_fate_under_random_rules()
         }
         for seed in first..first + rounds {
             let mut random = Random(seed);
-            let (family, filters_bridges) = (usize::from(seed % 3 == 0), random.below(3).min(1));
+            let family = usize::from(seed % 3 == 0);
+            let filters_bridges = random.below(3).min(1);
             let ip = ["ip", "ip6"][family];
-            run(&format!("sysctl -w net.bridge.bridge-nf-call-{ip}tables={filters_bridges}"));
+            let (change, undo) = *random.pick(&SETTINGS);
+            let change = format!(
+                "sysctl -w net.bridge.bridge-nf-call-{ip}tables={filters_bridges} && {change}"
+            );
+            run(&in_family(&change, family));
             let inputs = [random.native(), random.iptables(), random.iptables()]
                 .map(|text| in_family(&text, family));
             feed("nft -f -", &inputs[0]);
             for (backend, input) in Backend::BOTH.iter().zip(&inputs[1..]) {
                 feed(&format!("{} {ip}tables-restore", backend.binary()), input);
             }
-            let context = format!("seed {seed}\n{}", inputs.join("\n"));
-            (0..16).for_each(|_| tally.random(&mut random, &peers[family], family, &context));
+            let context = format!("seed {seed}: {change}\n{}", inputs.join("\n"));
+            (0..16).for_each(|_| lab.random(&mut random, family, &context));
+            run(&in_family(undo, family));
         }
-        assert!(tally.report("random rules") < 5);
+        assert!(lab.report("random rules") < 5);
     });
 }
 
 #[test]
 fn with_br_netfilter_few_verdicts_are_unknown_under_real_programs_rules() {
     on_each_backend(|backend| {
-        let (peers, mut tally, mut random) = (peers("cni0"), Tally::default(), Random(1));
+        let mut lab = Lab::new();
+        let mut random = Random(1);
         run("sysctl -w net.bridge.bridge-nf-call-iptables=1");
-        let kube_proxy = include_str!("rulesets/kube-proxy.rules")
-            .replace("--dport 53", "--dport 80")
-            .replace(":53", ":80");
+        let kube_proxy =
+            include_str!("rulesets/kube-proxy.rules").replace("-p udp --dport 53 ", "").replace(
+                "-p udp -j DNAT --to-destination 10.2.0.3:53",
+                "-j DNAT --to-destination 10.2.0.3",
+            );
         let docker = include_str!("rulesets/docker-ufw.rules").replace("docker0", "cni0");
         for (tables, native) in [
             (&[&*kube_proxy, include_str!("rulesets/k3s-flannel.rules")][..], ""),
@@ -415,8 +477,70 @@ fn with_br_netfilter_few_verdicts_are_unknown_under_real_programs_rules() {
                 feed(&format!("{} iptables-restore --noflush", backend.binary()), rules)
             });
             let context = kernel_state();
-            (0..30).for_each(|_| tally.random(&mut random, &peers[0], 0, &context));
+            (0..30).for_each(|_| lab.random(&mut random, 0, &context));
         }
-        assert!(tally.report("real programs' rules") < 5);
+        assert!(lab.report("real programs' rules") < 5);
+    });
+}
+
+#[test]
+fn settings_of_routing_and_bridging_decide_as_they_do_in_the_kernel() {
+    let tos = "iptables -t mangle -A PREROUTING -p tcp --dport 80 -j DSCP --set-dscp 4";
+    let no_forwarding = "sysctl -w net.ipv6.conf.all.forwarding=0";
+    let by_source = "ip -6 route add blackhole fd00:b::2 from";
+    let masquerade = "iptables -t nat -A PREROUTING -d 10.96.0.10 -j DNAT --to 10.1.1.2
+        iptables -t nat -A POSTROUTING -j MASQUERADE";
+    let between = "ip xfrm policy add src 10.1.0.2 dst 10.1.1.2 dir out action block";
+    let two_hops = "ip route add 10.96.0.10 nexthop via 192.0.2.2 nexthop via 10.1.1.2";
+    let forced =
+        "for link in calia calib; do sysctl -w net.ipv6.conf.$link.force_forwarding=1; done";
+    let can_force = std::path::Path::new("/proc/sys/net/ipv6/conf/all/force_forwarding").exists();
+    let forced = if can_force {
+        (forced, 1, [POD_A, POD_B], ACCEPT)
+    } else {
+        ("true", 1, [POD_A, POD_B], DROP)
+    };
+    sandbox(|| {
+        let mut lab = Lab::new();
+        // Each change stays, so none may bear on a later row.
+        for (change, family, ends, verdict) in [
+            ("bridge link set dev port0-1 isolated on", 0, [POD_C, POD_D], ACCEPT),
+            ("bridge link set dev port0-2 isolated on", 0, [POD_C, POD_D], DROP),
+            ("true", 0, [POD_C, OUTSIDE], ACCEPT),
+            ("bridge link set dev port0-1 state 2", 0, [POD_C, OUTSIDE], DROP),
+            ("bridge link set dev port0-2 bcast_flood off", 0, [POD_A, POD_D], UNKNOWN),
+            ("ip rule add uidrange 0-0 dport 81 prohibit", 0, [HOST, POD_A], ACCEPT),
+            (tos, 0, [POD_A, OUTSIDE], ACCEPT),
+            ("ip route add unreachable 192.0.2.2 tos 0x10", 0, [POD_A, OUTSIDE], DROP),
+            ("ip rule add tun_id 7 prohibit", 0, [POD_A, POD_B], ACCEPT),
+            (&format!("{by_source} fd00:c::/64"), 1, [POD_A, POD_B], ACCEPT),
+            (&format!("{by_source} 2001:db8::/64"), 1, [OUTSIDE, POD_B], DROP),
+            (no_forwarding, 1, [POD_A, POD_B], DROP),
+            forced,
+            (
+                &format!("{two_hops} && iptables -A FORWARD -d 10.96.0.10 -o calib -j DROP"),
+                0,
+                [POD_A, SERVICE],
+                UNKNOWN,
+            ),
+            (masquerade, 0, [POD_A, SERVICE], ACCEPT),
+            (between, 0, [POD_A, SERVICE], UNKNOWN),
+            (
+                "ip xfrm policy flush && sysctl -w net.ipv4.conf.all.rp_filter=2",
+                0,
+                [POD_B, HOST],
+                ACCEPT,
+            ),
+            (
+                "ip address flush dev calib && ip route add 10.1.1.2 via 192.0.2.2",
+                0,
+                [POD_B, HOST],
+                DROP,
+            ),
+            ("ip xfrm policy setdefault in block", 0, [POD_A, HOST], UNKNOWN),
+        ] {
+            run(change);
+            assert_eq!(lab.compare(family, ends, 80, Protocol::Tcp, change), verdict, "{change}");
+        }
     });
 }

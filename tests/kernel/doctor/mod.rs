@@ -3,6 +3,7 @@
 mod accept_rule;
 mod capture;
 mod differential;
+mod exchange;
 mod flushed;
 mod forward_path;
 mod harmless;
@@ -17,6 +18,8 @@ mod rules;
 mod snapshot;
 mod strays;
 mod trace;
+mod trace_matches;
+mod trace_services;
 mod traffic;
 
 use serde_json::Value;

@@ -7,13 +7,13 @@ use predicates::str::contains;
 
 use super::*;
 
-fn pods() -> [Peer; 2] {
+pub fn pods() -> [Peer; 2] {
     run("sysctl -w net.ipv4.ip_forward=1");
     [Peer::routed("calia", 0), Peer::routed("calib", 1)]
 }
 
 #[track_caller]
-fn says(arguments: &str, status: i32, text: &str) {
+pub fn says(arguments: &str, status: i32, text: &str) {
     sh(&format!("iptables-shim trace {arguments}")).assert().code(status).stdout(contains(text));
 }
 
@@ -26,7 +26,7 @@ fn each_step_is_shown_and_nothing_is_changed() {
             "nat",
             ":SVC -\n:IDLE -\n-A PREROUTING -j IDLE
 -A PREROUTING -d 10.96.0.1 -p tcp --dport 443 -m comment --comment \"the API\" -j SVC
--A SVC -m statistic --mode random --probability 0.5 -p tcp -j DNAT --to 10.1.1.2:6443",
+-A SVC -p tcp -j DNAT --to 10.1.1.2:6443",
         );
         run(
             "nft 'table inet site { chain pass { type filter hook forward priority 0; policy drop; ip saddr 10.1.0.0/24 tcp dport { 22, 6443 } accept; }; }'",
@@ -36,8 +36,7 @@ fn each_step_is_shown_and_nothing_is_changed() {
             "request
                10.1.0.2:50000 > 10.96.0.1:443 comes in by calia
   prerouting   {backend} ip nat: -A PREROUTING -d 10.96.0.1 -p tcp --dport 443 -m comment --comment \"the API\" -j SVC
-  prerouting   {backend} ip nat: -A SVC -p tcp -m statistic ... -j DNAT --to-destination 10.1.1.2:6443
-  prerouting   of several endpoints, the first is followed
+  prerouting   {backend} ip nat: -A SVC -p tcp -j DNAT --to-destination 10.1.1.2:6443
   prerouting   the destination 10.96.0.1:443 becomes 10.1.1.2:6443
                it is routed out of calib
   forward      nft inet site pass: ip saddr 10.1.0.0/24 tcp dport {{ 22, 6443 }} accept # handle 3
@@ -110,8 +109,11 @@ fn what_is_not_modelled_is_never_accepted() {
         says("10.1.0.2 10.1.1.2:23", 3, "`ip saddr @trap` cannot be judged");
         says("10.1.0.2 10.1.1.2:21", 3, "`-m set --match-set trap src` cannot be judged");
         says("10.1.0.2 10.1.1.2:81", 0, "accept");
-        run("ip rule add ipproto tcp dport 81 table 7");
+        run("ip rule add ipproto tcp dport 81 table 7 suppress_ifgroup 5");
         says("10.1.0.2 10.1.1.2:81", 3, "ip rule");
+        says("10.1.0.2 10.1.1.2:82", 0, "accept");
+        run("nft add rule ip site pass tcp dport 83 ip ttl set 1");
+        says("10.1.0.2 10.1.1.2:83", 3, "payload set");
     });
 }
 
@@ -568,11 +570,11 @@ fn a_rule_is_spelled_as_it_was_written() {
 }
 
 #[test]
-fn deep_and_branching_jumps_end_with_a_message() {
+fn a_ladder_of_jumps_gets_a_verdict_and_deep_ones_a_message() {
     sandbox(|| {
         pods();
-        for (depth, copies, text) in
-            [(300, 1, "nest more than 256 deep"), (24, 2, "more than 2000000 rules")]
+        for (depth, copies, status, text) in
+            [(300, 1, 3, "nest more than 256 deep"), (24, 2, 0, "accept")]
         {
             let chains = (0..=depth).map(|level| format!(":L{level} -\n"));
             let jumps =
@@ -582,8 +584,19 @@ fn deep_and_branching_jumps_end_with_a_message() {
                 .write_stdin(format!("*filter\n{rules}-A FORWARD -j L0\nCOMMIT\n"))
                 .assert()
                 .success();
-            says("10.1.0.2 10.1.1.2:80", 3, text);
+            says("10.1.0.2 10.1.1.2:80", status, text);
         }
+    });
+}
+
+#[test]
+fn a_set_over_the_limit_is_named_with_the_limit() {
+    sandbox(|| {
+        pods();
+        run(r#"seq 0 100000 | awk 'BEGIN { print "create banned hash:ip maxelem 200000" }
+            { printf "add banned 11.%d.%d.%d\n", $1 / 65536, $1 / 256 % 256, $1 % 256 }' | ipset restore"#);
+        Legacy.real("iptables -A FORWARD -m set --match-set banned src -j DROP");
+        says("10.1.0.2 10.1.1.2:80", 3, "the set banned is over the limit of 100000 elements");
     });
 }
 
@@ -597,6 +610,9 @@ fn bad_input_is_named() {
             ("10.1.0.2 10.1.1.2:65536", "\"65536\" is not a port"),
             ("10.1.0.2 10.1.1.2:https", "\"https\" is not a port"),
             ("web 10.1.1.2:80", "\"web\" is not an IP address"),
+            ("10.1.0.256 10.1.1.2:80", "\"10.1.0.256\" is not an IP address"),
+            ("10.1.0.2 http://10.1.1.2:80", "a scheme"),
+            ("--uid root 10.1.0.2 10.1.1.2:80", "--uid"),
             ("10.1.0.0/24 10.1.1.2:80", "prefix length"),
             ("10.1.0.2 0.0.0.0:80", "not a unicast address"),
             ("10.1.0.2 255.255.255.255:67", "not a unicast address"),

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
@@ -70,6 +70,12 @@ impl Peer {
     pub fn host(address: &str) -> Self {
         run("[ -e /run/netns/host ] || ip netns attach host 1");
         Self { name: "host".into(), address: address.parse().unwrap() }
+    }
+
+    /// A namespace that has only its loopback.
+    pub fn alone() -> Self {
+        run("ip netns add alone && ip -n alone link set lo up");
+        Self { name: "alone".into(), address: Ipv4Addr::LOCALHOST.into() }
     }
 
     /// The same namespace, at an address that it has or is now given.

@@ -3,7 +3,7 @@
 
 use libc::{NFT_CMP_EQ, NFT_CMP_GT, NFT_CMP_LT, NFT_CMP_LTE, NFT_CMP_NEQ};
 
-use super::expression::{Loaded, equals, value_of, within};
+use super::expression::{Loaded, equals, is_about_tos, value_of, within};
 use crate::capture::rules::Draft;
 use crate::capture::rules::matches::Extension;
 use crate::model::{Family, text, until_nul};
@@ -11,19 +11,70 @@ use crate::netfilter::Probed;
 use crate::netfilter::netlink::{Attributes, MALFORMED};
 use crate::netfilter::nft::wire;
 use crate::ruleset::{Field, Lookup, Nat, NatKind, Origin, Rule, RuleVerdict, Span, Statement};
-use crate::ruleset::{Test, Value, number, to_port};
+use crate::ruleset::{Test, Tproxy, Value, number, to_port};
 
 const NFTA_RULE_HANDLE: u16 = 3;
 const NFTA_RULE_EXPRESSIONS: u16 = 4;
 const NFTA_RULE_USERDATA: u16 = 7;
 const NFTA_EXPR_NAME: u16 = 1;
 const NFTA_EXPR_DATA: u16 = 2;
-const NFTA_LOG_GROUP: u16 = 1;
 const NFTA_DATA_VERDICT: u16 = 2;
 const NFTA_VERDICT_CODE: u16 = 1;
 const NFTA_VERDICT_CHAIN: u16 = 2;
 const NFT_REG_VERDICT: u32 = 0;
 const NF_NAT_RANGE_NETMAP: u32 = 1 << 6;
+/// `NFT_OBJECT_COUNTER`, `NFT_OBJECT_CT_HELPER` and `NFT_OBJECT_CT_TIMEOUT`.
+const HARMLESS_OBJECTS: [u32; 3] = [1, 3, 7];
+/// The first of the registers that are four bytes long.
+const NFT_REG32_00: u32 = 8;
+
+/// The register that an expression loads, unless it is listed below.
+const DREG: u16 = 1;
+/// The register that `cmp`, `range`, `bitwise` and `byteorder` read, and the one that the last two load.
+const SREG: u16 = 1;
+const RESULT_DREG: u16 = 2;
+const NFTA_BITWISE_MASK: u16 = 4;
+const NFTA_BITWISE_XOR: u16 = 5;
+const NFTA_BYTEORDER_SIZE: u16 = 5;
+const NFTA_CMP_OP: u16 = 2;
+const NFTA_CMP_DATA: u16 = 3;
+const NFTA_CT_SREG: u16 = 4;
+const NFTA_DYNSET_SET_NAME: u16 = 1;
+const NFTA_DYNSET_EXPR: u16 = 7;
+const NFTA_DYNSET_EXPRESSIONS: u16 = 10;
+const NFTA_HASH_DREG: u16 = 2;
+const NFTA_HASH_MODULUS: u16 = 4;
+const NFTA_HASH_OFFSET: u16 = 6;
+const NFTA_IMMEDIATE_DATA: u16 = 2;
+const NFTA_LIMIT_TYPE: u16 = 4;
+const NFTA_LIMIT_FLAGS: u16 = 5;
+const NFTA_LOG_GROUP: u16 = 1;
+const NFTA_LOOKUP_SET: u16 = 1;
+const NFTA_LOOKUP_SREG: u16 = 2;
+const NFTA_LOOKUP_DREG: u16 = 3;
+const NFTA_LOOKUP_FLAGS: u16 = 5;
+const NFTA_MASQ_REG_PROTO_MIN: u16 = 2;
+const NFTA_MATCH_NAME: u16 = 1;
+const NFTA_MATCH_REV: u16 = 2;
+const NFTA_MATCH_INFO: u16 = 3;
+const NFTA_META_SREG: u16 = 3;
+const NFTA_NAT_TYPE: u16 = 1;
+const NFTA_NAT_FAMILY: u16 = 2;
+const NFTA_NAT_REG_ADDR_MIN: u16 = 3;
+const NFTA_NAT_REG_ADDR_MAX: u16 = 4;
+const NFTA_NAT_REG_PROTO_MIN: u16 = 5;
+const NFTA_NAT_FLAGS: u16 = 7;
+const NFTA_NG_MODULUS: u16 = 2;
+const NFTA_NG_OFFSET: u16 = 4;
+const NFTA_OBJREF_IMM_TYPE: u16 = 1;
+const NFTA_PAYLOAD_SREG: u16 = 5;
+const NFTA_RANGE_OP: u16 = 2;
+const NFTA_RANGE_FROM_DATA: u16 = 3;
+const NFTA_RANGE_TO_DATA: u16 = 4;
+const NFTA_REDIR_REG_PROTO_MIN: u16 = 1;
+const NFTA_SOCKET_DREG: u16 = 2;
+const NFTA_TPROXY_FAMILY: u16 = 1;
+const NFTA_TPROXY_REG_PORT: u16 = 3;
 
 /// Finds a chain of the rule's table by name.
 pub type Chains<'a> = &'a dyn Fn(&[u8]) -> Option<usize>;
@@ -95,69 +146,91 @@ pub fn verdict(data: Attributes, chains: Chains) -> Probed<Option<RuleVerdict>> 
 
 /// Registers 1 to 4 are 16 bytes each. Those from 8 on name the same memory, four bytes each.
 fn slot(register: u32) -> usize {
-    (if register < 8 { 4 * register.saturating_sub(1) } else { register - 8 }).min(255) as usize
+    (if register < NFT_REG32_00 { 4 * register.saturating_sub(1) } else { register - NFT_REG32_00 })
+        .min(255) as usize
 }
 
 impl RuleDecoder {
-    /// Each arm's comment lists the attributes that it reads, with their numbers.
     fn read(&mut self, name: &[u8], data: Attributes, chains: Chains) -> Probed<()> {
         match name {
             b"counter" => self.has_counter = true,
-            // NAME 1, REV 2, INFO 3.
+            // A target's attributes have the same numbers.
             b"match" | b"target" => {
                 let extension = Extension {
                     family: self.family.unwrap_or(Family::Ip),
-                    name: data.string(1)?.ok_or(MALFORMED)?,
-                    revision: data.be32(2)?.ok_or(MALFORMED)?,
-                    data: data.get(3)?.unwrap_or_default(),
+                    name: data.string(NFTA_MATCH_NAME)?.ok_or(MALFORMED)?,
+                    revision: data.be32(NFTA_MATCH_REV)?.ok_or(MALFORMED)?,
+                    data: data.get(NFTA_MATCH_INFO)?.unwrap_or_default(),
                 };
                 match name {
                     b"match" => extension.add_match(&mut self.rule),
                     _ => extension.set_target(&mut self.rule),
                 }
             }
-            // DREG 1. To store a value instead, each has an SREG of its own number.
-            b"meta" => self.load_or_store(data, 3, Loaded::meta(data)?)?,
-            b"ct" => self.load_or_store(data, 4, Loaded::ct(data, self.family)?)?,
-            b"payload" => self.load_or_store(data, 5, Loaded::payload(data, self.family)?)?,
-            b"fib" => self.load(data.be32(1)?, Loaded::fib(data)?),
-            // DREG 1, OFFSET 4.
-            b"numgen" => self.load(data.be32(1)?, Loaded::balancer_choice(data.be32(4)?)),
-            // DREG 2, OFFSET 6.
-            b"hash" => self.load(data.be32(2)?, Loaded::balancer_choice(data.be32(6)?)),
-            // DREG 1.
-            b"exthdr" | b"rt" | b"socket" | b"osf" | b"xfrm" | b"tunnel" => {
-                self.load(data.be32(1)?, Loaded::unknown(text::printable(name)));
+            b"meta" => self.load_or_store(data, NFTA_META_SREG, Loaded::meta(data)?)?,
+            b"ct" => self.load_or_store(data, NFTA_CT_SREG, Loaded::ct(data, self.family)?)?,
+            b"payload" if data.get(NFTA_PAYLOAD_SREG)?.is_some() => self.store_payload(data)?,
+            b"payload" => self.load(data.be32(DREG)?, Loaded::payload(data, self.family)?),
+            b"fib" => self.load(data.be32(DREG)?, Loaded::fib(data)?),
+            b"numgen" => {
+                let choice = Loaded::balancer_choice(
+                    data.be32(NFTA_NG_MODULUS)?,
+                    data.be32(NFTA_NG_OFFSET)?,
+                );
+                self.load(data.be32(DREG)?, choice);
             }
-            // DREG 1, DATA 2.
-            b"immediate" => match value_of(data, 2)? {
-                Some(bytes) => self.load(data.be32(1)?, Loaded::constant(bytes)),
-                None => self.rule.verdict = verdict(data.nested(2)?, chains)?.ok_or(MALFORMED)?,
+            b"hash" => {
+                let choice = Loaded::balancer_choice(
+                    data.be32(NFTA_HASH_MODULUS)?,
+                    data.be32(NFTA_HASH_OFFSET)?,
+                );
+                self.load(data.be32(NFTA_HASH_DREG)?, choice);
+            }
+            b"exthdr" | b"rt" | b"osf" | b"xfrm" | b"tunnel" => {
+                self.load(data.be32(DREG)?, Loaded::unknown(text::printable(name)));
+            }
+            b"socket" => self.load(data.be32(NFTA_SOCKET_DREG)?, Loaded::unknown("socket")),
+            b"immediate" => match value_of(data, NFTA_IMMEDIATE_DATA)? {
+                Some(bytes) => self.load(data.be32(DREG)?, Loaded::constant(bytes)),
+                None => {
+                    let verdict = verdict(data.nested(NFTA_IMMEDIATE_DATA)?, chains)?;
+                    self.rule.verdict = verdict.ok_or(MALFORMED)?;
+                }
             },
             b"bitwise" | b"byteorder" => self.transform(name, data)?,
             b"cmp" => self.compare(data)?,
-            // SREG 1, OP 2, FROM_DATA 3, TO_DATA 4.
             b"range" => {
-                let (first, last) = value_of(data, 3)?.zip(value_of(data, 4)?).ok_or(MALFORMED)?;
-                let test = within(self.held(data.be32(1)?).value, Span::between(first, last));
-                self.add(test.negated_if(data.be32(2)? > Some(0)));
+                let first = value_of(data, NFTA_RANGE_FROM_DATA)?.ok_or(MALFORMED)?;
+                let last = value_of(data, NFTA_RANGE_TO_DATA)?.ok_or(MALFORMED)?;
+                let test = within(self.held(data.be32(SREG)?).value, Span::between(first, last));
+                self.add(test.negated_if(data.be32(NFTA_RANGE_OP)? > Some(0)));
             }
             b"lookup" => self.look_up(data)?,
             b"nat" | b"masq" | b"redir" => self.nat(name, data)?,
+            b"tproxy" => self.tproxy(data)?,
             b"reject" => self.rule.verdict = RuleVerdict::Reject(None),
             b"notrack" => self.add(Statement::Untrack),
             b"log" | b"flow_offload" | b"dup" | b"last" => self.other(name),
-            // SET_NAME 1, without EXPR 7 or EXPRESSIONS 10, which make it a meter.
-            b"dynset" if data.get(7)?.or(data.get(10)?).is_none() => {
-                self.add(Statement::Update(data.string(1)?.ok_or(MALFORMED)?.into()));
+            // With an expression of its own, it is a meter.
+            b"dynset"
+                if data.get(NFTA_DYNSET_EXPR)?.or(data.get(NFTA_DYNSET_EXPRESSIONS)?).is_none() =>
+            {
+                self.add(Statement::Update(
+                    data.string(NFTA_DYNSET_SET_NAME)?.ok_or(MALFORMED)?.into(),
+                ));
             }
-            // IMM_TYPE 1: a named counter, conntrack helper or conntrack timeout.
-            b"objref" if matches!(data.be32(1)?, Some(1 | 3 | 7)) => {}
-            b"queue" | b"synproxy" | b"fwd" | b"tproxy" => self.give_up(name),
+            b"objref"
+                if data
+                    .be32(NFTA_OBJREF_IMM_TYPE)?
+                    .is_some_and(|kind| HARMLESS_OBJECTS.contains(&kind)) => {}
+            b"limit" => {
+                let passes_over = data.be32(NFTA_LIMIT_FLAGS)? > Some(0);
+                // iptables has no limit in bytes, and no `over`.
+                self.is_unusual |= passes_over || data.be32(NFTA_LIMIT_TYPE)? > Some(0);
+                self.add(Statement::If(Test::Rate { name: "limit", passes_over }));
+            }
+            b"queue" | b"synproxy" | b"fwd" => self.give_up(name),
             _ => {
-                // TYPE 4, FLAGS 5. iptables has no limit in bytes, and no `over`.
-                self.is_unusual |=
-                    name == b"limit" && (data.be32(4)? > Some(0) || data.be32(5)? > Some(0));
                 self.registers.clear();
                 self.add(Statement::If(Test::Unknown(text::printable(name).into())));
             }
@@ -208,7 +281,7 @@ impl RuleDecoder {
 
     fn load_or_store(&mut self, data: Attributes, source: u16, loaded: Loaded) -> Probed<()> {
         let Some(source) = data.be32(source)? else {
-            self.load(data.be32(1)?, loaded);
+            self.load(data.be32(DREG)?, loaded);
             return Ok(());
         };
         self.is_unusual = true;
@@ -217,33 +290,44 @@ impl RuleDecoder {
                 self.add(Statement::Set(field, self.held(Some(source)).value.into()));
             }
             Value::Unknown(name) => self.other(format!("{name} set").as_bytes()),
-            _ => self.give_up(b"payload set"),
+            _ => self.give_up(b"meta set"),
         }
         Ok(())
     }
 
-    /// SREG 1 and DREG 2. `bitwise` has MASK 4 and XOR 5, and `byteorder` has SIZE 5.
+    /// A new address, port or TTL may change a packet's fate in any way.
+    fn store_payload(&mut self, data: Attributes) -> Probed<()> {
+        self.is_unusual = true;
+        if is_about_tos(data)? {
+            self.add(Statement::Set(Field::Tos, Value::Unknown("dscp".into()).into()));
+        } else {
+            self.give_up(b"payload set");
+        }
+        Ok(())
+    }
+
     fn transform(&mut self, name: &[u8], data: Attributes) -> Probed<()> {
-        let Loaded { value, length, .. } = self.held(data.be32(1)?);
+        let Loaded { value, length, .. } = self.held(data.be32(SREG)?);
         let value = match name {
             _ if matches!(value, Value::Unknown(_)) => value,
             b"byteorder" if cfg!(target_endian = "big") => value,
-            b"byteorder" => {
-                Value::Swapped(value.into(), data.be32(5)?.unwrap_or(4).min(16) as usize)
-            }
-            _ => match value_of(data, 4)?.zip(value_of(data, 5)?) {
+            b"byteorder" => Value::Swapped(
+                value.into(),
+                data.be32(NFTA_BYTEORDER_SIZE)?.unwrap_or(4).min(16) as usize,
+            ),
+            _ => match value_of(data, NFTA_BITWISE_MASK)?.zip(value_of(data, NFTA_BITWISE_XOR)?) {
                 Some((mask, xor)) => value.bitwise(number(mask), number(xor)),
                 None => Value::Unknown("bitwise".into()),
             },
         };
-        self.load(data.be32(2)?, Loaded::new(value, length));
+        self.load(data.be32(RESULT_DREG)?, Loaded::new(value, length));
         Ok(())
     }
 
-    /// SREG 1, OP 2, DATA 3.
     fn compare(&mut self, data: Attributes) -> Probed<()> {
-        let (register, bytes) = (data.be32(1)?, value_of(data, 3)?.ok_or(MALFORMED)?);
-        let operator = data.be32(2)?.ok_or(MALFORMED)? as i32;
+        let register = data.be32(SREG)?;
+        let bytes = value_of(data, NFTA_CMP_DATA)?.ok_or(MALFORMED)?;
+        let operator = data.be32(NFTA_CMP_OP)?.ok_or(MALFORMED)? as i32;
         let both = register.and_then(|register| self.halves(self.at(slot(register))?));
         if let (Some((fields, middle)), NFT_CMP_EQ) = (both, operator) {
             let (first, second) = bytes.split_at(middle.min(bytes.len()));
@@ -251,7 +335,8 @@ impl RuleDecoder {
             self.add(Statement::If(Test::is(fields[1], second)));
             return Ok(());
         }
-        let (value, equal) = (self.held(register).value, Span::of(bytes));
+        let value = self.held(register).value;
+        let equal = Span::of(bytes);
         match (&value, operator, self.rule.statements.last_mut()) {
             // nft may write a range as two comparisons.
             (Value::Field(field), NFT_CMP_LTE, Some(Statement::If(Test::Is(own, span))))
@@ -277,14 +362,17 @@ impl RuleDecoder {
         Ok(())
     }
 
-    /// SET 1, SREG 2, DREG 3, FLAGS 5.
     fn look_up(&mut self, data: Attributes) -> Probed<()> {
         // The parts of a concatenation were loaded one after another, into adjacent registers.
-        let (mut keys, mut next) = (Vec::new(), slot(data.be32(2)?.ok_or(MALFORMED)?));
+        let mut keys = Vec::new();
+        let mut next = slot(data.be32(NFTA_LOOKUP_SREG)?.ok_or(MALFORMED)?);
         let start = self.registers.iter().position(|(own, _)| *own == next).unwrap_or(0);
         for (own, loaded) in &self.registers[start..] {
             if *own == next {
-                keys.push((self.held(Some(8 + next as u32)).value, loaded.length.min(16)));
+                keys.push((
+                    self.held(Some(NFT_REG32_00 + next as u32)).value,
+                    loaded.length.min(16),
+                ));
                 next += loaded.length.div_ceil(4).min(4);
             }
         }
@@ -292,46 +380,80 @@ impl RuleDecoder {
         if keys.is_empty() || keys.iter().any(|(key, _)| matches!(key, Value::Mapped(..))) {
             keys = vec![(Value::Unknown("register".into()), 4)];
         }
-        let lookup = Box::new(Lookup { set: data.string(1)?.ok_or(MALFORMED)?.into(), keys });
-        match data.be32(3)? {
-            None => self.add(Test::InSet(lookup).negated_if(data.be32(5)? > Some(0))),
+        let lookup =
+            Box::new(Lookup { set: data.string(NFTA_LOOKUP_SET)?.ok_or(MALFORMED)?.into(), keys });
+        match data.be32(NFTA_LOOKUP_DREG)? {
+            None => {
+                self.add(Test::InSet(lookup).negated_if(data.be32(NFTA_LOOKUP_FLAGS)? > Some(0)))
+            }
             Some(NFT_REG_VERDICT) => self.add(Statement::Dispatch(lookup)),
             // The longest result is an IPv6 address and a port.
             Some(register) => (0..5).rev().for_each(|word| {
                 let value = Value::Mapped(lookup.clone(), 4 * word);
-                self.load(Some((8 + slot(register) + word) as u32), Loaded::new(value, 16));
+                self.load(
+                    Some(NFT_REG32_00 + (slot(register) + word) as u32),
+                    Loaded::new(value, 16),
+                );
             }),
         }
         Ok(())
     }
 
-    /// `nat` has TYPE 1, FAMILY 2, REG_ADDR_MIN 3, REG_PROTO_MIN 5 and FLAGS 7. REG_PROTO_MIN is 2
-    /// in `masq` and 1 in `redir`. REG_PROTO_MAX follows it in each.
+    /// In an `inet` table, an action for one family passes over packets of the other.
+    fn require_family(&mut self, number: Option<u32>) {
+        let own = number.and_then(|number| Family::from_number(number as u8));
+        if let (Some(own), None) = (own, self.family) {
+            self.add(Statement::If(Test::is(Field::Family, &[own.number()])));
+        }
+    }
+
+    /// What the register holds that an attribute names, if it is there.
+    fn argument(&self, data: Attributes, attribute: u16) -> Probed<Option<Value>> {
+        Ok(data.be32(attribute)?.map(|register| self.held(Some(register)).value))
+    }
+
     fn nat(&mut self, name: &[u8], data: Attributes) -> Probed<()> {
-        let (kind, address, port) = match name {
-            b"masq" => (NatKind::Masquerade, None, 2),
-            b"redir" => (NatKind::Redirect, None, 1),
-            _ if data.be32(7)?.unwrap_or(0) & NF_NAT_RANGE_NETMAP != 0 => {
-                self.give_up(b"netmap");
-                return Ok(());
-            }
-            _ => {
-                // In an `inet` table, it passes over packets of the other family.
-                let own = data.be32(2)?.and_then(|number| Family::from_number(number as u8));
-                if let (Some(own), None) = (own, self.family) {
-                    self.add(Statement::If(Test::is(Field::Family, &[own.number()])));
-                }
-                let kind = if data.be32(1)? == Some(0) { NatKind::Snat } else { NatKind::Dnat };
-                (kind, data.be32(3)?, 5)
-            }
+        let (kind, proto_min) = match name {
+            b"masq" => (NatKind::Masquerade, NFTA_MASQ_REG_PROTO_MIN),
+            b"redir" => (NatKind::Redirect, NFTA_REDIR_REG_PROTO_MIN),
+            _ if data.be32(NFTA_NAT_TYPE)? == Some(0) => (NatKind::Snat, NFTA_NAT_REG_PROTO_MIN),
+            _ => (NatKind::Dnat, NFTA_NAT_REG_PROTO_MIN),
         };
-        let [address, port, last] = [address, data.be32(port)?, data.be32(port + 1)?]
-            .map(|register| register.map(|_| self.held(register).value));
-        let last_port = match last {
+        // `REG_PROTO_MAX` follows `REG_PROTO_MIN` in all three.
+        let last_port = match self.argument(data, proto_min + 1)? {
             Some(Value::Constant(bytes)) => Some(to_port(number(&bytes))),
             _ => None,
         };
-        self.add(Statement::Nat(Nat { kind, address, port, last_port, base_port: None }.into()));
+        let mut nat = Nat {
+            kind,
+            address: None,
+            last_address: None,
+            keeps_host_bits: false,
+            port: self.argument(data, proto_min)?,
+            last_port,
+            base_port: None,
+        };
+        if name == b"nat" {
+            self.require_family(data.be32(NFTA_NAT_FAMILY)?);
+            nat.address = self.argument(data, NFTA_NAT_REG_ADDR_MIN)?;
+            nat.last_address = self.argument(data, NFTA_NAT_REG_ADDR_MAX)?;
+            nat.keeps_host_bits =
+                data.be32(NFTA_NAT_FLAGS)?.unwrap_or(0) & NF_NAT_RANGE_NETMAP != 0;
+        }
+        self.add(Statement::Nat(nat.into()));
+        Ok(())
+    }
+
+    fn tproxy(&mut self, data: Attributes) -> Probed<()> {
+        self.require_family(data.be32(NFTA_TPROXY_FAMILY)?);
+        let to = |port| {
+            Statement::Tproxy(Tproxy { port, is_target: false, mark_value: 0, mark_mask: 0 })
+        };
+        match self.argument(data, NFTA_TPROXY_REG_PORT)? {
+            None => self.add(to(0)),
+            Some(Value::Constant(bytes)) => self.add(to(to_port(number(&bytes)))),
+            Some(_) => self.give_up(b"tproxy"),
+        }
         Ok(())
     }
 }

@@ -1,0 +1,146 @@
+//! Reading this namespace's interfaces, routes and neighbours, over rtnetlink. /sys may show another
+//! namespace's.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use nix::errno::Errno;
+
+use super::links::{ADDRESS_HEADER, LINK_HEADER, ScopedAddress, parse_address, parse_link};
+use super::{routes, sockets};
+use crate::capture::bytes::word;
+use crate::capture::netlink::{Protocol, Request};
+use crate::capture::{Captured, Machine, optional};
+use crate::model::Family;
+use crate::netfilter::Probed;
+use crate::netfilter::netlink::{Attributes, MALFORMED, push};
+use crate::ruleset::{Interface, Routing, Topology, address, bridge_sysctl, forwarding_sysctl};
+
+/// The size of `ndmsg`, and the offset of a field.
+const NEIGHBOUR_HEADER: usize = 12;
+const NDM_IFINDEX: usize = 4;
+const IFA_TARGET_NETNSID: u16 = 10;
+
+/// The neighbours that have answered or, for `AF_BRIDGE`, the far ends in the tunnels' forwarding
+/// databases. Each comes with its interface's index.
+fn neighbours(machine: &Machine, family: i32) -> Captured<Vec<(u32, IpAddr)>> {
+    let parse = |body: &[u8]| {
+        let attributes = Attributes(body.get(NEIGHBOUR_HEADER..).ok_or(MALFORMED)?);
+        let ip = attributes.get(libc::NDA_DST)?.map(address);
+        let has_answered = attributes.get(libc::NDA_LLADDR)?.is_some();
+        Ok(word(body, NDM_IFINDEX).zip(ip.filter(|ip| has_answered && !ip.is_multicast())))
+    };
+    let mut request = [0; LINK_HEADER];
+    request[0] = family as u8;
+    unless_unsupported(list(machine, libc::RTM_GETNEIGH, &request, parse))
+}
+
+/// `None` if the kernel does not have it.
+pub fn sysctl(machine: &Machine, name: &str) -> Captured<Option<u64>> {
+    let text = machine.file(format!("/proc/sys/{}", name.replace('.', "/")))?;
+    Ok(text.and_then(|text| String::from_utf8_lossy(text.trim_ascii()).parse().ok()))
+}
+
+/// A sysctl that is missing means something only if this passes.
+pub fn require_sysctls(machine: &Machine) -> Captured<()> {
+    if machine.exists("/proc/sys/net")? { Ok(()) } else { Err(crate::os::Error::NoProc.into()) }
+}
+
+type Parser<T> = fn(&[u8]) -> Probed<T>;
+
+const WHAT: &str = "listing the interfaces and routes";
+
+fn list<T: IntoIterator>(
+    machine: &Machine,
+    kind: u16,
+    body: &[u8],
+    parse: Parser<T>,
+) -> Captured<Vec<T::Item>> {
+    machine.list(&Request { protocol: Protocol::Route, kind, body, what: WHAT }, parse)
+}
+
+/// For a dump that a kernel may lack.
+fn unless_unsupported<T>(dump: Captured<Vec<T>>) -> Captured<Vec<T>> {
+    Ok(optional(dump, |errno| matches!(errno, Errno::EOPNOTSUPP | Errno::EAFNOSUPPORT))?
+        .unwrap_or_default())
+}
+
+pub fn topology(machine: &Machine) -> Captured<Topology> {
+    let link = |body: &[u8]| parse_link(body).map(Some);
+    let mut interfaces = list(machine, libc::RTM_GETLINK, &[0; LINK_HEADER], link)?;
+    let routes = list(machine, libc::RTM_GETROUTE, &[0; routes::HEADER], routes::parse_route)?;
+    let places: HashMap<u32, usize> = interfaces.iter().map(|one| one.index).zip(0..).collect();
+    let mut at = |index, add: &dyn Fn(&mut Interface)| {
+        if let Some(&place) = places.get(&index) {
+            add(&mut interfaces[place]);
+        }
+    };
+    for route in routes.iter().filter(|route| route.is_forwarding()) {
+        at(route.interface, &|one| one.routes.push(route.clone()));
+    }
+    for ScopedAddress { address, is_global } in
+        list(machine, libc::RTM_GETADDR, &[0; ADDRESS_HEADER], parse_address)?
+    {
+        at(address.interface, &|one| {
+            one.has_ipv4 |= address.ip.is_ipv4();
+            one.addresses.extend(is_global.then_some(address));
+        });
+    }
+    let rule = |body: &[u8]| routes::parse_rule(body).map(Some);
+    let rules = unless_unsupported(list(machine, libc::RTM_GETRULE, &[0; routes::HEADER], rule))?;
+    for (index, ip) in neighbours(machine, libc::AF_UNSPEC)? {
+        at(index, &|one| one.neighbours.push(ip));
+    }
+    for (index, ip) in neighbours(machine, libc::AF_BRIDGE)? {
+        at(index, &|one| one.far_ends.push(ip));
+    }
+    let all =
+        |name| Captured::Ok(sysctl(machine, &format!("net.ipv4.conf.all.{name}"))?.unwrap_or(0));
+    let rp_filter = all("rp_filter")?;
+    let accept_local = all("accept_local")?;
+    let src_valid_mark = all("src_valid_mark")?;
+    let route_localnet = all("route_localnet")?;
+    for one in &mut interfaces {
+        one.rp_filter = one.rp_filter.max(rp_filter as u32);
+        one.accept_local |= accept_local != 0;
+        one.src_valid_mark |= src_valid_mark != 0;
+        one.route_localnet |= route_localnet != 0;
+    }
+    read_peers(machine, &mut interfaces)?;
+    let [ip, ip6] = Family::BOTH.map(|family| sysctl(machine, &bridge_sysctl(family)));
+    Ok(Topology {
+        interfaces,
+        routing: Routing { routes, rules },
+        forwards_ipv6: sysctl(machine, forwarding_sysctl(Family::Ip6))? > Some(0),
+        bridges_call_iptables: [ip?, ip6?],
+        virtual_services: sockets::virtual_services(machine)?,
+    })
+}
+
+/// Asks for the addresses on each veth's other end. Only a strict socket can, on Linux
+/// 4.20 and later. Any other would give this namespace's addresses.
+fn read_peers(machine: &Machine, interfaces: &mut [Interface]) -> Captured<()> {
+    for interface in interfaces {
+        let Some((namespace, index)) = interface.peer else { continue };
+        for family in Family::BOTH {
+            let mut body = [[family.number(), 0, 0, 0], index.to_ne_bytes()].concat();
+            push(&mut body, IFA_TARGET_NETNSID, &namespace.to_ne_bytes());
+            let request = Request {
+                protocol: Protocol::StrictRoute,
+                kind: libc::RTM_GETADDR,
+                body: &body,
+                what: WHAT,
+            };
+            let addresses = optional(machine.list(&request, parse_address), is_out_of_reach)?;
+            let global = addresses.into_iter().flatten().filter(|one| one.is_global);
+            interface.peer_addresses.extend(global.map(|one| one.address.ip));
+        }
+    }
+    Ok(())
+}
+
+/// The kernel is too old, or the other namespace is closed to this caller, or it or its link has gone.
+fn is_out_of_reach(errno: Errno) -> bool {
+    use Errno::{EACCES, EINVAL, ENODEV, ENOPROTOOPT, EOPNOTSUPP, EPERM};
+    matches!(errno, ENOPROTOOPT | EOPNOTSUPP | EACCES | EPERM | EINVAL | ENODEV)
+}
