@@ -3,6 +3,7 @@
 export TIME_LIMIT=1800
 . tests/node/cluster.sh
 . tests/node/examples.sh
+. tests/node/wrapper.sh
 
 readonly API_SERVICE=10.96.0.1:443
 # The addresses that tests/node/pods gives out.
@@ -40,6 +41,12 @@ pods() {
     step doctor_fails_while_pods_are_broken
     step doctors_fix_repairs_the_last_pod
     on_node expect_empty "$OTHER"
+
+    # Its probes would slow the rest.
+    kubectl delete --wait=false -f docs/examples/daemonset.yaml
+    step containers_names_the_stray_pod
+    step wrapper_makes_every_pod_agree
+    step pods_outlive_the_wrapper
 }
 
 kube_proxy_serves() {

@@ -41,6 +41,14 @@ start_containerd() {
     ctr --timeout 0 --connect-timeout 2m --namespace k8s.io images import /images.tar
 }
 
+# Containers keep running meanwhile.
+restart_containerd() {
+    signal TERM containerd
+    wait_until 120 not pidof containerd
+    as_service setsid --fork containerd &>>/var/log/containerd.log
+    wait_until 120 ctr --connect-timeout 10s version
+}
+
 # start_kubelet KUBECONFIG_TEXT
 start_kubelet() {
     echo "$1" >/etc/kubernetes/kubeconfig
