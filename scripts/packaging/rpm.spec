@@ -6,7 +6,7 @@ Summary: %{shim_summary}
 License: LicenseRef-not-yet-chosen
 AutoReqProv: no
 Requires(preun): coreutils
-Requires(postun): coreutils grep
+Requires(postun): coreutils
 
 %description
 %include %{packaging}/description

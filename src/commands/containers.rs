@@ -80,7 +80,11 @@ fn table(rows: &[Row]) -> Vec<String> {
             row.pid.to_string(),
             row.full_name(),
             cell(row.network),
-            cell(row.iptables.as_deref()),
+            match row.backend {
+                _ if !row.has_shim => cell(row.iptables.as_deref()),
+                Some(backend) => format!("shim -> {backend}"),
+                None => "shim".into(),
+            },
             cell(row.agrees),
             cell(row.image.as_deref()),
         ]
@@ -102,6 +106,12 @@ fn prometheus(report: &Report) -> String {
         let count = report.with_status(status).count();
         text += &format!("{name}{{status=\"{}\"}} {count}\n", status.name());
     }
+    let name = "iptables_shim_hidden_processes";
+    text += &gauge(
+        name,
+        "The processes that could not be inspected. Containers may be missing if any.",
+    );
+    text += &format!("{name} {}\n", report.hidden_processes);
     // A scrape has labels of its own named pod, namespace and container.
     let name = "iptables_shim_container_info";
     text += &gauge(name, "One such container.");

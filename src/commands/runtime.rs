@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::{Error, print};
+use crate::capture::containers::Coverage;
 use crate::containers::{Report, Row, Status};
 use crate::model::text;
 use crate::runtime::engines::wrapper::Wrapper;
@@ -127,7 +128,7 @@ impl Change {
         plan.edits.iter().try_for_each(|edit| self.report(edit))?;
         if let Some(reason) = &plan.why_entry_stays {
             say(&format!(
-                "Docker keeps an entry for the wrapper, since {reason}. Run this again later to remove it."
+                "Docker keeps an entry for the wrapper, since {reason}. Then run `iptables-shim runtime disable docker` again."
             ))?;
         }
         if let Some(command) = engine.restart_command().filter(|_| !plan.edits.is_empty()) {
@@ -140,6 +141,14 @@ impl Change {
             return Err(engines::Error::Unsupported(wrapper.into(), cause).into());
         }
         if !stopped.is_empty() {
+            say(&format!(
+                "Keep /etc/iptables-shim until {}.",
+                match engine {
+                    Engine::Docker => "`runtime status` shows no entry for the wrapper",
+                    Engine::Podman => "every container that runs now has stopped",
+                    _ => "the engine has restarted, and every pod from before is deleted",
+                }
+            ))?;
             say("A running container keeps the shim until its next start.")?;
             list(read_containers, engine, "has the shim", |row| row.agrees == Some("injected"))
         } else if plan.edits.is_empty() && plan.why_entry_stays.is_none() {
@@ -163,9 +172,13 @@ impl Change {
 
 impl Target {
     fn status(&self) -> Result<u8, Error> {
-        let is_here = |engine: &Engine| engine.is_installed() || engine.has_wrappers();
+        let is_here = |engine: &Engine| engine.stands_alone() || engine.has_wrappers();
         let engines = match self.engine {
-            Some(engine) if self.config.is_some() || is_here(&engine) => vec![engine],
+            Some(engine)
+                if self.config.is_some() || engine.is_installed() || engine.has_wrappers() =>
+            {
+                vec![engine]
+            }
             Some(engine) => return Err(engines::Error::NotInstalled(engine).into()),
             None => Engine::ALL.into_iter().filter(is_here).collect(),
         };
@@ -176,6 +189,11 @@ impl Target {
         for engine in engines {
             let state = State::of(engine, self.config.as_deref());
             let line = match state {
+                Ok(State::Disabled(runtime)) if engine.has_entry(self.config.as_deref())? => {
+                    format!(
+                        "disabled, runs {runtime}; an entry for the wrapper remains, and `runtime disable` says what frees it"
+                    )
+                }
                 Ok(State::Disabled(runtime)) => format!("disabled, runs {runtime}"),
                 Ok(State::Enabled(wrapper)) => format!("enabled, in front of {}", wrapper.runtime),
                 Ok(State::ByHand(wrapper)) => format!("enabled by hand, as {wrapper}"),
@@ -192,7 +210,8 @@ impl Target {
     }
 }
 
-/// Names the running containers that `is_wanted` picks, unless they are known to be another engine's.
+/// Names the running containers that `is_wanted` picks, unless they are known to be another engine's, or
+/// out of the wrapper's reach.
 fn list(
     read_containers: ReadContainers,
     engine: Engine,
@@ -204,7 +223,8 @@ fn list(
         // The change has been made, so this is no failure of the command.
         Err(error) => return print(&format!("  cannot list them: {error}\n")),
     };
-    let is_engines = |row: &Row| row.engine.is_none_or(|its| its == engine);
+    let is_engines =
+        |row: &Row| row.engine.is_none_or(|its| its == engine) && row.wrapper != Coverage::Bypassed;
     let rows = report.rows.iter().filter(|row| is_engines(row) && is_wanted(row));
     let mut lines: Vec<_> = rows.map(|row| format!("{} {label}", row.title())).collect();
     lines.extend(report.gap());
@@ -215,7 +235,7 @@ fn list(
 }
 
 fn only_engine() -> Result<Engine, engines::Error> {
-    let found: Vec<_> = Engine::ALL.into_iter().filter(|engine| engine.is_installed()).collect();
+    let found: Vec<_> = Engine::ALL.into_iter().filter(|engine| engine.stands_alone()).collect();
     let names: Vec<_> = found.iter().map(Engine::to_string).collect();
     match found[..] {
         [only] => Ok(only),

@@ -2,7 +2,7 @@
 
 use super::row::{Row, Status, escape};
 use crate::capture::containers::{
-    Command, Container, Engine, Inside, Mode, Obstacle, Placement, Program, Setup, Shim,
+    Command, Container, Coverage, Engine, Inside, Mode, Obstacle, Placement, Program, Setup, Shim,
 };
 use crate::capture::iptables::{NEW_ENCODING, Version};
 use crate::model::Backend;
@@ -66,8 +66,12 @@ impl Standard {
         let Some((command, verdict)) = self.worst_command(setup) else { return row };
         let is_in_other_backend =
             setup.is_in_hosts_network && verdict.backend == Some(self.backend.other());
-        let agrees = verdict.status == Status::Ok
-            || setup.is_in_hosts_network && verdict.backend == Some(self.backend);
+        let has_shim = matches!(command.program, Program::Shim(_));
+        // In a network of its own there is nothing to match, so it takes no luck.
+        let agrees = match setup.is_in_hosts_network {
+            true => verdict.backend == Some(self.backend),
+            false => verdict.status == Status::Ok && has_shim,
+        };
         Row {
             status: verdict.status,
             network: Some(if setup.is_in_hosts_network { "host" } else { "own" }),
@@ -76,10 +80,11 @@ impl Standard {
             agrees: agrees.then(|| means(&command.program)),
             cause: verdict.cause,
             remedy: verdict.remedy.map(|remedy| match remedy {
-                Remedy::AddShim => add_shim(row.engine, setup.obstacle.as_ref()),
+                Remedy::AddShim => add_shim(&row, setup.obstacle.as_ref()),
                 Remedy::Other(text) => text,
             }),
             is_in_other_backend,
+            has_shim,
             ..row
         }
     }
@@ -234,15 +239,33 @@ fn means(program: &Program) -> &'static str {
     }
 }
 
-fn add_shim(engine: Option<Engine>, obstacle: Option<&Obstacle>) -> String {
+fn add_shim(row: &Row, obstacle: Option<&Obstacle>) -> String {
     if let Some(Obstacle { reason, remedy }) = obstacle {
         let [reason, remedy] = [reason, remedy].map(|text| escape(text));
         return format!(
             "The runtime wrapper leaves it alone, because {reason}. To fix that, {remedy}."
         );
     }
-    let engine = engine.map_or("ENGINE".into(), |engine| engine.to_string());
-    format!(
-        "Run `iptables-shim runtime enable {engine}`, or give it the mounts that `iptables-shim mounts` prints. Then create it again."
-    )
+    const MOUNT: &str = "give it the mounts that `iptables-shim mounts` prints";
+    let engine = row.engine.map_or("ENGINE".into(), |engine| engine.to_string());
+    let is_enabled =
+        format!("The runtime wrapper is enabled for {engine}, and this container predates it.");
+    match row.wrapper {
+        Coverage::Disabled => {
+            format!(
+                "Run `iptables-shim runtime enable {engine}`, or {MOUNT}. Then create it again."
+            )
+        }
+        Coverage::Enabled if row.engine == Some(Engine::Podman) => {
+            format!("{is_enabled} Restart it.")
+        }
+        Coverage::Enabled => {
+            format!("{is_enabled} Create it again, once {engine} has read the change.")
+        }
+        Coverage::Bypassed => {
+            format!(
+                "ctr and nerdctl do not use the runtime wrapper, so {MOUNT}. Then create it again."
+            )
+        }
+    }
 }

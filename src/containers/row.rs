@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::capture::containers::{Engine, Identity};
+use crate::capture::containers::{Coverage, Engine, Identity};
 use crate::model::{Backend, text};
 
 /// The worst comes first.
@@ -43,13 +43,19 @@ pub struct Row {
     pub iptables: Option<String>,
     /// Where its calls go.
     pub backend: Option<Backend>,
-    /// How it comes to use the right backend: `installed`, `mounted`, `injected` or `luck`.
+    /// How it comes to use the right backend: `installed`, `mounted`, `injected` or, in the host's
+    /// network, `luck`.
     pub agrees: Option<&'static str>,
     pub cause: String,
     pub remedy: Option<String>,
     /// It is in the host's network, and calls the backend that the host does not use.
     #[serde(skip)]
     pub is_in_other_backend: bool,
+    /// The shim is at `iptables`, whatever that file is called.
+    #[serde(skip)]
+    pub has_shim: bool,
+    #[serde(skip)]
+    pub wrapper: Coverage,
 }
 
 impl Row {
@@ -70,6 +76,8 @@ impl Row {
             cause: String::new(),
             remedy: None,
             is_in_other_backend: false,
+            has_shim: false,
+            wrapper: identity.wrapper,
         }
     }
 

@@ -16,11 +16,14 @@ fn host(backend: Backend) -> Standard {
 }
 
 fn real(backend: Backend) -> Program {
-    Program::Real(Real { backend, version: None })
+    Program::Real(Real { backend, version: None, ignores_lock_variable: false })
 }
 
 fn shim(backends: &[Backend]) -> Program {
-    let binaries = backends.iter().map(|&backend| Real { backend, version: None }).collect();
+    let binaries = backends
+        .iter()
+        .map(|&backend| Real { backend, version: None, ignores_lock_variable: false })
+        .collect();
     Program::Shim(Shim { placement: Placement::Installed, binaries, lends_hosts_lock: false })
 }
 
@@ -97,7 +100,13 @@ fn only_legacy_in_the_hosts_network_needs_the_hosts_lock() {
 
 #[test]
 fn skew_counts_in_both_directions() {
-    let with = |patch| Program::Real(Real { backend: Nft, version: Some(Version(1, 8, patch)) });
+    let with = |patch| {
+        Program::Real(Real {
+            backend: Nft,
+            version: Some(Version(1, 8, patch)),
+            ignores_lock_variable: false,
+        })
+    };
     let old_host = Standard { nft_version: Some(Version(1, 8, 7)), ..host(Nft) };
     expect(&host(Nft), setup(with(7)), Warn, "1.8.7 and the host's is 1.8.9");
     expect(&old_host, setup(with(8)), Warn, "1.8.8 and the host's is 1.8.7");
@@ -105,7 +114,8 @@ fn skew_counts_in_both_directions() {
     expect(&host(Nft), setup(with(11)), Ok, "");
     expect(&host(Nft), own_network(with(7)), Ok, "");
 
-    let binaries = vec![Real { backend: Nft, version: Some(Version(1, 8, 7)) }];
+    let binaries =
+        vec![Real { backend: Nft, version: Some(Version(1, 8, 7)), ignores_lock_variable: false }];
     let injected = Shim { placement: Placement::Injected, binaries, lends_hosts_lock: true };
     let remedy = row(&host(Nft), setup(Program::Shim(injected))).remedy.unwrap();
     assert!(remedy.contains("IPTABLES_SHIM_PREFER=host"), "{remedy}");
@@ -143,4 +153,11 @@ fn what_cannot_be_told_is_unknown_and_does_not_agree() {
         let row = row(&host(Nft), setup(program));
         assert_eq!((row.status, row.agrees, row.backend), (Unknown, None, None));
     }
+}
+
+#[test]
+fn luck_is_only_for_the_hosts_network() {
+    assert_eq!(row(&host(Nft), setup(real(Nft))).agrees, Some("luck"));
+    assert_eq!(row(&host(Nft), own_network(real(Legacy))).agrees, None);
+    assert_eq!(row(&host(Nft), own_network(shim(&[Nft]))).agrees, Some("installed"));
 }

@@ -7,11 +7,13 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::stat;
+use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tempfile::NamedTempFile;
 
 use super::confinement::{self, Seccomp};
+use super::container::Volume;
 use super::error::{Error, at};
 use super::{Container, OPT_OUT_ANNOTATION};
 use crate::os::files;
@@ -43,7 +45,9 @@ struct RootDirectory {
 #[serde(default, rename_all = "camelCase")]
 struct Process {
     args: Option<Vec<String>>,
+    cwd: PathBuf,
     env: Option<Vec<String>>,
+    no_new_privileges: bool,
     user: User,
     capabilities: Option<Capabilities>,
     apparmor_profile: String,
@@ -70,6 +74,16 @@ pub struct Mount {
     pub kind: String,
     pub source: PathBuf,
     pub options: Option<Vec<String>>,
+}
+
+impl Mount {
+    pub(super) fn has_option(&self, wanted: &[&str]) -> bool {
+        self.options.iter().flatten().any(|option| wanted.contains(&option.as_str()))
+    }
+
+    pub(super) fn is_bind(&self) -> bool {
+        self.kind == "bind" || self.has_option(&["bind", "rbind"])
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -146,9 +160,17 @@ impl Bundle {
         let holds = |set: &Option<Vec<String>>, name| set.iter().flatten().any(|held| held == name);
         let is_proc = |mount: &Mount| mount.destination == Path::new("/proc");
         let root = self.directory.join(config.root.path);
+        let filesystem = statvfs(&root).map_err(at(&root))?;
+        let volume = |mount: &Mount| Volume {
+            source: self.directory.join(&mount.source),
+            destination: mount.destination.clone(),
+        };
+        // Without sudo, such a user can only raise its own capabilities, as setpriv does.
+        let stays_user = process.no_new_privileges || holds(&capabilities.ambient, "CAP_NET_ADMIN");
         Ok(Container {
             root: root.canonicalize().map_err(at(&root))?,
             command: process.args.unwrap_or_default(),
+            working_directory: process.cwd,
             environment: process.env.unwrap_or_default(),
             annotation: config.annotations.and_then(|mut all| all.remove(OPT_OUT_ANNOTATION)),
             in_hosts_network: linux.is_in_hosts_network()?,
@@ -156,10 +178,12 @@ impl Bundle {
             has_net_raw: holds(&capabilities.bounding, "CAP_NET_RAW"),
             has_sys_admin: holds(&capabilities.bounding, "CAP_SYS_ADMIN"),
             is_privileged: linux.allows_every_device(),
-            writes_as_user: process.user.uid != 0 && holds(&capabilities.ambient, "CAP_NET_ADMIN"),
+            writes_as_user: process.user.uid != 0 && stays_user,
             root_uid: linux.root_uid()?,
             shares_mount_namespace: linux.namespace("mount").is_none_or(|own| !own.path.is_empty()),
             lacks_proc: !mounts.iter().any(is_proc),
+            is_on_read_only_disk: filesystem.flags().contains(FsFlags::ST_RDONLY),
+            volumes: mounts.iter().filter(|mount| mount.is_bind()).map(volume).collect(),
             mounts: mounts.into_iter().map(|mount| mount.destination).collect(),
             confinement: confinement::by_selinux(&process.selinux_label)
                 .or_else(|| confinement::by_apparmor(&process.apparmor_profile))

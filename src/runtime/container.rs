@@ -13,6 +13,7 @@ pub struct Container {
     pub root: PathBuf,
     /// Its first program and that program's arguments.
     pub command: Vec<String>,
+    pub working_directory: PathBuf,
     /// Entries of the form `NAME=value`.
     pub environment: Vec<String>,
     /// The value of [`OPT_OUT_ANNOTATION`].
@@ -24,16 +25,26 @@ pub struct Container {
     pub has_sys_admin: bool,
     /// It may open every device, and so can write the host's disks anyway.
     pub is_privileged: bool,
-    /// It holds NET_ADMIN as a user other than root, through the ambient set.
+    /// It runs as a user other than root, and either holds NET_ADMIN as that user or cannot become root.
     pub writes_as_user: bool,
     /// In a user namespace, the host's ID for its root user.
     pub root_uid: Option<u32>,
     /// Its mount points, other than `/`.
     pub mounts: Vec<PathBuf>,
+    /// The bind mounts that `root` does not show yet, in the order in which they will be made.
+    pub volumes: Vec<Volume>,
+    /// Not even the runtime can write its root. An engine's read-only root becomes so only later.
+    pub is_on_read_only_disk: bool,
     pub shares_mount_namespace: bool,
     pub lacks_proc: bool,
     /// What may forbid it to run the shim, such as "the AppArmor profile strict".
     pub confinement: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Volume {
+    pub source: PathBuf,
+    pub destination: PathBuf,
 }
 
 impl Container {

@@ -22,11 +22,6 @@ const TMPFS_NAME: &str = "iptables-shim";
 /// With `rprivate`, nothing that the container mounts over these reaches their sources.
 const BIND_OPTIONS: [&str; 5] = ["bind", "ro", "nosuid", "nodev", "rprivate"];
 
-/// Whether the wrapper has put the shim into the running container whose root this is.
-pub fn is_injected(root: &Path) -> bool {
-    matches!(Root::new(root).lookup(IMAGE), Ok(Some(_)))
-}
-
 /// Takes out the mounts of an earlier start from the same bundle, whose sources may be gone. Returns
 /// whether there were any.
 pub(super) fn remove(bundle: &mut Bundle) -> Result<bool, Error> {
@@ -107,15 +102,12 @@ impl Injection {
 /// Whether the lock's usual place is safe to mount on after the container's `own` mounts: it is in the
 /// image or in a tmpfs, and no mount can propagate to the host.
 fn can_mount_lock(container: &Container, own: &[Mount]) -> Result<bool, Error> {
-    let has_option = |mount: &Mount, wanted: &[&str]| {
-        mount.options.iter().flatten().any(|option| wanted.contains(&option.as_str()))
-    };
-    let image = Image::of(container);
+    let image = Image::of(container)?;
     for mount in own {
         let covers = Path::new(LOCK).starts_with(image.canonical(&mount.destination)?);
         let is_writable_tmpfs =
-            mount.kind == "tmpfs" && !has_option(mount, &["ro", "bind", "rbind"]);
-        if has_option(mount, &["shared", "rshared"]) || covers && !is_writable_tmpfs {
+            mount.kind == "tmpfs" && !mount.has_option(&["ro"]) && !mount.is_bind();
+        if mount.has_option(&["shared", "rshared"]) || covers && !is_writable_tmpfs {
             return Ok(false);
         }
     }

@@ -14,12 +14,12 @@ mod kernel;
 mod reason;
 pub mod record;
 mod store;
+pub mod tree;
 mod verdict;
 pub mod wrapper;
 
 pub use bundle::Bundle;
 pub use container::{Container, OPT_OUT_ANNOTATION, OPT_OUT_VARIABLE};
 pub use error::Error;
-pub use injection::is_injected;
 pub use reason::Reason;
 pub use verdict::{Injection, Verdict, judge};

@@ -62,13 +62,14 @@ impl Reason {
         !matches!(self, Self::NoNetAdmin | Self::NoIptables | Self::HasShim | Self::OwnNetwork)
     }
 
-    /// What would remove an obstacle, or get around it.
+    /// What would make the container agree all the same.
     pub fn remedy(&self) -> &'static str {
         match self {
             Self::OptedOut => {
                 "remove IPTABLES_SHIM_INJECT and the annotation iptables-shim.io/inject"
             }
             Self::OwnSetting(_) => "unset that variable, or give it the host's backend",
+            Self::OwnNetwork => "give its backend what it lacks, or add the other one to its image",
             Self::LegacyNeedsNetRaw => "give it NET_RAW",
             Self::LegacyNeedsRoot => "run it as root",
             Self::OwnMount(_) => {

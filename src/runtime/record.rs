@@ -1,8 +1,8 @@
 //! Which real runtime the wrapper stands in front of.
 //!
-//! `runtime enable` gives each runtime that it replaces a directory under [`DIRECTORY`], with a link
-//! to the shim and a record. The engine calls that link, so the path tells the wrapper which record
-//! is its own. Users keep these files, so every later release must read version 1.
+//! `runtime enable` gives each runtime that it replaces a directory under [`DIRECTORY`], with a record.
+//! The wrapper is called by a path below that directory, which tells it which record is its
+//! own. Users keep these files, so every later release must read version 1.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -18,6 +18,8 @@ pub const DIRECTORY: &str = "/etc/iptables-shim/runtimes";
 pub const FILE_NAME: &str = "record.json";
 /// What a wrapper's name has before the name of a runtime.
 pub const NAME_PREFIX: &str = "iptables-shim-";
+/// Comes before a number, in the directory of a second runtime of the same name.
+pub const NUMBER_SEPARATOR: char = '+';
 const VERSION: u64 = 1;
 
 /// Searched after PATH, which conmon does not always pass on. CRI-O keeps its runtimes in the last.
@@ -31,6 +33,9 @@ pub enum Error {
 
     #[error("{} is damaged ({cause})", text::path(.path))]
     Damaged { path: PathBuf, cause: String },
+
+    #[error("{} is missing", text::path(.0))]
+    Missing(PathBuf),
 
     #[error("cannot find the container runtime {}", text::path(.0))]
     NoRuntime(PathBuf),
@@ -52,11 +57,9 @@ impl Record {
 
     /// The record of the wrapper at this path. Only a wrapper that `runtime enable` made has one.
     pub fn of(wrapper: &Path) -> Result<Option<Self>, Error> {
-        if !wrapper.starts_with(DIRECTORY) {
-            return Ok(None);
-        }
-        let path = wrapper.with_file_name(FILE_NAME);
-        let Some(bytes) = files::read(&path)? else { return Ok(None) };
+        let Some(directory) = directory_name(wrapper) else { return Ok(None) };
+        let path = Path::new(DIRECTORY).join(directory).join(FILE_NAME);
+        let Some(bytes) = files::read(&path)? else { return Err(Error::Missing(path)) };
         serde_json::from_slice(&bytes).map_err(|cause| Error::Damaged {
             path,
             cause: text::printable(cause.to_string().as_bytes()),
@@ -64,15 +67,25 @@ impl Record {
     }
 }
 
+fn directory_name(wrapper: &Path) -> Option<&OsStr> {
+    wrapper.strip_prefix(DIRECTORY).ok()?.iter().next()
+}
+
+/// The runtime's name in the name of a wrapper's directory, `ENGINE-RUNTIME`, for when the record is lost.
+pub fn runtime_by_directory(wrapper: &Path) -> Option<&str> {
+    let (_, name) = directory_name(wrapper)?.to_str()?.split_once('-')?;
+    name.split(NUMBER_SEPARATOR).next()
+}
+
 /// The runtime to exec.
 pub struct RealRuntime {
     pub path: PathBuf,
-    /// Why the record was of no use, so that the wrapper's name chose the runtime. It is for the log.
+    /// Why the record was of no use, so that the wrapper's path chose the runtime. It is for the log.
     pub fault: Option<Error>,
 }
 
 /// The runtime behind the wrapper that was executed as `called`: the recorded one, or else the one
-/// that its name ends with. It is never the shim itself.
+/// that its directory's name or its own ends with. It is never the shim itself.
 pub fn real_runtime(called: &Path) -> Result<RealRuntime, Error> {
     let (record, fault) = match Record::of(called) {
         Ok(record) => (record, None),
@@ -80,7 +93,9 @@ pub fn real_runtime(called: &Path) -> Result<RealRuntime, Error> {
     };
     let own_name = called.file_name().and_then(OsStr::to_str).unwrap_or_default();
     let by_name = own_name.strip_prefix(NAME_PREFIX).unwrap_or(own_name);
-    let runtime = record.as_ref().map_or(by_name, |record| &record.runtime);
+    let by_path =
+        runtime_by_directory(called).filter(|name| record.is_none() && find(name).is_some());
+    let runtime = record.as_ref().map_or(by_path.unwrap_or(by_name), |record| &record.runtime);
     let path = find(runtime).ok_or_else(|| Error::NoRuntime(runtime.into()))?;
     Ok(RealRuntime { path, fault })
 }

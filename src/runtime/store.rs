@@ -26,7 +26,7 @@ const PARENTS: [&str; 2] = ["/run", "/var/lib"];
 const NAME: &str = "iptables-shim-runtime";
 const OWN_FILE: &str = "/proc/self/exe";
 const COPY_PREFIX: &str = "shim-";
-/// A newer copy than this may be one that a runtime is about to mount.
+/// How long after a copy was replaced a runtime may still be about to mount it.
 const SAFE_TO_REMOVE: Duration = Duration::from_secs(3600);
 
 pub struct Store(PathBuf);
@@ -37,14 +37,19 @@ pub fn holds(source: &Path) -> bool {
 }
 
 impl Store {
-    /// SYS_ADMIN lets a container make its mounts writable, so such containers share no file with others.
+    /// SYS_ADMIN lets a container make its mounts writable, so such containers share no file with others:
+    /// neither with confined ones, nor with privileged ones, through which they would reach the host.
     pub fn open_for(container: &Container) -> Result<Self, Error> {
         let allows_exec = |parent: &&str| {
             statvfs(*parent).is_ok_and(|parent| !parent.flags().contains(FsFlags::ST_NOEXEC))
         };
         let parent = PARENTS.into_iter().find(allows_exec).ok_or(Error::NoPlaceForCopy)?;
         let top = Path::new(parent).join(NAME);
-        let directory = top.join(if container.has_sys_admin { "sys-admin" } else { "confined" });
+        let directory = top.join(match (container.has_sys_admin, container.is_privileged) {
+            (false, _) => "confined",
+            (true, false) => "sys-admin",
+            (true, true) => "privileged",
+        });
         make_directory(&top)?;
         make_directory(&directory)?;
         Ok(Self(directory))
@@ -85,14 +90,14 @@ impl Store {
 
     /// A container that has one mounted keeps it.
     fn remove_old_copies(&self) {
-        for entry in self.0.read_dir().into_iter().flatten().flatten() {
-            let age = |copy: Metadata| {
-                (UNIX_EPOCH + Duration::from_secs(copy.ctime().try_into().ok()?)).elapsed().ok()
-            };
+        let with_age = |entry: fs::DirEntry| {
+            let made = Duration::from_secs(entry.metadata().ok()?.ctime().try_into().ok()?);
             let is_copy = entry.file_name().to_string_lossy().starts_with(COPY_PREFIX);
-            if is_copy && entry.metadata().ok().and_then(age) > Some(SAFE_TO_REMOVE) {
-                _ = fs::remove_file(entry.path());
-            }
+            is_copy.then_some(((UNIX_EPOCH + made).elapsed().ok()?, entry.path()))
+        };
+        let copies = self.0.read_dir().into_iter().flatten().flatten().filter_map(with_age);
+        for path in outdated(copies.collect()) {
+            _ = fs::remove_file(path);
         }
     }
 
@@ -118,6 +123,15 @@ impl Store {
         }
         Ok(path)
     }
+}
+
+/// Of these copies and their ages, those that no runtime can be about to mount. A wrapper that started
+/// before an upgrade may just have picked the newest, however old that is, and the same holds for a
+/// copy whose successor is recent.
+fn outdated(mut copies: Vec<(Duration, PathBuf)>) -> Vec<PathBuf> {
+    copies.sort();
+    let replaced_long_ago = copies.windows(2).filter(|pair| pair[0].0 > SAFE_TO_REMOVE);
+    replaced_long_ago.map(|pair| pair[1].1.clone()).collect()
 }
 
 /// The host's xtables lock, which is absent after a boot until iptables-legacy first runs.
@@ -149,5 +163,18 @@ fn unless_it_exists(made: io::Result<()>) -> io::Result<()> {
     match made.as_ref().map_err(io::Error::kind) {
         Err(ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty) => Ok(()),
         _ => made,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_stays_until_its_successor_is_old() {
+        let copy =
+            |hours: u64| (Duration::from_secs(hours * 3600), PathBuf::from(hours.to_string()));
+        assert!(outdated(vec![copy(168)]).is_empty());
+        assert_eq!(outdated(vec![copy(168), copy(0), copy(900)]), [Path::new("900")]);
     }
 }

@@ -3,8 +3,6 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::sys::statvfs::{FsFlags, statvfs};
-
 use super::error::{Error, at};
 use super::image::{Image, Iptables, MultiBinary};
 use super::{Container, Reason, kernel};
@@ -69,7 +67,7 @@ fn plan(container: &Container, host: &Host) -> Result<Injection, Stop> {
     leave_alone_if(container.has_opted_out(), Reason::OptedOut)?;
     leave_alone_if(container.mounts.iter().any(|at| at.starts_with(TOP)), Reason::HasShim)?;
 
-    let image = Image::of(container);
+    let image = Image::of(container)?;
     let binaries = match image.iptables()? {
         Iptables::Absent => return Err(Stop::LeaveAlone(Reason::NoIptables)),
         Iptables::Shim => return Err(Stop::LeaveAlone(Reason::HasShim)),
@@ -143,10 +141,7 @@ fn check_surroundings(container: &Container) -> Result<(), Stop> {
 
     let can_mount = match container.root.join(TOP.trim_start_matches('/')).symlink_metadata() {
         Ok(top) => top.is_dir(),
-        Err(_) => {
-            let filesystem = statvfs(&container.root).map_err(at(&container.root))?;
-            !filesystem.flags().contains(FsFlags::ST_RDONLY)
-        }
+        Err(_) => !container.is_on_read_only_disk,
     };
     leave_alone_if(!can_mount, Reason::NoMountPoint)
 }

@@ -55,7 +55,9 @@ pub fn run(words: &[&CStr]) -> u8 {
         Err(error) => return fail(&error, NOT_FOUND),
     };
     if arguments.creates {
-        runtime.fault.iter().for_each(|fault| warn(&arguments, fault));
+        if let Some(fault) = &runtime.fault {
+            warn(&arguments, &format_args!("{fault}; running {}", text::path(&runtime.path)));
+        }
         edit_bundle(&arguments);
     }
     // A path that the kernel has resolved holds no NUL.

@@ -123,8 +123,11 @@ podman_keeps_the_runtimes_name() {
     iptables-shim runtime enable podman
     expect_equal runtime "crun $RUNTIMES/podman-crun/iptables-shim-crun" "$(podman_runtime)"
     mv /usr/sbin/iptables-shim{,.away}
-    expect_equal "runtime without the shim" "crun /usr/bin/crun" "$(podman_runtime)"
+    expect_equal "runtime without the shim" "crun $RUNTIMES/podman-crun/iptables-shim-crun" "$(podman_runtime)"
     mv /usr/sbin/iptables-shim{.away,}
+    mv $RUNTIMES{,.away}
+    expect_equal "runtime without the wrapper" "crun /usr/bin/crun" "$(podman_runtime)"
+    mv $RUNTIMES{.away,}
     iptables-shim runtime disable podman
     expect_equal runtime "crun /usr/bin/crun" "$(podman_runtime)"
 }

@@ -27,10 +27,18 @@ make_two_versions() {
 rpm() { command rpm --dbpath "$WORK/rpmdb" --nodeps "$@"; }
 install_deb() { dpkg --no-triggers --refuse-downgrade --install "$WORK/$1.deb"; }
 install_rpm() { rpm --upgrade --force-debian "$WORK/$1.rpm"; }
-remove_deb() { dpkg --no-triggers --purge iptables-shim; }
+remove_deb() { dpkg --no-triggers --remove iptables-shim; }
 remove_rpm() { rpm --erase --force-debian iptables-shim; }
 
 firewall_and_engines() { find /usr/sbin/ip*tables{,-save,-restore} /etc -printf '%p %l %s\n' | sort; }
+
+a_purge_keeps_only_what_is_named() {
+    mkdir -p /etc/containerd
+    echo 'BinaryName = "/usr/sbin/iptables-shim-crun"' >/etc/containerd/by-hand.toml
+    echo '{"runtimes": {"iptables-shim-runc": {"path": "/etc/iptables-shim/runtimes/docker-runc/iptables-shim-runc"}}}' >$DOCKER_FILE
+    dpkg --no-triggers --purge iptables-shim
+    expect_equal "what a purge leaves" /usr/sbin/iptables-shim-crun "$(echo /usr/sbin/iptables-shim*)"
+}
 
 # is_installed_upgraded_and_removed deb|rpm
 is_installed_upgraded_and_removed() {
@@ -55,14 +63,13 @@ is_installed_upgraded_and_removed() {
     expect_contains "after the upgrade" enabled "$(iptables-shim runtime status docker)"
     expect_equal "iptables after the upgrade" /usr/sbin/iptables-shim "$(readlink -f /usr/sbin/iptables)"
 
-    mkdir -p /etc/containerd
-    echo 'BinaryName = "/usr/sbin/iptables-shim-crun"' >/etc/containerd/by-hand.toml
     "remove_$1"
     cmp $DOCKER_FILE "$WORK/docker.json"
-    expect_equal "what stays" /usr/sbin/iptables-shim-crun "$(echo /usr/sbin/iptables-shim*)"
+    expect_equal "what stays" "/usr/sbin/iptables-shim-crun /usr/sbin/iptables-shim-runc" "$(echo /usr/sbin/iptables-shim*)"
     expect_equal "the wrapper of enable's" "$version" "$($WRAPPER --version)"
     expect_equal "the wrapper that was named by hand" "$version" "$(/usr/sbin/iptables-shim-crun --version)"
     expect_contains "the host's iptables" nf_tables "$(iptables --version)"
+    [ "$1" != deb ] || a_purge_keeps_only_what_is_named
 
     "install_$1" 1.0.0
     expect_equal "after a new installation" iptables-shim "$(readlink /usr/sbin/iptables-shim-crun)"

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use predicates::str::contains;
+use predicates::str::{contains, is_match};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -190,6 +190,18 @@ fn legacy_needs_the_very_lock_that_the_host_takes() {
         listed(file, "ok", "");
         listed(directory, "ok", "");
 
+        // Before 1.8.6, iptables did not know the variable.
+        let make_old = "sed -i s/XTABLES_LOCKFILE/XTABLES_UNHEEDED/ usr/sbin/xtables-legacy-multi";
+        let old = |name| Bundle::new(name, Legacy).edit(make_old);
+        let named = old("named").mount("/run", "/host-run");
+        listed(named.variable("XTABLES_LOCKFILE=/host-run/xtables.lock").start(), "warn", "lock");
+        relink("iptables-shim-crun", SHIM);
+        let wrapped = |name| Bundle { runtime: "./iptables-shim-crun", ..old(name) };
+        listed(wrapped("locked").start(), "ok", "");
+        run("mkdir volume");
+        let unlocked = wrapped("unlocked").mount("/run/work/volume", "/run").start();
+        assert_eq!(listed(unlocked, "warn", "lock")["agrees"], "injected");
+
         fs::remove_file("/run/xtables.lock").unwrap();
         listed(file, "warn", "lock");
         listed(directory, "ok", "");
@@ -282,6 +294,10 @@ fn a_caller_that_cannot_see_the_containers_says_so() {
             .assert()
             .code(2)
             .stderr(contains("incomplete"));
+        let none_hidden = contains("\niptables_shim_hidden_processes 0\n");
+        sh(&format!("{command} --format prometheus")).assert().stdout(none_hidden);
+        let hidden = is_match("\niptables_shim_hidden_processes [1-9]").unwrap();
+        sh(&format!("{NOBODY_WITH_CAPS} {command} --format prometheus")).assert().stdout(hidden);
         sh(&format!("{NOBODY} {command}")).assert().code(2).stderr(contains("NET_ADMIN"));
         let in_a_pod = "KUBERNETES_SERVICE_HOST=x unshare --pid --fork --mount-proc";
         sh(&format!("{in_a_pod} {command}")).assert().code(2).stderr(contains("on the host"));
@@ -341,6 +357,40 @@ fn it_says_what_the_runtime_wrapper_did() {
             let row = listed(pid, "warn", "no rules yet");
             assert!(row["remedy"].as_str().unwrap().contains(reason), "{row:#}");
         }
+        assert!(run("iptables-shim containers").contains(&format!(" shim -> {backend} ")));
+    });
+}
+
+#[test]
+#[ignore = "needs root, for crun"]
+fn enable_is_advised_only_where_it_would_help() {
+    sandbox(|| {
+        node(Nft);
+        let advises = |pid, text| {
+            let row = row(pid);
+            assert!(row["remedy"].as_str().unwrap().contains(text), "{row:#}");
+        };
+        let mut read_only = Bundle::new("read-only", Legacy);
+        read_only.config["root"]["readonly"] = true.into();
+        advises(read_only.start(), "runtime enable");
+        let halved = Bundle::new("halved", Legacy).edit("rm usr/sbin/xtables-nft-multi");
+        advises(halved.own_network().capabilities(&["CAP_NET_ADMIN"]).start(), "add the other one");
+
+        let task = "/run/containerd/io.containerd.runtime.v2.task/default/app";
+        write(&format!("{task}/config.json"), "{}");
+        let by_ctr =
+            start_monitor("containerd-shim-runc-v2", task, "", &format!("{task}/init.pid"));
+        advises(by_ctr, "ctr and nerdctl");
+
+        let bundle = "/run/storage/id/userdata";
+        write(&format!("{bundle}/config.json"), "{}");
+        let arguments = format!("conmon -b {bundle} -c id -n vpn");
+        let by_podman = start_monitor("conmon", bundle, &arguments, "/run/vpn.pid");
+        run("mount -t tmpfs -o mode=755 tmpfs /etc");
+        run("iptables-shim runtime enable podman --config /etc/containers.conf");
+        advises(by_podman, "predates it. Restart it.");
+        run("iptables-shim runtime disable");
+        advises(by_podman, "runtime enable podman");
     });
 }
 

@@ -205,6 +205,7 @@ fn docker_keeps_the_entry_while_a_container_names_it() {
         write(&format!("{container}/config.v2.json"), r#"{"Name":"/vpn"}"#);
         for _ in 0..2 {
             assert!(runtime("disable docker").contains("these containers name it: vpn"));
+            assert!(runtime("status docker").contains("an entry for the wrapper remains"));
             let settings = docker_settings();
             assert_eq!(settings["default-runtime"], "runc");
             let path = settings["runtimes"]["iptables-shim-runc"]["path"].as_str().unwrap();
@@ -213,6 +214,7 @@ fn docker_keeps_the_entry_while_a_container_names_it() {
         fs::remove_dir_all(container).unwrap();
         runtime("disable docker");
         assert_eq!(read(DOCKER), before);
+        assert_eq!(runtime("status docker"), "docker: disabled, runs runc\n");
     });
 }
 
@@ -292,6 +294,15 @@ fn what_cannot_be_parsed_or_wrapped_is_not_touched() {
         refuses_file("crio", "/etc/crio/crio.conf.d/zzz", PACKAGED_CRIO, "would override");
         refuses_file("k3s", &format!("{K3S}/config.toml"), "version = 3", "imports no drop-ins");
         is_refused("", "name the engine");
+        run("mkdir -p /var/lib/top/bin; cp /usr/sbin/iptables-shim /var/lib/top/bin/");
+        // In a user namespace there is no other user to give a directory to.
+        if sh("chown 7 /var/lib/top").output().unwrap().status.success() {
+            for change in [":", "chown 0:7 /var/lib/top; chmod g+w /var/lib/top"] {
+                let enable =
+                    format!("{change}; /var/lib/top/bin/iptables-shim runtime enable docker");
+                sh(&enable).assert().code(1).stderr(contains("another user could replace"));
+            }
+        }
         run("chmod o+w /usr/sbin");
         is_refused("docker", "another user could replace");
     });
@@ -307,6 +318,42 @@ fn disable_stops_the_wrapper_though_the_file_cannot_be_parsed() {
         assert_eq!(read(DOCKER), "{");
         fs::remove_file(SHIM).unwrap();
         assert_eq!(run(&format!("{RUNTIMES}/docker-runc/iptables-shim-runc")), "runc\n");
+    });
+}
+
+#[test]
+fn containers_start_with_their_own_runtime_without_the_shim_or_the_record() {
+    sandbox(|| {
+        make_node();
+        configure_all();
+        runtime("enable docker");
+        let create = format!("{RUNTIMES}/docker-nvidia/iptables-shim-runc create x");
+        run(&format!("mv {SHIM} /usr/sbin/moved"));
+        sh(&create).assert().success().stdout("nvidia create x\n");
+        run("mkdir elsewhere; cp /usr/sbin/moved elsewhere/iptables-shim");
+        let status = "elsewhere/iptables-shim runtime status docker";
+        sh(status).assert().code(1).stdout(contains("containers start without it"));
+
+        run(&format!("mv /usr/sbin/moved {SHIM}; rm {RUNTIMES}/docker-nvidia/record.json"));
+        sh(&create).assert().stdout("nvidia create x\n").stderr(contains("record.json is missing"));
+    });
+}
+
+#[test]
+fn dockers_containerd_is_no_engine_of_its_own() {
+    sandbox(|| {
+        make_node();
+        write(CONTAINERD, "disabled_plugins = ['cri']");
+        assert!(!runtime("status").contains("\ncontainerd:"));
+        fs::remove_file(CONTAINERD).unwrap();
+        assert!(runtime("status").contains("containerd: disabled"));
+
+        write("child", "./containerd -c ': >started; sleep 900; :' --config /run/docker/c.toml; :");
+        run("cp /bin/sh dockerd; cp /bin/sh containerd; ./dockerd child >/dev/null 2>&1 &");
+        eventually("containerd", || Path::new("started").exists());
+        assert!(!runtime("status").contains("\ncontainerd:"));
+        is_refused("", "docker, podman, crio");
+        is_refused("containerd", "name the engine docker");
     });
 }
 
@@ -336,7 +383,7 @@ fn doctor_fails_on_a_wrapper_that_cannot_run_and_its_fix_works() {
         runtime("enable crio");
         assert_eq!(finding()["status"], "ok");
 
-        let wrapper = format!("{RUNTIMES}/crio-crun/iptables-shim-crun");
+        let wrapper = format!("{RUNTIMES}/crio-crun/enabled/iptables-shim-crun");
         script("/usr/sbin/older-shim", "echo iptables-shim 0.1.0");
         let faults = [
             format!("ln -sf /gone {wrapper}"),

@@ -9,9 +9,9 @@ use memchr::memmem;
 
 use super::Version;
 use super::facts::Real;
-use super::tree::{Entry, FileId, LARGEST_FILE};
 use crate::exec::elf::{Elf, Source};
 use crate::model::Backend;
+use crate::runtime::tree::{Entry, FileId, LARGEST_FILE};
 
 /// Every release of the shim holds the names of its variables.
 const SHIM_MARKER: &[u8] = b"IPTABLES_SHIM_";
@@ -65,7 +65,9 @@ fn examine(entry: &Entry) -> io::Result<Kind> {
         return Ok(if is_wrappers { Kind::Wrappers } else { Kind::Unrecognized });
     };
     let version = if backend == Backend::Nft { search(&file, version_in)? } else { None };
-    Ok(Kind::Real(Real { backend, version }))
+    let ignores_lock_variable = backend == Backend::Legacy
+        && search(&file, |piece| memmem::find(piece, b"XTABLES_LOCKFILE"))?.is_none();
+    Ok(Kind::Real(Real { backend, version, ignores_lock_variable }))
 }
 
 /// The first thing that `find` sees in a piece of the file.

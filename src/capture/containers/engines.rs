@@ -14,15 +14,14 @@ use once_cell::unsync::OnceCell;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::facts::{Engine, Identity};
+use super::facts::{Coverage, Engine, Identity};
 use super::processes::{Process, Processes};
-use super::tree::{FileId, Tree};
+use crate::runtime::engines::wrapper::is_sandbox;
+use crate::runtime::tree::{FileId, Tree};
 
 /// The start of `containerd-shim-runc-v2` and its kin, as the kernel cuts it.
 const CONTAINERD_SHIM: &str = "containerd-shim";
 const CONMON: &str = "conmon";
-/// Words in the names of the runtimes that give a container a kernel of its own.
-const SANDBOXES: [&str; 3] = ["runsc", "kata", "krun"];
 
 // containerd's annotation, and then kubelet's label, which CRI-O and cri-dockerd pass on.
 const CONTAINER: [&str; 2] = ["io.kubernetes.cri.container-name", "io.kubernetes.container.name"];
@@ -112,6 +111,7 @@ struct Namespace {
 pub struct Engines<'a> {
     processes: &'a Processes,
     host_root: FileId,
+    with_wrapper: Vec<Engine>,
     namespaces: HashMap<(FileId, PathBuf), Rc<Namespace>>,
     /// For each of podman's stores, the image of each container.
     stores: HashMap<(FileId, PathBuf), Labels>,
@@ -119,7 +119,15 @@ pub struct Engines<'a> {
 
 impl<'a> Engines<'a> {
     pub fn new(processes: &'a Processes, host_root: FileId) -> Self {
-        Self { processes, host_root, namespaces: HashMap::new(), stores: HashMap::new() }
+        let with_wrapper =
+            Engine::ALL.into_iter().filter(|engine| engine.has_enabled_wrapper()).collect();
+        Self {
+            processes,
+            host_root,
+            with_wrapper,
+            namespaces: HashMap::new(),
+            stores: HashMap::new(),
+        }
     }
 
     /// The container whose first process this is.
@@ -165,13 +173,13 @@ impl<'a> Engines<'a> {
     fn sandboxed_bundles(&mut self, monitor: &Process, tree: &Tree) -> Option<Vec<Rc<Bundle>>> {
         if monitor.name == CONMON {
             let bundle = conmons_bundle(monitor)?;
-            return is_sandbox(bundle.runtime.as_ref()?.as_ref()).then(|| vec![Rc::new(bundle)]);
+            return is_sandbox(bundle.runtime.as_ref()?).then(|| vec![Rc::new(bundle)]);
         }
         let directory = std::fs::read_link(monitor.path("cwd")).ok()?;
         let program = std::fs::read_link(monitor.path("exe")).ok()?;
         // Docker runs runsc through the shim for runc.
         let runtime = text(tree, directory.join("runtime")).unwrap_or_default();
-        if !is_sandbox(&program) && !is_sandbox(runtime.as_ref()) {
+        if !is_sandbox(&program.to_string_lossy()) && !is_sandbox(&runtime) {
             return None;
         }
         let id = directory.file_name()?.to_str()?;
@@ -230,6 +238,14 @@ impl<'a> Engines<'a> {
         if tree.id == self.host_root {
             identity.engine = Some(engine);
             identity.bundle = Some(bundle.path.clone());
+            if matches!(engine, Engine::Containerd | Engine::K3s)
+                && identity.pod.is_none()
+                && !annotations.contains_key(SANDBOX_ID)
+            {
+                identity.wrapper = Coverage::Bypassed;
+            } else if self.with_wrapper.contains(&engine) {
+                identity.wrapper = Coverage::Enabled;
+            }
         }
         identity
     }
@@ -301,11 +317,6 @@ fn name_pod(identity: &mut Identity, labels: &Labels) {
 
 fn label(labels: &Labels, keys: [&str; 2]) -> Option<String> {
     keys.iter().find_map(|key| labels.get(*key)).cloned()
-}
-
-fn is_sandbox(program: &Path) -> bool {
-    let name = program.file_name().unwrap_or_default().to_string_lossy();
-    SANDBOXES.iter().any(|word| name.contains(word))
 }
 
 fn json<T: DeserializeOwned>(tree: &Tree, path: PathBuf) -> Option<T> {

@@ -38,12 +38,24 @@ pub struct Identity {
     pub namespace: Option<String>,
     pub image: Option<String>,
     pub engine: Option<Engine>,
+    #[serde(default)]
+    pub wrapper: Coverage,
     /// The OCI runtime's path, unless it is the engine's default.
     #[serde(skip)]
     pub runtime: Option<String>,
     /// The directory that it was created from, if the engine is the host's.
     #[serde(skip)]
     pub bundle: Option<PathBuf>,
+}
+
+/// Whether a container would pass through the runtime wrapper if it were created now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Coverage {
+    #[default]
+    Disabled,
+    Enabled,
+    /// ctr or nerdctl made it, and those do not read the setting that `runtime enable` changes.
+    Bypassed,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -109,6 +121,9 @@ pub struct Real {
     pub backend: Backend,
     /// Read for nft alone, where skew does harm.
     pub version: Option<Version>,
+    /// It is a legacy from before 1.8.6, which takes the lock only in its usual place.
+    #[serde(skip)]
+    pub ignores_lock_variable: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

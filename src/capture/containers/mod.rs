@@ -6,7 +6,6 @@ mod engines;
 mod facts;
 mod processes;
 mod setup;
-mod tree;
 mod wrapper;
 
 use std::io;
@@ -18,12 +17,12 @@ use super::{Captured, Key, Machine, ReadError, own_container};
 use crate::exec::{host_root, lock};
 use crate::model::{Backend, Family};
 use crate::proxy::Host;
+use crate::runtime::tree::Tree;
 use binaries::Binaries;
 use engines::Engines;
 pub use facts::*;
 use processes::{Processes, has_ended};
 use setup::Lock;
-use tree::Tree;
 
 /// The containers that may write rules, and what they are compared with.
 pub fn survey(machine: &Machine) -> Captured<Survey> {

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use memchr::memmem;
 
-use super::tree::{FileId, Tree};
 use crate::os::files;
+use crate::runtime::tree::{FileId, Tree};
 
 const CAP_NET_ADMIN: u64 = 1 << 12;
 const CAP_NET_RAW: u64 = 1 << 13;

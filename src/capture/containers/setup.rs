@@ -9,10 +9,10 @@ use std::rc::Rc;
 use super::binaries::{Binaries, Kind};
 use super::facts::{Command, Mode, Placement, Program, Real, Setup, Shim};
 use super::processes::Group;
-use super::tree::{Entry, FileId, Tree};
 use crate::exec::lock::LOCK;
 use crate::exec::{host_root, mounted};
 use crate::model::{Backend, Tool, multi};
+use crate::runtime::tree::{Entry, FileId, Tree};
 
 /// A file, or the name that it will have in its directory. The first legacy call creates the lock.
 #[derive(PartialEq)]
@@ -51,7 +51,12 @@ pub fn read(
     if commands.is_empty() {
         return Ok(None);
     }
-    let lock = reader.variable("XTABLES_LOCKFILE").unwrap_or(LOCK.as_ref());
+    let is_heeded = commands.iter().all(|command| match &command.program {
+        Program::Real(real) => heed_lock_variable(&[*real]),
+        Program::Shim(shim) => heed_lock_variable(&shim.binaries),
+        _ => true,
+    });
+    let lock = reader.variable("XTABLES_LOCKFILE").filter(|_| is_heeded).unwrap_or(LOCK.as_ref());
     Ok(Some(Setup {
         is_in_hosts_network,
         has_net_raw: group.has_net_raw(),
@@ -60,6 +65,10 @@ pub fn read(
         has_hosts_lock: reader.is_hosts_lock(lock)?,
         obstacle: None,
     }))
+}
+
+fn heed_lock_variable(binaries: &[Real]) -> bool {
+    binaries.iter().all(|real| !real.ignores_lock_variable)
 }
 
 /// A command in PATH.
@@ -185,11 +194,13 @@ impl Reader<'_> {
             false => images.chain(hosts).collect(),
         };
 
-        let lent_lock = root.map(|root| below(root, LOCK));
+        let binaries = real_binaries(&self.tree, &directories, binaries)?;
+        let lent_lock =
+            root.map(|root| below(root, LOCK)).filter(|_| heed_lock_variable(&binaries));
         let lent_lock = lent_lock.filter(|_| self.variable("XTABLES_LOCKFILE").is_none());
         Ok(Shim {
             placement,
-            binaries: real_binaries(&self.tree, &directories, binaries)?,
+            binaries,
             lends_hosts_lock: lent_lock.map_or(Ok(false), |lock| self.is_hosts_lock(&lock))?,
         })
     }

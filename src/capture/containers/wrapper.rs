@@ -36,11 +36,12 @@ pub fn obstacle(
         root: group.first.path("root"),
         // The bundle may name the namespace by a process that has ended.
         in_hosts_network: setup.is_in_hosts_network,
+        // Its root shows them by now.
+        volumes: Vec::new(),
         ..container
     };
     let Verdict::LeaveAlone(reason) = runtime::judge(&container, host).ok()? else { return None };
-    let obstacle = Obstacle { reason: reason.to_string(), remedy: reason.remedy().into() };
-    reason.is_obstacle().then_some(obstacle)
+    Some(Obstacle { reason: reason.to_string(), remedy: reason.remedy().into() })
 }
 
 fn as_running(group: &Group, setup: &Setup) -> io::Result<Container> {

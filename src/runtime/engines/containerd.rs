@@ -43,20 +43,45 @@ pub struct Containerd {
     default_binary: String,
 }
 
-/// The file that the running containerd reads, if that is not the usual one.
-pub fn config_of_daemon() -> Result<Option<PathBuf>> {
+/// The engine that has started every running containerd, and writes its configuration.
+fn owner() -> Option<Engine> {
+    let owner_of = |daemon: &daemons::Daemon| match daemon.parent.as_str() {
+        "dockerd" => Some(Engine::Docker),
+        parent => parent.starts_with("k3s").then_some(Engine::K3s),
+    };
+    let owners: Option<Vec<_>> = daemons::running("containerd").iter().map(owner_of).collect();
+    owners?.pop()
+}
+
+/// Whether containerd only works for Docker or k3s. Docker's packages disable its CRI plugin.
+pub fn serves_another_engine() -> bool {
+    let file = File::read(Engine::Containerd.default_config());
+    owner().is_some() || file.and_then(|file| disables_cri(&file)).unwrap_or(false)
+}
+
+fn disables_cri(file: &File) -> Result<bool> {
+    let disabled = file.strings(&["disabled_plugins"])?.unwrap_or_default();
+    Ok(disabled.iter().any(|name| PLUGINS.contains(name)))
+}
+
+/// Refuses to go by the usual file if the running containerd does not.
+pub fn check_daemon_reads_usual_file() -> Result {
     let usual = Engine::Containerd.default_config();
     let config = |daemon: &daemons::Daemon| {
         daemon.flag("--config").or(daemon.flag("-c")).map_or(usual.into(), PathBuf::from)
     };
     let configs: Vec<_> = daemons::running("containerd").iter().map(config).collect();
     match configs.first() {
-        Some(other) if configs.iter().all(|config| config != usual) => Err(Error::unsupported(
-            other,
-            "containerd runs with this file. If Docker or k3s writes it, name that engine; \
-             if you do, name the file with --config",
-        )),
-        _ => Ok(None),
+        Some(other) if configs.iter().all(|config| config != usual) => {
+            let cause = match owner() {
+                Some(owner) => {
+                    format!("this containerd is part of {owner}; name the engine {owner}")
+                }
+                None => "containerd runs with this file; to use it, name it with --config".into(),
+            };
+            Err(Error::unsupported(other, cause))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -164,8 +189,7 @@ impl Containerd {
     fn runtime_type(&self) -> Result<&str> {
         let refuse = |cause: String| Err(Error::unsupported(&self.files[0].path, cause));
         for file in &self.files {
-            let disabled = file.strings(&["disabled_plugins"])?.unwrap_or_default();
-            if disabled.iter().any(|name| PLUGINS.contains(name)) {
+            if disables_cri(file)? {
                 return refuse(
                     "it disables the CRI plugin; for Docker, name the engine docker".into(),
                 );

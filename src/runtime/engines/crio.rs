@@ -19,14 +19,6 @@ pub struct Crio {
     handler: String,
 }
 
-pub fn drop_in(config: &Path) -> PathBuf {
-    disk::drop_in(&drop_in_directory(config), "conf")
-}
-
-fn drop_in_directory(config: &Path) -> PathBuf {
-    config.with_extension("conf.d")
-}
-
 /// CRI-O reads every file below the directory, whatever its name.
 fn add_files_below(directory: &Path, paths: &mut Vec<PathBuf>) -> Result {
     for path in disk::list(directory)? {
@@ -42,7 +34,7 @@ fn add_files_below(directory: &Path, paths: &mut Vec<PathBuf>) -> Result {
 impl Crio {
     pub fn read(config: &Path, own: OwnDropIn) -> Result<Self> {
         let mut paths = vec![config.into()];
-        add_files_below(&drop_in_directory(config), &mut paths)?;
+        add_files_below(&disk::conf_directory(config), &mut paths)?;
         let files = File::read_all(&paths, own)?;
         let handler = match toml::last_string(&files, &["crio", "runtime", "default_runtime"])? {
             Some(name) => name,
@@ -88,7 +80,7 @@ impl Configuration for Crio {
         if self.setting("runtime_type")? == Some("vm") {
             return Err(Error::unsupported(&setter.path, "the default runtime is a VM's"));
         }
-        let mut file = File::new_drop_in(&drop_in(&self.config));
+        let mut file = File::new_drop_in(&disk::conf_drop_in(&self.config));
         toml::check_comes_before(Some(setter), &file.path)?;
         let table = file.table(&keys)?;
         for (key, item) in setter.clone().table(&keys)?.iter() {

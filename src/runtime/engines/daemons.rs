@@ -12,6 +12,8 @@ use super::wrapper::base_name;
 pub struct Daemon {
     arguments: Vec<String>,
     pub started: Option<SystemTime>,
+    /// The name of the program that started it.
+    pub parent: String,
 }
 
 /// The host's processes of this program. One inside a container, as with kind, is not the host's.
@@ -22,10 +24,18 @@ pub fn running(program: &str) -> Vec<Daemon> {
         let arguments = process.cmdline().ok()?;
         let is_it = base_name(arguments.first()?) == program
             && pid_namespace(&process.pid.to_string()) == own;
-        is_it.then(|| Daemon { arguments, started: start_time(&process) })
+        is_it.then(|| Daemon {
+            arguments,
+            started: start_time(&process),
+            parent: parent_name(&process).unwrap_or_default(),
+        })
     };
     let processes = procfs::process::all_processes().into_iter().flatten().flatten();
     processes.filter_map(describe).collect()
+}
+
+fn parent_name(process: &Process) -> Option<String> {
+    Some(Process::new(process.stat().ok()?.ppid).ok()?.stat().ok()?.comm)
 }
 
 fn start_time(process: &Process) -> Option<SystemTime> {

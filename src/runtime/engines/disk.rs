@@ -71,6 +71,15 @@ pub fn drop_in(directory: &Path, extension: &str) -> PathBuf {
     directory.join(DROP_IN_STEM).with_extension(extension)
 }
 
+/// Where podman and CRI-O look for the drop-ins of a main file.
+pub fn conf_directory(config: &Path) -> PathBuf {
+    config.with_extension("conf.d")
+}
+
+pub fn conf_drop_in(config: &Path) -> PathBuf {
+    drop_in(&conf_directory(config), "conf")
+}
+
 pub fn is_drop_in(path: &Path) -> bool {
     path.file_stem().is_some_and(|stem| stem == DROP_IN_STEM)
 }

@@ -18,6 +18,7 @@ const DEFAULT_KEY: &str = "default-runtime";
 const RUNTIMES_KEY: &str = "runtimes";
 const STOCK_RUNTIME: &str = "runc";
 const DEFAULT_DATA_ROOT: &str = "/var/lib/docker";
+const RESTART: &str = "restart dockerd (a reload is not enough)";
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// dockerd refuses to start if one of these flags and its key in daemon.json are both given.
@@ -85,6 +86,10 @@ impl Docker {
         own.map(|(name, entry)| (name.as_str(), entry)).collect()
     }
 
+    pub fn has_own_entries(&self) -> bool {
+        !self.own_entries().is_empty()
+    }
+
     fn is_own(&self, name: &str) -> bool {
         self.own_entries().iter().any(|(own, _)| *own == name)
     }
@@ -146,7 +151,7 @@ impl Docker {
     }
 
     fn why_entries_stay(&self) -> Result<Option<String>> {
-        if self.own_entries().is_empty() {
+        if !self.has_own_entries() {
             return Ok(None);
         }
         let daemons = daemons::running("dockerd");
@@ -154,13 +159,16 @@ impl Docker {
         let data_root = of_daemon.or(self.string("data-root")).unwrap_or(DEFAULT_DATA_ROOT);
         let users = self.containers_with_wrapper(Path::new(data_root))?;
         if !users.is_empty() {
-            return Ok(Some(format!("these containers name it: {}", users.join(", "))));
+            return Ok(Some(format!(
+                "these containers name it: {}. To free it, remove them or create them again, and {RESTART}",
+                users.join(", ")
+            )));
         }
         // A daemon that has not read the file since may still give the wrapper to new containers.
         let changed = self.path.metadata().and_then(|status| status.modified()).ok();
         let is_default = self.is_own(self.default_name());
         let may_use_it = daemons.iter().any(|daemon| is_default || daemon.started <= changed);
-        Ok(may_use_it.then(|| "dockerd may use it until its next restart".into()))
+        Ok(may_use_it.then(|| format!("dockerd may still use it. To free it, {RESTART}")))
     }
 
     /// The names of the containers, running or not, that were created with the wrapper.

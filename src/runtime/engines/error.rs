@@ -31,7 +31,7 @@ pub enum Error {
     WhichEngine(String),
 
     #[error(
-        "every container's start would depend on {}, which {}; install the shim in /usr/local/sbin, owned by root, and run that",
+        "every container's start would run {}, which {}; install the shim where only root can write, as in /usr/local/sbin or /usr/sbin, and run that",
         text::path(.0), .1
     )]
     UnfitShim(PathBuf, &'static str),

@@ -75,6 +75,20 @@ impl Engine {
         record::find(&self.program()).is_some() || !daemons::running(&self.program()).is_empty()
     }
 
+    /// Whether it is installed, and not just as a part of another engine.
+    pub fn stands_alone(self) -> bool {
+        self.is_installed() && !(self == Self::Containerd && containerd::serves_another_engine())
+    }
+
+    pub fn has_enabled_wrapper(self) -> bool {
+        wrapper::Wrapper::all_of(self).is_ok_and(|all| all.iter().any(wrapper::Wrapper::is_enabled))
+    }
+
+    /// Whether Docker's file has an entry for the wrapper, be that the default or not.
+    pub fn has_entry(self, config: Option<&Path>) -> Result<bool> {
+        Ok(self == Self::Docker && docker::Docker::read(&self.config(config)?)?.has_own_entries())
+    }
+
     pub fn has_wrappers(self) -> bool {
         !wrapper::Wrapper::all_of(self).is_ok_and(|wrappers| wrappers.is_empty())
     }
@@ -103,7 +117,7 @@ impl Engine {
         }
         let of_daemon = match self {
             Self::Docker => docker::config_of_daemon(),
-            Self::Containerd => containerd::config_of_daemon()?,
+            Self::Containerd => containerd::check_daemon_reads_usual_file().map(|()| None)?,
             _ => None,
         };
         Ok(of_daemon.unwrap_or_else(|| self.default_config().into()))

@@ -31,18 +31,10 @@ pub struct Podman {
     files: Vec<File>,
 }
 
-pub fn drop_in(config: &Path) -> PathBuf {
-    disk::drop_in(&drop_in_directory(config), "conf")
-}
-
-fn drop_in_directory(config: &Path) -> PathBuf {
-    config.with_extension("conf.d")
-}
-
 impl Podman {
     pub fn read(config: &Path, own: OwnDropIn) -> Result<Self> {
         let mut paths = vec![VENDOR_CONFIG.into(), config.into()];
-        let drop_ins = disk::list(&drop_in_directory(config))?.into_iter();
+        let drop_ins = disk::list(&disk::conf_directory(config))?.into_iter();
         paths.extend(drop_ins.filter(|path| path.extension().is_some_and(|end| end == "conf")));
         Ok(Self { config: config.into(), files: File::read_all(&paths, own)? })
     }
@@ -77,10 +69,10 @@ impl Configuration for Podman {
             let setter = toml::last_with(&self.files, &["engine", "runtime"]);
             return Err(Error::unsupported(setter.map_or(&self.config, |file| &file.path), cause));
         }
-        let mut file = File::new_drop_in(&drop_in(&self.config));
+        let mut file = File::new_drop_in(&disk::conf_drop_in(&self.config));
         let setter = toml::last_with(&self.files, &["engine", "runtimes", name]);
         toml::check_comes_before(setter, &file.path)?;
-        // Podman takes the first that exists, so containers still start if the shim is deleted.
+        // Podman takes the first that exists, so containers still start if the wrapper is deleted.
         let paths = Array::from_iter([wrapper, &self.runtime()?]);
         file.table(&["engine", "runtimes"])?.insert(name, toml_edit::value(paths));
         file.into_drop_in(Engine::Podman)

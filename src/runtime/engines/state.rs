@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::unistd::{AccessFlags, access};
+
 use super::wrapper::{self, Wrapper};
 use super::{Engine, OwnDropIn, Result, disk};
 use crate::runtime::record::{NAME_PREFIX, Record};
@@ -34,6 +36,12 @@ impl State {
         if let Some(cause) = why_it_cannot_run(&program) {
             return Ok(Self::Broken { wrapper: program, cause });
         }
+        if managed.as_ref().is_some_and(|wrapper| {
+            wrapper.is_enabled() && access(&wrapper.link(), AccessFlags::X_OK).is_err()
+        }) {
+            let cause = "the shim that it calls is gone, so containers start without it".into();
+            return Ok(Self::Broken { wrapper: program, cause });
+        }
         Ok(match managed {
             None => Self::ByHand(program),
             Some(wrapper) if wrapper.is_enabled() => Self::Enabled(wrapper),
@@ -58,12 +66,8 @@ impl State {
 /// Asks for the version, which a working wrapper leaves to the real runtime.
 fn why_it_cannot_run(program: &str) -> Option<String> {
     // Without its record the wrapper would still start containers, but perhaps with the wrong runtime.
-    match Record::of(Path::new(program)) {
-        Err(error) => return Some(error.to_string()),
-        Ok(None) if wrapper::is_managed(program) => {
-            return Some("it or its record is missing".into());
-        }
-        Ok(_) => {}
+    if let Err(error) = Record::of(Path::new(program)) {
+        return Some(error.to_string());
     }
     let output = match Command::new(program).arg("--version").output() {
         Ok(output) => output,

@@ -12,11 +12,9 @@ use nix::fcntl::{Flock, FlockArg};
 use super::docker::Docker;
 use super::undo::Undo;
 use super::wrapper::{self, Wrapper};
-use super::{Edit, Engine, Error, OwnDropIn, Result, containerd, crio, podman};
+use super::{Edit, Engine, Error, OwnDropIn, Result, containerd, disk};
 
 const LOCK: &str = "/run/iptables-shim-runtime.lock";
-/// Runtimes whose containers have a kernel of their own, and no use for the host's backend.
-const SANDBOXES: [&str; 3] = ["runsc", "kata", "krun"];
 
 /// Keeps other runs of `enable` and `disable` waiting.
 pub fn lock() -> Result<Flock<File>> {
@@ -47,7 +45,7 @@ impl Enable {
             Wrapper::at(Path::new(&program))
         } else if wrapper::has_wrapper_name(&program) {
             return refuse("which is a wrapper already");
-        } else if SANDBOXES.iter().any(|name| wrapper::base_name(&program).contains(name)) {
+        } else if wrapper::is_sandbox(&program) {
             return refuse("whose containers do not share the host's firewall");
         } else {
             Wrapper::for_runtime(engine, &program)?
@@ -72,7 +70,7 @@ impl Enable {
 pub struct Disable {
     engine: Engine,
     pub edits: Vec<Edit>,
-    /// Why Docker's file keeps an entry for the wrapper.
+    /// Why Docker's file keeps an entry for the wrapper, and what frees it.
     pub why_entry_stays: Option<String>,
     old_undo: Option<Undo>,
     /// For the entry that stays.
@@ -97,8 +95,7 @@ impl Disable {
         let mut why_entry_stays = None;
         let mut new_undo = None;
         let mut edits = match engine {
-            Engine::Podman => vec![Edit::new(&podman::drop_in(&config), None)?],
-            Engine::Crio => vec![Edit::new(&crio::drop_in(&config), None)?],
+            Engine::Podman | Engine::Crio => vec![Edit::new(&disk::conf_drop_in(&config), None)?],
             Engine::Containerd | Engine::K3s => containerd::edits_to_disable(&config, undo)?,
             Engine::Docker => {
                 let (edit, rest) = Docker::read(&config)?.edit_to_disable(undo)?;

@@ -1,16 +1,21 @@
-//! The file that an engine calls: a link to the shim while the wrapper is enabled, and afterwards a
-//! script that only execs the real runtime. The script needs no shim, so that one can be removed.
+//! The file that an engine calls. It is a script, so that containers start whatever becomes of the
+//! shim: it execs a link to the shim while that works, and otherwise the real runtime. `enable` makes
+//! the link and `disable` removes it.
 
-use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{Engine, Error, Result, disk};
-use crate::runtime::record::{self, NAME_PREFIX, Record};
+use crate::runtime::record::{self, NAME_PREFIX, NUMBER_SEPARATOR, Record};
 
 const RUNTIMES: [&str; 2] = ["runc", "crun"];
-/// Comes before a number, in the directory of a second runtime of the same name.
-const NUMBER_SEPARATOR: char = '+';
+/// Words in the names of the runtimes that give a container a kernel of its own.
+const SANDBOXES: [&str; 3] = ["runsc", "kata", "krun"];
+/// Holds the link, since that must have the same name as the script.
+const LINK_DIRECTORY: &str = "enabled";
+const SHELL: &str = "/bin/sh";
+/// The owner that a user namespace shows for a file from outside it.
+const NOBODY: u32 = 65534;
 
 #[derive(Debug, PartialEq)]
 pub struct Wrapper {
@@ -26,6 +31,10 @@ pub fn has_wrapper_name(program: &str) -> bool {
 /// Whether it is a wrapper that `enable` made.
 pub fn is_managed(program: &str) -> bool {
     has_wrapper_name(program) && Path::new(program).starts_with(record::DIRECTORY)
+}
+
+pub fn is_sandbox(program: &str) -> bool {
+    SANDBOXES.iter().any(|word| base_name(program).contains(word))
 }
 
 pub fn base_name(program: &str) -> &str {
@@ -58,11 +67,7 @@ impl Wrapper {
     pub(super) fn at(path: &Path) -> Self {
         let runtime = match Record::of(path) {
             Ok(Some(record)) => record.runtime,
-            _ => {
-                let directory = path.parent().and_then(Path::file_name).and_then(OsStr::to_str);
-                let (_, name) = directory.and_then(|name| name.split_once('-')).unwrap_or_default();
-                name.split(NUMBER_SEPARATOR).next().unwrap_or(name).into()
-            }
+            _ => record::runtime_by_directory(path).unwrap_or_default().into(),
         };
         Self { path: path.into(), runtime }
     }
@@ -81,8 +86,12 @@ impl Wrapper {
         Ok(wrappers)
     }
 
+    pub(super) fn link(&self) -> PathBuf {
+        self.path.with_file_name(LINK_DIRECTORY).join(self.path.file_name().unwrap_or_default())
+    }
+
     pub fn is_enabled(&self) -> bool {
-        self.path.is_symlink()
+        self.link().is_symlink()
     }
 
     pub(super) fn require_runtime(&self) -> Result {
@@ -97,15 +106,25 @@ impl Wrapper {
         let json = serde_json::to_string_pretty(&Record::new(&self.runtime));
         let json = json.map_err(|cause| Error::cannot("write", &path)(cause.into()))?;
         disk::write(&path, &(json + "\n"), disk::READABLE_BY_ALL)?;
-        disk::link(&self.path, shim)
+        self.write_script()?;
+        disk::link(&self.link(), shim)
     }
 
     pub(super) fn make_pass_through(&self) -> Result {
-        let quoted = self.runtime.replace('\'', r"'\''");
+        disk::remove(&self.link())
+    }
+
+    fn write_script(&self) -> Result {
+        // Without it, no container would start.
+        Path::new(SHELL).metadata().map_err(Error::cannot("find", SHELL.as_ref()))?;
+        let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
+        let link = quote(&self.link().to_string_lossy());
+        let runtime = quote(&self.runtime);
         let script = format!(
-            "#!/bin/sh\n\
-             # The wrapper is disabled. Containers that were created with it still call this file.\n\
-             exec '{quoted}' \"$@\"\n"
+            "#!{SHELL}\n\
+             # Containers call this file even after `iptables-shim runtime disable`, or without the shim.\n\
+             [ -x {link} ] && exec {link} \"$@\"\n\
+             exec {runtime} \"$@\"\n"
         );
         disk::write(&self.path, &script, disk::EXECUTABLE_BY_ALL)
     }
@@ -115,11 +134,14 @@ impl Wrapper {
 pub(super) fn own_file() -> Result<PathBuf> {
     let link = Path::new("/proc/self/exe");
     let shim = link.canonicalize().map_err(Error::cannot("read", link))?;
+    let users = std::fs::read_to_string("/proc/self/uid_map");
+    let is_in_user_namespace = users.is_ok_and(|map| !map.contains(&u32::MAX.to_string()));
     for (depth, part) in shim.ancestors().enumerate() {
         let status = part.metadata().map_err(Error::cannot("read", part))?;
         // Inside a user namespace, the directories further up may belong to nobody.
-        let is_anothers = depth <= 1 && status.uid() != 0;
-        if is_anothers || status.mode() & libc::S_IWOTH != 0 {
+        let is_roots = |id| id == 0 || id == NOBODY && is_in_user_namespace && depth > 1;
+        let group_writes = status.mode() & libc::S_IWGRP != 0 && !is_roots(status.gid());
+        if !is_roots(status.uid()) || group_writes || status.mode() & libc::S_IWOTH != 0 {
             return Err(Error::UnfitShim(shim, "another user could replace"));
         }
     }

@@ -90,6 +90,25 @@ fn an_entry_script_may_upgrade_iptables() {
         script("app/rootfs/entry", "apk add iptables");
         script("app/rootfs/usr/bin/apk", "exec busybox rm /usr/sbin/xtables-nft-multi");
         bundle.is_left_alone("upgrades iptables");
+
+        run("mkdir app/rootfs/srv; mv app/rootfs/entry app/rootfs/srv/");
+        run(
+            "mkdir -p volume/..data; cp app/rootfs/srv/entry volume/..data; ln -s ..data/entry volume/",
+        );
+        script("app/rootfs/usr/bin/apk", "");
+        let mut bundle = bundle.bind("/run/work/volume", "/map", "ro");
+        bundle = bundle.bind("/run/work/volume/entry", "/usr/bin/single", "ro");
+        for (directory, command) in [
+            ("/srv", json!(["./entry"])),
+            ("/srv", json!(["sh", "entry"])),
+            ("/", json!(["sh", "-c", "cd srv && ./entry; true"])),
+            ("/", json!(["/map/entry"])),
+            ("/map", json!(["./entry"])),
+            ("/", json!(["single"])),
+        ] {
+            bundle = bundle.set("process/cwd", directory.into()).set("process/args", command);
+            bundle.is_left_alone("upgrades iptables");
+        }
     });
 }
 
@@ -104,6 +123,10 @@ fn a_container_that_cannot_use_legacy_stays_on_nft() {
             .set("process/user", json!({ "uid": 65534, "gid": 65534 }))
             .set("process/capabilities/inheritable", both.clone())
             .set("process/capabilities/ambient", both)
+            .is_left_alone("only root");
+        Bundle::new(Nft, ":")
+            .set("process/user", json!({ "uid": 65534, "gid": 65534 }))
+            .set("process/noNewPrivileges", true.into())
             .is_left_alone("only root");
     });
 }

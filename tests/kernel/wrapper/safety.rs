@@ -158,5 +158,8 @@ fn sys_admin_can_write_nothing_that_the_host_or_a_confined_container_runs() {
         lacking.is_left_alone("SYS_ADMIN");
         let every_device = json!({ "devices": [{ "allow": true, "access": "rwm" }] });
         assert!(lacking.set("linux/resources", every_device).runs().ends_with(Nft.label()));
+        assert!(
+            config_text().contains("/privileged/shim-") && !config_text().contains("/sys-admin/")
+        );
     });
 }

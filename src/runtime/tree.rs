@@ -1,4 +1,4 @@
-//! Reading below another process's root, whose links and files that process controls.
+//! Reading below a container's root, whose links and files the container controls.
 //!
 //! `exec::Root` resolves by path, which suits the host's files. A running container could make a link
 //! between that check and the open. So each step here starts from an open directory, and the kernel
@@ -41,7 +41,7 @@ pub struct Tree {
 pub struct Entry {
     /// Its path without links, as the tree's own processes would write it.
     pub path: PathBuf,
-    metadata: Metadata,
+    pub metadata: Metadata,
     handle: File,
     parent: Option<Rc<Entry>>,
 }
@@ -139,12 +139,23 @@ impl Entry {
         self.metadata.is_file() && self.metadata.mode() & 0o111 != 0
     }
 
+    /// A path to it for a call that follows no last link, such as `lgetxattr`. It is valid while this lives.
+    pub fn in_open_directory(&self) -> PathBuf {
+        let directory = self.parent.as_deref().unwrap_or(self);
+        reopening_path(&directory.handle).join(self.path.file_name().unwrap_or_default())
+    }
+
+    /// A path that leads to this very file, while this lives.
+    pub fn pinned(&self) -> PathBuf {
+        reopening_path(&self.handle)
+    }
+
     /// Opens only a regular file, since opening a device can have effects.
     pub fn open(&self) -> io::Result<File> {
         if !self.metadata.is_file() {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        Ok(files::open(&reopening_path(&self.handle))?.into())
+        Ok(files::open(&self.pinned())?.into())
     }
 }
 
