@@ -33,6 +33,15 @@ groups:
         annotations:
           summary: "iptables-shim no longer reads the rules of {{ $labels.instance }}"
           description: See `journalctl --unit iptables-shim-metrics` there.
+      - alert: IptablesContainersNotSeen
+        expr: >-
+          iptables_shim_hidden_processes > 0
+          or (count by (instance) (iptables_shim_check) unless on (instance) iptables_shim_hidden_processes)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The list of containers on {{ $labels.instance }} is incomplete or missing"
+          description: Run `iptables-shim containers` there, and see `journalctl --unit iptables-shim-metrics`.
       # From kube-state-metrics.
       - alert: IptablesDoctorNotReady
         expr: kube_daemonset_status_number_unavailable{daemonset="iptables-doctor"} > 0
