@@ -2,6 +2,7 @@
 //!
 //! Each setting is a read of its own, so that a capture holds no other argument or part of a file.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use once_cell::unsync::OnceCell;
@@ -53,6 +54,13 @@ impl<'a> Daemons<'a> {
     pub fn docker_uses_nftables(&self) -> Captured<bool> {
         let DockerSetting { flag, configured } = self.docker_setting("firewall-backend")?;
         Ok(configured == "nftables" || flag.as_deref() == Some("nftables"))
+    }
+
+    /// The name servers that Docker is told to give its containers. Of several flags, only the last.
+    pub fn docker_name_servers(&self) -> Captured<Vec<IpAddr>> {
+        let DockerSetting { flag, configured } = self.docker_setting("dns")?;
+        let listed = configured.as_array().into_iter().flatten().filter_map(Value::as_str);
+        Ok(listed.chain(flag.as_deref()).filter_map(|server| server.parse().ok()).collect())
     }
 
     fn docker_setting(&self, name: &str) -> Captured<DockerSetting> {

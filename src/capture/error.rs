@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::text;
 use crate::netfilter::ProbeError;
 use crate::os;
+use crate::ruleset::Unread;
 
 /// This is never the same as an answer of "nothing". It can be saved in place of a reply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -60,6 +61,12 @@ impl From<ProbeError> for ReadError {
 impl From<procfs::ProcError> for ReadError {
     fn from(error: procfs::ProcError) -> Self {
         Self::Failed(text::one_line(&error.to_string()))
+    }
+}
+
+impl From<Unread> for ReadError {
+    fn from(Unread(reason): Unread) -> Self {
+        Self::Failed(reason)
     }
 }
 

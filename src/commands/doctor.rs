@@ -10,7 +10,7 @@ use super::format::{Format, gauge, label_value};
 use super::{Error, print, print_json};
 use crate::capture::Machine;
 use crate::capture::shim::NextCall;
-use crate::doctor::{CheckResult, Diagnosis, Fix, Role, Status, checks};
+use crate::doctor::{CheckResult, Coverage, Diagnosis, Fix, Role, Status, checks};
 use crate::exec::Locator;
 use crate::proxy::Settings;
 
@@ -43,6 +43,7 @@ struct Report {
     #[serde(flatten)]
     next_call: NextCall,
     checks: Vec<CheckResult>,
+    coverage: Coverage,
 }
 
 impl Doctor {
@@ -69,7 +70,11 @@ impl Doctor {
             finding.status == Status::Fail || finding.status == Status::Warn && is_strict(id)
         });
         let status = if diagnosis.could_probe { fails.into() } else { 2 };
-        let report = Report { next_call: diagnosis.next_call, checks: diagnosis.checks };
+        let report = Report {
+            next_call: diagnosis.next_call,
+            checks: diagnosis.checks,
+            coverage: diagnosis.coverage,
+        };
         match self.format {
             Format::Text => print(&text(&report))?,
             Format::Json => print_json(&report)?,
@@ -97,6 +102,7 @@ fn text(report: &Report) -> String {
     if let (Some(backend), Some(reason)) = (report.next_call.backend, &report.next_call.reason) {
         lines.push(format!("backend {backend} ({reason})"));
     }
+    lines.push(report.coverage.to_string());
     lines.join("\n") + "\n"
 }
 

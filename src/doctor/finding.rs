@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use super::{Fix, words};
+use super::{Coverage, Fix, words};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,11 +30,14 @@ pub struct Finding {
     pub status: Status,
     pub summary: String,
     pub fix: Fix,
+    /// What the check has walked, if it walks connections.
+    #[serde(skip)]
+    pub coverage: Option<Coverage>,
 }
 
 impl Finding {
     pub fn new(status: Status, summary: impl Into<String>) -> Self {
-        Self { status, summary: words::one_line(&summary.into()), fix: Fix::new() }
+        Self { status, summary: words::one_line(&summary.into()), fix: Fix::new(), coverage: None }
     }
 
     pub fn ok(summary: impl Into<String>) -> Self {
@@ -60,6 +63,15 @@ impl Finding {
 
     pub fn unknown(cause: impl Display) -> Self {
         Self::new(Status::Unknown, format!("could not probe: {cause}"))
+    }
+
+    /// One finding for several problems, the worst first.
+    pub fn merge(mut problems: Vec<Self>) -> Option<Self> {
+        problems.sort_by_key(|problem| problem.status as u8);
+        problems.into_iter().reduce(|first, next| {
+            Self { summary: format!("{}; and {}", first.summary, next.summary), ..first }
+                .with(next.fix)
+        })
     }
 
     /// Appends to its fix. The methods below do the same for one step.

@@ -1,7 +1,9 @@
 //! Diagnosis: what keeps this node's rules from working, and what fixes it.
 
+mod asked;
 pub(crate) mod checks;
 mod connections;
+mod coverage;
 mod diagnosis;
 mod error;
 mod finding;
@@ -11,4 +13,4 @@ mod node;
 mod owners;
 mod words;
 
-pub(crate) use {diagnosis::*, error::*, finding::*, fixes::Fix, node::*};
+pub(crate) use {coverage::Coverage, diagnosis::*, error::*, finding::*, fixes::Fix, node::*};

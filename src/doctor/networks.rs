@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use crate::capture::podman::PodmanNetwork;
 use crate::doctor::owners::{self, begins, calico, cilium, cni_plugins, docker, libvirt, podman};
 use crate::doctor::words;
 use crate::model::Family;
@@ -17,6 +18,8 @@ pub enum NetworkKind {
     Pods,
     Docker,
     Podman,
+    /// Virtual machines or system containers.
+    Guests,
 }
 
 /// A bridge, or all the links that are routed to single pods.
@@ -50,17 +53,27 @@ impl<'a> Member<'a> {
     }
 }
 
-pub fn find(topology: &Topology, tables: &[&TableRules], is_kubernetes: bool) -> Vec<Network> {
+pub fn find(
+    topology: &Topology,
+    tables: &[&TableRules],
+    podmans: &[PodmanNetwork],
+    is_kubernetes: bool,
+) -> Vec<Network> {
     let docker_bridges = Vec::from_iter(tables.iter().flat_map(|table| docker::bridges_in(table)));
     let mut networks = Vec::new();
     for bridge in inner(topology).filter(|one| one.is_bridge()) {
+        let defined = podman::definition(podmans, &bridge.name);
         let kind = match &bridge.name {
             name if docker::is_bridge(name) || docker_bridges.contains(name) => NetworkKind::Docker,
-            name if podman::is_bridge(name) => NetworkKind::Podman,
+            name if podman::is_bridge(name) || defined.is_some_and(|its| !its.is_unmanaged) => {
+                NetworkKind::Podman
+            }
             name if owners::is_pod_bridge(name) => NetworkKind::Pods,
             _ => continue,
         };
-        let is_internal = kind == NetworkKind::Podman && podman::is_internal(tables, bridge);
+        let is_internal = kind == NetworkKind::Podman
+            && defined
+                .map_or_else(|| podman::looks_internal(tables, bridge), |its| its.is_internal);
         networks.push(Network { is_internal, ..Network::bridged(kind, topology, bridge) });
     }
     let is_dockers = |link: &Interface| link.leads_to_namespace && docker::is_bridge(&link.name);
@@ -76,6 +89,18 @@ pub fn find(topology: &Topology, tables: &[&TableRules], is_kubernetes: bool) ->
         networks.extend(unnamed_pod_networks(topology));
     }
     networks
+}
+
+/// The bridges that have virtual machines or system containers, and are none of `networks`.
+pub fn find_guests(topology: &Topology, networks: &[Network]) -> Vec<Network> {
+    let mut found = Vec::new();
+    for bridge in topology.interfaces.iter().filter(|one| one.is_bridge()) {
+        let size = topology.ports(bridge).filter(|port| libvirt::is_guest(bridge, port)).count();
+        if size > 0 && !networks.iter().any(|network| network.has(bridge.index)) {
+            found.push(Network { size, ..Network::bridged(NetworkKind::Guests, topology, bridge) });
+        }
+    }
+    found
 }
 
 /// Failing all usual names, pods are told by how they are attached.
@@ -183,7 +208,7 @@ impl Network {
                 members.extend(peers(link).filter(is_its).map(member));
             } else {
                 let guesses = link.routes(family).flat_map(|route| topology.hosts_in(route));
-                let count = if link.is_bridge() { self.size.clamp(1, 2) } else { 1 };
+                let count = topology.ports(link).count().clamp(1, 2);
                 members.extend(guesses.take(count).map(member));
             }
         }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use crate::model::Family;
 use crate::model::text::printable;
 
 /// Escapes the control characters in a text, so that it cannot end a line or drive a terminal.
@@ -14,6 +15,15 @@ pub fn one_line(text: &str) -> String {
         }
     }
     line
+}
+
+/// Such as "1 pod" or "2 pods".
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn version(family: Family) -> &'static str {
+    if family == Family::Ip { "IPv4" } else { "IPv6" }
 }
 
 /// The first few names, as text.

@@ -30,8 +30,13 @@ bridge_netfilter() {
 
     fix bridge-netfilter fail
     for family in 4 6; do wait_until 10 answers server client "$(cluster_ip web $family)"; done
+    # The server reaches itself through its service only once its port is in hairpin mode.
+    not answers server server "$(cluster_ip web 4)"
+    expect_contains forward-path hairpin "$(check forward-path summary)"
+    bridge link set dev veth-server hairpin on
+    wait_until 10 answers server server "$(cluster_ip web 4)"
     # A node that works has nothing left to report.
-    expect_equal problems "" "$("$SHIM" doctor | grep -vE '^(ok|skip|backend) ')"
+    expect_equal problems "" "$("$SHIM" doctor | grep -vE '^(ok|skip|backend|walked) ')"
 }
 
 # A client on the pod bridge and a server beyond it, where only IPv4 gets through.
@@ -42,12 +47,9 @@ expect_ipv6_is_named() {
     expect_equal "forward-path and ipv6-parity" "fail warn" "$(check forward-path status) $(check ipv6-parity status)"
 }
 
-# A run of doctor names one kind of connection, from one of the pods' two networks.
 trust_the_pods() {
     local family
-    for _ in {1..6}; do
-        [ "$(check forward-path status)" = ok ] || follow_advice forward-path
-    done
+    follow_advice forward-path
     expect_equal forward-path ok "$(check forward-path status)"
     for family in 4 6; do wait_until 10 answers server client "$(pod_address server $family)" "$POD_PORT"; done
 }

@@ -29,7 +29,7 @@ outweighs_stray_rules() {
 
 # drops_pods BACKEND: `ufw enable` lets a ping through, and no connection.
 drops_pods() {
-    local family
+    local family advice
     make_host "$1"
     enable_forwarding
     kubelet_chains "$1"
@@ -41,10 +41,10 @@ drops_pods() {
     start_ufw
     not answers server client "$(pod_address server 4)" "$POD_PORT"
     expect_contains forward-path "DROP policy" "$(check forward-path summary)"
-    # A run admits one kind of connection. The way out is left to the operator, as it opens private networks.
-    for _ in 1 2 3 4; do
-        if check forward-path fix | grep -q '^#   '; then follow_advice forward-path; else run_fix forward-path; fi
-    done
+    # The way out is left to the operator, as it opens private networks.
+    advice=$(check forward-path fix | sed -n 's/^#   //p')
+    run_fix forward-path
+    sh -exc "$advice"
     expect_equal forward-path ok "$(check forward-path status)"
     for family in 4 6; do wait_until 10 answers server client "$(pod_address server $family)" "$POD_PORT"; done
     not answers client guest "$(pod_address client 4)" "$POD_PORT"

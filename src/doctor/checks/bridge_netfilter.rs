@@ -2,10 +2,11 @@
 //! address is not put back in them.
 
 use super::NOT_KUBERNETES;
-use crate::capture::kernel;
+use super::kernel::packages;
+use crate::capture::kernel::{self, Inventory};
 use crate::doctor::fixes::shell::{quote, set_sysctl};
 use crate::doctor::networks::{Network, NetworkKind};
-use crate::doctor::{Finding, Node, Result, connections, words};
+use crate::doctor::{Finding, Fix, Node, Result, connections, words};
 use crate::ruleset::{Interface, bridge_sysctl};
 use crate::walk::HostChange;
 
@@ -49,6 +50,9 @@ pub fn check(node: &Node) -> Result<Finding> {
     if let Some(harm) = &harm {
         finding = finding.note(format!("With it on, {harm}. Have the firewall admit those first."));
     }
+    if !is_loaded {
+        finding = finding.with(where_to_get_it(node)?);
+    }
     let mut commands = Vec::new();
 
     // The sysctls act on every bridge, and would put virtual machines behind the FORWARD chain.
@@ -81,4 +85,17 @@ pub fn check(node: &Node) -> Result<Finding> {
         commands.extend(off.iter().map(|family| set(family.name())));
     }
     Ok(finding.run_if(harm.is_none(), commands))
+}
+
+/// Nothing, if the module is installed or that cannot be told.
+fn where_to_get_it(node: &Node) -> Result<Fix> {
+    let inventory = Inventory::new(node.machine)?;
+    Ok(if inventory.is_configured("CONFIG_BRIDGE_NETFILTER")? == Some(false) {
+        Fix::new()
+            .note("This kernel was built without CONFIG_BRIDGE_NETFILTER. It takes another kernel.")
+    } else if inventory.is_installed("br_netfilter")? == Some(false) {
+        packages(&inventory.release)
+    } else {
+        Fix::new()
+    })
 }

@@ -2,7 +2,8 @@
 
 use crate::capture::cni::{self, Attachment, RECORDS};
 use crate::doctor::networks::{self, Network, NetworkKind};
-use crate::doctor::owners::{cni_plugins, docker, kube_proxy};
+use crate::doctor::owners::kube_proxy::{self, Loss};
+use crate::doctor::owners::{cni_plugins, docker};
 use crate::doctor::{Finding, Node, Result, words};
 use crate::model::{Backend, Family, Table};
 use crate::ruleset::{Effect, Field, Rule, Span};
@@ -22,11 +23,8 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
     let attachments = cni::attachments(node.machine)?;
     let pods = lost_by_pods(node, attachments.as_deref().unwrap_or_default())?;
-    let found = match pods.or(lost_by_kube_proxy(node)?) {
-        None => lost_by_docker(node)?,
-        found => found,
-    };
-    if let Some(finding) = found {
+    let losses = [pods, lost_by_kube_proxy(node)?, lost_by_docker(node)?];
+    if let Some(finding) = Finding::merge(losses.into_iter().flatten().collect()) {
         node.require_whole(Backend::Legacy)?;
         return Ok(finding);
     }
@@ -77,15 +75,25 @@ fn is_named_in(comments: &[&[u8]], pod: &Attachment) -> bool {
 }
 
 fn lost_by_kube_proxy(node: &Node) -> Result<Option<Finding>> {
-    let summary = "kube-proxy's rules are in filter and gone from nat, so no service answers";
-    let is_lost = kube_proxy::has_lost_only_nat(node)?;
-    Ok(is_lost.then(|| Finding::fail(summary).with(kube_proxy::restart())))
+    let summary = match kube_proxy::loss(node)? {
+        None => return Ok(None),
+        Some(Loss::Everything) => "kube-proxy runs and has no rules for services, so none answers",
+        Some(Loss::Nat) => {
+            "kube-proxy's rules are in filter and gone from nat, so no service answers"
+        }
+        Some(Loss::Masquerade) => {
+            "kube-proxy's masquerade is gone from nat, so node ports and a pod's way to itself get no replies"
+        }
+    };
+    Ok(Some(Finding::fail(summary).with(kube_proxy::restart())))
 }
 
 fn lost_by_docker(node: &Node) -> Result<Option<Finding>> {
     let dockers = node.networks()?.iter().filter(|network| network.kind == NetworkKind::Docker);
     let in_use = Vec::from_iter(dockers.filter(|one| one.size > 0 && one.is_routed(Family::Ip)));
-    if in_use.is_empty() || docker::native_table(node)?.is_some() {
+    let has_native =
+        docker::native_table(node)?.is_some_and(|table| table.rules().next().is_some());
+    if in_use.is_empty() || has_native {
         return Ok(None);
     }
     let tables = node.all_tables()?;
@@ -99,6 +107,9 @@ fn lost_by_docker(node: &Node) -> Result<Option<Finding>> {
         (false, true) => ("filter rules", "are cut off, or no longer kept apart"),
         // Without a way out, there is nothing to masquerade or to publish to.
         _ if node.uplinks(Family::Ip)?.is_empty() => return Ok(None),
+        (true, false) if is_masqueraded(node, &in_use)? => {
+            ("nat rules for ports", "have no published ports")
+        }
         (true, false) => ("nat rules", "have no masquerade and no published ports"),
         (false, false) => ("rules", "have no isolation and no published ports"),
     };

@@ -1,161 +1,124 @@
 //! `forward-path`: a connection that this host must carry for its pods or containers, and does not.
 
 use std::net::Ipv4Addr;
+use std::ptr;
 
 use crate::capture::Captured;
-use crate::doctor::connections::{self, Fate, Fault, Flaw, Goal, Judge, Requirement};
-use crate::doctor::fixes::remedy;
+use crate::doctor::connections::{Assessment, Goal, Judge, MOST_WORK, Plan, Requirement};
+use crate::doctor::fixes::remedy::{self, Remedies};
 use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{self, Network, NetworkKind};
 use crate::doctor::owners::{docker, firewalld, kubelet};
-use crate::doctor::{Finding, Node, Result, Role, Status, words};
+use crate::doctor::{Finding, Fix, Node, Result, Role, Status, words};
 use crate::model::{Backend, Family};
-use crate::ruleset::{Route, link_names};
-use crate::walk::{self, Cause, Connection, Leg};
+use crate::ruleset::{Interface, link_names};
+use crate::walk::{self, Connection, HostChange};
+
+/// How many faults the fix deals with. On a host with more, most follow from the first few.
+const MOST_FAULTS: usize = 24;
+/// The address and the bridge of a pod that is yet to come.
+const FUTURE_POD: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 2);
+const FUTURE_BRIDGE: &str = "cni0";
 
 pub fn check(node: &Node) -> Result<Finding> {
-    if let Some(finding) = bare_drop(node)? {
-        return Ok(finding);
-    }
-    let judge = Judge::new(node)?;
-    let requirements = connections::all(node, &judge.walker)?;
-    let mut fates = Vec::new();
-    for requirement in requirements.iter().take_while(|_| !judge.is_exhausted()) {
-        fates.push((requirement, judge.fate(requirement)?));
-    }
-    let carried = fates.iter().filter(|(_, fate)| matches!(fate, Fate::Carried));
-    let admits_ports =
-        carried.map(|(requirement, _)| requirement.goal).any(|goal| goal == Goal::Published);
-    let mut faults = Vec::new();
-    for (requirement, fate) in &fates {
-        let Fate::Dead(fault @ Fault { flaw, walk, .. }) = fate else { continue };
-        // An operator who admits some published ports has chosen what else may pass.
-        let is_chosen = admits_ports && matches!((flaw, walk.leg()), (Flaw::Dropped, Leg::Request));
-        match walk.place().filter(|_| is_chosen) {
-            Some(at)
-                if requirement.goal == Goal::Published && !docker::has_ports_chain(at.table) => {}
-            Some(at) if docker::is_user_chain(at.chain) => {
-                faults.push((*requirement, fault, Some(", which may be meant")));
-            }
-            _ => faults.push((*requirement, fault, doubt(&judge, requirement, fault))),
-        }
-    }
-    if !faults.is_empty() {
-        let first_certain = faults.iter().position(|(.., doubt)| doubt.is_none());
-        let (requirement, fault, doubt) = faults.remove(first_certain.unwrap_or(0));
-        let over = |requirement: &Requirement| {
-            if requirement.family == Family::Ip6 { " in IPv6" } else { "" }
-        };
-        let others =
-            faults.iter().map(|(requirement, ..)| requirement.phrase.clone() + over(requirement));
-        let also = format!("Also dead: connections {}.", words::some_of(others));
-        let finding = report(requirement, fault, doubt).note_if(!faults.is_empty(), also);
-        return Ok(finding.with(remedy::for_fault(&judge, requirement, fault)?));
-    }
-    let has_pods =
-        requirements.iter().any(|requirement| requirement.network.kind == NetworkKind::Pods);
-    // Its routes have gone with it, so no connection to another node is left to follow.
-    let mut tunnels = node.interfaces()?.iter().filter(|one| link_names::is_overlay(one));
-    let down = tunnels.find(|tunnel| !tunnel.is_up && !tunnel.addresses.is_empty());
-    if let Some(tunnel) = down.filter(|_| has_pods) {
-        return Ok(Finding::warn(format!("{tunnel} is down, so no pod reaches another node through it"))
-            .note("Restart the network plugin on this node. If it no longer uses this interface, delete it."));
-    }
+    let tables = node.all_tables()?;
+    let bare_drops = tables.iter().flat_map(|table| kubelet::bare_drops(table));
+    let judge = Judge::new(node)?.with(&Vec::from_iter(bare_drops.map(HostChange::Skip)));
+    let plan = Plan::new(node, &judge.walker)?;
+    let assessment = Assessment::of(&judge, &plan.requirements)?;
 
+    let mut problems = Vec::from_iter(bare_drop(node)?);
+    problems.extend(faults(&judge, &assessment)?);
+    if plan.has_pods() {
+        problems.extend(tunnel_that_is_down(node)?);
+        problems.extend(pods_without_route(node)?);
+    }
+    let finding = match Finding::merge(problems) {
+        Some(finding) => finding,
+        None => without_faults(&judge, &plan, &assessment)?,
+    };
+
+    let mut coverage = plan.coverage.clone();
+    coverage.connections = assessment.walked_connections;
+    coverage.denied = assessment.denied_connections;
+    if !assessment.unknown.is_empty() {
+        let unknown = assessment.unknown.iter().map(|(requirement, _)| requirement.subject());
+        coverage.leave_out(format!("{}, which cannot be judged", words::some_of(unknown)));
+    }
+    if assessment.unwalked > 0 {
+        coverage.leave_out(unwalked(&assessment));
+    }
+    if let Err(error) = coverage.leave_out_unmodelled(node, &plan.requirements) {
+        coverage.leave_out(format!("tc, BPF and IPsec, since {error}"));
+    }
+    Ok(Finding { coverage: Some(coverage), ..finding })
+}
+
+/// The summary describes the first fault and names the others. The fix deals with each in turn.
+fn faults(judge: &Judge, assessment: &Assessment) -> Captured<Option<Finding>> {
+    let [(requirement, first), others @ ..] = &assessment.faults[..] else { return Ok(None) };
+    let mut summary = first.sentence(judge, requirement);
+    let mut also = Vec::new();
+    for (other, _) in others.iter().filter(|(other, _)| !ptr::eq(*other, *requirement)) {
+        also.extend(Some(other.subject()).filter(|subject| !also.contains(subject)));
+    }
+    if !also.is_empty() {
+        summary += &format!("; also affected: {}", words::some_of(also));
+    }
+    let mut remedies = Remedies::default();
+    let mut fix = Fix::new()
+        .note(format!("To see each step: {}", trace_command(&first.sample)))
+        .and(remedies.for_fault(judge, requirement, first)?);
+    for (requirement, fault) in others.iter().take(MOST_FAULTS - 1) {
+        let heading = format!("Also, {}.", fault.sentence(judge, requirement));
+        fix = fix.note(heading).and(remedies.for_fault(judge, requirement, fault)?);
+    }
+    let left = assessment.faults.len().saturating_sub(MOST_FAULTS);
+    fix = fix.note_if(left > 0, format!("Then run doctor again for the other {left}."));
+    Ok(Some(Finding::problem(first.doubt.is_none(), summary).with(fix)))
+}
+
+fn without_faults(judge: &Judge, plan: &Plan, assessment: &Assessment) -> Result<Finding> {
+    let node = judge.node;
     // That Docker's containers pass says nothing of the pods that are to come.
-    if requirements.is_empty() || node.role == Some(Role::Kubernetes) && !has_pods {
-        return without_networks(&judge);
+    let has_only_guests =
+        plan.requirements.iter().all(|one| one.network.kind == NetworkKind::Guests);
+    let lacks_pods = node.role == Some(Role::Kubernetes) && !plan.has_pods();
+    if node.role.is_some() && (has_only_guests || lacks_pods) {
+        return before_anything_runs(judge);
+    }
+    if plan.requirements.is_empty() {
+        return Ok(Finding::skip("no pod or container has a connection to follow"));
     }
     node.require_whole(Backend::Legacy)?;
-    for (Requirement { phrase, .. }, fate) in &fates {
-        if let Fate::Unknown(walk) = fate {
-            let summary = format!("cannot tell whether connections {phrase} pass: {}", walk.reason);
-            return Ok(Finding::new(Status::Unknown, summary));
-        }
-    }
-    if fates.len() < requirements.len() {
-        let summary = format!(
-            "only {} of {} kinds of connection were walked, within the limit of {} rules to try",
-            fates.len(),
-            requirements.len(),
-            connections::MOST_WORK,
-        );
+    // Few pods need their way to themselves, so a doubt about that is left to the report's last line.
+    let mut unknown = assessment.unknown.iter();
+    if let Some((requirement, reason)) = unknown.find(|(one, _)| one.goal != Goal::Hairpin) {
+        let summary = format!("cannot tell whether {} pass: {reason}", requirement.subject());
         return Ok(Finding::new(Status::Unknown, summary));
     }
-    let is_followed = |one: &&Network| {
-        requirements.iter().any(|requirement| std::ptr::eq(requirement.network, *one))
-    };
-    let networks: Vec<_> = node.networks()?.iter().filter(is_followed).collect();
-    let mut summary = format!("no fault in the connections of {}", networks::names(&networks));
-    summary.extend(fates.iter().find_map(|(Requirement { phrase, .. }, fate)| match fate {
-        Fate::Denied(by) => Some(format!("; those {phrase} meet {}, which looks meant", by.reason)),
-        _ => None,
-    }));
+    if assessment.unwalked > 0 {
+        return Ok(Finding::new(
+            Status::Unknown,
+            format!("could not walk {}", unwalked(assessment)),
+        ));
+    }
+    let is_followed =
+        |network: &&Network| plan.requirements.iter().any(|one| ptr::eq(one.network, *network));
+    let all = node.networks()?.iter().chain(node.guest_networks()?);
+    let names = networks::names(&Vec::from_iter(all.filter(is_followed)));
+    let mut summary = format!("no fault in the connections of {names}");
+    if let Some((Requirement { phrase, .. }, reason)) = assessment.denied.first() {
+        summary += &format!("; those {phrase} meet {reason}, which looks meant");
+    }
     Ok(Finding::ok(summary))
 }
 
-/// Why a fault is only worth a warning, as the end of its summary.
-fn doubt(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Option<&'static str> {
-    match (requirement.goal, fault.flaw) {
-        _ if requirement.network.may_bypass => {
-            Some(", unless the network plugin forwards them with BPF")
-        }
-        _ if requirement.network.size == 0 => Some("; nothing is attached there yet"),
-        (Goal::Overlay, _) if may_be_alone(judge, requirement, &fault.sample) => {
-            Some(", if the cluster has other nodes")
-        }
-        (Goal::Service | Goal::Dns, Flaw::StaleDnat(_)) => {
-            Some(", unless kube-proxy is about to catch up")
-        }
-        (_, Flaw::StaleSnat(_)) => {
-            Some(", so replies come back only if the network routes them here")
-        }
-        (_, Flaw::Order) => Some(""),
-        _ => None,
-    }
-}
-
-/// Whether an overlay's route covers both ends. A route for the whole cluster is there even if the
-/// cluster has no other node.
-fn may_be_alone(judge: &Judge, requirement: &Requirement, sample: &Connection) -> bool {
-    let ends = [sample.source, sample.destination];
-    let has_both = |route: &Route| ends.iter().all(|end| route.destination.has(end.ip()));
-    let tunnels = judge.walker.topology.interfaces.iter().filter(|one| link_names::is_overlay(one));
-    tunnels.flat_map(|tunnel| tunnel.routes(requirement.family)).any(has_both)
-}
-
-fn report(
-    requirement: &Requirement,
-    Fault { flaw, sample, walk }: &Fault,
-    doubt: Option<&str>,
-) -> Finding {
-    let (ipv6, from) =
-        (if requirement.family == Family::Ip6 { "IPv6 " } else { "" }, sample.source.ip());
-    let these =
-        format!("{ipv6}connections {} ({from} to {})", requirement.phrase, sample.destination);
-    let source = walk.translated[0].unwrap_or(sample.source).ip();
-    let (server, reason) = (walk.server(sample.destination).ip(), &walk.reason);
-    let whose = if requirement.goal == Goal::Published { "Docker's nat" } else { "kube-proxy's" };
-    let summary = match flaw {
-        Flaw::NoMasquerade => {
-            format!("no rule masquerades {these}, so no reply finds its way back")
-        }
-        Flaw::NoDnat => format!("{these} never meet {whose} rules"),
-        Flaw::StaleDnat(by) => {
-            format!("{by} sends {these} to {server}, which no container here has")
-        }
-        Flaw::StaleSnat(by) => {
-            format!("{by} gives {these} the source {source}, which this host does not have")
-        }
-        Flaw::Order => format!("{these} may die: {reason}"),
-        Flaw::Dropped if walk.cause != Cause::Rule => format!("{these} die: {reason}"),
-        Flaw::Dropped if walk.leg() == Leg::Reply => {
-            format!("{reason} drops the replies to {these}")
-        }
-        Flaw::Dropped => format!("{reason} drops {these}"),
-    };
-    Finding::problem(doubt.is_none(), summary + doubt.unwrap_or(""))
-        .note(format!("To see each step: {}", trace_command(sample)))
+fn unwalked(assessment: &Assessment) -> String {
+    format!(
+        "{} more kinds of connection within the limit of {MOST_WORK} rules to try",
+        assessment.unwalked
+    )
 }
 
 fn trace_command(sample: &Connection) -> String {
@@ -172,22 +135,19 @@ fn trace_command(sample: &Connection) -> String {
     format!("iptables-shim trace{options} {} {quote}{destination}{quote}", source.ip())
 }
 
-/// Before anything runs, only what drops everybody's connections can be told.
-fn without_networks(judge: &Judge) -> Result<Finding> {
+/// Only what drops everybody's connections can be told then.
+fn before_anything_runs(judge: &Judge) -> Result<Finding> {
     let node = judge.node;
-    if node.role.is_none() {
-        return Ok(Finding::skip("no pod or container has a connection to follow"));
-    }
-    let ends = [Ipv4Addr::new(10, 244, 0, 2).into(), walk::outside(Family::Ip)];
-    let bridge = if node.is_kubernetes()? { "cni0" } else { docker::DEFAULT_BRIDGE };
-    let walk = judge.walker.forward(ends, bridge.as_bytes());
+    let bridge = if node.is_kubernetes()? { FUTURE_BRIDGE } else { docker::DEFAULT_BRIDGE };
+    let walk =
+        judge.walker.forward([FUTURE_POD.into(), walk::outside(Family::Ip)], bridge.as_bytes());
     let Some(place) = walk.place().filter(|_| walk.verdict == walk::Verdict::Drop) else {
         node.require_whole(Backend::Legacy)?;
         return Ok(Finding::ok("forwarded connections may pass"));
     };
-    let summary =
-        format!("{place} drops forwarded connections that nothing has accepted before it");
-    let finding = Finding::warn(summary);
+    let finding = Finding::warn(format!(
+        "{place} drops forwarded connections that nothing has accepted before it"
+    ));
     if node.is_kubernetes()? {
         return Ok(finding.with(remedy::for_future_pods(place)));
     }
@@ -200,7 +160,6 @@ fn without_networks(judge: &Judge) -> Result<Finding> {
     })
 }
 
-/// kubelet's "DROP if marked", after an old iptables-nft has saved and restored it without the mark.
 fn bare_drop(node: &Node) -> Captured<Option<Finding>> {
     let mut finding: Option<Finding> = None;
     for table in node.all_tables()? {
@@ -215,4 +174,36 @@ fn bare_drop(node: &Node) -> Captured<Option<Finding>> {
         finding = Some(found.with(kubelet::delete_bare_drops(table, own.family)));
     }
     Ok(finding)
+}
+
+/// Its routes have gone with it, so no connection to another node is left to follow.
+fn tunnel_that_is_down(node: &Node) -> Captured<Option<Finding>> {
+    let mut tunnels = node.interfaces()?.iter().filter(|one| link_names::is_overlay(one));
+    let down = tunnels.find(|tunnel| !tunnel.is_up && !tunnel.addresses.is_empty());
+    Ok(down.map(|tunnel| {
+        Finding::warn(format!("{tunnel} is down, so no pod reaches another node through it"))
+            .note("Restart the network plugin on this node. If it no longer uses this interface, delete it.")
+    }))
+}
+
+/// A link without a route belongs to no network, so no connection of its pod is followed.
+fn pods_without_route(node: &Node) -> Captured<Option<Finding>> {
+    let routed =
+        node.networks()?.iter().filter(|one| one.kind == NetworkKind::Pods && !one.may_bypass);
+    let prefixes =
+        routed.flat_map(|one| &one.patterns).filter_map(|pattern| pattern.strip_suffix(b"+"));
+    let is_lost = |link: &&Interface| {
+        link.master.is_none()
+            && !link.peer_addresses.is_empty()
+            && !link.is_routed_at_all()
+            && prefixes.clone().any(|prefix| link.name.starts_with(prefix))
+    };
+    let lost = node.interfaces()?.iter().filter(is_lost);
+    let lost = words::some_of(lost.map(|link| format!("{} behind {link}", link.peer_addresses[0])));
+    Ok((!lost.is_empty()).then(|| {
+        Finding::warn(format!(
+            "no route leads to the pod {lost}, unless it is just starting or ending"
+        ))
+        .note("Restart the network plugin on this node, or recreate the pod.")
+    }))
 }

@@ -1,5 +1,6 @@
 //! The checks. Each returns its finding, or the reason that it could not probe.
 
+mod bans;
 mod binaries;
 mod bridge_netfilter;
 mod conntrack;
@@ -24,7 +25,7 @@ use super::{Finding, Node, Result};
 pub type Check = fn(&Node) -> Result<Finding>;
 
 /// The ids are stable: users' alerts name them.
-pub const ALL: [(&str, Check); 18] = [
+pub const ALL: [(&str, Check); 19] = [
     ("binaries", binaries::check),
     ("version-skew", version_skew::check),
     ("privileges", privileges::check),
@@ -39,6 +40,7 @@ pub const ALL: [(&str, Check); 18] = [
     ("bridge-netfilter", bridge_netfilter::check),
     ("forwarding", forwarding::check),
     ("forward-path", forward_path::check),
+    ("bans", bans::check),
     ("ipv6-parity", ipv6_parity::check),
     ("conntrack", conntrack::check),
     ("firewalld", firewalld::check),

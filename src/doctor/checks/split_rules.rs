@@ -76,7 +76,7 @@ pub fn check(node: &Node) -> Result<Finding> {
             format!("apparently from {}", words::some_of(owners.iter().map(|owner| owner.name)))
         }
     };
-    let rules = format!("{rules} rule{}", if rules == 1 { "" } else { "s" });
+    let rules = words::count(rules, "rule");
     let policy = if has_drop_policy { " and a DROP policy" } else { "" };
     let summary = format!("the host uses {backend}, but {other} holds {rules}{policy}, {whose}");
     let mut finding = Finding::problem(acts_on_pods, summary);

@@ -1,71 +1,92 @@
-//! Telling a fault from a policy.
-//!
-//! A rule that singles traffic out is taken to be intended, and so are a network policy and an allow
-//! list. A rule or a chain's policy that drops whatever is left is not.
+//! The fate of one connection: what its walk means for the pod or container that needs it.
 
 use std::cell::Cell;
+use std::net::SocketAddr;
+use std::rc::Rc;
 
-use super::{Goal, Requirement, allow_list, masquerade, services};
+use super::{Case, Fault, Flaw, Goal, Requirement, masquerade, policy};
 use crate::capture::Captured;
 use crate::doctor::Node;
 use crate::doctor::networks::NetworkKind;
-use crate::doctor::owners::{self, docker, firewalld, kube_proxy};
+use crate::doctor::owners::{self, docker, flannel, kube_proxy, podman};
 use crate::model::Backend;
-use crate::ruleset::{Effect, Field, Place, TableRules, Test, hook};
+use crate::ruleset::{Chain, Effect, Interface, Place, TableRules, hook};
 use crate::walk::{Cause, Connection, HostChange, Leg, Verdict, Walk, Walker};
 
 /// How many rules may be tried in all, which takes about a second. Thousands of published ports
 /// would otherwise take time in the square of their number.
 pub const MOST_WORK: usize = 30_000_000;
+/// A walk takes as long as so many rules, even if it meets none.
+pub(super) const WORK_OF_A_WALK: usize = 1000;
+/// The daemons on a host run as root.
+const ROOT: u32 = 0;
 
 pub enum Fate<'a> {
     Carried,
     /// It is dropped on purpose.
-    Denied(Walk<'a>),
+    Denied(Connection<'a>, Walk<'a>),
     Unknown(Walk<'a>),
     Dead(Fault<'a>),
 }
 
-pub struct Fault<'a> {
-    pub flaw: Flaw<'a>,
-    pub sample: Connection<'a>,
-    pub walk: Walk<'a>,
+impl Fate<'_> {
+    /// Of the fates of a case's samples, the one with the lowest rank stands. 0 settles it.
+    fn rank(&self) -> u8 {
+        match self {
+            Self::Carried | Self::Dead(Fault { flaw: Flaw::NoMasquerade, .. }) => 0,
+            // This request passed, so the rule is against its receiver and not against all.
+            Self::Denied(_, walk) if walk.leg() == Leg::Reply => 0,
+            Self::Unknown(_) => 1,
+            Self::Dead(_) => 2,
+            // One that is denied on purpose says nothing of the others.
+            Self::Denied(..) => 3,
+        }
+    }
 }
 
-#[derive(Clone, Copy)]
-pub enum Flaw<'a> {
-    /// The walk says by what.
-    Dropped,
-    NoMasquerade,
-    /// A service's address or a published port is not translated.
-    NoDnat,
-    /// This rule translates it to an address that no container has.
-    StaleDnat(Place<'a>),
-    /// This rule gives it a source address that is not the host's.
-    StaleSnat(Place<'a>),
-    /// Two chains share a priority, and it dies in one of their orders.
-    Order,
-}
-
+#[derive(Clone)]
 pub struct Judge<'a> {
     pub node: &'a Node<'a>,
     pub walker: Walker<'a>,
     backend: Backend,
-    /// How many rules have been tried.
-    work: Cell<usize>,
+    /// kube-proxy's lists of services, where they act on nothing else.
+    service_lists: Vec<&'a Chain>,
+    /// How many rules have been tried, by this judge and by those made from it.
+    work: Rc<Cell<usize>>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(node: &'a Node<'a>) -> Captured<Self> {
         // Forwarding is taken to be on, since it has a check of its own.
-        let walker = node.walker()?.with(&[HostChange::Forwarding]);
-        Ok(Self { node, walker, backend: node.backend()?, work: Cell::new(0) })
+        let mut walker = node.walker()?.with(&[HostChange::Forwarding]);
+        walker.uid = Some(ROOT);
+        let tables = walker.tables.iter().copied();
+        let service_lists = tables.filter_map(kube_proxy::plain_services_chain).collect();
+        Ok(Self { node, walker, backend: node.backend()?, service_lists, work: Rc::default() })
     }
 
-    pub fn walk(&self, sample: &Connection, changes: &[HostChange<'a>]) -> Walk<'a> {
-        let walk = self.walker.clone().with(changes).walk(sample);
-        // A walk takes as long as some hundreds of rules, even if it meets none.
-        self.work.set(self.work.get() + walk.work + 1000);
+    /// A judge of the host as it would be after `changes`.
+    pub fn with(&self, changes: &[HostChange<'a>]) -> Self {
+        Self { walker: self.walker.clone().with(changes), ..self.clone() }
+    }
+
+    /// A judge that spends no work on the services' rules, if `goal` has nothing to do with those.
+    pub fn for_goal(&self, goal: Goal) -> Self {
+        use Goal::*;
+        let is_unrelated = matches!(
+            goal,
+            Neighbour | Overlay | OtherNode | Outside | Kubelet | FromKubelet | Tunnel
+        );
+        let lists = self.service_lists.iter().filter(|_| is_unrelated);
+        self.with(&Vec::from_iter(lists.map(|&chain| HostChange::Without(chain))))
+    }
+
+    pub fn walk(&self, sample: &Connection) -> Walk<'a> {
+        self.charge(self.walker.walk(sample))
+    }
+
+    fn charge(&self, walk: Walk<'a>) -> Walk<'a> {
+        self.work.set(self.work.get() + walk.work + WORK_OF_A_WALK);
         walk
     }
 
@@ -78,121 +99,141 @@ impl<'a> Judge<'a> {
         table.backend == self.backend || table.iptables().is_none()
     }
 
-    /// One sample that passes is enough. One that is denied on purpose says nothing of the others.
-    pub fn fate(&self, requirement: &Requirement<'a>) -> Captured<Fate<'a>> {
-        let (mut dead, mut denied, mut unknown) = (None, None, None);
-        for sample in &requirement.samples {
-            let client = sample.source.ip();
-            match self.fate_of(requirement, sample)? {
-                fate @ (Fate::Carried | Fate::Dead(Fault { flaw: Flaw::NoMasquerade, .. })) => {
-                    return Ok(fate);
+    /// The fate of a case: one, or one for each endpoint of its service.
+    pub(super) fn fates(
+        &self,
+        requirement: &Requirement<'a>,
+        case: &Case<'a>,
+    ) -> Captured<Vec<Fate<'a>>> {
+        let mut best = Vec::<(Option<SocketAddr>, Fate)>::new();
+        for sample in &case.samples {
+            for walk in self.walks(requirement, case, sample) {
+                let endpoint = walk.translated[1].filter(|_| case.is_for_each_endpoint);
+                let fate = self.fate(requirement, sample, walk)?;
+                match best.iter_mut().find(|(known, _)| *known == endpoint) {
+                    Some((_, known)) if fate.rank() < known.rank() => *known = fate,
+                    Some(_) => {}
+                    None => best.push((endpoint, fate)),
                 }
-                Fate::Dead(fault) => dead = dead.or(Some(fault)),
-                // This request passed, so the rule is against its receiver and not against all.
-                Fate::Denied(walk) if walk.leg() == Leg::Reply => return Ok(Fate::Denied(walk)),
-                fate @ Fate::Denied(_) => denied = Some(fate),
-                // A pod that is a service's endpoint need not reach itself through it.
-                Fate::Unknown(walk) if walk.server(sample.destination).ip() == client => {}
-                fate @ Fate::Unknown(_) => unknown = unknown.or(Some(fate)),
+            }
+            if !best.is_empty() && best.iter().all(|(_, fate)| fate.rank() == 0) {
+                break;
             }
         }
-        if let Some(unknown) = unknown {
-            return Ok(unknown);
-        }
-        let Some(fault) = dead else { return Ok(denied.unwrap_or(Fate::Carried)) };
-        let is_meant = matches!(fault.flaw, Flaw::Dropped)
-            && (allow_list::admits_others(self, requirement, &fault)?
-                || self.is_denied_anyway(requirement, &fault));
-        Ok(if is_meant { Fate::Denied(fault.walk) } else { Fate::Dead(fault) })
+        // If another client has come as far as an endpoint, a drop before that is not about the service.
+        let has_endpoint = best.iter().any(|(endpoint, _)| endpoint.is_some());
+        best.retain(|(endpoint, fate)| {
+            let is_drop =
+                matches!(fate, Fate::Denied(..) | Fate::Dead(Fault { flaw: Flaw::Dropped, .. }));
+            endpoint.is_some() || !has_endpoint || !is_drop
+        });
+        Ok(best.into_iter().map(|(_, fate)| fate).collect())
     }
 
-    fn fate_of(
+    /// A pod's way to itself through a service counts for `Goal::Hairpin`, and nothing else does.
+    fn walks(&self, requirement: &Requirement, case: &Case, sample: &Connection) -> Vec<Walk<'a>> {
+        let mut walks = match case.is_for_each_endpoint {
+            true => self.walker.walk_each(sample).into_iter().map(|one| self.charge(one)).collect(),
+            false => vec![self.walk(sample)],
+        };
+        let client = sample.source.ip();
+        let is_from_pod = sample.input.is_some_and(|link| requirement.network.has(link.index));
+        let is_hairpin =
+            |walk: &Walk| is_from_pod && walk.server(sample.destination).ip() == client;
+        walks.retain(|walk| is_hairpin(walk) == (requirement.goal == Goal::Hairpin));
+        walks
+    }
+
+    fn fate(
         &self,
         requirement: &Requirement<'a>,
         sample: &Connection<'a>,
+        walk: Walk<'a>,
     ) -> Captured<Fate<'a>> {
-        let walk = self.walk(sample, &[]);
-        // Without its masquerade a reply may be dropped too, by a rule that is not at fault.
-        let has_left = walk.verdict == Verdict::Accept
-            || walk.cause == Cause::Rule && walk.leg() != Leg::Request;
-        if requirement.goal == Goal::Outside && has_left && !requirement.network.may_bypass {
-            if let Some(fault) = masquerade::check(self, requirement, sample, &walk)? {
-                return Ok(Fate::Dead(fault));
-            }
+        let dead = |flaw, walk| Ok(Fate::Dead(Fault::new(flaw, sample, walk)));
+        if requirement.network.kind == NetworkKind::Guests {
+            let is_cut_off =
+                walk.cause == Cause::Rule && policy::overlooks(self, requirement, &walk);
+            return if is_cut_off { dead(Flaw::Dropped, walk) } else { Ok(Fate::Carried) };
         }
-        let stale =
-            self.stale_dnat(requirement, &walk).filter(|_| walk.verdict != Verdict::Unknown);
-        if let Some(place) = stale {
-            return Ok(Fate::Dead(Fault { flaw: Flaw::StaleDnat(place), sample: *sample, walk }));
+        if requirement.goal == Goal::PublishedBesideVpn {
+            return match flaw_beside_vpn(sample, &walk) {
+                Some(flaw) => dead(flaw, walk),
+                None => Ok(Fate::Carried),
+            };
         }
+        match (walk.verdict, walk.cause) {
+            (Verdict::Unknown, Cause::Order) => return dead(Flaw::Order, walk),
+            (Verdict::Unknown, _) => return Ok(Fate::Unknown(walk)),
+            _ => {}
+        }
+        if let Some(flaw) = self.flaw_in_translation(requirement, sample, &walk)? {
+            return dead(flaw, walk);
+        }
+        // Without its translation a published port goes to Docker's proxy. A closed INPUT is a policy.
         let goes_to_proxy = requirement.goal == Goal::Published
             && walk.translated[1].is_none()
             && walk.hook() != Some(hook::PREROUTING);
-        let flaw = match (walk.verdict, walk.cause) {
-            (Verdict::Unknown, Cause::Order) => Flaw::Order,
-            (Verdict::Unknown, _) => return Ok(Fate::Unknown(walk)),
-            // Without Docker's translation the port goes to its proxy. A closed INPUT is a policy.
-            (Verdict::Drop, _) if goes_to_proxy && self.lacks_jump(requirement, &walk) => {
-                Flaw::NoDnat
+        let is_fault = match walk.cause {
+            _ if goes_to_proxy => false,
+            Cause::Rule if policy::is_meant(self, requirement, &walk) => {
+                return Ok(Fate::Denied(*sample, walk));
             }
-            _ if goes_to_proxy => return Ok(Fate::Carried),
-            (_, Cause::Rule) if self.is_meant(requirement, &walk) => return Ok(Fate::Denied(walk)),
-            (_, Cause::Rule) => Flaw::Dropped,
+            Cause::Rule => true,
             // BPF routes and translates in its own way.
-            _ if requirement.network.may_bypass => return Ok(Fate::Carried),
+            _ if requirement.network.may_bypass => false,
             // `bridge-netfilter` reports the replies that pass no hook.
-            (_, Cause::Untranslated) if walk.links[0] == walk.links[1] => return Ok(Fate::Carried),
-            // A link is also down while its container starts, or on a laptop that is off line.
-            (_, Cause::NoCarrier) if !self.has_spare_uplink(requirement, &walk)? => {
-                return Ok(Fate::Carried);
-            }
-            (Verdict::Drop, _) => Flaw::Dropped,
-            _ if self.is_untranslated(requirement, sample, &walk) => Flaw::NoDnat,
-            _ => return Ok(Fate::Carried),
+            Cause::Untranslated if walk.links[0] == walk.links[1] => false,
+            Cause::NoCarrier => self.is_lasting_outage(requirement, sample, &walk)?,
+            _ => walk.verdict == Verdict::Drop,
         };
-        Ok(Fate::Dead(Fault { flaw, sample: *sample, walk }))
+        if is_fault { dead(Flaw::Dropped, walk) } else { Ok(Fate::Carried) }
     }
 
-    fn is_policy(&self, requirement: &Requirement, walk: &Walk) -> bool {
-        // `DOCKER` drops what goes to unpublished ports, so for a published one it has lost a rule.
-        let is_unpublished = requirement.goal == Goal::Published && ends_in_dockers_ports(walk);
-        let is_policy = |at: Place| owners::is_policy(at.table, at.chain, self.is_live(at.table));
-        !is_unpublished && walk.stack().any(is_policy)
-    }
-
-    fn is_meant(&self, requirement: &Requirement, walk: &Walk) -> bool {
-        let names_port = |at: Place| at.has(|rule| !rule.asks(Field::DestinationPort).is_empty());
-        self.is_policy(requirement, walk)
-            || match (requirement.goal, walk.leg()) {
-                // A rule that denies one member also drops its replies to the others.
-                (Goal::Neighbour, Leg::Reply) => is_aimed(walk),
-                // Nobody means to let a request pass and then drop the rest of its connection.
-                (_, Leg::Reply | Leg::Established) => false,
-                _ if requirement.is_vital() || ends_in_dockers_ports(walk) => false,
-                (Goal::Kubelet, _) => walk.stack().any(names_port),
-                _ => is_aimed(walk),
-            }
-    }
-
-    /// Whether a policy would stop it even without the chain that drops it, as on an internal network.
-    fn is_denied_anyway(&self, requirement: &Requirement, fault: &Fault<'a>) -> bool {
-        let Some(base) = fault.walk.stack().last() else { return false };
-        let without = [HostChange::Without(base.chain)];
-        requirement
-            .samples
-            .iter()
-            .all(|sample| self.is_policy(requirement, &self.walk(sample, &without)))
+    /// A translation that is missing or wrong. A drop that follows from it is not at fault.
+    fn flaw_in_translation(
+        &self,
+        requirement: &Requirement<'a>,
+        sample: &Connection<'a>,
+        walk: &Walk<'a>,
+    ) -> Captured<Option<Flaw<'a>>> {
+        if let Some(place) = self.stale_dnat(requirement, walk) {
+            return Ok(Some(Flaw::StaleDnat(place)));
+        }
+        if requirement.network.may_bypass {
+            return Ok(None);
+        }
+        if let Some(place) = self.diversion(requirement, sample, walk)? {
+            return Ok(Some(Flaw::Diverted(place)));
+        }
+        if self.lacks_dnat(requirement, sample, walk) {
+            return Ok(Some(Flaw::NoDnat));
+        }
+        let endpoint = walk.translated[1].filter(|_| requirement.goal.is_by_service());
+        if endpoint
+            .is_some_and(|endpoint| flannel::lacks_route(self.node, &self.walker, endpoint.ip()))
+        {
+            return Ok(Some(Flaw::NoRoute));
+        }
+        let has_left = walk.verdict == Verdict::Accept
+            || walk.cause == Cause::Rule && walk.leg() != Leg::Request;
+        match requirement.goal == Goal::Outside && has_left {
+            true => masquerade::flaw(self, requirement, sample, walk),
+            false => Ok(None),
+        }
     }
 
     /// The rule that translates the destination to an address that is gone.
     fn stale_dnat(&self, requirement: &Requirement, walk: &Walk<'a>) -> Option<Place<'a>> {
-        let (server, place) = (walk.translated[1]?.ip(), walk.rule_with(Effect::Dnat)?);
-        let (topology, route) = (self.walker.topology, self.walker.route_to(server));
+        let server = walk.translated[1]?.ip();
+        let place = walk.rule_with(Effect::Dnat)?;
+        let topology = self.walker.topology;
+        let route = self.walker.route_to(server);
         let is_direct = route.is_some_and(|route| route.gateway.is_none());
         let is_absent = self.walker.link_to(server).is_some_and(|on| topology.lacks(on, server));
         // A service may lead anywhere, but a published port leads to a container of this host's.
         let is_astray = requirement.goal == Goal::Published
-            && services::publisher(place.table, place.chain).is_some()
+            && owners::publisher(place.table, place.chain).is_some()
             && route.is_none_or(|route| route.is_default())
             && !topology.interfaces.iter().any(|one| one.is_in_subnet(server));
         let exists = topology.routing.is_local(server)
@@ -200,46 +241,85 @@ impl<'a> Judge<'a> {
         (!exists && (is_direct && is_absent || is_astray)).then_some(place)
     }
 
-    fn has_spare_uplink(&self, requirement: &Requirement, walk: &Walk) -> Captured<bool> {
-        let uplinks = self.node.uplinks(requirement.family)?;
-        Ok(uplinks.iter().any(|uplink| uplink.index == walk.links[1])
-            && uplinks.iter().any(|uplink| uplink.has_carrier))
-    }
-
-    /// Whether PREROUTING has lost its jump to Docker's translations. An operator who keeps packets
-    /// from them on purpose puts a rule ahead of that jump.
-    fn lacks_jump(&self, requirement: &Requirement, walk: &Walk) -> bool {
-        let has_jump = |&Place { table, chain, .. }: &Place| {
-            table.name == b"nat" && table.targets(chain).any(docker::is_ports_chain)
+    /// The rule of no known owner that takes the connection to a closed port of the host's, or away
+    /// from its service.
+    fn diversion(
+        &self,
+        requirement: &Requirement,
+        sample: &Connection,
+        walk: &Walk<'a>,
+    ) -> Captured<Option<Place<'a>>> {
+        let has_owner = |place: &Place| {
+            owners::of_chain(place.chain).is_some()
+                || kube_proxy::owns(*place)
+                || owners::publisher(place.table, place.chain).is_some()
         };
-        let is_native = self.walker.tables.iter().any(|table| docker::is_native(table));
-        requirement.network.kind == NetworkKind::Docker
-            && !is_native
-            && !walk.entered.iter().any(has_jump)
+        let Some(place) = walk.rule_with(Effect::Dnat).filter(|place| !has_owner(place)) else {
+            return Ok(None);
+        };
+        let server = walk.server(sample.destination);
+        let is_lost = match self.walker.topology.routing.is_local(server.ip()) {
+            true => !self.node.is_listening(sample.protocol, server)?,
+            false => requirement.goal.is_by_service(),
+        };
+        Ok(is_lost.then_some(place))
     }
 
-    /// Whether a connection to a service passes without ever meeting kube-proxy's rules.
-    fn is_untranslated(&self, requirement: &Requirement, sample: &Connection, walk: &Walk) -> bool {
-        matches!(requirement.goal, Goal::Service | Goal::ApiServer | Goal::Dns)
-            && !self.walker.topology.routing.is_local(sample.destination.ip())
-            && (walk.is_untracked() || !walk.entered.iter().copied().any(kube_proxy::is_entrance))
+    /// Whether it has passed the nat chains without the translation that its owner has a rule for.
+    fn lacks_dnat(&self, requirement: &Requirement, sample: &Connection, walk: &Walk) -> bool {
+        let is_past_nat = walk.verdict == Verdict::Accept
+            || walk.leg() != Leg::Request
+            || matches!(walk.hook(), Some(hook::INPUT | hook::FORWARD | hook::POSTROUTING));
+        if walk.translated[1].is_some() || !is_past_nat {
+            return false;
+        }
+        // An operator who keeps packets from a published port on purpose puts a rule ahead of the jump.
+        let has_jump_to = |is_target: fn(&Chain) -> bool| {
+            let mut nat = walk.entered.iter().filter(|place| place.table.name != b"filter");
+            nat.any(|place| place.table.targets(place.chain).any(is_target))
+        };
+        match (requirement.goal, requirement.network.kind) {
+            // While INPUT is open, Docker's proxy serves the port all the same.
+            (Goal::Published, NetworkKind::Docker) => {
+                walk.verdict == Verdict::Drop
+                    && !self.walker.tables.iter().any(|table| docker::is_native(table))
+                    && !has_jump_to(docker::is_ports_chain)
+            }
+            (Goal::Published, NetworkKind::Podman) => !has_jump_to(podman::is_ports_chain),
+            (Goal::NodePort, _) => true,
+            (goal, _) => {
+                goal.is_by_service()
+                    && !self.walker.topology.routing.is_local(sample.destination.ip())
+            }
+        }
+    }
+
+    /// A link also lacks a carrier while its container starts, or on a laptop that is off line. That
+    /// does not explain a container's link that was set down, or a dead uplink beside a live one.
+    fn is_lasting_outage(
+        &self,
+        requirement: &Requirement,
+        sample: &Connection,
+        walk: &Walk,
+    ) -> Captured<bool> {
+        let ends = [sample.source.ip(), walk.server(sample.destination).ip()];
+        let is_set_down = |link: &Interface| {
+            !link.is_up && ends.iter().any(|end| link.peer_addresses.contains(end))
+        };
+        let uplinks = self.node.uplinks(requirement.family)?;
+        Ok(self.walker.topology.interfaces.iter().any(is_set_down)
+            || uplinks.iter().any(|uplink| uplink.index == walk.links[1])
+                && uplinks.iter().any(|uplink| uplink.has_carrier))
     }
 }
 
-/// Whether the dropping rule, or a jump that led to it, picks an address, a port or an interface.
-pub fn is_aimed(walk: &Walk) -> bool {
-    // firewalld picks every zone by its interfaces, the default one too.
-    let is_zoned = walk.place().is_some_and(|place| firewalld::runs_in(place.table));
-    let picks = |(test, is_negated): (&Test, bool)| {
-        test.reads(&|field| match field {
-            Field::Source | Field::Destination | Field::DestinationPort => true,
-            _ => field.is_interface() && !is_negated && !is_zoned,
-        })
-    };
-    let depth = if is_zoned { 1 } else { usize::MAX };
-    walk.stack().take(depth).any(|place| place.has(|rule| rule.tests().any(picks)))
-}
-
-fn ends_in_dockers_ports(walk: &Walk) -> bool {
-    walk.place().is_some_and(|place| docker::is_ports_chain(place.chain))
+/// Only routing counts here. What the rules do to a published port is judged on the route in use.
+fn flaw_beside_vpn<'a>(sample: &Connection, walk: &Walk) -> Option<Flaw<'a>> {
+    let leaves_as_it_came = sample.input.is_some_and(|input| input.index == walk.links[1]);
+    match walk.cause {
+        _ if walk.translated[1].is_none() => None,
+        Cause::Routing => Some(Flaw::Dropped),
+        Cause::Delivered if !leaves_as_it_came => Some(Flaw::ReplyAstray),
+        _ => None,
+    }
 }

@@ -1,29 +1,40 @@
 //! The connections that this host must carry for its pods and containers, and whether it does.
+//!
+//! `plan` lists them, `judge` gives one connection's fate, `policy` tells an intended drop from a fault,
+//! and `assessment` gathers the faults of all.
 
 mod allow_list;
+mod assessment;
+mod fault;
 mod judge;
 mod masquerade;
-mod planner;
-mod services;
+mod plan;
+mod policy;
 
 use std::net::IpAddr;
 
 use crate::capture::Captured;
 use crate::doctor::Node;
 use crate::doctor::networks::{Network, NetworkKind};
-use crate::doctor::owners::kubelet::API_SERVER_PORT as API_PORT;
 use crate::model::Family;
 use crate::ruleset::Interface;
 use crate::walk::{self, Connection, HostChange, Verdict, Walker};
-pub use {judge::*, planner::all};
+pub use assessment::Assessment;
+pub use fault::{Fault, Flaw};
+pub use judge::{Judge, MOST_WORK};
+pub use plan::{Plan, published_ports};
+pub use policy::is_aimed;
 
-const DNS: u16 = 53;
+const DNS_PORT: u16 = 53;
 
+/// What a connection is for. It starts at a member of the network, unless that is said otherwise.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
     ApiServer,
     /// The cluster's DNS service.
     Dns,
+    /// The name server that a container's engine gives it.
+    EngineDns,
     /// Another member of the same network.
     Neighbour,
     /// To or from a pod on another node, through a tunnel's interface.
@@ -32,12 +43,39 @@ pub enum Goal {
     OtherNode,
     Outside,
     Service,
+    /// The pod itself, through a service that it is an endpoint of.
+    Hairpin,
     Kubelet,
     FromKubelet,
+    HostToApiServer,
+    HostToService,
+    NodesToApiServer,
+    NodesToKubelet,
     /// The overlay's own packets, to or from another node.
     Tunnel,
+    /// From the outside.
+    NodePort,
     /// From the outside to a published port.
     Published,
+    /// The same, by an uplink whose default route a VPN's has replaced.
+    PublishedBesideVpn,
+}
+
+impl Goal {
+    /// Whether kube-proxy's rules take the connection, unless it is for an address of the host's.
+    fn is_by_service(self) -> bool {
+        use Goal::*;
+        matches!(
+            self,
+            ApiServer | Dns | Service | Hairpin | HostToApiServer | HostToService | NodePort
+        )
+    }
+
+    /// Whether a host has a requirement for each of many ports or services.
+    fn is_one_of_many(self) -> bool {
+        use Goal::*;
+        matches!(self, Service | Hairpin | NodePort | Published | PublishedBesideVpn)
+    }
 }
 
 /// One kind of connection that the host must carry.
@@ -47,19 +85,46 @@ pub struct Requirement<'a> {
     pub family: Family,
     /// What follows the word "connections" in a summary, such as "from cni0 to the API server".
     pub phrase: String,
-    /// A few examples, between different members and to different ports. One that passes is enough.
+    /// One for each member, or each far end. All of them must pass.
+    pub cases: Vec<Case<'a>>,
+}
+
+/// The connection of one member, or to one far end.
+pub struct Case<'a> {
+    /// They differ in what the case is not about, such as the port or the other end. One that passes
+    /// is enough, so that a rule about that decides nothing.
     pub samples: Vec<Connection<'a>>,
+    /// It leads to a service, and must pass to each of its endpoints.
+    pub is_for_each_endpoint: bool,
+}
+
+impl<'a> Case<'a> {
+    fn any_of(samples: impl IntoIterator<Item = Connection<'a>>) -> Self {
+        Self { samples: samples.into_iter().collect(), is_for_each_endpoint: false }
+    }
+
+    fn to_each_endpoint(samples: impl IntoIterator<Item = Connection<'a>>) -> Self {
+        Self { is_for_each_endpoint: true, ..Self::any_of(samples) }
+    }
 }
 
 impl Requirement<'_> {
-    /// No cluster works without it, so a rule that singles it out is a fault too.
+    /// No cluster or container works without it, so a rule that singles it out is a fault too.
     pub fn is_vital(&self) -> bool {
+        use Goal::*;
         match self.goal {
             // Docker's containers may be kept from each other by design.
-            Goal::Neighbour => self.network.kind == NetworkKind::Pods,
-            Goal::ApiServer | Goal::Dns | Goal::Overlay | Goal::FromKubelet | Goal::Tunnel => true,
+            Neighbour => self.network.kind == NetworkKind::Pods,
+            ApiServer | Dns | EngineDns | Overlay | FromKubelet | Tunnel => true,
+            HostToApiServer | NodesToApiServer | NodesToKubelet => true,
             _ => false,
         }
+    }
+
+    /// Such as "IPv6 connections from cni0 to each other".
+    pub fn subject(&self) -> String {
+        let family = if self.family == Family::Ip6 { "IPv6 " } else { "" };
+        format!("{family}connections {}", self.phrase)
     }
 }
 
@@ -72,25 +137,35 @@ fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpA
     }
 }
 
-/// A sentence about a connection that works now and would not after `changes`, if there is one.
+/// A sentence about a connection of a pod or container that works now and would not after `changes`,
+/// if there is one.
 pub fn broken_by<'a>(node: &'a Node<'a>, changes: &[HostChange<'a>]) -> Captured<Option<String>> {
     let judge = Judge::new(node)?;
-    for requirement in all(node, &judge.walker)? {
-        if judge.is_exhausted() {
-            return Ok(Some("some of this host's very many connections might die".into()));
-        }
-        for sample in &requirement.samples {
-            let (before, after) = (judge.walk(sample, &[]), judge.walk(sample, changes));
+    // Turning bridge netfilter on makes a pod's way to itself depend on hairpin mode. That is no reason
+    // to leave every other pod without its services.
+    let counts = |requirement: &&Requirement| {
+        requirement.goal != Goal::Hairpin && requirement.network.kind != NetworkKind::Guests
+    };
+    for requirement in Plan::new(node, &judge.walker)?.requirements.iter().filter(counts) {
+        let now = judge.for_goal(requirement.goal);
+        let changed = now.with(changes);
+        for sample in requirement.cases.iter().flat_map(|case| &case.samples) {
+            if judge.is_exhausted() {
+                return Ok(Some("some of this host's very many connections might die".into()));
+            }
+            let before = now.walk(sample);
+            let after = changed.walk(sample);
             let mut ends = before.translated.iter().zip(after.translated);
             let loses_nat = ends.any(|(before, after)| before.is_some() && after.is_none());
             let fate = match (before.verdict, after.verdict) {
                 (Verdict::Drop, _) => continue,
+                _ if after.cause == walk::Cause::Hairpin => continue,
                 (_, Verdict::Drop) => format!("be dropped by {}", after.reason),
                 (Verdict::Accept, Verdict::Unknown) => format!("be in doubt: {}", after.reason),
                 _ if loses_nat => "lose their address translation".into(),
                 _ => continue,
             };
-            return Ok(Some(format!("connections {} would {fate}", requirement.phrase)));
+            return Ok(Some(format!("{} would {fate}", requirement.subject())));
         }
     }
     Ok(None)

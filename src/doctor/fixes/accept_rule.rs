@@ -1,9 +1,13 @@
 //! The one narrow command that lets a dead connection past a rule that has no known owner.
 
+use std::ptr;
+
 use crate::doctor::connections::{Fault, Goal, Judge, Requirement, is_aimed};
 use crate::doctor::fixes::shell::{in_table, quote};
 use crate::model::Family;
-use crate::ruleset::{Field, NFPROTO_INET, Place, Rule, RuleVerdict, Span, Statement, Test, hook};
+use crate::ruleset::{
+    Chain, Field, NFPROTO_INET, Place, Rule, RuleVerdict, Span, Statement, Test, hook,
+};
 use crate::ruleset::{number, state};
 use crate::walk::{self, HostChange, Leg};
 
@@ -14,30 +18,70 @@ const PRIVATE: [([u8; 2], u32); 5] =
 /// Tests a listed rule's target. That comes last, after a comment that may have several lines.
 const IS_DROP: &str = "tail -n 1 | grep -qE -e ' -j (DROP|REJECT)( --reject-with [a-z0-9-]+)?$'";
 
-/// `None` unless the host, walked as it would be afterwards, carries the connection.
-pub fn command(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Option<String> {
-    let place = fault.walk.place().filter(|_| !is_aimed(&fault.walk))?;
-    // An ACCEPT would also skip these, and they may deny some of the traffic on purpose.
+/// The rules that one script inserts. Each moves those behind it to a higher number.
+#[derive(Default)]
+pub struct Insertions(Vec<Insertion>);
+
+struct Insertion {
+    chain: *const Chain,
+    /// The index, before any insertion, of the rule that it goes ahead of.
+    index: usize,
+    rule: Rule,
+}
+
+pub enum Admission {
+    Command(String),
+    /// The script already inserts the same rule.
+    Done,
+}
+
+impl Insertions {
+    /// `None` unless the host, walked as it would be afterwards, carries the connection.
+    pub fn admit(
+        &mut self,
+        judge: &Judge,
+        requirement: &Requirement,
+        fault: &Fault,
+    ) -> Option<Admission> {
+        let place = fault.walk.place().filter(|_| !is_aimed(&fault.walk))?;
+        if fault.walk.stack().any(is_followed_by_decisions) {
+            return None;
+        }
+        let mut statements = tests(judge, requirement, fault)?;
+        if place.table.family == NFPROTO_INET {
+            statements
+                .insert(0, Statement::If(Test::is(Field::Family, &[requirement.family.number()])));
+        }
+        let rule =
+            Rule { statements: statements.into(), verdict: RuleVerdict::Accept, ..Rule::default() };
+        let index = place.rule.map_or(place.chain.rules.len(), |(index, _)| index);
+        let after = judge.walker.clone().with(&fault.other_fixes).with(&[HostChange::Insert(
+            place.chain,
+            index,
+            &rule,
+        )]);
+        if after.walk(&fault.sample).verdict != walk::Verdict::Accept {
+            return None;
+        }
+        let chain = ptr::from_ref(place.chain);
+        let mut ahead =
+            self.0.iter().filter(|earlier| earlier.chain == chain && earlier.index <= index);
+        let number = index + 1 + ahead.clone().count();
+        if ahead.any(|earlier| earlier.rule == rule) {
+            return Some(Admission::Done);
+        }
+        let body = judge.walker.printer(place, requirement.family).rule(&rule);
+        let command = insertion_command(place, number, &body)?;
+        self.0.push(Insertion { chain, index, rule });
+        Some(Admission::Command(command))
+    }
+}
+
+/// An ACCEPT would also skip the rules behind a place, and they may deny some of the traffic on purpose.
+fn is_followed_by_decisions(Place { chain, rule, .. }: Place) -> bool {
     let decides =
         |rule: &Rule| !matches!(rule.verdict, RuleVerdict::Accept | RuleVerdict::Continue);
-    let has_more = |Place { chain, rule, .. }: Place| {
-        rule.is_some_and(|(index, _)| chain.rules.iter().skip(index + 1).any(decides))
-    };
-    if fault.walk.stack().any(has_more) {
-        return None;
-    }
-    let mut statements = tests(judge, requirement, fault)?;
-    if place.table.family == NFPROTO_INET {
-        statements
-            .insert(0, Statement::If(Test::is(Field::Family, &[requirement.family.number()])));
-    }
-    let rule =
-        Rule { statements: statements.into(), verdict: RuleVerdict::Accept, ..Rule::default() };
-    let index = place.rule.map_or(place.chain.rules.len(), |(index, _)| index);
-    let after = judge.walker.clone().with(&[HostChange::Insert(place.chain, index, &rule)]);
-    let body = judge.walker.printer(place, requirement.family).rule(&rule);
-    insertion_command(place, &body)
-        .filter(|_| after.walk(&fault.sample).verdict == walk::Verdict::Accept)
+    rule.is_some_and(|(index, _)| chain.rules.iter().skip(index + 1).any(decides))
 }
 
 /// What the new rule matches: no more than the requirement's own connections.
@@ -80,7 +124,9 @@ fn tests(
         (hook::PREROUTING | hook::POSTROUTING, _) => return None,
         _ if walk.leg() != Leg::Request => tests.push(replies),
         (_, Goal::Neighbour | Goal::Overlay | Goal::FromKubelet) => {}
-        (_, Goal::ApiServer | Goal::Kubelet) if !walk.has_other_endpoints() => {
+        (_, Goal::ApiServer | Goal::Kubelet) | (hook::INPUT, Goal::EngineDns)
+            if !walk.has_other_endpoints() =>
+        {
             tests.push(is(Field::Destination, Span::host(server.ip())));
             tests.extend(port);
         }
@@ -113,7 +159,8 @@ fn is_plain(name: &[u8]) -> bool {
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte))
 }
 
-fn insertion_command(place: Place, body: &str) -> Option<String> {
+/// `number` is the one that the dropping rule will have by then.
+fn insertion_command(place: Place, number: usize, body: &str) -> Option<String> {
     if !is_plain(&place.table.name) || !is_plain(&place.chain.name) {
         return None;
     }
@@ -122,10 +169,9 @@ fn insertion_command(place: Place, body: &str) -> Option<String> {
     Some(match (place.is_iptables(), place.rule) {
         (true, None) => format!("{} -A {chain} {body}", in_table(table)),
         // Rules move, so this makes sure that the number still is that of a drop.
-        (true, Some((index, _))) => format!(
+        (true, Some(_)) => format!(
             "{iptables} -S {chain} {number} | {IS_DROP} &&\n  {iptables} -I {chain} {number} {body}",
             iptables = in_table(table),
-            number = index + 1,
         ),
         // iptables could no longer list a table of its own that held a rule in nft's form.
         _ if table.iptables().is_some() && table.rules().any(Rule::is_iptables) => return None,

@@ -6,13 +6,13 @@
 use crate::capture::Captured;
 use crate::doctor::Fix;
 use crate::doctor::connections::{Fault, Flaw, Goal, Judge, Requirement, is_aimed};
-use crate::doctor::fixes::accept_rule;
+use crate::doctor::fixes::accept_rule::{self, Admission, Insertions};
 use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{Network, NetworkKind};
-use crate::doctor::owners::{self, Owner, docker, firewalld, kube_proxy, podman, ufw};
+use crate::doctor::owners::{self, Owner, cni_plugins, docker, firewalld, kube_proxy, podman, ufw};
 use crate::model::ChainKind;
 use crate::ruleset::{Interface, Place, hook, protocol_name, to_address};
-use crate::walk::Leg;
+use crate::walk::{Cause, Leg};
 
 /// Whose a dropping rule is.
 #[derive(Clone, Copy, PartialEq)]
@@ -65,36 +65,85 @@ pub fn for_future_pods(place: Place) -> Fix {
     Firewall::of(place, NetworkKind::Pods).advise(place, "INTERFACE")
 }
 
-pub fn for_fault(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Captured<Fix> {
+/// The remedies of one script. Each is given once, however many faults it ends.
+#[derive(Default)]
+pub struct Remedies {
+    given: Vec<Fix>,
+    insertions: Insertions,
+}
+
+impl Remedies {
+    pub fn for_fault(
+        &mut self,
+        judge: &Judge,
+        requirement: &Requirement,
+        fault: &Fault,
+    ) -> Captured<Fix> {
+        let fix = match fault.dropped_by().filter(|_| fault.bypass().is_none()) {
+            Some(place) => {
+                DroppedBy { judge, requirement, fault, place }.remedy(&mut self.insertions)?
+            }
+            None => for_flaw(judge, requirement, fault),
+        };
+        if self.given.contains(&fix) {
+            return Ok(Fix::new());
+        }
+        self.given.push(fix.clone());
+        Ok(fix)
+    }
+}
+
+/// For a connection that no dropping rule is to blame for.
+fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
     let kind = requirement.network.kind;
     let advice = |text: &str| Fix::new().note(text);
-    Ok(match fault.flaw {
-        Flaw::Dropped => match fault.walk.place() {
-            Some(place) => DroppedBy { judge, requirement, fault, place }.remedy()?,
-            None if requirement.network.bridge().is_some_and(Interface::is_bare_docker0) => {
-                docker::restore_bridge_address()
-            }
-            None => advice("No rule is at fault. See `ip link`, `ip route` and `ip rule`."),
-        },
+    if let Some(place) = fault.bypass() {
+        let is_notrack = fault.walk.is_untracked();
+        return Fix::new()
+            .note_if(
+                is_notrack,
+                "A NOTRACK rule keeps them from conntrack, and so from the nat table.",
+            )
+            .and(remove_rule(judge, requirement, place));
+    }
+    match fault.flaw {
+        Flaw::Dropped if fault.walk.cause == Cause::Hairpin => cni_plugins::turn_hairpin_on(),
+        Flaw::Dropped if requirement.network.bridge().is_some_and(Interface::is_bare_docker0) => {
+            docker::restore_bridge_address()
+        }
+        // Its masquerade gives the pod another source than its own address.
+        Flaw::Dropped
+            if requirement.goal == Goal::Hairpin && fault.walk.translated[0].is_none() =>
+        {
+            kube_proxy::restart()
+        }
+        Flaw::Dropped if requirement.goal != Goal::PublishedBesideVpn => {
+            advice("No rule is at fault. See `ip link`, `bridge link`, `ip route` and `ip rule`.")
+        }
+        Flaw::Dropped | Flaw::ReplyAstray => advice(
+            "A VPN has taken the default route. Mark the connections that come in by the uplink with CONNMARK, and have an `ip rule` route their replies by the uplink.",
+        ),
         Flaw::Order => {
             advice("Remove the chain that is left over, or give the two different priorities.")
         }
         Flaw::StaleSnat(_) => advice(
             "If the host's address has changed, correct the rule, or use a masquerade, which follows the address.",
         ),
-        Flaw::StaleDnat(_) if requirement.goal == Goal::Published => advice(
+        Flaw::StaleDnat(by) if kube_proxy::owns(by) => kube_proxy::restart(),
+        Flaw::StaleDnat(by) if owners::publisher(by.table, by.chain).is_some() => advice(
             "The rule has outlived its container. Delete it, and recreate the container that should have the port.",
         ),
-        Flaw::NoDnat | Flaw::NoMasquerade if fault.walk.is_untracked() => {
-            advice("A NOTRACK rule keeps them from the nat table. Narrow it.")
-        }
+        Flaw::StaleDnat(by) | Flaw::Diverted(by) => remove_rule(judge, requirement, by),
         Flaw::NoDnat | Flaw::NoMasquerade if kind == NetworkKind::Docker => docker::restart(),
         Flaw::NoDnat | Flaw::NoMasquerade if kind == NetworkKind::Podman => podman::reload(),
-        Flaw::NoDnat | Flaw::StaleDnat(_) => kube_proxy::restart(),
+        Flaw::NoDnat => kube_proxy::restart(),
+        Flaw::NoRoute => {
+            advice("Restart the network plugin on this node, which writes its routes again.")
+        }
         Flaw::NoMasquerade => advice(
             "Restart the network plugin on this node. If it masquerades each pod by a rule of its own, recreate the pod.",
         ),
-    })
+    }
 }
 
 /// A connection, and the rule or policy that drops it.
@@ -106,7 +155,7 @@ struct DroppedBy<'a> {
 }
 
 impl DroppedBy<'_> {
-    fn remedy(&self) -> Captured<Fix> {
+    fn remedy(&self, insertions: &mut Insertions) -> Captured<Fix> {
         let Self { judge, requirement, fault, place } = *self;
         let firewall = Firewall::of(place, requirement.network.kind);
         if firewalld::is_panic_table(place.table) {
@@ -126,7 +175,7 @@ impl DroppedBy<'_> {
                 Some(firewalld::open_port(self.port(), &self.protocol()))
             }
             Firewall::Ufw => self.for_ufw(),
-            Firewall::Unknown => self.accept_rule(),
+            Firewall::Unknown => self.accept_rule(insertions),
             _ => None,
         };
         let subject = match (requirement.goal, self.port()) {
@@ -168,35 +217,46 @@ impl DroppedBy<'_> {
         if self.is_new_input() {
             let clients = match requirement.goal {
                 Goal::Tunnel => self.nodes_subnet(),
+                // Who may come from outside is the operator's to say.
+                Goal::NodePort
+                | Goal::Published
+                | Goal::NodesToApiServer
+                | Goal::NodesToKubelet => None,
                 _ => Some("any".into()),
             };
             return Some(ufw::allow(&input, clients.as_deref(), self.port(), &self.protocol()));
         }
         // The DNS service's pods move, and so do those of any service with several endpoints.
-        let has_one_server = requirement.goal != Goal::Dns && !walk.has_other_endpoints();
+        let has_one_server =
+            !matches!(requirement.goal, Goal::Dns | Goal::NodePort) && !walk.has_other_endpoints();
         let output = self.interface(walk.links[1])?;
         if walk.leg() != Leg::Request || !has_one_server {
             return None;
         }
         let server = walk.server(sample.destination);
         Some(match requirement.goal {
-            Goal::ApiServer => ufw::allow_route(&input, &output, Some((server, &self.protocol()))),
+            Goal::ApiServer | Goal::EngineDns => {
+                ufw::allow_route(&input, &output, Some((server, &self.protocol())))
+            }
             _ if requirement.is_vital() => ufw::allow_route(&input, &output, None),
             _ => ufw::suggest_route(&input, &output),
         })
     }
 
-    fn accept_rule(&self) -> Option<Fix> {
+    fn accept_rule(&self, insertions: &mut Insertions) -> Option<Fix> {
         let Self { judge, requirement, fault, place } = *self;
         // Without Docker's own rules an ACCEPT would also open what Docker keeps closed, and it may
         // write none for IPv6. In its own table, the ACCEPT could get ahead of them.
         let mut tables = judge.walker.tables.iter().filter(|table| table.sees(requirement.family));
         let is_guarded =
             tables.any(|table| docker::filters_in(table)) && !docker::filters_in(place.table);
-        if requirement.network.kind == NetworkKind::Docker && !is_guarded {
+        let kind = requirement.network.kind;
+        if kind == NetworkKind::Docker && !is_guarded || kind == NetworkKind::Guests {
             return None;
         }
-        let command = accept_rule::command(judge, requirement, fault)?;
+        let Admission::Command(command) = insertions.admit(judge, requirement, fault)? else {
+            return Some(Fix::new());
+        };
         let phrase = &requirement.phrase;
         let admitted = match (requirement.goal, fault.walk.leg()) {
             (Goal::Outside, Leg::Request) => {

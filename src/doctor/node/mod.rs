@@ -2,11 +2,15 @@
 
 mod network;
 
+use std::net::SocketAddr;
+
 use clap::ValueEnum;
 use once_cell::unsync::OnceCell;
 
 use crate::capture::daemons::Daemons;
+use crate::capture::flannel::Lease;
 use crate::capture::iptables::Version;
+use crate::capture::podman::PodmanNetwork;
 use crate::capture::rules::nft::KUBE_PROXY;
 use crate::capture::rules::{self, DeferredReader};
 use crate::capture::shim::{self, HostBackend, NextCall};
@@ -43,6 +47,11 @@ pub struct Node<'a> {
     version: OnceCell<Result<Version, Vec<u8>>>,
     topology: OnceCell<Captured<Topology>>,
     networks: OnceCell<Vec<Network>>,
+    guest_networks: OnceCell<Vec<Network>>,
+    podman_networks: OnceCell<Vec<PodmanNetwork>>,
+    flannel_lease: OnceCell<Captured<Option<Lease>>>,
+    tcp_listeners: OnceCell<Vec<SocketAddr>>,
+    udp_listeners: OnceCell<Vec<SocketAddr>>,
     containers: OnceCell<Result<containers::Report, containers::Error>>,
 }
 
@@ -71,6 +80,11 @@ impl<'a> Node<'a> {
             version: OnceCell::new(),
             topology: OnceCell::new(),
             networks: OnceCell::new(),
+            guest_networks: OnceCell::new(),
+            podman_networks: OnceCell::new(),
+            flannel_lease: OnceCell::new(),
+            tcp_listeners: OnceCell::new(),
+            udp_listeners: OnceCell::new(),
             containers: OnceCell::new(),
         }
     }

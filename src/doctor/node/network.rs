@@ -1,5 +1,10 @@
 //! The node's interfaces, container networks and sysctls.
 
+use std::net::SocketAddr;
+
+use crate::capture::flannel::{self, Lease};
+use crate::capture::network::sockets;
+use crate::capture::podman::{self, PodmanNetwork};
 use crate::capture::{Captured, network};
 use crate::doctor::Node;
 use crate::doctor::networks::{self, Network};
@@ -18,16 +23,47 @@ impl Node<'_> {
     }
 
     pub fn networks(&self) -> Captured<&[Network]> {
-        let find =
-            || Ok(networks::find(self.topology()?, &self.all_tables()?, self.is_kubernetes()?));
+        let find = || {
+            let tables = self.all_tables()?;
+            Ok(networks::find(
+                self.topology()?,
+                &tables,
+                self.podman_networks()?,
+                self.is_kubernetes()?,
+            ))
+        };
         self.networks.get_or_try_init(find).map(Vec::as_slice)
     }
 
-    /// Whether it is the overlay's interface, or one of a network that `counts`.
-    pub fn is_inner(&self, interface: &Interface, counts: &dyn Fn(&Network) -> bool) -> bool {
-        let mut networks = self.networks().unwrap_or_default().iter();
-        link_names::is_overlay(interface)
-            || networks.any(|one| counts(one) && one.has(interface.index))
+    /// The bridges of virtual machines. They are none of `networks`.
+    pub fn guest_networks(&self) -> Captured<&[Network]> {
+        let find = || Ok(networks::find_guests(self.topology()?, self.networks()?));
+        self.guest_networks.get_or_try_init(find).map(Vec::as_slice)
+    }
+
+    pub fn podman_networks(&self) -> Captured<&[PodmanNetwork]> {
+        self.podman_networks.get_or_try_init(|| podman::networks(self.machine)).map(Vec::as_slice)
+    }
+
+    pub fn flannel_lease(&self) -> &Captured<Option<Lease>> {
+        self.flannel_lease.get_or_init(|| flannel::lease(self.machine))
+    }
+
+    /// The addresses of the TCP sockets that listen, or of the UDP sockets that take any datagram.
+    pub fn listeners(&self, protocol: u8) -> Captured<&[SocketAddr]> {
+        let listeners = match protocol {
+            walk::TCP => self.tcp_listeners.get_or_try_init(|| sockets::listeners(self.machine)),
+            _ => self.udp_listeners.get_or_try_init(|| sockets::udp_listeners(self.machine)),
+        };
+        listeners.map(Vec::as_slice)
+    }
+
+    /// Whether a socket takes what comes for an address of the host's.
+    pub fn is_listening(&self, protocol: u8, server: SocketAddr) -> Captured<bool> {
+        let takes = |socket: &SocketAddr| {
+            *socket == server || socket.ip().is_unspecified() && socket.port() == server.port()
+        };
+        Ok(self.listeners(protocol)?.iter().any(takes))
     }
 
     /// All routed interfaces but loopback, the overlay's and those of the networks that are `is_inner`.
@@ -35,9 +71,15 @@ impl Node<'_> {
         &self,
         is_inner: &dyn Fn(&Network) -> bool,
     ) -> Captured<Vec<&Interface>> {
-        self.networks()?;
-        let routed = self.interfaces()?.iter().filter(|one| one.is_routed_at_all());
-        Ok(routed.filter(|one| one.name != b"lo" && !self.is_inner(one, is_inner)).collect())
+        let inner = Vec::from_iter(self.networks()?.iter().filter(|network| is_inner(network)));
+        let is_outer = |one: &&Interface| {
+            let is_members = inner.iter().any(|network| network.has(one.index));
+            one.is_routed_at_all()
+                && one.name != b"lo"
+                && !link_names::is_overlay(one)
+                && !is_members
+        };
+        Ok(self.interfaces()?.iter().filter(is_outer).collect())
     }
 
     /// The interface of the route that is in use for the internet, whatever others have a higher metric.

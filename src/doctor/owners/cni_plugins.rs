@@ -3,6 +3,7 @@
 
 use super::{BackendChoice, Owner, begins, has_id};
 use crate::capture::cni::Attachment;
+use crate::doctor::Fix;
 use crate::doctor::fixes::shell::{iptables, quote};
 use crate::model::{Backend, Family};
 use crate::ruleset::{Chain, Interface, Rule, TableRules};
@@ -51,6 +52,12 @@ fn comments<'a>(tables: &[&'a TableRules], nat_chain: &str, native_table: &str) 
         }
     }
     rules.into_iter().map(|rule| &*rule.comment).collect()
+}
+
+pub fn turn_hairpin_on() -> Fix {
+    Fix::new()
+        .note("Set \"hairpinMode\": true in the network's file in /etc/cni/net.d, for flannel under \"delegate\", and recreate the pods.")
+        .note("Until then, `bridge link set dev PORT hairpin on` serves one pod.")
 }
 
 /// The commands that make kubelet give a pod a new sandbox.

@@ -1,11 +1,13 @@
 //! Docker. It writes its rules when it starts, and after a reload of firewalld's but of no other
 //! firewall. Its nftables backend keeps them in a native table.
 
+use std::net::IpAddr;
+
 use super::{Owner, begins, has_id};
-use crate::capture::Captured;
+use crate::capture::{Captured, resolver};
 use crate::doctor::{Fix, Node};
 use crate::model::{Backend, Family};
-use crate::ruleset::{Chain, Field, Place, Rule, Span, TableRules, Test};
+use crate::ruleset::{Chain, Effect, Field, Place, Rule, Span, TableRules, Test};
 
 pub const PROCESS: &str = "dockerd";
 pub const DEFAULT_BRIDGE: &str = "docker0";
@@ -15,7 +17,7 @@ pub const ZONE: &str = "docker";
 const NATIVE_TABLE: &str = "docker-bridges";
 /// In nat this chain translates the published ports, and in filter it admits them.
 const PORTS_CHAIN: &str = "DOCKER";
-const USER_CHAIN: &str = "DOCKER-USER";
+pub const USER_CHAIN: &str = "DOCKER-USER";
 
 pub const OWNER: Owner = Owner {
     // Every image from Docker Hub has the plain word in its name.
@@ -99,8 +101,34 @@ pub fn writes_rules(node: &Node) -> Captured<bool> {
     Ok(!node.daemons.docker_disables("iptables")?)
 }
 
-pub fn masquerades(node: &Node) -> Captured<bool> {
-    Ok(!node.daemons.docker_disables("ip-masq")? && writes_rules(node)?)
+/// The table in which it masquerades, if it has written one.
+pub fn nat_table<'a>(node: &'a Node, family: Family) -> Captured<Option<&'a TableRules>> {
+    let native =
+        node.all_tables()?.into_iter().find(|table| is_native(table) && table.sees(family));
+    Ok(native.or(node.table(family, "nat")?.filter(|nat| has_ports_chain(nat))))
+}
+
+/// Whether it means to masquerade a network. Only one that the user has made can do without, and then
+/// the default one's rule is there.
+pub fn masquerades(node: &Node, nat: &TableRules, bridge: &[u8]) -> Captured<bool> {
+    let is_for_network = |rule: &Rule| {
+        rule.effect() == Effect::Snat
+            && rule.asks(Field::Source).iter().any(|span| span.bits() < 32)
+    };
+    Ok((bridge == DEFAULT_BRIDGE.as_bytes() || !nat.rules().any(is_for_network))
+        && !node.daemons.docker_disables("ip-masq")?
+        && writes_rules(node)?)
+}
+
+/// The name servers that a container asks from its own address, also by way of Docker's resolver. That
+/// asks those on the host's loopback from the host itself.
+pub fn name_servers(node: &Node) -> Captured<Vec<IpAddr>> {
+    let mut servers = node.daemons.docker_name_servers()?;
+    if servers.is_empty() {
+        servers = resolver::name_servers(node.machine)?;
+    }
+    servers.retain(|server| !server.is_loopback());
+    Ok(servers)
 }
 
 /// Its nftables backend does not, and refuses to start without forwarding.

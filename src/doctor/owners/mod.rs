@@ -19,7 +19,8 @@ mod others;
 pub mod podman;
 pub mod ufw;
 
-use crate::ruleset::{Chain, TableRules};
+use crate::doctor::networks::NetworkKind;
+use crate::ruleset::{Chain, Field, Rule, TableRules, to_port};
 
 /// The first one with a matching prefix owns a chain, so kube-router comes before kube-proxy.
 pub const ALL: &[&Owner] = &[
@@ -130,6 +131,23 @@ pub fn is_policy(table: &TableRules, chain: &Chain, is_live: bool) -> bool {
             || counts && begins(&chain.name, owner.policy_chains)
     };
     !docker::is_user_chain(chain) && ALL.iter().any(enforces)
+}
+
+/// Whose published ports a chain holds, if anybody's.
+pub fn publisher(table: &TableRules, chain: &Chain) -> Option<NetworkKind> {
+    if docker::publishes(table, chain) {
+        Some(NetworkKind::Docker)
+    } else if podman::publishes(table, chain) {
+        Some(NetworkKind::Podman)
+    } else {
+        cni_plugins::publishes(chain).then_some(NetworkKind::Pods)
+    }
+}
+
+/// The protocol and the port of a rule for a service or a published port.
+pub fn port_of(rule: &Rule) -> Option<(u8, u16)> {
+    let [protocol, ..] = rule.asks(Field::Protocol).first()?.first.to_be_bytes();
+    Some((protocol, to_port(rule.asks(Field::DestinationPort).first()?.first)))
 }
 
 pub fn is_masquerade_chain(chain: &Chain) -> bool {

@@ -1,9 +1,14 @@
 //! podman, whose rules netavark writes when a container starts. podman 3 used the CNI plugins.
 
+use std::net::IpAddr;
+
 use super::{Owner, begins};
-use crate::doctor::Fix;
+use crate::capture::Captured;
+use crate::capture::podman::{PodmanNetwork, has_no_firewall};
+use crate::doctor::{Fix, Node};
 use crate::model::Family;
 use crate::ruleset::{Chain, Field, Interface, Span, TableRules};
+use crate::walk::UDP;
 
 const NATIVE_TABLE: &str = "netavark";
 
@@ -17,9 +22,33 @@ pub fn is_bridge(interface: &[u8]) -> bool {
     begins(interface, &["podman", "cni-podman"])
 }
 
-/// The default network is always masqueraded, and has no DNS server.
-pub fn is_default_bridge(interface: &[u8]) -> bool {
-    interface.ends_with(b"podman0")
+/// The default network has no definition.
+pub fn definition<'a>(networks: &'a [PodmanNetwork], bridge: &[u8]) -> Option<&'a PodmanNetwork> {
+    networks.iter().find(|network| network.bridge.as_bytes() == bridge)
+}
+
+/// It masquerades every network that is not internal, unless it is told otherwise.
+pub fn masquerades(node: &Node, bridge: &[u8]) -> Captured<bool> {
+    let defined = definition(node.podman_networks()?, bridge);
+    Ok(!defined.is_some_and(|its| its.is_routed || its.is_unmanaged)
+        && !has_no_firewall(node.machine)?)
+}
+
+/// The addresses at which aardvark-dns serves a network. It serves none for the default one.
+pub fn name_servers(node: &Node, bridge: &Interface) -> Captured<Vec<IpAddr>> {
+    const DNS_PORT: u16 = 53;
+    let defined = definition(node.podman_networks()?, &bridge.name);
+    if !defined.map_or(!bridge.name.ends_with(b"podman0"), |its| its.has_dns) {
+        return Ok(Vec::new());
+    }
+    let sockets = node.listeners(UDP)?;
+    let own = bridge.addresses.iter().map(|address| address.ip);
+    Ok(own.filter(|&ip| sockets.contains(&(ip, DNS_PORT).into())).collect())
+}
+
+/// Whether it is the chain by which packets come to the published ports. podman 3 has the CNI plugins'.
+pub fn is_ports_chain(chain: &Chain) -> bool {
+    begins(&chain.name, &["NETAVARK-HOSTPORT-DNAT", "CNI-HOSTPORT-DNAT"])
 }
 
 /// Whether a chain holds published ports.
@@ -29,7 +58,7 @@ pub fn publishes(table: &TableRules, chain: &Chain) -> bool {
 
 /// podman keeps an internal network from the outside by switching forwarding off for its bridge, and
 /// writes no nat rule for it.
-pub fn is_internal(tables: &[&TableRules], bridge: &Interface) -> bool {
+pub fn looks_internal(tables: &[&TableRules], bridge: &Interface) -> bool {
     let is_nat =
         |table: &&&TableRules| table.name == b"nat" || table.name == NATIVE_TABLE.as_bytes();
     let is_for_bridge = |span: &Span| {

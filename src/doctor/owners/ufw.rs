@@ -9,7 +9,7 @@ pub const OWNER: Owner = Owner { chains: &["ufw"], ..Owner::named("ufw") };
 
 /// Admits a port of the host's. With no `clients`, it is for the operator to say who may come.
 pub fn allow(input: &str, clients: Option<&str>, port: u16, protocol: &str) -> Fix {
-    let from = clients.unwrap_or("NODES");
+    let from = clients.unwrap_or("CLIENTS");
     let command =
         format!("ufw allow in on {input} from {from} to any port {port} proto {protocol}");
     Fix::new()

@@ -7,6 +7,9 @@ use super::*;
 
 const REPLIES: &str = "-m conntrack --ctstate ESTABLISHED -j ACCEPT";
 
+const EACH_OTHER_AND_THE_INTERNET: [&str; 4] =
+    ["a>b:22", "b>a:22", "a>internet:22", "b>internet:22"];
+
 /// A node's two pods, a virtual machine, the internet, a private network behind the same uplink,
 /// and the node itself.
 struct Site(Vec<(&'static str, Peer)>);
@@ -59,10 +62,9 @@ impl Site {
     }
 
     #[track_caller]
-    fn is_repaired_step_by_step(&self) {
-        self.fix_opens("to the API server", &["a>node:6443", "b>node:6443"]);
-        self.fix_opens("to each other", &["a>b:22", "b>a:22"]);
-        self.fix_opens("out of eth0", &["a>internet:22", "b>internet:22"]);
+    fn is_repaired_in_one_round(&self) {
+        let api = ["a>node:6443", "b>node:6443"];
+        self.fix_opens("to the API server", &[&api[..], &EACH_OTHER_AND_THE_INTERNET].concat());
         finds("forward-path", "ok");
     }
 }
@@ -76,7 +78,7 @@ fn past_a_policy_and_a_blanket_reject() {
             "filter",
             &format!(":INPUT DROP\n-A INPUT {REPLIES}\n-A FORWARD {REPLIES}\n-A FORWARD -j REJECT"),
         );
-        site.is_repaired_step_by_step();
+        site.is_repaired_in_one_round();
     });
 }
 
@@ -87,7 +89,7 @@ fn past_a_native_firewall() {
         run("nft 'table inet site {
             chain input { type filter hook input priority 0; ct state established accept; reject; }
             chain forward { type filter hook forward priority 0; policy drop; ct state established accept; }; }'");
-        site.is_repaired_step_by_step();
+        site.is_repaired_in_one_round();
     });
 }
 
@@ -95,13 +97,12 @@ fn past_a_native_firewall() {
 fn one_for_the_api_server_does_not_make_the_firewall_look_like_an_allow_list() {
     on_each_backend(|backend| {
         let site = Site::new(backend);
-        backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES
+        backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES\n-A OUTPUT -j KUBE-SERVICES
 -A KUBE-SVC-API -p tcp -j DNAT --to 192.168.7.1:22
 -A KUBE-SERVICES -d 10.96.0.1 -p tcp --dport 443 -m comment --comment default/kubernetes:https -j KUBE-SVC-API");
         backend.restore("ip", "filter", &format!(":FORWARD DROP\n-A FORWARD {REPLIES}"));
-        site.fix_opens("to the API server", &["a>private:22", "b>private:22"]);
-        site.fix_opens("to each other", &["a>b:22", "b>a:22"]);
-        site.fix_opens("out of eth0", &["a>internet:22", "b>internet:22"]);
+        let api = ["a>private:22", "b>private:22"];
+        site.fix_opens("to the API server", &[&api[..], &EACH_OTHER_AND_THE_INTERNET].concat());
     });
 }
 

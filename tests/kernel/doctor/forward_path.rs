@@ -97,7 +97,7 @@ fn denying_some_pods_or_a_match_that_cannot_be_evaluated_is_no_fault() {
     on_each_backend(|backend| {
         let Rig { pods: [a, b], outside, .. } = node(backend);
         for rules in [
-            "-A FORWARD -i calia -j DROP",
+            "-A FORWARD -i calia -o eth0 -j DROP",
             "-A FORWARD -i cali+ -o eth0 -j REJECT",
             ":cali-fw-all -\n-A FORWARD -i cali+ -j cali-fw-all\n-A cali-fw-all -j DROP",
             ":AZURE-NPM -\n-A FORWARD -j AZURE-NPM\n-A AZURE-NPM -j DROP",
@@ -120,7 +120,7 @@ fn denying_some_pods_or_a_match_that_cannot_be_evaluated_is_no_fault() {
         backend.restore("ip", "filter", "-F FORWARD\n-A FORWARD -i calia -j DROP");
         run("ip link delete eth0 && ip link delete vnet0");
         a.is_cut_off_from(&b);
-        finds("forward-path", "ok");
+        assert!(finds("forward-path", "warn").summary.contains("may be meant"));
         backend.real("iptables -A FORWARD -i calib -j DROP");
         finds("forward-path", "fail");
     });
@@ -234,7 +234,7 @@ fn the_api_server_need_answer_only_in_its_services_family() {
         let _api = std::net::TcpListener::bind("[::]:6443").unwrap();
         Nft.real("ip6tables -A INPUT -p tcp --dport 6443 -j DROP");
         names_and_traces(&["IPv6", "to the API server"]);
-        Nft.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES
+        Nft.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES\n-A OUTPUT -j KUBE-SERVICES
 -A KUBE-SVC-API -p tcp -j DNAT --to 192.0.2.1:6443
 -A KUBE-SERVICES -d 10.96.0.1 -p tcp --dport 443 -m comment --comment default/kubernetes:https -j KUBE-SVC-API");
         finds("forward-path", "ok");
@@ -311,7 +311,7 @@ fn a_service_must_be_translated_and_carried() {
             |wait| pod.dials(next_port(), "10.96.0.1:443".parse().unwrap(), Protocol::Tcp, wait);
         assert!(!dials(BRIEF));
         assert!(finds("forward-path", "fail").summary.contains("never meet kube-proxy's rules"));
-        backend.real("iptables -t nat -A PREROUTING -j KUBE-SERVICES");
+        backend.restore("ip", "nat", "-A PREROUTING -j KUBE-SERVICES\n-A OUTPUT -j KUBE-SERVICES");
         assert!(dials(PATIENT));
         finds("forward-path", "ok");
         backend.real("iptables -I FORWARD -p tcp --dport 6443 -j DROP");
@@ -360,7 +360,7 @@ fn a_tunnel_must_also_send_and_be_up() {
 fn the_clusters_dns_must_answer_whatever_other_services_do() {
     on_each_backend(|backend| {
         let Rig { pods: [pod, dns], outside, .. } = node(backend);
-        backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-WEB -\n:KUBE-SVC-DNS -\n-A PREROUTING -j KUBE-SERVICES
+        backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-WEB -\n:KUBE-SVC-DNS -\n-A PREROUTING -j KUBE-SERVICES\n-A OUTPUT -j KUBE-SERVICES
 -A KUBE-SERVICES -d 10.96.0.20 -p tcp --dport 80 -j KUBE-SVC-WEB\n-A KUBE-SVC-WEB -j DNAT --to 192.0.2.2
 -A KUBE-SERVICES -d 10.96.0.53 -p udp --dport 53 -m comment --comment corp/dns:udp -j KUBE-SVC-WEB
 -A KUBE-SERVICES -d 10.96.0.10 -p udp --dport 53 -m comment --comment kube-system/kube-dns:dns -j KUBE-SVC-DNS\n-A KUBE-SVC-DNS -j DNAT --to 10.1.1.2
@@ -548,6 +548,9 @@ fn a_published_port_may_be_restricted_but_not_dead() {
         names_and_traces(&["no rule masquerades"]);
         reset();
         backend.real("iptables -t nat -I PREROUTING -i docker0 -p tcp -j REDIRECT --to-ports 80");
+        assert!(finds("forward-path", "warn").summary.contains("where nothing listens"));
+        Peer::host("10.2.0.1").serve(80);
+        backend.real("iptables -I INPUT -i docker0 -j ACCEPT");
         finds("forward-path", "ok");
         reset();
         Peer::bridged("br-0123456789ab", 1, 1);
@@ -573,7 +576,7 @@ fn a_pod_that_a_policy_denies_hides_no_fault_of_the_others() {
             "filter",
             ":FORWARD DROP\n:cali-fw -\n-A FORWARD -j cali-fw\n-A cali-fw -i calia -j DROP",
         );
-        rig.is_cut_off_by("(10.1.1.2 to 10.1.0.2:8080)");
+        rig.is_cut_off_by("(10.1.1.2 to 10.1.0.2:80)");
     });
 }
 

@@ -245,15 +245,19 @@ fn no_rule_is_written_for_docker_in_a_family_where_it_has_none() {
 fn one_of_several_api_servers_is_not_admitted_alone() {
     on_each_backend(|backend| {
         let _peers = peers(backend, ["calia", "calib"]);
-        backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES
+        backend.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES\n-A OUTPUT -j KUBE-SERVICES
 -A KUBE-SVC-API -p tcp -m statistic --mode random --probability 0.5 -j DNAT --to 192.0.2.2:6443
 -A KUBE-SVC-API -p tcp -j DNAT --to 192.0.2.3:6443
 -A KUBE-SERVICES -d 10.96.0.1 -p tcp --dport 443 -m comment --comment default/kubernetes:https -j KUBE-SVC-API");
         let replies = "-A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT";
         for rules in [":FORWARD DROP", ":ufw-user-forward -"] {
             backend.restore("ip", "filter", &format!("{rules}\n{replies}"));
-            let Found { summary, fix } = advises("forward-path", "fail");
-            assert!(summary.contains("the API server") && run_fix(&fix).is_empty(), "{fix}");
+            let Found { summary, fix } = finds("forward-path", "fail");
+            let mut commands = fix.lines().filter(|line| !line.starts_with('#'));
+            assert!(
+                summary.contains("the API server") && !commands.any(|line| line.contains("6443")),
+                "{fix}"
+            );
         }
     });
 }
@@ -393,12 +397,12 @@ fn ufw_is_not_told_to_open_all_that_lies_behind_the_uplink() {
             "filter",
             ":FORWARD DROP\n:ufw-user-forward -\n-A FORWARD -j ufw-user-forward",
         );
-        Nft.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES
+        Nft.restore("ip", "nat", ":KUBE-SERVICES -\n:KUBE-SVC-API -\n-A PREROUTING -j KUBE-SERVICES\n-A OUTPUT -j KUBE-SERVICES
 -A KUBE-SVC-API -p tcp -j DNAT --to 192.0.2.2:6443
 -A KUBE-SERVICES -d 10.96.0.1 -p tcp --dport 443 -m comment --comment default/kubernetes:https -j KUBE-SVC-API");
         assert_eq!(
             run_fix(&finds("forward-path", "fail").fix),
-            "ufw route allow in on cali+ out on eth0 to 192.0.2.2 port 6443 proto tcp\n"
+            "ufw route allow in on cali+ out on eth0 to 192.0.2.2 port 6443 proto tcp\nufw route allow in on cali+ out on cali+\n"
         );
         for admitted in ["-o cali+", "-p tcp --dport 6443"] {
             Nft.real(&format!("iptables -A ufw-user-forward {admitted} -j ACCEPT"));

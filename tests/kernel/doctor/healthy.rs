@@ -24,7 +24,9 @@ fn is_healthy([first, second]: &[Peer; 2]) {
 
 fn bridged_pods() -> [Peer; 2] {
     run("sysctl -w net.bridge.bridge-nf-call-iptables=1");
-    [1, 2].map(|number| Peer::bridged("cni0", 0, number))
+    let pods = [1, 2].map(|number| Peer::bridged("cni0", 0, number));
+    run("bridge link set dev port0-1 hairpin on && bridge link set dev port0-2 hairpin on");
+    pods
 }
 
 #[test]

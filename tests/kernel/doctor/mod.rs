@@ -2,7 +2,9 @@
 
 mod accept_rule;
 mod capture;
+mod cluster;
 mod differential;
+mod engines;
 mod exchange;
 mod flushed;
 mod forward_path;

@@ -318,3 +318,26 @@ fn podman_needs_forwarding_and_its_masquerade() {
         internal.is_cut_off_from(&outside);
     });
 }
+
+#[test]
+fn a_kernel_without_the_file_of_br_netfilter_is_told_the_package() {
+    sandbox(|| {
+        healthy_node(Nft);
+        pod_bridge();
+        let setting = host_root(Nft);
+        let list = |modules: &str| {
+            run(&format!(
+                "directory=host/lib/modules/$(uname -r) && mkdir -p $directory
+                 printf 'kernel/%s.ko:\\n' xt_owner xt_set {modules} >$directory/modules.dep"
+            ))
+        };
+        run("[ ! -d /proc/sys/net/bridge ] || mount -t tmpfs tmpfs /proc/sys/net/bridge");
+        list("br_netfilter");
+        finds_with(setting, "kernel", "ok");
+        list("");
+        for (id, status) in [("kernel", "warn"), ("bridge-netfilter", "fail")] {
+            let fix = finds_with(setting, id, status).fix;
+            assert!(fix.contains("kernel-modules-extra"), "{fix}");
+        }
+    });
+}

@@ -13,7 +13,7 @@ fn a_healthy_node_has_no_problem_even_without_a_path() {
         let report = json("iptables-shim doctor --format json");
         let checks = report["checks"].as_array().unwrap();
         assert!(
-            checks.len() == 18
+            checks.len() == 19
                 && checks.iter().all(|check| check["status"] == "ok" || check["status"] == "skip"),
             "{report:#}"
         );

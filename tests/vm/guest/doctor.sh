@@ -73,6 +73,7 @@ scenario_doctor_names_what_nft_lacks() {
     remove_modules ip_tables
     mkdir /boot
     echo CONFIG_IP_NF_IPTABLES=m >"/boot/config-$(uname -r)"
+    diagnoses kernel ok "this kernel has no legacy at all"
     IPTABLES_MODE=legacy diagnoses kernel fail "Only nft or another kernel helps"
     not grep modprobe /tmp/report
 }

@@ -7,11 +7,15 @@ pub mod parts;
 
 use crate::capture::kernel::{self, Inventory};
 use crate::capture::shim;
+use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{docker, kube_proxy};
-use crate::doctor::{Finding, Node, Result, Role};
+use crate::doctor::{Finding, Fix, Node, Result, Role};
 use crate::model::{Backend, Family};
+use crate::ruleset::bridge_sysctl;
 use parts::*;
 
+/// CONFIG_IP_NF_IPTABLES can be set without legacy, since iptables-nft's extensions depend on it.
+const LEGACY_OPTION: &str = "CONFIG_IP_NF_FILTER";
 const NO_LEGACY: &str = "Since Linux 6.17, the legacy tables need CONFIG_NETFILTER_XTABLES_LEGACY.";
 
 pub fn check(node: &Node) -> Result<Finding> {
@@ -57,7 +61,16 @@ pub fn check(node: &Node) -> Result<Finding> {
             (false, true) => "Docker needs",
             _ => "Kubernetes and Docker need",
         };
-        return Ok(Finding::ok(format!("{backend} has the tables and extensions that {whose}")));
+        let mut summary = format!("{backend} has the tables and extensions that {whose}");
+        if backend == Backend::Nft && lacks_legacy(&inventory)? {
+            summary += "; this kernel has no legacy at all, so an image that calls only iptables-legacy fails";
+        }
+        if lacks_br_netfilter(node, &inventory)? {
+            let summary =
+                format!("the kernel lacks br_netfilter, which pods on a bridge need; {summary}");
+            return Ok(Finding::warn(summary).with(packages(&inventory.release)));
+        }
+        return Ok(Finding::ok(summary));
     }
 
     // The backends share their extensions, so what is known of those holds for the other one too.
@@ -79,15 +92,38 @@ pub fn check(node: &Node) -> Result<Finding> {
         false => format!("whether {other} would work {unseen}"),
     };
     let names = Vec::from_iter(missing.iter().map(Part::describe)).join(", ");
+    let no_legacy = if lacks_legacy(&inventory)? { "; it has no legacy at all" } else { "" };
     let is_for_meshes = missing.iter().any(|part| part.users & MESHES != 0);
     // Such a module is loaded, and was built without its IPv6 half.
     let lacks_ipv6_half = missing.iter().any(is_present);
     missing.retain(|part| !is_present(part));
-    let finding = Finding::problem(is_vital, format!("the kernel lacks {names} for {backend}; {outlook}"))
+    let finding = Finding::problem(is_vital, format!("the kernel lacks {names} for {backend}; {outlook}{no_legacy}"))
         .note_if(is_for_meshes, "Service meshes and VPNs need owner, set and the raw table.")
         .note_if(lacks_ipv6_half, "An extension that works for IPv4 and not for IPv6 takes another kernel.")
         .note_if(would_work, format!("Either move the host to {other}, with every program that writes rules, or get the module."));
     remedy(finding, &missing, &inventory)
+}
+
+/// Where to get a module that the kernel was built with, and that is not installed.
+pub fn packages(release: &str) -> Fix {
+    Fix::new()
+        .note(format!("The file is not in /lib/modules/{release}. Ubuntu has it in linux-modules-extra-{release},"))
+        .note("and RHEL 10 and its rebuilds in kernel-modules-extra.")
+}
+
+/// Whether the kernel was built without any of the legacy tables.
+fn lacks_legacy(inventory: &Inventory) -> Result<bool> {
+    Ok(inventory.is_configured(LEGACY_OPTION)? == Some(false)
+        && !inventory.is_active("iptable_filter")?)
+}
+
+/// Pods on a bridge need br_netfilter. `bridge-netfilter` says whether this node's do.
+fn lacks_br_netfilter(node: &Node, inventory: &Inventory) -> Result<bool> {
+    let has_bridge =
+        node.networks()?.iter().any(|one| one.kind == NetworkKind::Pods && one.bridge().is_some());
+    Ok((has_bridge || node.role == Some(Role::Kubernetes))
+        && node.sysctl(&bridge_sysctl(Family::Ip))?.is_none()
+        && inventory.is_installed("br_netfilter")? == Some(false))
 }
 
 /// Whose modules are looked for.
@@ -151,10 +187,9 @@ fn has(node: &Node, backend: Backend, part: &Part, inventory: &Inventory) -> Res
 }
 
 fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Result<Finding> {
-    let lacks_legacy = missing.iter().any(|part| part.probe == Probe::LegacyCore(Family::Ip));
-    // CONFIG_IP_NF_IPTABLES can be set all the same, since iptables-nft's extensions depend on it.
-    let has_legacy = inventory.is_configured("CONFIG_IP_NF_FILTER")?;
-    if lacks_legacy && has_legacy != Some(true) {
+    let lacks_core = missing.iter().any(|part| part.probe == Probe::LegacyCore(Family::Ip));
+    let has_legacy = inventory.is_configured(LEGACY_OPTION)?;
+    if lacks_core && has_legacy != Some(true) {
         finding = finding.note(NO_LEGACY);
         if has_legacy.is_some() {
             return Ok(finding
@@ -182,9 +217,7 @@ fn remedy(mut finding: Finding, missing: &[Part], inventory: &Inventory) -> Resu
     let is_installed = inventory.is_installed(&first.module)?;
     finding = match is_installed {
         Some(true) => finding.note("The file is there but was not loaded. Check /etc/modprobe.d and kernel.modules_disabled."),
-        Some(false) => finding
-            .note(format!("The file is not in /lib/modules/{release}. Ubuntu has it in linux-modules-extra-{release},"))
-            .note("and RHEL 10 and its rebuilds in kernel-modules-extra."),
+        Some(false) => finding.with(packages(release)),
         None => finding.note(format!("There is no /lib/modules/{release} here. If the host has none either, its kernel was upgraded: reboot.")),
     };
     let may_be_unbuilt =

@@ -1,0 +1,228 @@
+//! Walking all that a host must carry, and gathering what dies.
+//!
+//! After a rule has dropped a connection, the walk is made again as if that were fixed. So one run
+//! finds every fault on the way.
+
+use std::ptr;
+
+use super::fault::MAY_BE_MEANT;
+use super::judge::Fate;
+use super::{Case, Fault, Flaw, Goal, Judge, Requirement, allow_list, is_aimed, policy};
+use crate::capture::Captured;
+use crate::doctor::networks::NetworkKind;
+use crate::doctor::owners::{docker, kube_proxy};
+use crate::walk::{HostChange, Leg};
+
+/// How many faults in a row one connection is followed past.
+const MOST_ROUNDS: usize = 6;
+
+const OTHERS_PASS: &str = ", while others like them pass, so it may be meant";
+
+#[derive(Default)]
+pub struct Assessment<'r, 'a> {
+    /// One for each group of connections that die alike.
+    pub faults: Vec<(&'r Requirement<'a>, Fault<'a>)>,
+    /// The requirements that meet a drop which looks meant, and the first such drop of each.
+    pub denied: Vec<(&'r Requirement<'a>, String)>,
+    /// The requirements whose fate cannot be told, and why.
+    pub unknown: Vec<(&'r Requirement<'a>, String)>,
+    /// The requirements of which some connection passes.
+    carried: Vec<&'r Requirement<'a>>,
+    pub walked_connections: usize,
+    pub denied_connections: usize,
+    /// How many requirements were left when the limit on work was reached.
+    pub unwalked: usize,
+}
+
+impl<'r, 'a> Assessment<'r, 'a> {
+    pub fn of(judge: &Judge<'a>, requirements: &'r [Requirement<'a>]) -> Captured<Self> {
+        let mut assessment = Self::default();
+        for requirement in requirements {
+            if assessment.is_needed(requirement) {
+                assessment.assess(&judge.for_goal(requirement.goal), requirement)?;
+            }
+        }
+        assessment.excuse_chosen_ports();
+        // What is certain comes first.
+        assessment.faults.sort_by_key(|(_, fault)| fault.doubt.is_some());
+        Ok(assessment)
+    }
+
+    /// A container of Docker's that is kept from the outside needs no name server there either.
+    fn is_needed(&self, requirement: &Requirement) -> bool {
+        let is_way_out = |other: &&Requirement| {
+            other.goal == Goal::Outside && ptr::eq(other.network, requirement.network)
+        };
+        requirement.goal != Goal::EngineDns
+            || requirement.network.kind != NetworkKind::Docker
+            || self.carried.iter().any(is_way_out)
+    }
+
+    fn assess(&mut self, judge: &Judge<'a>, requirement: &'r Requirement<'a>) -> Captured<()> {
+        let mut fates = Vec::new();
+        for case in &requirement.cases {
+            if judge.is_exhausted() {
+                self.unwalked += 1;
+                break;
+            }
+            fates.extend(judge.fates(requirement, case)?.into_iter().map(|fate| (case, fate)));
+        }
+        self.walked_connections += fates.len();
+        let some_pass = fates.iter().any(|(_, fate)| match fate {
+            Fate::Denied(_, walk) => walk.leg() == Leg::Reply,
+            fate => matches!(fate, Fate::Carried),
+        });
+        if fates.iter().any(|(_, fate)| matches!(fate, Fate::Carried)) {
+            self.carried.push(requirement);
+        }
+
+        let mut found = Vec::new();
+        let mut fixes = Vec::new();
+        for _ in 0..MOST_ROUNDS {
+            let dead = self.sift(&judge.with(&fixes), requirement, fates, some_pass)?;
+            let mut blocked = Vec::new();
+            for (case, fault) in dead {
+                let fix = as_if_fixed(&fault);
+                fixes.extend(fix);
+                blocked.extend(fix.and(Some(case)));
+                found.push((fault, fix.and(Some(fixes.len()))));
+            }
+            fates = Vec::new();
+            let fixed = judge.with(&fixes);
+            for case in blocked {
+                let again = fixed.fates(requirement, case)?.into_iter();
+                let still_dead = again.filter(|fate| matches!(fate, Fate::Dead(_)));
+                fates.extend(still_dead.map(|fate| (case, fate)));
+            }
+        }
+        for (mut fault, own_number) in found {
+            let others = (1..).zip(&fixes).filter(|&(number, _)| Some(number) != own_number);
+            fault.other_fixes = others.map(|(_, &fix)| fix).collect();
+            self.add(requirement, fault);
+        }
+        Ok(())
+    }
+
+    /// Records the fates that are no fault. Returns one of each group of the others, with its case.
+    fn sift<'c>(
+        &mut self,
+        judge: &Judge<'a>,
+        requirement: &'r Requirement<'a>,
+        fates: Vec<(&'c Case<'a>, Fate<'a>)>,
+        some_pass: bool,
+    ) -> Captured<Vec<(&'c Case<'a>, Fault<'a>)>> {
+        let mut faults = Vec::<(&Case, Fault)>::new();
+        let mut by_allow_list = Vec::<Fault>::new();
+        for (case, fate) in fates {
+            let mut fault = match fate {
+                Fate::Carried => continue,
+                Fate::Unknown(walk) => {
+                    note(&mut self.unknown, requirement, walk.reason);
+                    continue;
+                }
+                // Nobody means a service to fail for a share of its connections.
+                Fate::Denied(sample, walk)
+                    if case.is_for_each_endpoint
+                        && some_pass
+                        && !policy::is_owners_policy(judge, requirement, &walk) =>
+                {
+                    Fault { doubt: Some(OTHERS_PASS), ..Fault::new(Flaw::Dropped, &sample, walk) }
+                }
+                Fate::Denied(_, walk) => {
+                    self.deny(requirement, walk.reason);
+                    continue;
+                }
+                Fate::Dead(fault) => fault,
+            };
+            if faults.iter().any(|(_, known)| known.is_like(&fault)) {
+                continue;
+            }
+            // A rule that stops some members and not others tells them apart. Engines' users do that.
+            let is_selective =
+                some_pass && !case.is_for_each_endpoint && fault.dropped_by().is_some();
+            let is_by_choice = is_selective && requirement.network.kind != NetworkKind::Pods;
+            if is_by_choice
+                || by_allow_list.iter().any(|known| known.is_like(&fault))
+                || policy::is_denied_anyway(judge, requirement, &fault)
+            {
+                self.deny(requirement, fault.walk.reason);
+                continue;
+            }
+            if allow_list::admits_others(judge, requirement, &fault)? {
+                self.deny(requirement, fault.walk.reason.clone());
+                by_allow_list.push(fault);
+                continue;
+            }
+            let may_be_meant = is_selective && (is_aimed(&fault.walk) || !requirement.is_vital());
+            let doubt = fault.usual_doubt(judge, requirement).or(fault.doubt);
+            fault.doubt = doubt.or(may_be_meant.then_some(OTHERS_PASS));
+            faults.push((case, fault));
+        }
+        Ok(faults)
+    }
+
+    fn deny(&mut self, requirement: &'r Requirement<'a>, reason: String) {
+        self.denied_connections += 1;
+        note(&mut self.denied, requirement, reason);
+    }
+
+    /// Ports or services that die alike are reported once.
+    fn add(&mut self, requirement: &'r Requirement<'a>, fault: Fault<'a>) {
+        let is_same_kind = |other: &Requirement| {
+            let is_sibling = other.goal == requirement.goal && other.family == requirement.family;
+            ptr::eq(other, requirement) || is_sibling && requirement.goal.is_one_of_many()
+        };
+        let mut faults = self.faults.iter_mut();
+        match faults.find(|(other, known)| is_same_kind(other) && known.is_like(&fault)) {
+            Some((other, known)) => known.alike += usize::from(!ptr::eq(*other, requirement)),
+            None => self.faults.push((requirement, fault)),
+        }
+    }
+
+    /// An operator whose firewall admits some ports or services has chosen what else may pass.
+    fn excuse_chosen_ports(&mut self) {
+        let admits = |goal| self.carried.iter().any(|requirement| requirement.goal == goal);
+        let admits_published = admits(Goal::Published);
+        let admits_node_ports = admits(Goal::NodePort);
+        let admits_services = admits(Goal::Service);
+        for (requirement, mut fault) in std::mem::take(&mut self.faults) {
+            let drop = fault.dropped_by().filter(|_| fault.walk.leg() == Leg::Request);
+            let is_chosen = drop.is_some_and(|drop| match requirement.goal {
+                Goal::Published => admits_published && !docker::has_ports_chain(drop.table),
+                Goal::NodePort => admits_node_ports && !kube_proxy::OWNER.has_chains_in(drop.table),
+                _ => false,
+            });
+            let may_be_chosen = drop.is_some_and(|drop| {
+                admits_published && docker::is_user_chain(drop.chain)
+                    || admits_services && requirement.goal == Goal::Service
+            });
+            if is_chosen {
+                self.denied_connections += fault.alike;
+                self.deny(requirement, fault.walk.reason);
+            } else {
+                fault.doubt = fault.doubt.or(may_be_chosen.then_some(MAY_BE_MEANT));
+                self.faults.push((requirement, fault));
+            }
+        }
+    }
+}
+
+/// Keeps the first reason for each requirement.
+fn note<'r, 'a>(
+    list: &mut Vec<(&'r Requirement<'a>, String)>,
+    requirement: &'r Requirement<'a>,
+    reason: String,
+) {
+    if list.last().is_none_or(|(last, _)| !ptr::eq(*last, requirement)) {
+        list.push((requirement, reason));
+    }
+}
+
+/// What the remedy for a drop does. It takes away a rule that singles the connection out, and admits
+/// the connection ahead of any other.
+fn as_if_fixed<'a>(fault: &Fault<'a>) -> Option<HostChange<'a>> {
+    let place = fault.dropped_by()?;
+    let is_removed = docker::is_user_chain(place.chain)
+        || is_aimed(&fault.walk) && !docker::is_ports_chain(place.chain);
+    Some(if is_removed { HostChange::Skip(place) } else { HostChange::Accept(place) })
+}

@@ -1,0 +1,228 @@
+//! A connection that dies: what is wrong, how sure that is, and how to say it.
+
+use std::mem;
+use std::net::SocketAddr;
+
+use super::{Goal, Judge, Requirement, is_aimed};
+use crate::doctor::networks::NetworkKind;
+use crate::doctor::owners::{self, kube_proxy};
+use crate::ruleset::{BaseChainType, Place, Route, Rule, RuleVerdict, Statement, hook, link_names};
+use crate::walk::{Cause, Connection, HostChange, Leg, Walk, WalkStep};
+
+pub(super) const MAY_BE_MEANT: &str = ", which may be meant";
+
+pub struct Fault<'a> {
+    pub flaw: Flaw<'a>,
+    pub sample: Connection<'a>,
+    pub walk: Walk<'a>,
+    /// Why it is only worth a warning, as the end of its sentence.
+    pub doubt: Option<&'static str>,
+    /// How many other ports or services were found to have the same fault.
+    pub alike: usize,
+    /// The fixes of the other faults on the same way, as changes to the host.
+    pub other_fixes: Vec<HostChange<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Flaw<'a> {
+    /// The walk says by what.
+    Dropped,
+    NoMasquerade,
+    /// A service's address or a published port is not translated.
+    NoDnat,
+    /// This rule translates it to an address that no container has.
+    StaleDnat(Place<'a>),
+    /// This rule, which is not its owner's, translates it to somewhere else.
+    Diverted(Place<'a>),
+    /// This rule gives it a source address that is not the host's.
+    StaleSnat(Place<'a>),
+    /// It leads to a pod of another node, and only the default route covers that.
+    NoRoute,
+    /// Its replies leave by another interface than it came in by.
+    ReplyAstray,
+    /// Two chains share a priority, and it dies in one of their orders.
+    Order,
+}
+
+impl<'a> Fault<'a> {
+    pub(super) fn new(flaw: Flaw<'a>, sample: &Connection<'a>, walk: Walk<'a>) -> Self {
+        Self { flaw, sample: *sample, walk, doubt: None, alike: 0, other_fixes: Vec::new() }
+    }
+
+    /// The rule or policy that drops it, if that is what is wrong.
+    pub fn dropped_by(&self) -> Option<Place<'a>> {
+        let is_by_rule = matches!(self.flaw, Flaw::Dropped) && self.walk.cause == Cause::Rule;
+        self.walk.place().filter(|_| is_by_rule)
+    }
+
+    /// The rule that keeps it from the tracking or the translation that it needs: a NOTRACK, or an
+    /// ACCEPT or RETURN that somebody has put ahead of the owner's rules.
+    pub fn bypass(&self) -> Option<Place<'a>> {
+        let hooks = match self.flaw {
+            Flaw::NoDnat => &[hook::PREROUTING, hook::OUTPUT][..],
+            Flaw::NoMasquerade => &[hook::POSTROUTING],
+            // A firewall knows a reply only by its connection's entry.
+            Flaw::Dropped if self.walk.leg() != Leg::Request && !is_aimed(&self.walk) => &[],
+            _ => return None,
+        };
+        let bypasses = |step: &&WalkStep| {
+            let Some(place) = step.place else { return false };
+            let is_base =
+                place.chain.chain_type == BaseChainType::Nat && place.chain.hook.is_some();
+            let ends_nat = |rule: &Rule| {
+                rule.verdict == RuleVerdict::Accept
+                    || rule.verdict == RuleVerdict::Return && is_base
+            };
+            let is_ahead_of_owner = place.table.name == b"nat"
+                && step.hook.is_some_and(|hook| hooks.contains(&hook))
+                && owners::of_chain(place.chain).is_none()
+                && place.table.chains.iter().any(|chain| owners::of_chain(chain).is_some());
+            place.has(|rule| rule.statements.contains(&Statement::Untrack))
+                || place.has(ends_nat) && is_ahead_of_owner
+        };
+        let mut request = self.walk.steps.iter().filter(|step| step.leg == Leg::Request);
+        request.find(bypasses)?.place
+    }
+
+    /// Whether one remedy would end both.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let server = |fault: &Self| fault.walk.server(fault.sample.destination).ip();
+        let is_same = |own: Option<Place>, others: Option<Place>| match (own, others) {
+            (Some(own), Some(others)) => own.is(others),
+            (own, others) => own.is_none() && others.is_none(),
+        };
+        match (self.flaw, other.flaw) {
+            (Flaw::Dropped, Flaw::Dropped) => {
+                self.walk.cause == other.walk.cause
+                    && self.walk.leg() == other.walk.leg()
+                    && is_same(self.dropped_by(), other.dropped_by())
+            }
+            (Flaw::StaleDnat(_), Flaw::StaleDnat(_)) => server(self) == server(other),
+            (Flaw::Diverted(own), Flaw::Diverted(others)) => own.is(others),
+            (Flaw::StaleSnat(own), Flaw::StaleSnat(others)) => own.is(others),
+            (own, others) => {
+                mem::discriminant(&own) == mem::discriminant(&others)
+                    && is_same(self.bypass(), other.bypass())
+            }
+        }
+    }
+
+    /// The doubt that goes with its kind.
+    pub(super) fn usual_doubt(
+        &self,
+        judge: &Judge,
+        requirement: &Requirement,
+    ) -> Option<&'static str> {
+        let network = requirement.network;
+        let is_for_host = judge.walker.topology.routing.is_local(self.server().ip());
+        Some(match (requirement.goal, self.flaw) {
+            _ if network.may_bypass => ", unless the network plugin forwards them with BPF",
+            _ if network.size == 0 => "; nothing is attached there yet",
+            (Goal::Overlay, _) if self.may_be_alone(judge, requirement) => {
+                ", if the cluster has other nodes"
+            }
+            (Goal::Published, Flaw::StaleDnat(_)) | (Goal::ApiServer, Flaw::StaleDnat(_)) => {
+                return None;
+            }
+            (_, Flaw::StaleDnat(by)) if kube_proxy::owns(by) => {
+                ", unless kube-proxy is about to catch up"
+            }
+            (_, Flaw::NoRoute) => ", unless that node is just joining or leaving",
+            (_, Flaw::StaleSnat(_)) => {
+                ", so replies come back only if the network routes them here"
+            }
+            (_, Flaw::Order) | (Goal::Hairpin, _) => "",
+            (Goal::PublishedBesideVpn, _) => {
+                ", if visitors from the internet are meant to come that way"
+            }
+            (_, Flaw::Diverted(_)) if !is_for_host => MAY_BE_MEANT,
+            (Goal::Outside, Flaw::Diverted(_)) => MAY_BE_MEANT,
+            (Goal::NodePort | Goal::HostToService, Flaw::Dropped) => MAY_BE_MEANT,
+            (Goal::NodesToKubelet, _) => ", so `kubectl logs` and metrics may fail",
+            (Goal::EngineDns, _) if network.kind == NetworkKind::Docker => MAY_BE_MEANT,
+            _ if matches!(self.walk.cause, Cause::BridgePort) => MAY_BE_MEANT,
+            (Goal::Neighbour, _) if network.kind == NetworkKind::Guests => {
+                let has_owner =
+                    |at: Place| at.table.chains.iter().any(|one| owners::of_chain(one).is_some());
+                return (!self.walk.place().is_some_and(has_owner)).then_some(MAY_BE_MEANT);
+            }
+            _ => return None,
+        })
+    }
+
+    /// Whether an overlay's route covers both ends. A route for the whole cluster is there even if the
+    /// cluster has no other node.
+    fn may_be_alone(&self, judge: &Judge, requirement: &Requirement) -> bool {
+        let ends = [self.sample.source, self.sample.destination];
+        let has_both = |route: &Route| ends.iter().all(|end| route.destination.has(end.ip()));
+        let interfaces = judge.walker.topology.interfaces.iter();
+        let tunnels = interfaces.filter(|one| link_names::is_overlay(one));
+        tunnels.flat_map(|tunnel| tunnel.routes(requirement.family)).any(has_both)
+    }
+
+    /// Where the connection leads, after any translation.
+    pub fn server(&self) -> SocketAddr {
+        self.walk.server(self.sample.destination)
+    }
+
+    pub fn sentence(&self, judge: &Judge, requirement: &Requirement) -> String {
+        let Self { sample, walk, .. } = self;
+        let server = self.server();
+        let mut ends = format!("{} to {}", sample.source.ip(), sample.destination);
+        if walk.has_other_endpoints() {
+            ends += &format!(", endpoint {server}");
+        }
+        if self.alike > 0 {
+            ends += &format!(", and {} more like it", self.alike);
+        }
+        let these = format!("{} ({ends})", requirement.subject());
+        let reason = &walk.reason;
+        let rules = match requirement.network.kind {
+            _ if requirement.goal != Goal::Published => "kube-proxy's rules",
+            NetworkKind::Docker => "Docker's nat rules",
+            _ => "the engine's nat rules",
+        };
+        let sentence = match (self.flaw, self.bypass()) {
+            (Flaw::NoMasquerade, Some(by)) => format!("{by} keeps {these} from their masquerade"),
+            (Flaw::NoMasquerade, None) => {
+                format!("no rule masquerades {these}, so no reply finds its way back")
+            }
+            (Flaw::NoDnat, Some(by)) => format!("{by} keeps {these} from {rules}"),
+            (Flaw::NoDnat, None)
+                if walk.entered.iter().any(|at| kube_proxy::is_service_chain(at.chain)) =>
+            {
+                format!("{rules} do not translate {these}")
+            }
+            (Flaw::NoDnat, None) => format!("{these} never meet {rules}"),
+            (Flaw::StaleDnat(by), _) => {
+                format!("{by} sends {these} to {}, which no container here has", server.ip())
+            }
+            (Flaw::Diverted(by), _) if judge.walker.topology.routing.is_local(server.ip()) => {
+                format!("{by} redirects {these} to {server}, where nothing listens")
+            }
+            (Flaw::Diverted(by), _) => format!("{by} sends {these} to {server}, ahead of {rules}"),
+            (Flaw::StaleSnat(by), _) => {
+                let source = walk.translated[0].unwrap_or(sample.source).ip();
+                format!("{by} gives {these} the source {source}, which this host does not have")
+            }
+            (Flaw::NoRoute, _) => {
+                format!("{these} lead to the pod {}, to whose node no route leads", server.ip())
+            }
+            (Flaw::ReplyAstray, _) => {
+                let output = judge.walker.topology.interface(walk.links[1]);
+                let output = output.map_or("another interface".into(), ToString::to_string);
+                format!("the replies to {these} are routed out of {output}")
+            }
+            (Flaw::Order, _) => format!("{these} may die: {reason}"),
+            (Flaw::Dropped, Some(by)) if walk.cause == Cause::Rule => {
+                format!("{by} keeps {these} from conntrack, so {reason} drops their replies")
+            }
+            (Flaw::Dropped, _) if walk.cause != Cause::Rule => format!("{these} die: {reason}"),
+            (Flaw::Dropped, _) if walk.leg() == Leg::Reply => {
+                format!("{reason} drops the replies to {these}")
+            }
+            (Flaw::Dropped, _) => format!("{reason} drops {these}"),
+        };
+        sentence + self.doubt.unwrap_or_default()
+    }
+}

@@ -1,0 +1,129 @@
+//! kube-proxy, in its iptables, nftables and IPVS modes.
+
+mod services;
+
+use super::{Owner, begins, flannel};
+use crate::capture::Captured;
+use crate::doctor::networks::{Network, NetworkKind};
+use crate::doctor::{Fix, Node};
+use crate::model::{Family, try_any};
+use crate::ruleset::{BaseChainType, Chain, Effect, Field, Place, Rule, TableRules};
+
+pub use crate::capture::rules::nft::KUBE_PROXY as NATIVE_TABLE;
+pub use services::{MOST_NATIVE_SERVICES, Service, Services};
+
+pub const OWNER: Owner = Owner {
+    image: "kube-proxy",
+    chains: &["KUBE-"],
+    serves_pods: true,
+    ..Owner::named("Kubernetes")
+};
+
+const PROCESS: &str = "kube-proxy";
+/// k3s has kube-proxy built in.
+const K3S_PROCESSES: [&str; 2] = ["k3s-server", "k3s-agent"];
+
+/// In nat, the chain with a rule for each service.
+pub const SERVICES: &str = "KUBE-SERVICES";
+const NODE_PORTS: &str = "KUBE-NODEPORTS";
+/// The chain that masquerades what the services' chains have marked.
+const POSTROUTING: &str = "KUBE-POSTROUTING";
+const NATIVE_SERVICES: &str = "services";
+/// In IPVS mode, the interface that has every service's address.
+const IPVS_LINK: &str = "kube-ipvs0";
+
+/// What kube-proxy has lost to a flush.
+pub enum Loss {
+    Everything,
+    Nat,
+    Masquerade,
+}
+
+pub fn owns(place: Place) -> bool {
+    OWNER.owns(place.chain) || place.table.name == NATIVE_TABLE.as_bytes()
+}
+
+/// Whether it is a chain of one service or endpoint.
+pub fn is_service_chain(chain: &Chain) -> bool {
+    let prefixes = ["KUBE-SVC-", "KUBE-SEP-", "KUBE-SVL-", "KUBE-EXT-", "KUBE-XLB-", "KUBE-FW-"];
+    begins(&chain.name, &prefixes)
+}
+
+/// The chain with a rule for each service, if it holds nothing but those and so acts on no other
+/// connection. Every first packet passes through it, and it can have ten thousand rules.
+pub fn plain_services_chain(nat: &TableRules) -> Option<&Chain> {
+    let is_plain = |rule: &Rule| {
+        nat.target(rule).is_some_and(|to| {
+            let names_address = !rule.asks(Field::Destination).is_empty();
+            to.name == NODE_PORTS.as_bytes() || names_address && OWNER.owns(to)
+        })
+    };
+    nat.chain(SERVICES).filter(|chain| nat.name == b"nat" && chain.rules.iter().all(is_plain))
+}
+
+pub fn has_ipv6_services(node: &Node) -> Captured<bool> {
+    let mut chains = node.table(Family::Ip6, "nat")?.into_iter().flat_map(|nat| &nat.chains);
+    let ipvs = node.topology()?.named(IPVS_LINK.as_bytes());
+    Ok(chains.any(|chain| begins(&chain.name, &["KUBE-SVC-"]))
+        || ipvs.is_some_and(|link| link.addresses(Family::Ip6).next().is_some()))
+}
+
+pub fn loss(node: &Node) -> Captured<Option<Loss>> {
+    let has_jump = |table, chain| -> Captured<bool> {
+        Ok(node.table(Family::Ip, table)?.is_some_and(|table| table.has_jump_to(chain)))
+    };
+    // It watches only its canary in mangle, so it is slow to notice that nat alone was flushed. Only
+    // its iptables mode has both of these chains in filter.
+    let has_filter = node.has_chain("mangle", "KUBE-PROXY-CANARY")?
+        && node.has_chain("filter", "KUBE-EXTERNAL-SERVICES")?
+        && has_jump("filter", "KUBE-FORWARD")?;
+    let has_nat = has_jump("nat", SERVICES)?;
+    Ok(if has_filter && !has_nat {
+        Some(Loss::Nat)
+    } else if has_filter && node.table(Family::Ip, "nat")?.is_some_and(has_idle_masquerade) {
+        Some(Loss::Masquerade)
+    } else {
+        (!has_nat && !translates_anywhere(node)? && runs(node)?).then_some(Loss::Everything)
+    })
+}
+
+/// Whether its chain for masquerading is there, and empty or out of reach.
+fn has_idle_masquerade(nat: &TableRules) -> bool {
+    nat.chain(POSTROUTING).is_some_and(|chain| {
+        let masquerades = chain.rules.iter().any(|rule| rule.effect() == Effect::Snat);
+        !masquerades || !nat.has_jump_to(POSTROUTING)
+    })
+}
+
+/// Whether packets meet its nat rules in either backend, either family or its own table.
+fn translates_anywhere(node: &Node) -> Captured<bool> {
+    for table in node.all_tables()? {
+        if table.name == b"nat" && table.has_jump_to(SERVICES) {
+            return Ok(true);
+        }
+        let is_native = table.name == NATIVE_TABLE.as_bytes() && !table.is_dormant;
+        let bases = table.chains.iter().filter(|chain| chain.chain_type == BaseChainType::Nat);
+        for chain in bases.filter(|_| is_native) {
+            let rules = node.walker()?.rules(Place::of(table, chain));
+            if !rules?.is_empty() {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// k3s can be told to leave its own out, but only for a plugin that replaces both it and flannel.
+fn runs(node: &Node) -> Captured<bool> {
+    let has_pods = |network: &Network| network.kind == NetworkKind::Pods && network.size > 0;
+    let topology = node.topology()?;
+    let needs_built_in = node.networks()?.iter().any(|one| has_pods(one) && !one.may_bypass)
+        && topology.interfaces.iter().any(flannel::is_tunnel)
+        && topology.virtual_services.is_empty();
+    Ok(node.daemons.is_running(PROCESS)?
+        || needs_built_in && try_any(K3S_PROCESSES, |name| node.daemons.is_running(name))?)
+}
+
+pub fn restart() -> Fix {
+    Fix::new().note("Restart kube-proxy on this node, which makes it write all of its rules again.")
+}

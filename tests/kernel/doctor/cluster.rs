@@ -1,0 +1,301 @@
+//! A whole node with kube-proxy and flannel. Each test has it healthy first, and then breaks one thing.
+
+use super::*;
+
+const API: &str = "10.96.0.1:443";
+const WEB: &str = "10.96.0.20:80";
+const NODE_PORT: &str = "192.0.2.1:30080";
+
+/// The API has two endpoints outside. `web` has the second pod, and a node port that keeps the client's address.
+const NAT: &str = ":KUBE-SERVICES -\n:KUBE-NODEPORTS -\n:KUBE-MARK-MASQ -\n:KUBE-POSTROUTING -
+:KUBE-SVC-API -\n:KUBE-SVC-WEB -\n:KUBE-EXT-WEB -\n:KUBE-SEP-WEB -\n:FLANNEL-POSTRTG -
+-A PREROUTING -j KUBE-SERVICES\n-A OUTPUT -j KUBE-SERVICES
+-A POSTROUTING -j KUBE-POSTROUTING\n-A POSTROUTING -j FLANNEL-POSTRTG
+-A FLANNEL-POSTRTG -s 10.2.0.0/16 ! -d 10.2.0.0/16 -j MASQUERADE
+-A KUBE-MARK-MASQ -j MARK --or-mark 0x4000\n-A KUBE-POSTROUTING -m mark --mark 0x4000/0x4000 -j MASQUERADE
+-A KUBE-SERVICES -d 10.96.0.1 -p tcp --dport 443 -m comment --comment default/kubernetes:https -j KUBE-SVC-API
+-A KUBE-SERVICES -d 10.96.0.20 -p tcp --dport 80 -m comment --comment default/web:http -j KUBE-SVC-WEB
+-A KUBE-SERVICES -m addrtype --dst-type LOCAL -j KUBE-NODEPORTS
+-A KUBE-NODEPORTS -p tcp --dport 30080 -j KUBE-EXT-WEB\n-A KUBE-EXT-WEB -j KUBE-SVC-WEB
+-A KUBE-SVC-API -p tcp -m statistic --mode random --probability 0.5 -j DNAT --to 192.0.2.2:6443
+-A KUBE-SVC-API -p tcp -j DNAT --to 192.0.2.3:6443
+-A KUBE-SVC-WEB -j KUBE-SEP-WEB\n-A KUBE-SEP-WEB -s 10.2.0.3 -j KUBE-MARK-MASQ
+-A KUBE-SEP-WEB -p tcp -j DNAT --to 10.2.0.3:8080";
+
+const FILTER: &str = ":KUBE-FORWARD -\n:KUBE-EXTERNAL-SERVICES -\n-A FORWARD -j KUBE-FORWARD
+-A KUBE-FORWARD -m mark --mark 0x4000/0x4000 -j ACCEPT
+-A KUBE-FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT";
+
+struct Worker {
+    pods: [Peer; 3],
+    outside: Peer,
+    host: Peer,
+}
+
+impl Worker {
+    fn new() -> Self {
+        healthy_node(Nft);
+        run("sysctl -w net.bridge.bridge-nf-call-iptables=1");
+        let pods = [1, 2, 3].map(|number| Peer::bridged("cni0", 0, number));
+        let outside = Peer::outside();
+        run("ip -n eth0 route delete default && bridge link set dev port0-2 hairpin on
+             mkdir /run/flannel
+             printf 'FLANNEL_%s\\n' NETWORK=10.2.0.0/16 SUBNET=10.2.0.1/24 IPMASQ=true >/run/flannel/subnet.env");
+        outside.serve(6443);
+        outside.also_at("192.0.2.3/24").serve(6443);
+        pods[1].serve(8080);
+        Nft.restore("ip", "mangle", ":KUBE-PROXY-CANARY -");
+        Nft.restore("ip", "nat", NAT);
+        Nft.restore("ip", "filter", FILTER);
+        Self { pods, outside, host: Peer::host("192.0.2.1") }
+    }
+}
+
+#[track_caller]
+fn connects(client: &Peer, server: &str) {
+    assert!(client.dials(next_port(), server.parse().unwrap(), Protocol::Tcp, PATIENT), "{server}");
+}
+
+#[track_caller]
+fn cannot_connect(client: &Peer, server: &str) {
+    assert!(
+        !client.dials(next_port(), server.parse().unwrap(), Protocol::Tcp, 4 * BRIEF),
+        "{server}"
+    );
+}
+
+/// `forward-path` has this status, and all of `words` in its summary.
+#[track_caller]
+fn names(status: &str, words: &[&str]) -> Found {
+    let found = finds("forward-path", status);
+    assert!(words.iter().all(|word| found.summary.contains(word)), "{}", found.summary);
+    found
+}
+
+#[test]
+fn with_br_netfilter_the_last_line_says_what_was_walked_and_what_was_not() {
+    sandbox(|| {
+        let Worker { pods, outside, host } = Worker::new();
+        for (client, server) in
+            [(&pods[0], API), (&pods[1], WEB), (&host, API), (&outside, NODE_PORT)]
+        {
+            connects(client, server);
+        }
+        has_no_problem();
+        let last_line = || run("iptables-shim doctor | tail -n 1");
+        let line = last_line();
+        assert!(
+            line.contains(" for 3 pods, 2 services, 3 endpoints, 1 node port; not checked: "),
+            "{line}"
+        );
+        assert!(!line.contains("tc filter") && line.contains("MTU"), "{line}");
+        let coverage = &json("iptables-shim doctor --format json")["coverage"];
+        assert!(
+            line.starts_with(&format!("walked {} connections", coverage["connections"])),
+            "{line}"
+        );
+        assert_eq!([&coverage["pods"], &coverage["node_ports"]], [3, 1]);
+
+        run("tc qdisc add dev eth0 clsact && tc filter add dev eth0 egress u32 match u8 0 0");
+        assert!(last_line().contains("not checked: a tc filter on eth0"), "{}", last_line());
+        let line = run("iptables-shim doctor --only lock | tail -n 1");
+        assert!(
+            line.starts_with("walked 0 connections") && line.contains("checks left out"),
+            "{line}"
+        );
+    });
+}
+
+#[test]
+fn with_br_netfilter_each_pod_and_each_endpoint_counts() {
+    sandbox(|| {
+        let Worker { pods, outside, .. } = Worker::new();
+        Nft.real("iptables -I FORWARD -d 192.0.2.3 -j DROP");
+        connects(&pods[0], "192.0.2.2:6443");
+        cannot_connect(&pods[0], "192.0.2.3:6443");
+        names("fail", &["rule 1 of FORWARD", "endpoint 192.0.2.3:6443"]);
+
+        Nft.real("iptables -R FORWARD 1 -s 10.2.0.4 -j DROP");
+        pods[0].reaches(&outside);
+        pods[2].is_cut_off_from(&outside);
+        names("warn", &["10.2.0.4 to 10.96.0.1:443", "others like them pass"]);
+
+        // A network policy may do the same.
+        Nft.restore(
+            "ip",
+            "filter",
+            ":KUBE-POD-FW-C -\n-A KUBE-POD-FW-C -j DROP\n-R FORWARD 1 -s 10.2.0.4 -j KUBE-POD-FW-C",
+        );
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn with_br_netfilter_groups_hide_no_pod_or_service_that_a_rule_tells_apart() {
+    sandbox(|| {
+        let Worker { pods, .. } = Worker::new();
+        let service = |number: u32| {
+            let host = format!("{}.{}", number / 250, 1 + number % 250);
+            format!(
+                ":KUBE-SVC-{number} -\n-I KUBE-SERVICES -d 10.97.{host} -p tcp --dport 80 -j KUBE-SVC-{number}
+-A KUBE-SVC-{number} -p tcp -j DNAT --to 11.0.{host}:80\n"
+            )
+        };
+        // In batches, which a socket's buffer in a user namespace can hold.
+        for batch in 0..12 {
+            Nft.restore(
+                "ip",
+                "nat",
+                &String::from_iter((100 * batch..100 * batch + 100).map(service)),
+            );
+        }
+        let walked = &json("iptables-shim doctor --only forward-path --format json")["coverage"];
+        assert!(
+            walked["services"] == 1202 && walked["connections"].as_u64() < Some(100),
+            "{walked}"
+        );
+        finds("forward-path", "ok");
+        run("ip route add blackhole 11.0.2.77");
+        cannot_connect(&pods[0], "10.97.2.77:80");
+        names("fail", &["10.97.2.77:80", "blackhole"]);
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_node_port_and_a_hairpin_are_followed() {
+    sandbox(|| {
+        let Worker { pods, outside, .. } = Worker::new();
+        Nft.real("iptables -A FORWARD -s 10.2.0.0/16 -j ACCEPT");
+        Nft.real("iptables -P FORWARD DROP");
+        cannot_connect(&outside, NODE_PORT);
+        names("warn", &["DROP policy of FORWARD", "node port 30080/tcp"]);
+        // It may be open to one office.
+        Nft.real("iptables -A FORWARD -s 198.51.100.0/24 -j ACCEPT");
+        names("ok", &["30080/tcp", "looks meant"]);
+
+        run("bridge link set dev port0-2 hairpin off");
+        connects(&pods[0], WEB);
+        cannot_connect(&pods[1], WEB);
+        assert!(names("warn", &["default/web:http", "hairpin"]).fix.contains("hairpinMode"));
+    });
+}
+
+#[test]
+fn with_br_netfilter_other_nodes_must_reach_kubelet_and_the_api_server() {
+    sandbox(|| {
+        let Worker { outside, host, .. } = Worker::new();
+        let open = "-A INPUT -i lo -j ACCEPT\n-A INPUT -i cni0 -j ACCEPT\n-A INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT";
+        Nft.restore("ip", "filter", &format!(":INPUT DROP\n{open}"));
+        for (port, status, server) in
+            [(10250, "warn", "to kubelet"), (6443, "fail", "to the API server")]
+        {
+            host.serve(port);
+            cannot_connect(&outside, &format!("192.0.2.1:{port}"));
+            names(status, &["from other nodes", server]);
+            Nft.real(&format!("iptables -A INPUT -s 192.0.2.0/24 -p tcp --dport {port} -j ACCEPT"));
+            connects(&outside, &format!("192.0.2.1:{port}"));
+            finds("forward-path", "ok");
+        }
+    });
+}
+
+#[test]
+fn with_br_netfilter_the_rule_ahead_of_kube_proxy_is_blamed() {
+    sandbox(|| {
+        let Worker { pods, host, .. } = Worker::new();
+        for (rule, client) in [
+            ("PREROUTING -p tcp --dport 80 -j REDIRECT --to-ports 3128", &pods[0]),
+            ("PREROUTING -d 10.96.0.20 -j ACCEPT", &pods[0]),
+            ("OUTPUT -d 10.96.0.0/16 -j RETURN", &host),
+        ] {
+            Nft.real(&format!("iptables -t nat -I {rule}"));
+            cannot_connect(client, WEB);
+            let fix =
+                names("fail", &[&format!("rule 1 of {}", rule.split(' ').next().unwrap())]).fix;
+            assert!(fix.contains("Remove or narrow") && !fix.contains("Restart"), "{fix}");
+            Nft.real(&format!("iptables -t nat -D {rule}"));
+        }
+        // A proxy that runs is the operator's choice.
+        Peer::host("10.2.0.1").serve(3128);
+        Nft.real("iptables -t nat -I PREROUTING -p tcp --dport 80 -j REDIRECT --to-ports 3128");
+        connects(&pods[0], WEB);
+        finds("forward-path", "ok");
+
+        Nft.real("iptables -t nat -F OUTPUT");
+        cannot_connect(&host, API);
+        assert!(names("fail", &["from the host", "never meet"]).fix.contains("Restart kube-proxy"));
+    });
+}
+
+#[test]
+fn with_br_netfilter_an_owner_that_runs_must_have_its_rules() {
+    sandbox(|| {
+        let Worker { pods, outside, .. } = Worker::new();
+        let _kube_proxy = Daemon::start("kube-proxy", &[]);
+        finds("flushed", "ok");
+        Nft.real("iptables -t nat -D POSTROUTING -j KUBE-POSTROUTING");
+        cannot_connect(&pods[1], WEB);
+        assert!(finds("flushed", "fail").summary.contains("masquerade"));
+
+        run("nft flush ruleset");
+        Nft.kubelet();
+        cannot_connect(&pods[0], WEB);
+        assert!(finds("flushed", "fail").summary.contains("kube-proxy runs"));
+        run(
+            "nft 'table ip kube-proxy { chain services { }; chain nat-prerouting { type nat hook prerouting priority -100; jump services; }; }'",
+        );
+        finds("flushed", "ok");
+        run("nft flush table ip kube-proxy");
+        finds("flushed", "fail");
+
+        pods[0].is_cut_off_from(&outside);
+        names("fail", &["no rule masquerades"]);
+        run("sed -i s/true/false/ /run/flannel/subnet.env");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_node_that_flannel_has_no_route_to_is_named() {
+    sandbox(|| {
+        Worker::new();
+        let remote = Peer::routed("flannel.1", 3).also_at("10.2.5.2/32");
+        run("ip route add 10.2.5.0/24 via 10.1.3.2");
+        Nft.real("iptables -t nat -R KUBE-SEP-WEB 2 -p tcp -j DNAT --to 10.2.5.2:8080");
+        remote.serve(8080);
+        connects(&Peer::host("192.0.2.1"), WEB);
+        finds("forward-path", "ok");
+        run("ip route delete 10.2.5.0/24");
+        cannot_connect(&Peer::host("192.0.2.1"), WEB);
+        names("warn", &["10.2.5.2, to whose node no route leads"]);
+    });
+}
+
+#[test]
+fn a_routed_pod_needs_its_route_and_its_link() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let pods = [Peer::routed("calia", 0), Peer::routed("calib", 1)];
+        finds("forward-path", "ok");
+        run("ip route delete 10.1.1.0/24");
+        pods[0].is_cut_off_from(&pods[1]);
+        names("warn", &["10.1.1.2 behind calib"]);
+    });
+}
+
+#[test]
+fn faults_in_a_row_are_fixed_in_one_round() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        let pods = [Peer::routed("calia", 0), Peer::routed("calib", 1)];
+        backend.real("iptables -t mangle -P FORWARD DROP");
+        backend.real("iptables -A FORWARD -j REJECT");
+        backend.real("iptables -P FORWARD DROP");
+        run(
+            "nft 'table inet site { chain pass { type filter hook forward priority 5; policy drop; }; }'",
+        );
+        let fix = fixes("forward-path", "fail").fix;
+        assert_eq!(fix.matches("# Also, ").count(), 2, "{fix}");
+        pods[0].reaches(&pods[1]);
+    });
+}

@@ -1,0 +1,197 @@
+//! Hosts of Docker and podman, and what shares those hosts: virtual machines, a VPN and fail2ban.
+
+use super::*;
+
+const PUBLISHED: &str = "192.0.2.1:8080";
+
+/// A container whose port 80 is published as 8080, and the outside.
+fn docker_host() -> [Peer; 2] {
+    private_etc();
+    run(
+        "sysctl -w net.ipv4.ip_forward=1 && rm -f /etc/resolv.conf && echo nameserver 192.0.2.2 >/etc/resolv.conf",
+    );
+    let peers = [Peer::bridged("docker0", 0, 1), Peer::outside()];
+    peers[0].serve(80);
+    let rules = include_str!("rulesets/docker-ufw.rules");
+    sh("xtables-nft-multi iptables-restore").write_stdin(rules).assert().success();
+    peers
+}
+
+fn dials(client: &Peer, server: &str, protocol: Protocol, works: bool) {
+    let wait = if works { PATIENT } else { 4 * BRIEF };
+    assert_eq!(
+        client.dials(next_port(), server.parse().unwrap(), protocol, wait),
+        works,
+        "{server}"
+    );
+}
+
+#[test]
+fn a_ban_must_be_on_the_way_to_its_published_port() {
+    sandbox(|| {
+        let [_, outside] = docker_host();
+        finds("bans", "skip");
+        let jail = |name, port| {
+            format!(
+                ":{name} -\n-A {name} -s 192.0.2.2 -j REJECT\n-I INPUT -p tcp -m multiport --dports {port} -j {name}"
+            )
+        };
+        Nft.restore("ip", "filter", &jail("f2b-sshd", 22));
+        finds("bans", "ok");
+        Nft.restore("ip", "filter", &jail("f2b-web", 8080));
+        dials(&outside, PUBLISHED, Protocol::Tcp, true);
+        let Found { summary, fix } = advises("bans", "warn");
+        assert!(summary.contains("f2b-web for the port 8080/tcp") && fix.contains("DOCKER-USER"));
+        Nft.real("iptables -I DOCKER-USER -p tcp --dport 80 -j f2b-web");
+        dials(&outside, PUBLISHED, Protocol::Tcp, false);
+        finds("bans", "ok");
+
+        run("nft 'table inet f2b-table { set addr-set-web { type ipv4_addr; }
+            chain f2b-chain { type filter hook input priority -1; tcp dport { 443, 8080 } ip saddr @addr-set-web reject; }; }'
+            xtables-nft-multi iptables -F DOCKER-USER && xtables-nft-multi iptables -D INPUT 1");
+        assert!(finds("bans", "warn").summary.contains("addr-set-web"));
+    });
+}
+
+#[test]
+fn dockers_containers_need_their_name_server_unless_they_are_kept_in() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        outside.serve(53);
+        dials(&container, "192.0.2.2:53", Protocol::Udp, true);
+        finds("forward-path", "ok");
+        Nft.real("iptables -A DOCKER-USER -p udp -j DROP");
+        dials(&container, "192.0.2.2:53", Protocol::Udp, false);
+        assert!(finds("forward-path", "warn").summary.contains("to their DNS server"));
+        Nft.real("iptables -A DOCKER-USER -o eth0 -m conntrack --ctstate NEW -j DROP");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_vpn_must_not_take_a_published_ports_replies() {
+    sandbox(|| {
+        let [_, outside] = docker_host();
+        let visitor = outside.also_at("198.51.100.7/32");
+        Peer::routed("wg0", 5);
+        run("ip route add default via 10.1.5.2 table 51820 && ip rule add priority 20 lookup 51820
+             ip rule add priority 10 lookup main suppress_prefixlength 0");
+        dials(&visitor, PUBLISHED, Protocol::Tcp, false);
+        let summary = advises("forward-path", "warn").summary;
+        assert!(summary.contains("8080/tcp") && summary.contains("out of wg0"), "{summary}");
+
+        // The advice is right.
+        Nft.restore(
+            "ip",
+            "mangle",
+            "-A PREROUTING -i eth0 -m conntrack --ctstate NEW -j CONNMARK --set-mark 7
+-A PREROUTING -j CONNMARK --restore-mark",
+        );
+        run("ip rule add priority 15 fwmark 7 lookup main");
+        dials(&visitor, PUBLISHED, Protocol::Tcp, true);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn with_br_netfilter_dockers_policy_must_not_cut_virtual_machines_off() {
+    sandbox(|| {
+        docker_host();
+        run("sysctl -w net.bridge.bridge-nf-call-iptables=0");
+        let guests = [1, 2].map(|number| Peer::bridged("vmbr0", 9, number));
+        guests[0].reaches(&guests[1]);
+        finds("forward-path", "ok");
+        run("sysctl -w net.bridge.bridge-nf-call-iptables=1");
+        guests[0].is_cut_off_from(&guests[1]);
+        assert!(advises("forward-path", "fail").summary.contains("from vmbr0 to each other"));
+        // A firewall that has rules for the bridge means what it does to it.
+        Nft.real("iptables -A FORWARD -i vmbr0 -p tcp --dport 22 -j ACCEPT");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_bridge_of_any_name_counts_under_dockers_nftables_backend() {
+    sandbox(|| {
+        private_etc();
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let container = Peer::bridged("shop", 0, 1);
+        let outside = Peer::outside();
+        run("ip -n eth0 route delete default
+             nft 'table ip docker-bridges { chain filter-forward-in__shop { }
+                chain nat-POSTROUTING { type nat hook postrouting priority 100; ip saddr 10.2.0.0/24 masquerade; }; }'");
+        container.reaches(&outside);
+        assert!(finds("forward-path", "ok").summary.contains("shop"));
+        run("nft flush table ip docker-bridges");
+        container.is_cut_off_from(&outside);
+        assert!(finds("forward-path", "fail").summary.contains("no rule masquerades"));
+        finds("flushed", "fail");
+    });
+}
+
+#[test]
+fn a_masquerade_that_is_there_is_not_said_to_be_gone() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        Nft.real("iptables -t nat -F PREROUTING");
+        container.reaches(&outside);
+        let summary = finds("flushed", "fail").summary;
+        assert!(
+            summary.contains("no published ports") && !summary.contains("masquerade"),
+            "{summary}"
+        );
+    });
+}
+
+#[test]
+fn podmans_networks_need_their_masquerade_and_their_dns_server() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let setting = host_root(Nft);
+        let container = Peer::bridged("shop", 0, 1);
+        let outside = Peer::outside();
+        let define = |more: &str| {
+            let network = format!(
+                r#"{{"driver": "bridge", "network_interface": "shop", "dns_enabled": true{more}}}"#
+            );
+            std::fs::write("host/etc/containers/networks/shop.json", network).unwrap();
+        };
+        run("ip -n eth0 route delete default && mkdir -p host/etc/containers/networks");
+        define(r#", "internal": true"#);
+        Peer::host("10.2.0.1").serve(53);
+        finds_with(setting, "forward-path", "ok");
+
+        define("");
+        container.is_cut_off_from(&outside);
+        assert!(finds_with(setting, "forward-path", "fail").fix.contains("podman network reload"));
+        Nft.real("iptables -t nat -A POSTROUTING -s 10.2.0.0/24 -j MASQUERADE");
+        finds_with(setting, "forward-path", "ok");
+
+        Nft.real("iptables -P INPUT DROP");
+        dials(&container, "10.2.0.1:53", Protocol::Udp, false);
+        let found = finds_with(setting, "forward-path", "fail");
+        assert!(found.summary.contains("to their DNS server"), "{}", found.summary);
+        run(&found.fix);
+        dials(&container, "10.2.0.1:53", Protocol::Udp, true);
+    });
+}
+
+#[test]
+fn ports_that_are_left_unwalked_make_the_status_unknown() {
+    sandbox(|| {
+        docker_host();
+        let publish = |port| format!("-A DOCKER -p tcp --dport {port} -j DNAT --to 10.2.0.2:80\n");
+        let rules = String::from_iter((10_000..19_000).map(publish));
+        sh("xtables-legacy-multi iptables-restore")
+            .write_stdin(format!("*nat\n:DOCKER -\n-A PREROUTING -j DOCKER\n{rules}COMMIT\n"))
+            .assert()
+            .success();
+        run("nft flush ruleset");
+        Legacy.real("iptables -t nat -A POSTROUTING -s 10.2.0.0/24 -j MASQUERADE");
+        let report = run("iptables-shim doctor --only forward-path");
+        assert!(
+            report.starts_with("unknown forward-path") && report.contains("within the limit of"),
+            "{report}"
+        );
+    });
+}
