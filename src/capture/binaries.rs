@@ -208,19 +208,24 @@ pub struct ShadowedInstall {
 }
 
 pub fn shadowed_install(machine: &Machine) -> Captured<Option<ShadowedInstall>> {
-    machine.fact(Key::new("shadowed-install"), |live| Ok(find_shadowed_install(live.locator)))
+    machine.fact(Key::new("shadowed-install"), |live| find_shadowed_install(live.locator))
 }
 
 /// A bundle's directory is left out, since its own program puts it in PATH.
-fn find_shadowed_install(locator: &Locator) -> Option<ShadowedInstall> {
-    let (shim, _) = install::own_place(locator).ok()?;
-    let directory = install::installed_directory(locator).ok()?.canonicalize().ok()?;
+fn find_shadowed_install(locator: &Locator) -> Captured<Option<ShadowedInstall>> {
+    let Some(shim) = locator.own_path() else { return Ok(None) };
+    let Ok(directory) = install::installed_directory(locator) else { return Ok(None) };
+    let Some(directory) = direct::canonical(directory)? else { return Ok(None) };
     let is_systems =
         SYSTEM_DIRECTORIES.iter().chain(&["/"]).any(|known| directory == Path::new(known));
-    let is_installed = directory.join("iptables").canonicalize().is_ok_and(|end| end == shim);
-    let miss = search_path::miss(&directory, shim).filter(|_| is_systems && is_installed)?;
-    let ahead = miss.found.as_ref().filter(|found| found.is_absolute())?.parent()?;
-    Some(ShadowedInstall { summary: miss.to_string(), ahead: SavedPath::new(ahead) })
+    let is_installed = direct::canonical(&directory.join("iptables"))?.as_deref() == Some(shim);
+    if !is_systems || !is_installed {
+        return Ok(None);
+    }
+    Ok(search_path::miss(&directory, shim).and_then(|miss| {
+        let ahead = miss.found.as_ref().filter(|found| found.is_absolute())?.parent()?;
+        Some(ShadowedInstall { summary: miss.to_string(), ahead: SavedPath::new(ahead) })
+    }))
 }
 
 /// An installed CDI spec that keeps containers from starting.

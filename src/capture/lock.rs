@@ -1,14 +1,14 @@
 //! The xtables lock: where it is, who holds it, and what this caller may do with it.
 
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::{AccessFlags, eaccess, getegid, geteuid};
 use procfs::{FromRead, LockType, Locks};
+use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 
 use super::{Captured, Key, Machine, ReadError, SavedPath, direct, host_files, refusal};
@@ -147,10 +147,11 @@ pub fn holder(machine: &Machine, lock: &Path) -> Captured<Option<LockHolder>> {
 /// /proc/locks leaves out holders in other PID namespaces, so this tries the lock. It never waits,
 /// and lets go at once.
 fn is_held(path: &Path) -> nix::Result<bool> {
-    match Flock::lock(File::from(files::open(path)?), FlockArg::LockSharedNonblock) {
-        Ok(_) => Ok(false),
-        Err((_, Errno::EWOULDBLOCK)) => Ok(true),
-        Err((_, errno)) => Err(errno),
+    // Closing the file lets go. nix's guard would panic if an unlock failed.
+    match flock(files::open(path)?, FlockOperation::NonBlockingLockShared) {
+        Ok(()) => Ok(false),
+        Err(rustix::io::Errno::WOULDBLOCK) => Ok(true),
+        Err(errno) => Err(Errno::from_raw(errno.raw_os_error())),
     }
 }
 

@@ -42,7 +42,8 @@ impl Capture {
     pub fn run(&self, settings: &Settings, locator: &Locator) -> Result<(), Error> {
         require_net_admin().map_err(|error| Error::CouldNotCapture(error.into()))?;
         let record = Record::begin(self.visitors);
-        let outcome = on_one_generation(&record, settings, locator, |machine| self.read(machine));
+        let outcome =
+            on_one_generation(&record, settings, locator, |machine| read_all(machine, self.role));
         match outcome {
             Err(error @ ReadError::Changed) => return Err(Error::CouldNotCapture(error)),
             // That failure may be the very thing to report.
@@ -54,18 +55,18 @@ impl Capture {
         let visitors = if self.visitors { WITH_VISITORS } else { WITHOUT_VISITORS };
         print(&format!("Wrote {}.\n{CONTENTS}{visitors}", text::path(&self.file)))
     }
+}
 
-    /// Makes every read that a command with `--from` may make. Only the replies are of use.
-    fn read(&self, machine: &Machine) -> Result<(), ReadError> {
-        let outcome = everything::read(machine);
-        let ids = checks::ALL.map(|(id, _)| id);
-        Diagnosis::run(machine, None, &ids);
-        if self.role.is_some() {
-            Diagnosis::run(machine, self.role, &ids);
-        }
-        _ = containers::Report::read(machine);
-        outcome
+/// Makes every read that a command with `--from` may make. The result is that of reading the rules.
+pub fn read_all(machine: &Machine, role: Option<Role>) -> Result<(), ReadError> {
+    let outcome = everything::read(machine);
+    let ids = checks::ALL.map(|(id, _)| id);
+    Diagnosis::run(machine, None, &ids);
+    if role.is_some() {
+        Diagnosis::run(machine, role, &ids);
     }
+    _ = containers::Report::read(machine);
+    outcome
 }
 
 /// The machine that a command is about: this one, or the one in a capture.
@@ -77,6 +78,10 @@ pub struct Subject {
 }
 
 impl Subject {
+    pub fn is_capture(&self) -> bool {
+        self.from.is_some()
+    }
+
     /// Runs `diagnose` on one generation of its rules.
     pub fn ask<T>(
         &self,

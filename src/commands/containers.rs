@@ -20,7 +20,7 @@ pub struct Containers {
     #[arg(long, conflicts_with = "format")]
     json: bool,
     #[command(flatten)]
-    subject: Subject,
+    pub subject: Subject,
 }
 
 #[derive(Serialize)]

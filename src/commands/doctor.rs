@@ -31,7 +31,7 @@ pub struct Doctor {
     #[arg(long = "for", value_enum, value_name = "WHAT")]
     role: Option<Role>,
     #[command(flatten)]
-    subject: Subject,
+    pub subject: Subject,
 }
 
 fn ids() -> PossibleValuesParser {

@@ -27,6 +27,7 @@ use crate::exec::Locator;
 use crate::proxy::invocation::Invocation;
 use crate::proxy::{Host, Settings};
 use crate::{cache, install, os};
+pub use capture::read_all;
 use error::Error;
 
 const AFTER_HELP: &str = "\
@@ -104,6 +105,15 @@ enum Command {
 }
 
 impl Command {
+    fn is_about_a_capture(&self) -> bool {
+        match self {
+            Self::Containers(command) => command.subject.is_capture(),
+            Self::Doctor(command) => command.subject.is_capture(),
+            Self::Trace(command) => command.subject.is_capture(),
+            _ => false,
+        }
+    }
+
     /// The exit status after an error that has none of its own. For some commands, 1 is a verdict.
     fn status_of_error(&self) -> u8 {
         match self {
@@ -147,7 +157,11 @@ fn subcommand(command: Command, arguments: &[&CStr]) -> Result<u8, Error> {
     if !matches!(command, Command::Exec(_)) {
         os::sys::restore_sigchld();
     }
-    let settings = Settings::from_environment(arguments)?;
+    let settings = if command.is_about_a_capture() {
+        Settings::from_variables(|_| None)?
+    } else {
+        Settings::from_environment(arguments)?
+    };
     let locator = Locator::new(&settings.search);
     match command {
         Command::Detect => {

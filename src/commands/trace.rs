@@ -33,7 +33,7 @@ pub struct Trace {
     #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(..i64::from(u32::MAX)))]
     uid: Option<u32>,
     #[command(flatten)]
-    subject: Subject,
+    pub subject: Subject,
     /// The client's address, which may be this host's, or a container's or pod's name. With a port,
     /// conntrack's entry for it counts
     #[arg(value_parser = party_and_port)]

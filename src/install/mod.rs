@@ -18,7 +18,7 @@ mod tools;
 pub use error::{Error, Result};
 pub use linking::Install;
 pub use pinning::{Pin, parse_backend, pin_on_first_use, pinned_backend};
-pub use place::{installed_directory, own_place, recorded_directory};
+pub use place::{installed_directory, recorded_directory};
 pub use record::FILE_NAME as RECORD_NAME;
 pub use removal::Uninstall;
 

@@ -125,7 +125,10 @@ fn legacy() {
 fn capture() {
     sandbox(|| {
         Backend::BOTH.into_iter().for_each(|backend| backend.restore("ip", "filter", RULES));
+        Nft.kubelet();
         run("nft add rule ip filter A tcp dport '{ 1, 5-9 }' accept
+             ip link add cni0 up type bridge && ip address add 10.1.0.1/24 dev cni0
+             sysctl -w net.ipv4.ip_forward=1
              iptables-shim capture node.tgz && gzip -dc node.tgz >node.tar");
         survives_damage("capture-unpacked", parse::capture, &std::fs::read("node.tar").unwrap());
     });

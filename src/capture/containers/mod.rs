@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use super::iptables::Version;
 use super::kernel::Inventory;
-use super::{Captured, Key, Machine, ReadError, own_container};
+use super::{Captured, Key, Machine, ReadError, direct, own_container};
 use crate::exec::{host_root, lock};
 use crate::model::{Backend, Family};
 use crate::proxy::Host;
@@ -61,7 +61,7 @@ fn read_survey(host: &Host, backend: Backend) -> io::Result<Survey> {
     let groups = processes.containers(tree.id);
     // A container that runs containers of its own, as a node of kind does, is their host.
     let is_a_host = !groups.is_empty() && Tree::open("/")?.id == tree.id;
-    if !is_a_host && !sees_all_processes() && is_in_a_container(host).map_err(io::Error::other)? {
+    if !is_a_host && !sees_all_processes()? && is_in_a_container(host).map_err(io::Error::other)? {
         return Ok(Survey { is_confined: true, ..Survey::default() });
     }
 
@@ -91,7 +91,10 @@ fn read_survey(host: &Host, backend: Backend) -> io::Result<Survey> {
     containers.sort_by_key(|container| container.pid);
 
     let directories = host_root::PATH.map(PathBuf::from);
-    let hosts = setup::real_binaries(&tree, &directories, &mut binaries).unwrap_or_default();
+    let hosts = match setup::real_binaries(&tree, &directories, &mut binaries) {
+        Err(error) if direct::is_unseen(errno(&error)) => Vec::new(),
+        hosts => hosts?,
+    };
     Ok(Survey {
         containers,
         hidden_processes: processes.hidden,
@@ -109,12 +112,17 @@ fn is_in_a_container(host: &Host) -> Captured<bool> {
 
 /// PID 1's root, which a pod with `hostPID` sees too. A caller that may not see it takes its own.
 fn host_tree() -> io::Result<Tree> {
-    Tree::open("/proc/1/root").or_else(|_| Tree::open("/"))
+    match Tree::open("/proc/1/root") {
+        Err(error) if direct::is_unseen(errno(&error)) => Tree::open("/"),
+        tree => tree,
+    }
 }
 
-fn sees_all_processes() -> bool {
-    let namespace = std::fs::read_link("/proc/self/ns/pid");
-    namespace.is_ok_and(|id| id.as_os_str() == host_root::INITIAL_PID_NAMESPACE)
+fn sees_all_processes() -> io::Result<bool> {
+    match std::fs::read_link("/proc/self/ns/pid") {
+        Err(error) if direct::is_unseen(errno(&error)) => Ok(false),
+        namespace => Ok(namespace?.as_os_str() == host_root::INITIAL_PID_NAMESPACE),
+    }
 }
 
 fn errno(error: &io::Error) -> nix::Error {

@@ -24,7 +24,7 @@ const MANIFEST: &str = "manifest.json";
 const INDEX: &str = "index.json";
 const REPLIES: &str = "replies";
 
-/// 100,000 of kube-proxy's rules unpack to about 75 MB, of which the index has 4.
+/// Several times what 100,000 of kube-proxy's rules take.
 pub const LARGEST_UNPACKED: u64 = 512 << 20;
 pub const LARGEST_INDEX: u64 = 32 << 20;
 const LARGEST_MANIFEST: u64 = 64 << 10;
@@ -32,7 +32,7 @@ const LARGEST_REPLIES: u64 = LARGEST_UNPACKED - LARGEST_INDEX - 2 * LARGEST_MANI
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// Higher levels take twice the time for a tenth less.
+/// A low level is quick, and rules repeat so much that it is enough.
 const COMPRESSION: Compression = Compression::new(2);
 
 #[derive(Serialize, Deserialize)]

@@ -4,7 +4,8 @@
 use iptables_shim::cache::format;
 use iptables_shim::capture::network::{links, routes};
 use iptables_shim::capture::record::Record;
-use iptables_shim::capture::{everything, on_one_generation, rules};
+use iptables_shim::capture::{on_one_generation, rules};
+use iptables_shim::commands::read_all;
 use iptables_shim::exec::Locator;
 use iptables_shim::exec::elf::Elf;
 use iptables_shim::model::{Family, Table};
@@ -50,12 +51,14 @@ pub fn legacy(bytes: &[u8]) -> usize {
     Family::BOTH.iter().filter(|family| parses(family)).count()
 }
 
-/// A capture, and then every decoder on its replies. It may be unpacked: no damage gets past gzip's checksum.
+/// A capture, and then every decoder and check on its replies. It may be unpacked: no damage gets past gzip's checksum.
 pub fn capture(bytes: &[u8]) -> usize {
     let Ok(record) = Record::load(bytes).or_else(|_| Record::unpack(bytes)) else { return 0 };
-    let settings = Settings::from_environment(&[c"iptables-shim"]).unwrap();
+    let settings = Settings::from_variables(|_| None).unwrap();
     let locator = Locator::new(&settings.search);
-    on_one_generation(&record, &settings, &locator, everything::read).is_ok().into()
+    on_one_generation(&record, &settings, &locator, |machine| read_all(machine, None))
+        .is_ok()
+        .into()
 }
 
 /// A cache file named `n`.

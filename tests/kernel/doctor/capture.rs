@@ -8,10 +8,10 @@ use predicates::str::contains;
 
 use super::*;
 
-/// A machine with no privilege, no network, no /proc and no iptables.
+/// A machine with no privilege, no network, no /proc, no iptables and a bad setting.
 const ELSEWHERE: &str = "unshare --net --mount sh -ec 'cp /usr/sbin/iptables-shim /run/reader
     mount -t tmpfs tmpfs /proc; mount -t tmpfs tmpfs /usr/sbin
-    exec setpriv --bounding-set=-all /run/reader \"$@\"' -";
+    IPTABLES_MODE=junk exec setpriv --bounding-set=-all /run/reader \"$@\"' -";
 
 /// Where `a_capture_from_the_first_release_of_the_format_still_opens` leaves a new fixture.
 const KEEP: &str = "SHIM_TEST_KEEP_CAPTURE";
@@ -194,5 +194,10 @@ fn a_capture_from_the_first_release_of_the_format_still_opens() {
         }
         let split = old_checks.iter().find(|check| check["id"] == "split-rules").unwrap();
         assert_eq!(split["status"], "warn", "{split}");
+        // What trace learns to read later must be optional, or no earlier capture can be traced.
+        sh("iptables-shim trace --from old.tgz 10.1.0.2 10.1.1.2:80")
+            .assert()
+            .code(1)
+            .stdout(contains("planted"));
     });
 }

@@ -139,20 +139,27 @@ fn faulty_node(backend: Backend) {
     run("ip rule add from 10.1.0.2 to 10.1.1.2 blackhole");
 }
 
-/// The output of `command` with each of its system calls failing in turn. Of calls with the same
-/// arguments and result, the first stands for all.
-fn with_each_fault(command: &str) -> impl Iterator<Item = (Call, Output)> {
+/// The system calls that have been made to fail, without their addresses.
+type Failed = HashSet<String>;
+
+/// The output of `command` with each of its system calls failing in turn. Of the calls with the same
+/// arguments and result, the first stands for all, and so do the first two of a run of reads.
+fn with_each_fault(command: &str, failed: &mut Failed) -> Vec<(Call, Output)> {
     // The standard library aborts without random numbers, and nothing heeds a failure to close.
     let is_skipped = |call: &Call| matches!(&*call.name, "getrandom" | "close");
-    let mut seen = HashSet::new();
+    let mut reads_in_a_row = 0;
     let mut calls = strace::calls(command, START);
-    calls.retain(|call| !is_skipped(call) && seen.insert(call.line.clone()));
-    calls.into_iter().zip(["ENOMEM", "EMFILE", "ENOBUFS"].into_iter().cycle()).map(
-        |(call, errno)| {
-            let output = call.tamper(command, &format!("error={errno}"), false);
-            (call, output)
-        },
-    )
+    calls.retain(|call| {
+        reads_in_a_row = if call.name == "read" { reads_in_a_row + 1 } else { 0 };
+        let words = call.line.split([' ', '=']).filter(|word| !word.starts_with("0x7"));
+        !is_skipped(call) && reads_in_a_row <= 2 && failed.insert(words.collect())
+    });
+    let errors = ["ENOMEM", "EMFILE", "ENOBUFS"].into_iter().cycle();
+    let fail = |(call, errno): (Call, &str)| {
+        let output = call.tamper(command, &format!("error={errno}"), false);
+        (call, output)
+    };
+    calls.into_iter().zip(errors).map(fail).collect()
 }
 
 fn is_an_error(output: &Output, status: i32) -> bool {
@@ -165,12 +172,51 @@ fn trace_gives_its_verdict_or_none_whichever_system_call_fails() {
         faulty_node(backend);
         let right = sh(TRACE).assert().code(1).get_output().clone();
         let mut stops = 0;
-        for (call, output) in with_each_fault(TRACE).filter(|(_, output)| *output != right) {
+        for (call, output) in with_each_fault(TRACE, &mut Failed::new()) {
+            if output == right {
+                continue;
+            }
             let is_unknown = output.status.code() == Some(3);
             assert!(is_unknown || is_an_error(&output, 4), "{call:?}: {output:?}");
             stops += 1;
         }
         assert!(stops > 10, "only {stops} faults reached trace");
+    });
+}
+
+#[test]
+fn doctor_gives_each_finding_or_unknown_whichever_system_call_fails() {
+    sandbox(|| {
+        faulty_node(Legacy);
+        let mut failed = Failed::new();
+        let mut wrong = Vec::new();
+        let mut unknowns = 0;
+        // The slow checks run alone, so that the faults in the others' calls do not pay for them.
+        for checks in ["--skip binaries,kernel", "--only binaries", "--only kernel"] {
+            let command = format!("{DOCTOR} {checks}");
+            let right = json(&command);
+            for (call, output) in with_each_fault(&command, &mut failed) {
+                let Ok(report) = serde_json::from_slice::<Value>(&output.stdout) else {
+                    wrong.extend(
+                        (!is_an_error(&output, 2)).then(|| format!("{call:?}: {output:?}")),
+                    );
+                    continue;
+                };
+                let checks = report["checks"].as_array().unwrap();
+                for (check, right) in checks.iter().zip(right["checks"].as_array().unwrap()) {
+                    // A finding that stands may have lost a detail, such as the name of a culprit.
+                    if check["status"] == right["status"] {
+                        continue;
+                    } else if check["status"] == "unknown" && check["fix"] == "" {
+                        unknowns += 1;
+                    } else {
+                        wrong.push(format!("{}: {check}", call.line));
+                    }
+                }
+            }
+        }
+        assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+        assert!(unknowns > 10, "only {unknowns} faults reached a check");
     });
 }
 
