@@ -29,7 +29,7 @@ pub fn listeners(machine: &Machine) -> Captured<Vec<SocketAddr>> {
 pub fn udp_listeners(machine: &Machine) -> Captured<Vec<SocketAddr>> {
     let unconnected = |list: &[u8]| {
         let is_open = |line: &&[u8]| files::words(line).nth(STATE_COLUMN) == Some(CLOSE.as_bytes());
-        Vec::from_iter(files::lines(list).filter(is_open)).join(&b'\n')
+        Vec::from_iter(files::lines(list).filter(is_open).map(up_to_address)).join(&b'\n')
     };
     let mut all = Vec::new();
     for path in ["/proc/self/net/udp", "/proc/self/net/udp6"] {
@@ -47,9 +47,15 @@ fn listening_lines(path: &Path) -> Captured<Vec<u8>> {
         if line.split_whitespace().nth(STATE_COLUMN) != Some(LISTEN) {
             break;
         }
-        kept.extend((line + "\n").bytes());
+        kept.extend(up_to_address(line.as_bytes()));
+        kept.push(b'\n');
     }
     Ok(kept)
+}
+
+/// A line's number and local address. A later column is a pointer into the kernel, which no capture may hold.
+fn up_to_address(line: &[u8]) -> Vec<u8> {
+    Vec::from_iter(files::words(line).take(2)).join(&b' ')
 }
 
 fn local_address(line: &str) -> Option<SocketAddr> {

@@ -105,8 +105,12 @@ fn count_bpf_programs(interface: u32, hook: u32) -> Captured<Option<u32>> {
 /// The default policy covers all.
 pub fn has_ipsec_policy(machine: &Machine, flows: &[[SocketAddr; 2]]) -> Captured<bool> {
     // A loaded xfrm_user keeps a socket of protocol 6 in every namespace.
-    let sockets = machine.file("/proc/self/net/netlink")?.unwrap_or_default();
-    if !files::lines(&sockets).any(|row| files::words(row).nth(1) == Some(b"6")) {
+    // The list's first column holds pointers into the kernel, which no capture may hold.
+    let second_column = |list: &[u8]| {
+        Vec::from_iter(files::lines(list).filter_map(|row| files::words(row).nth(1))).join(&b'\n')
+    };
+    let protocols = machine.file_part("/proc/self/net/netlink", "protocols", second_column)?;
+    if !files::lines(&protocols.unwrap_or_default()).any(|protocol| protocol == b"6") {
         return Ok(false);
     }
     let covering = |body: &[u8]| {

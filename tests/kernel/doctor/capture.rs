@@ -101,6 +101,7 @@ fn it_is_private_and_holds_no_secret() {
         Peer::bridged("docker0", 0, 1);
         Peer::outside();
         let _dockerd = Daemon::start("dockerd", &["--http-proxy=u:hunter2@h", "--ip-masq=false"]);
+        Peer::host("192.0.2.1").serve(80);
         run(r#"echo '{"proxies": {"http-proxy": "u:hunter2@h"}}' >/etc/docker/daemon.json
                ip xfrm policy add src 10.0.0.1 dst 10.0.0.2 dir out tmpl proto esp
                touch node.tgz; umask 0; PASSWORD=hunter2 iptables-shim capture --visitors node.tgz"#);
@@ -112,6 +113,13 @@ fn it_is_private_and_holds_no_secret() {
             unpacked.contains("netlink-xfrm dump 21") && !unpacked.contains("netlink-xfrm dump 18")
         );
         assert!(unpacked.contains("docker-setting") && !unpacked.contains("hunter2"));
+        // The lists of sockets give each one's address in the kernel.
+        let lists = run("cd /proc/self/net && cat tcp udp netlink");
+        // They are all zeros for a caller that may not see them.
+        let is_pointer = |word: &&str| word.len() == 16 && *word != "0".repeat(16);
+        let pointers = Vec::from_iter(lists.split_whitespace().filter(is_pointer));
+        assert!(unpacked.contains(":0050"), "the listener is missing");
+        assert_eq!(pointers.iter().find(|pointer| unpacked.contains(**pointer)), None);
     });
 }
 
