@@ -39,6 +39,43 @@ bridge_netfilter() {
     expect_equal problems "" "$("$SHIM" doctor | grep -vE '^(ok|skip|backend|walked) ')"
 }
 
+# kube_proxys_services MODE: doctor reads the real rules of that mode, and follows a node port.
+kube_proxys_services() {
+    local family port coverage
+    make_node nft
+    sysctl -w net.bridge.bridge-nf-call-ip{,6}tables=1
+    ip netns add visitor
+    ip link set nowhere netns visitor
+    printf '%s\n' 'link set nowhere up' 'address add 192.0.2.1/24 dev nowhere' | ip -n visitor -batch -
+    ip route add default via 192.0.2.1
+    start_cluster
+    make_bridge_pod client
+    make_bridge_pod server
+    bridge link set dev veth-server hairpin on
+    serve server
+    set_service web server
+    kubectl patch service web --patch '{"spec": {"type": "NodePort", "externalTrafficPolicy": "Local"}}'
+    port=$(kubectl get service web -o 'jsonpath={.spec.ports[0].nodePort}')
+    KUBE_PROXY_FLAGS+=("--proxy-mode=$1")
+    start_kube_proxy writable
+    for family in 4 6; do wait_until 30 answers server client "$(cluster_ip web $family)"; done
+    wait_until 10 answers server visitor "$HOST_IPV4" "$port"
+    "$SHIM" doctor --strict
+    # `web` counts once for each family. The API's own service has no endpoint here.
+    coverage=$("$SHIM" doctor --format json | jq -c '.coverage | [.pods, .services, .endpoints, .node_ports]')
+    expect_equal "pods, services, endpoints and node ports" "[2,2,2,1]" "$coverage"
+
+    iptables -A FORWARD -s "${POD_RANGES%,*}" -j ACCEPT
+    iptables -P FORWARD DROP
+    not answers server visitor "$HOST_IPV4" "$port"
+    expect_contains forward-path "node port $port/tcp" "$(check forward-path summary)"
+    iptables -P FORWARD ACCEPT
+
+    iptables -t raw -A PREROUTING -d "$(cluster_ip web 4)" -j NOTRACK
+    not answers server client "$(cluster_ip web 4)"
+    expect_contains forward-path "rule 1 of PREROUTING in ip raw" "$(check forward-path summary)"
+}
+
 # A client on the pod bridge and a server beyond it, where only IPv4 gets through.
 expect_ipv6_is_named() {
     wait_until 10 answers server client "$(pod_address server 4)" "$POD_PORT"
@@ -143,5 +180,6 @@ for case in ipv6_rejected firewalld_rejects watch_sees_a_reload; do
     add_case $case legacy nftables
     add_case $case nft iptables
 done
+for mode in iptables nftables; do add_case kube_proxys_services $mode; done
 add_case manifests_are_accepted
 add_case metrics_are_accepted

@@ -51,7 +51,9 @@ impl<'r, 'a> Assessment<'r, 'a> {
     /// A container of Docker's that is kept from the outside needs no name server there either.
     fn is_needed(&self, requirement: &Requirement) -> bool {
         let is_way_out = |other: &&Requirement| {
-            other.goal == Goal::Outside && ptr::eq(other.network, requirement.network)
+            other.goal == Goal::Outside
+                && other.family == requirement.family
+                && ptr::eq(other.network, requirement.network)
         };
         requirement.goal != Goal::EngineDns
             || requirement.network.kind != NetworkKind::Docker
@@ -181,20 +183,24 @@ impl<'r, 'a> Assessment<'r, 'a> {
 
     /// An operator whose firewall admits some ports or services has chosen what else may pass.
     fn excuse_chosen_ports(&mut self) {
-        let admits = |goal| self.carried.iter().any(|requirement| requirement.goal == goal);
-        let admits_published = admits(Goal::Published);
-        let admits_node_ports = admits(Goal::NodePort);
-        let admits_services = admits(Goal::Service);
         for (requirement, mut fault) in std::mem::take(&mut self.faults) {
+            // Each family has a firewall of its own.
+            let admits = |goal| {
+                self.carried
+                    .iter()
+                    .any(|other| other.goal == goal && other.family == requirement.family)
+            };
             let drop = fault.dropped_by().filter(|_| fault.walk.leg() == Leg::Request);
             let is_chosen = drop.is_some_and(|drop| match requirement.goal {
-                Goal::Published => admits_published && !docker::has_ports_chain(drop.table),
-                Goal::NodePort => admits_node_ports && !kube_proxy::OWNER.has_chains_in(drop.table),
+                Goal::Published => admits(Goal::Published) && !docker::has_ports_chain(drop.table),
+                Goal::NodePort => {
+                    admits(Goal::NodePort) && !kube_proxy::OWNER.has_chains_in(drop.table)
+                }
                 _ => false,
             });
             let may_be_chosen = drop.is_some_and(|drop| {
-                admits_published && docker::is_user_chain(drop.chain)
-                    || admits_services && requirement.goal == Goal::Service
+                admits(Goal::Published) && docker::is_user_chain(drop.chain)
+                    || admits(Goal::Service) && requirement.goal == Goal::Service
             });
             if is_chosen {
                 self.denied_connections += fault.alike;

@@ -4,12 +4,14 @@ use std::cell::Cell;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
+use once_cell::unsync::OnceCell;
+
 use super::{Case, Fault, Flaw, Goal, Requirement, masquerade, policy};
 use crate::capture::Captured;
 use crate::doctor::Node;
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, docker, flannel, kube_proxy, podman};
-use crate::model::Backend;
+use crate::model::{Backend, Family};
 use crate::ruleset::{Chain, Effect, Interface, Place, TableRules, hook};
 use crate::walk::{Cause, Connection, HostChange, Leg, Verdict, Walk, Walker};
 
@@ -53,6 +55,8 @@ pub struct Judge<'a> {
     service_lists: Vec<&'a Chain>,
     /// How many rules have been tried, by this judge and by those made from it.
     work: Rc<Cell<usize>>,
+    /// By family.
+    masquerade_signs: Rc<[OnceCell<masquerade::Signs>; 2]>,
 }
 
 impl<'a> Judge<'a> {
@@ -62,7 +66,14 @@ impl<'a> Judge<'a> {
         walker.uid = Some(ROOT);
         let tables = walker.tables.iter().copied();
         let service_lists = tables.filter_map(kube_proxy::plain_services_chain).collect();
-        Ok(Self { node, walker, backend: node.backend()?, service_lists, work: Rc::default() })
+        Ok(Self {
+            node,
+            walker,
+            backend: node.backend()?,
+            service_lists,
+            work: Rc::default(),
+            masquerade_signs: Rc::default(),
+        })
     }
 
     /// A judge of the host as it would be after `changes`.
@@ -97,6 +108,11 @@ impl<'a> Judge<'a> {
     /// Whether a table is native or in the host's backend, and so not left over.
     pub fn is_live(&self, table: &TableRules) -> bool {
         table.backend == self.backend || table.iptables().is_none()
+    }
+
+    pub(super) fn masquerade_signs(&self, family: Family) -> Captured<&masquerade::Signs> {
+        self.masquerade_signs[family as usize]
+            .get_or_try_init(|| masquerade::Signs::of(self, family))
     }
 
     /// The fate of a case: one, or one for each endpoint of its service.

@@ -1,13 +1,37 @@
 //! Whether a masquerade is missing. Routed pods need none, so there must be a sign that one is meant.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use super::{Flaw, Judge, Requirement};
 use crate::capture::Captured;
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, cni_plugins, docker, flannel, podman};
+use crate::model::Family;
 use crate::ruleset::{Effect, Field, Place, Rule, RuleVerdict, Span, TableRules, number};
 use crate::walk::{Connection, Walk};
+
+/// What the rules of one family show of the masquerades that are meant. Finding it takes a pass over
+/// every rule, so that is done once for all members.
+pub struct Signs {
+    /// A network plugin has its chain for masquerading pods.
+    has_plugins_chain: bool,
+    /// The sources of the rules that would masquerade, and that no packet can match.
+    idle_sources: Vec<Span>,
+}
+
+impl Signs {
+    pub fn of(judge: &Judge, family: Family) -> Captured<Self> {
+        let nat = judge.node.table(family, "nat")?;
+        let tables =
+            judge.walker.tables.iter().filter(|table| table.sees(family) && judge.is_live(table));
+        Ok(Self {
+            has_plugins_chain: nat
+                .is_some_and(|nat| nat.chains.iter().any(owners::is_masquerade_chain)),
+            idle_sources: tables.flat_map(|table| idle_sources(judge, table)).collect(),
+        })
+    }
+}
 
 /// `walk` is that of `sample`, whose first packet has left for the outside.
 pub fn flaw<'a>(
@@ -49,6 +73,7 @@ fn is_meant(judge: &Judge, requirement: &Requirement, source: IpAddr) -> Capture
     let Requirement { network, family, .. } = *requirement;
     let node = judge.node;
     let nat = node.table(family, "nat")?;
+    let signs = judge.masquerade_signs(family)?;
     let bridge = &network.patterns[0];
     let owner_shows_it = match network.kind {
         NetworkKind::Docker => match docker::nat_table(node, family)? {
@@ -56,18 +81,12 @@ fn is_meant(judge: &Judge, requirement: &Requirement, source: IpAddr) -> Capture
             None => false,
         },
         NetworkKind::Podman => podman::masquerades(node, bridge)?,
-        NetworkKind::Pods => {
-            flannel::masquerades(node, source)
-                || nat.is_some_and(|nat| nat.chains.iter().any(owners::is_masquerade_chain))
-        }
+        NetworkKind::Pods => flannel::masquerades(node, source) || signs.has_plugins_chain,
         NetworkKind::Guests => false,
     };
-    let tables = judge.walker.tables.iter().filter(|table| table.sees(family));
     Ok(owner_shows_it
-        || nat.is_some_and(|nat| is_left_out(judge, requirement, nat, source))
-        || tables
-            .filter(|table| judge.is_live(table))
-            .any(|table| has_idle_rule(judge, table, source)))
+        || signs.idle_sources.iter().any(|span| span.has(source))
+        || nat.is_some_and(|nat| is_left_out(judge, requirement, nat, source)))
 }
 
 /// The CNI plugins masquerade each pod by a jump of its own. Whether this one lacks what others have.
@@ -81,24 +100,23 @@ fn is_left_out(judge: &Judge, requirement: &Requirement, nat: &TableRules, sourc
     members.iter().any(|member| member.is_real && has_jump(member.address))
 }
 
-/// Whether a rule would masquerade `source`, but nothing jumps to its chain, or the interface that it
-/// names does not exist.
-fn has_idle_rule(judge: &Judge, table: &TableRules, source: IpAddr) -> bool {
+/// The sources of the masquerades to which nothing jumps, or whose interface does not exist.
+fn idle_sources(judge: &Judge, table: &TableRules) -> Vec<Span> {
     let interfaces = &judge.walker.topology.interfaces;
     let exists = |span: &Span| interfaces.iter().any(|one| span.contains(number(&one.name)));
-    let is_for_source = |rule: &&Rule| {
-        rule.effect() == Effect::Snat
-            && is_from(rule, source)
-            && rule.asks(Field::Destination).is_empty()
-    };
-    table.chains.iter().enumerate().any(|(index, chain)| {
+    let masquerades =
+        |rule: &&Rule| rule.effect() == Effect::Snat && rule.asks(Field::Destination).is_empty();
+    let targets = HashSet::<usize>::from_iter(table.rules().filter_map(Rule::target));
+    let mut sources = Vec::new();
+    for (index, chain) in table.chains.iter().enumerate() {
         // A native chain may be entered by a verdict map.
-        let is_entered = || {
-            chain.hook.is_some()
-                || table.iptables().is_none()
-                || table.rules().any(|rule| rule.target() == Some(index))
-        };
-        let mut rules = chain.rules.iter().filter(is_for_source);
-        rules.any(|rule| !rule.asks(Field::Output).iter().all(exists) || !is_entered())
-    })
+        let is_entered =
+            chain.hook.is_some() || table.iptables().is_none() || targets.contains(&index);
+        for rule in chain.rules.iter().filter(masquerades) {
+            if !is_entered || !rule.asks(Field::Output).iter().all(exists) {
+                sources.extend(rule.asks(Field::Source));
+            }
+        }
+    }
+    sources
 }
