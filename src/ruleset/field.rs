@@ -30,6 +30,8 @@ pub enum Field {
     Output,
     InputIndex,
     OutputIndex,
+    /// The group of the interface on that side, as `ip link set group` gives it.
+    Group(Side),
     Source,
     Destination,
     SourcePort,
@@ -85,7 +87,10 @@ pub const NO_OWNER: u32 = u32::MAX;
 
 impl Field {
     pub fn is_interface(self) -> bool {
-        matches!(self, Self::Input | Self::Output | Self::InputIndex | Self::OutputIndex)
+        matches!(
+            self,
+            Self::Input | Self::Output | Self::InputIndex | Self::OutputIndex | Self::Group(_)
+        )
     }
 }
 
@@ -158,7 +163,7 @@ impl Printer<'_> {
             Field::AddressType(..) => self.word(ADDRESS_TYPES.get(word as usize).unwrap_or(&"...")),
             Field::ReversePath { is_flag: true, .. } => flag("missing", "exists"),
             Field::PacketType => (*PACKET_TYPES.get(byte as usize).unwrap_or(&"other")).into(),
-            Field::Mark | Field::CtMark => format!("{word:#x}"),
+            Field::Mark | Field::CtMark | Field::Group(_) => format!("{word:#x}"),
             Field::Tos => format!("{byte:#04x}"),
             Field::Owner => u32::from_be(word).to_string(),
             _ => link.map_or(word.to_string(), |link| format!("\"{link}\"")),
@@ -219,6 +224,8 @@ pub(super) fn names(field: Field) -> (&'static str, &'static str, &'static str) 
         Field::Output => ("oifname", "", "-o"),
         Field::InputIndex => ("iif", "", "-i"),
         Field::OutputIndex => ("oif", "", "-o"),
+        Field::Group(Side::In) => ("iifgroup", "-m devgroup ", "--src-group"),
+        Field::Group(Side::Out) => ("oifgroup", "-m devgroup ", "--dst-group"),
         Field::Source => ("saddr", "", "-s"),
         Field::Destination => ("daddr", "", "-d"),
         Field::Protocol => ("meta l4proto", "", "-p"),

@@ -42,6 +42,7 @@ pub struct Interface {
     pub kind: Vec<u8>,
     /// The index of the bridge or bond that it is a port of.
     pub master: Option<u32>,
+    pub group: u32,
     /// It is one end of a veth or the like, and the other end is in another namespace.
     pub leads_to_namespace: bool,
     pub is_up: bool,

@@ -137,15 +137,15 @@ impl Printer<'_> {
                 compare(field, self.either("", &self.span(field, span)))
             }
             Test::Is(field, span) => compare(field, &self.span(field, span)),
-            Test::Bits { field: field @ (Field::Mark | Field::CtMark), mask, value } => {
-                match mask {
-                    u32::MAX => compare(field, &format!("{value:#x}")),
-                    _ if self.place.is_iptables() => {
-                        compare(field, &format!("{value:#x}/{mask:#x}"))
-                    }
-                    _ => format!("{} & {mask:#x} {operator} {value:#x}", self.expression(field)),
-                }
-            }
+            Test::Bits {
+                field: field @ (Field::Mark | Field::CtMark | Field::Group(_)),
+                mask,
+                value,
+            } => match mask {
+                u32::MAX => compare(field, &format!("{value:#x}")),
+                _ if self.place.is_iptables() => compare(field, &format!("{value:#x}/{mask:#x}")),
+                _ => format!("{} & {mask:#x} {operator} {value:#x}", self.expression(field)),
+            },
             Test::Bits { field, mask, value: 0 } => {
                 self.compare(field, if is_negated { "" } else { "! " }, &self.flags(field, mask))
             }

@@ -116,6 +116,11 @@ impl Run<'_, '_> {
             Field::Output => packet.output.name,
             Field::InputIndex => from_word(packet.input.index),
             Field::OutputIndex => from_word(packet.output.index),
+            Field::Group(side) if link(side) == Link::NONE => return Err(NoValue::Absent),
+            Field::Group(side) => {
+                let interface = self.walker.topology.interface(link(side).index);
+                from_word(interface.ok_or(NoValue::Unknown)?.group)
+            }
             Field::Source => from_address(packet.address(End::Source)),
             Field::Destination => from_address(packet.address(End::Destination)),
             Field::SourcePort => from_port(packet.port(End::Source)),

@@ -87,6 +87,7 @@ pub fn parse_link(body: &[u8]) -> Probed<Interface> {
         name: attributes.string(libc::IFLA_IFNAME)?.ok_or(MALFORMED)?.into(),
         kind: kind.into(),
         master: native(attributes, libc::IFLA_MASTER)?,
+        group: native(attributes, libc::IFLA_GROUP)?.unwrap_or(0),
         leads_to_namespace: namespace.is_some(),
         is_up: has_flag(libc::IFF_UP),
         has_carrier: has_flag(libc::IFF_LOWER_UP),

@@ -60,6 +60,7 @@ impl Extension<'_> {
             (b"addrtype", 1) => self.addrtype(all)?,
             (b"connmark", 1) => all.push(self.mark(Field::CtMark)?),
             (b"conntrack", 3) => self.conntrack(all)?,
+            (b"devgroup", 0) => self.devgroup(all)?,
             (b"hashlimit", 1..=3) => all.push(self.hashlimit()?),
             (b"iprange", 1) => self.iprange(all)?,
             (b"limit", 0) => {
@@ -166,6 +167,28 @@ impl Extension<'_> {
                 DIRECTION => Statement::If(Test::is(Field::CtDirection, &[is_negated.into()])),
                 _ => return None,
             });
+        }
+        Some(())
+    }
+
+    /// `xt_devgroup_info`. Each group has its mask after it.
+    fn devgroup(&self, all: &mut Vec<Statement>) -> Option<()> {
+        const FLAGS: usize = 0;
+        const SRC_GROUP: usize = 4;
+        const DST_GROUP: usize = 12;
+        const MATCH_SRC: u32 = 1;
+        const INVERT_SRC: u32 = 2;
+        const MATCH_DST: u32 = 4;
+        const INVERT_DST: u32 = 8;
+        let flags = self.word(FLAGS)?;
+        for (side, at, flag, invert) in [
+            (Side::In, SRC_GROUP, MATCH_SRC, INVERT_SRC),
+            (Side::Out, DST_GROUP, MATCH_DST, INVERT_DST),
+        ] {
+            let mask = self.word(at + 4)?;
+            // Unlike `mark`, it ignores a bit outside the mask.
+            let test = Test::Bits { field: Field::Group(side), value: self.word(at)? & mask, mask };
+            all.extend((flags & flag != 0).then(|| test.negated_if(flags & invert != 0)));
         }
         Some(())
     }

@@ -27,7 +27,7 @@ const DROP: i32 = 1;
 const UNKNOWN: i32 = 3;
 
 /// Matches, for iptables and for nft. IP stands for the family, and the other capitals for `NAMES`.
-const MATCHES: [(&str, &str); 48] = [
+const MATCHES: [(&str, &str); 50] = [
     ("-i calia", "iifname calia"),
     ("-i calib", "iif calib"),
     ("-i cali+", "iifname \"cali*\""),
@@ -78,6 +78,8 @@ const MATCHES: [(&str, &str); 48] = [
     ("-m physdev --physdev-is-bridged", "IP saddr . th dport { NET_A . 1-100, PODS_NOT . 8080 }"),
     ("-m physdev --physdev-in port0-1", "IP saddr POD_C"),
     ("-m physdev ! --physdev-in port0+", "iifname != cni0"),
+    ("-m devgroup --dst-group 5", "oifgroup 5"),
+    ("-m devgroup ! --dst-group 6/2", "iifgroup != 1-5"),
     ("-m length --length 1:9", "meta length 9"),
 ];
 
@@ -206,9 +208,8 @@ impl Random {
             let taken = options(&parts.join(" "));
             let clashes =
                 options(candidate).iter().any(|option| option == absent || taken.contains(option));
-            if !clashes
-                && (!candidate.contains("physdev") || ["FORWARD", "POSTROUTING"].contains(&hook))
-            {
+            let needs_output = ["physdev", "devgroup"].iter().any(|name| candidate.contains(name));
+            if !clashes && (!needs_output || ["FORWARD", "POSTROUTING"].contains(&hook)) {
                 parts.insert(0, candidate.into());
             }
         }
@@ -338,6 +339,7 @@ fn peers(bridge: &str) -> [Vec<Peer>; 2] {
     ipv6.extend(["2001:db8::1", "fd00:a::1", "fd00:b::1", "fd00:c::1", "::1"].map(Peer::host));
     // A port must send a packet back for a pod that reaches itself through a service.
     run("for port in port0-1 port0-2; do ip link set $port type bridge_slave hairpin on; done");
+    run(&format!("ip link set calia group 5 && ip link set {bridge} group 6"));
     [ipv4, ipv6]
 }
 

@@ -46,6 +46,31 @@ fn owner_is_judged_by_the_uid_that_is_given() {
 }
 
 #[test]
+fn devgroup_is_judged_by_the_interfaces_groups() {
+    on_each_backend(|backend| {
+        let [a, b] = pods();
+        let rule = "-A FORWARD -m devgroup --src-group 0x5 -j DROP";
+        backend.restore("ip", "filter", rule);
+        a.reaches(&b);
+        says("10.1.0.2 10.1.1.2:80", 0, "accept");
+        run("ip link set calia group 5");
+        a.is_cut_off_from(&b);
+        says("10.1.0.2 10.1.1.2:80", 1, rule);
+        let rule = "-A FORWARD -o calib -m devgroup ! --dst-group 0x6/0x2 -j DROP";
+        backend.restore("ip", "filter", &format!("-F FORWARD\n{rule}"));
+        a.is_cut_off_from(&b);
+        says("10.1.0.2 10.1.1.2:80", 1, "-m devgroup ! --dst-group 0x2/0x2 -j DROP");
+        run("ip link set calib group 3");
+        a.reaches(&b);
+        says("10.1.0.2 10.1.1.2:80", 0, "accept");
+        run("nft 'table ip site { chain through { type filter hook forward priority 5
+            iifgroup 5 oifgroup 3 drop; }; }'");
+        a.is_cut_off_from(&b);
+        says("10.1.0.2 10.1.1.2:80", 1, "iifgroup 0x5 oifgroup 0x3 drop");
+    });
+}
+
+#[test]
 fn a_rate_gives_the_fate_under_it_and_over_it() {
     on_each_backend(|backend| {
         pods();

@@ -85,6 +85,8 @@ impl Loaded {
             libc::NFT_META_PKTTYPE => Self::field(Field::PacketType, 1),
             libc::NFT_META_NFPROTO => Self::field(Field::Family, 1).unusual(),
             libc::NFT_META_PROTOCOL => Self::field(Field::EtherType, 2).unusual(),
+            libc::NFT_META_IIFGROUP => Self::field(Field::Group(Side::In), 4).unusual(),
+            libc::NFT_META_OIFGROUP => Self::field(Field::Group(Side::Out), 4).unusual(),
             libc::NFT_META_LEN => Self::unknown("meta length").unusual(),
             libc::NFT_META_SKUID => Self::field(Field::SocketUid, 4).unusual(),
             libc::NFT_META_SKGID => Self::unknown("meta skgid").unusual(),
@@ -199,7 +201,7 @@ pub fn equals(value: Value, bytes: &[u8]) -> Test {
         _ => return within(value, Span::of(bytes)),
     };
     match field {
-        Field::Mark | Field::CtMark | Field::CtState | Field::CtStatus => {
+        Field::Mark | Field::CtMark | Field::CtState | Field::CtStatus | Field::Group(_) => {
             Test::Bits { field, mask: to_word(mask), value: to_word(number(bytes)) }
         }
         _ => Test::masked(field, number(bytes), mask),
