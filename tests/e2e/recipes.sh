@@ -17,8 +17,6 @@ build_lines() {
 # build_recipe NAME HEADING BASE [SED_SCRIPT]
 build_recipe() { build_lines "$1" "$3" "$(recipe "$2" dockerfile | sed "${4:-}")"; }
 
-readmes_lines() { sed -n '/^```dockerfile$/,/^```$/{/^```/!p}' README.md; }
-
 prepare() {
     local name
     need_pods
@@ -31,7 +29,7 @@ prepare() {
     build_recipe wrapper "From iptables-wrappers" "$REPOSITORY:wrapper-base"
     build_recipe klipper-lb klipper-lb "$REPOSITORY:klipper-lb-base"
     build_recipe small "The small build" "$REPOSITORY:klipper-lb-base"
-    build_lines readme "$REPOSITORY:klipper-lb-base" "$(readmes_lines)"
+    build_lines readme "$REPOSITORY:klipper-lb-base" "$(recipe "Three ways in" dockerfile README.md)"
     build upgraded --build-arg "BASE=$REPOSITORY:readme" --file "$STAND_INS/upgrade.Dockerfile" "$STAND_INS"
 }
 

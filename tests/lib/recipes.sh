@@ -3,14 +3,15 @@
 
 K3S_DROP_IN=/etc/systemd/system/k3s.service.d/iptables-shim.conf
 
-# recipe HEADING LANGUAGE: the first code block of that language in that section.
+# recipe HEADING LANGUAGE [PAGE]: the first code block of that language in that section.
 recipe() {
+    local page=${3:-docs/adopt.md}
     awk -v heading="$1" -v fence='```'"$2" '
         inside && /^```$/ { exit }
         inside { print; found = 1; next }
         sub(/^#+ /, "") { wanted = ($0 == heading) }
         wanted && $0 == fence { inside = 1 }
-        END { exit !found }' docs/adopt.md || { echo "docs/adopt.md has no $2 block under the heading $1" >&2 && exit 1; }
+        END { exit !found }' "$page" || { echo "$page has no $2 block under the heading $1" >&2 && exit 1; }
 }
 
 # install_k3s DETECTED: the k3s stand-in, whose own detect script chooses the backend DETECTED.
