@@ -2,6 +2,7 @@
 # The Dockerfile under real Docker and BuildKit. images.sh has the same images under podman.
 . tests/e2e/lib/engines.sh
 . tests/e2e/lib/image-run.sh
+. tests/lib/recipes.sh
 
 # A case compiles the proxy.
 export TIME_LIMIT=900
@@ -78,9 +79,12 @@ builds_each_target() {
     install -D "$SHIM" "$WORK/build/out/iptables-shim"
     for target in binary shim-only minimal debian; do docker_build $target --build-context "build=$WORK/build"; done
     docker run --rm --network none iptables-shim:binary --version | grep '^iptables-shim '
-    for target in shim-only minimal debian; do
+    # The small build's recipe, with the full binary in both of its roles.
+    docker tag iptables-shim:{binary,proxy}
+    { echo "FROM debian-base" && recipe "The small build" dockerfile; } | docker buildx build --network host --tag iptables-shim:small -
+    for target in shim-only minimal debian small; do
         expect_rules_land docker run --rm --interactive --network host "${TWO_CAPABILITIES[@]}" "${SHARED_LOCK[@]}" \
-            "${HOST_ROOT[@]}" "iptables-shim:$target"
+            "${HOST_PROGRAMS[@]}" "iptables-shim:$target"
         real "$BACKEND" iptables -F INPUT
         real "$BACKEND" ip6tables -t nat -F POSTROUTING
     done
