@@ -45,6 +45,8 @@ pub enum Field {
     Fragment,
     /// IPv4's type of service, or IPv6's traffic class.
     Tos,
+    /// The upper six bits of that, as a number from 0 to 63.
+    Dscp,
     PacketType,
     Mark,
     CtMark,
@@ -81,6 +83,9 @@ pub enum Field {
     /// The number by which a load balancer chooses one of so many endpoints, counted from 0.
     BalancerChoice(u16),
 }
+
+/// How many bits of the type of service lie below the DSCP.
+pub const ECN_BITS: u8 = 2;
 
 /// No user has this uid.
 pub const NO_OWNER: u32 = u32::MAX;
@@ -164,7 +169,7 @@ impl Printer<'_> {
             Field::ReversePath { is_flag: true, .. } => flag("missing", "exists"),
             Field::PacketType => (*PACKET_TYPES.get(byte as usize).unwrap_or(&"other")).into(),
             Field::Mark | Field::CtMark | Field::Group(_) => format!("{word:#x}"),
-            Field::Tos => format!("{byte:#04x}"),
+            Field::Tos | Field::Dscp => format!("{byte:#04x}"),
             Field::Owner => u32::from_be(word).to_string(),
             _ => link.map_or(word.to_string(), |link| format!("\"{link}\"")),
         }
@@ -251,6 +256,7 @@ pub(super) fn names(field: Field) -> (&'static str, &'static str, &'static str) 
         Field::BridgePort(Side::Out) => ("physdev", "-m physdev ", "--physdev-out"),
         Field::Owner | Field::SocketUid => ("meta skuid", "-m owner ", "--uid-owner"),
         Field::Tos => ("ip dscp", "-m tos ", "--tos"),
+        Field::Dscp => ("ip dscp", "-m dscp ", "--dscp"),
         Field::PacketType => ("meta pkttype", "-m pkttype ", "--pkt-type"),
         Field::Fragment => ("ip frag-off", "", "..."),
         Field::Family => ("meta nfproto", "", "..."),

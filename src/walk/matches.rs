@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use super::{Link, Packet, Run, TCP};
 use crate::ruleset::hook::{INPUT, PREROUTING};
+use crate::ruleset::{ECN_BITS, Flow, NO_OWNER, from_byte, to_word};
 use crate::ruleset::{Element, End, Field, Lookup, MapData, Set, Span, TableRules, Test, Value};
-use crate::ruleset::{Flow, NO_OWNER, from_byte, to_word};
 use crate::ruleset::{from_address, from_port, from_word, ipset_dimensions, number, state};
 
 /// Why there is no value.
@@ -131,6 +131,7 @@ impl Run<'_, '_> {
             Field::TcpFlags if packet.protocol == TCP => from_byte(packet.tcp_flags),
             Field::Fragment => from_port(IP_DF),
             Field::Tos => from_byte(packet.tos.ok_or(NoValue::Unknown)?),
+            Field::Dscp => from_byte(packet.tos.ok_or(NoValue::Unknown)? >> ECN_BITS),
             Field::PacketType => from_byte(libc::PACKET_HOST),
             Field::BalancerChoice(_) => from_word(self.choice.ok_or(NoValue::Unknown)?.into()),
             Field::TcpFlags => return Err(NoValue::Unknown),

@@ -61,6 +61,7 @@ impl Extension<'_> {
             (b"connmark", 1) => all.push(self.mark(Field::CtMark)?),
             (b"conntrack", 3) => self.conntrack(all)?,
             (b"devgroup", 0) => self.devgroup(all)?,
+            (b"dscp", 0) => all.push(self.dscp_match()?),
             (b"hashlimit", 1..=3) => all.push(self.hashlimit()?),
             (b"iprange", 1) => self.iprange(all)?,
             (b"limit", 0) => {
@@ -191,6 +192,13 @@ impl Extension<'_> {
             all.extend((flags & flag != 0).then(|| test.negated_if(flags & invert != 0)));
         }
         Some(())
+    }
+
+    /// `xt_dscp_info`
+    fn dscp_match(&self) -> Option<Statement> {
+        const DSCP: usize = 0;
+        const INVERT: usize = 1;
+        Some(Test::is(Field::Dscp, &[self.byte(DSCP)?]).negated_if(self.byte(INVERT)? != 0))
     }
 
     /// `xt_hashlimit_mtinfo1`, and its later revisions

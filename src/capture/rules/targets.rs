@@ -5,8 +5,8 @@ use super::Draft;
 use super::matches::{Extension, INET_ADDR};
 use crate::model::{Family, bytes_at, text};
 use crate::ruleset::{
-    Field, Nat, NatKind, RuleVerdict, Statement, Tproxy, Value, from_byte, from_port, from_word,
-    number,
+    ECN_BITS, Field, Nat, NatKind, RuleVerdict, Statement, Tproxy, Value, from_byte, from_port,
+    from_word, number,
 };
 
 /// The targets after which a packet goes on to the next rule, and that change no modelled field.
@@ -95,7 +95,6 @@ impl Extension<'_> {
 
     /// `xt_DSCP_info`
     fn dscp(&self) -> Option<Statement> {
-        const ECN_BITS: u8 = 2;
         Some(change(
             Field::Tos,
             from_byte(u8::MAX << ECN_BITS),

@@ -71,6 +71,38 @@ fn devgroup_is_judged_by_the_interfaces_groups() {
 }
 
 #[test]
+fn dscp_is_judged_by_what_earlier_rules_have_set() {
+    on_each_backend(|backend| {
+        let [a, b] = pods();
+        let set = |target: &str| {
+            backend.restore("ip", "mangle", &format!("-F PREROUTING\n-A PREROUTING -j {target}"));
+        };
+        let rule = "-A FORWARD -m dscp --dscp 0x2e -j DROP";
+        backend.restore("ip", "filter", rule);
+        a.reaches(&b);
+        says("10.1.0.2 10.1.1.2:80", 0, "accept");
+        // The second also sets a bit of ECN, which the match ignores.
+        for target in ["DSCP --set-dscp-class EF", "TOS --set-tos 0xba"] {
+            set(target);
+            a.is_cut_off_from(&b);
+            says("10.1.0.2 10.1.1.2:80", 1, rule);
+        }
+        let rule = "-A FORWARD -m dscp ! --dscp 0x2e -j DROP";
+        backend.restore("ip", "filter", &format!("-F FORWARD\n{rule}"));
+        a.reaches(&b);
+        says("10.1.0.2 10.1.1.2:80", 0, "accept");
+        set("DSCP --set-dscp 0x2f");
+        a.is_cut_off_from(&b);
+        says("10.1.0.2 10.1.1.2:80", 1, rule);
+        // What nft sets it to is not modelled.
+        run("nft 'table ip site { chain through { type filter hook forward priority -5
+            ip dscp set ef; }; }'");
+        a.reaches(&b);
+        says("10.1.0.2 10.1.1.2:80", 3, "cannot be judged");
+    });
+}
+
+#[test]
 fn a_rate_gives_the_fate_under_it_and_over_it() {
     on_each_backend(|backend| {
         pods();
