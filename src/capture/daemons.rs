@@ -89,12 +89,9 @@ impl<'a> Daemons<'a> {
     /// Docker, have networks of their own and do not count.
     pub(super) fn find(&self, live: &Live, name: &str) -> Captured<Option<&Path>> {
         let processes = self.processes.get_or_try_init(|| all_processes(live.files_root()?))?;
-        let network = |process: &Path| {
-            let link = process.join("ns/net");
-            direct::visible(&link, link.read_link())
-        };
         for process in processes.iter().rev().filter(|process| process.name == name) {
-            if network(&process.directory)? == network(Path::new("/proc/self"))? {
+            let own = direct::network_namespace(Path::new("/proc/self"))?;
+            if direct::network_namespace(&process.directory)? == own {
                 return Ok(Some(&process.directory));
             }
         }

@@ -76,6 +76,12 @@ pub fn canonical(path: &Path) -> Captured<Option<PathBuf>> {
     visible(path, path.canonicalize())
 }
 
+/// What names the network namespace of a process, given its directory in a /proc.
+pub fn network_namespace(process: &Path) -> Captured<Option<PathBuf>> {
+    let link = process.join("ns/net");
+    visible(&link, link.read_link())
+}
+
 /// The paths of a directory's entries.
 pub fn entries(directory: &Path) -> Captured<Vec<PathBuf>> {
     let list = || directory.read_dir()?.map(|entry| Ok(entry?.path())).collect();

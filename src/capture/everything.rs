@@ -21,24 +21,25 @@ pub fn read(machine: &Machine) -> Captured<()> {
         _ = shim::unforced_host_backend(machine);
     }
     // The rules come before anything slow, since a commit among these reads makes all start again.
-    let outcomes = Backend::BOTH.map(|backend| read_rules(machine, backend));
+    let mut ipsets = Ipsets::default();
+    let outcomes = Backend::BOTH.map(|backend| read_rules(machine, backend, &mut ipsets));
+    ipsets.read(machine);
     read_network(machine);
     outcomes.into_iter().collect()
 }
 
-/// Every chain and set of a backend, and the ipsets and `recent` lists that its rules name.
-fn read_rules(machine: &Machine, backend: Backend) -> Captured<()> {
-    let mut ipsets = BTreeSet::new();
+/// Every chain and set of a backend, and the `recent` lists that its rules name.
+fn read_rules(machine: &Machine, backend: Backend, ipsets: &mut Ipsets) -> Captured<()> {
     let mut lists = BTreeSet::new();
     for table in rules::read(machine, backend, |_| true)? {
-        ipsets.extend(table.rules().flat_map(ipsets_of));
+        table.rules().for_each(|rule| ipsets.note(rule));
         lists.extend(table.rules().flat_map(recent_lists_of));
         if backend == Backend::Legacy {
             continue;
         }
         for chain in &table.chains {
             if let Ok(rules) = nft::read_deferred(machine, &table, chain) {
-                ipsets.extend(rules.iter().flat_map(ipsets_of));
+                rules.iter().for_each(|rule| ipsets.note(rule));
                 lists.extend(rules.iter().flat_map(recent_lists_of));
             }
         }
@@ -46,20 +47,42 @@ fn read_rules(machine: &Machine, backend: Backend) -> Captured<()> {
             _ = nft::sets::read(machine, &table, &name);
         }
     }
-    for index in ipsets {
-        _ = ipset::read(machine, index);
-    }
     for name in lists {
         _ = recent::read(machine, &name);
     }
     shim::require_whole(machine, backend)
 }
 
-fn ipsets_of(rule: &Rule) -> impl Iterator<Item = u16> {
-    rule.statements.iter().filter_map(|statement| match statement.test()? {
-        (Test::InIpset { index, .. }, _) => Some(*index),
-        _ => None,
-    })
+/// The indexes of the ipsets that rules name. Both backends share them.
+#[derive(Default)]
+struct Ipsets {
+    matched: BTreeSet<u16>,
+    filled: BTreeSet<u16>,
+    /// A `SET` target was not decoded, so it may fill any of them.
+    may_all_be_filled: bool,
+}
+
+impl Ipsets {
+    fn note(&mut self, rule: &Rule) {
+        for statement in &rule.statements {
+            match (statement, statement.test()) {
+                (_, Some((Test::InIpset { index, .. }, _))) => _ = self.matched.insert(*index),
+                (Statement::Update(set), _) => {
+                    self.filled.extend(set[..].try_into().map(u16::from_be_bytes));
+                }
+                (Statement::Other(target), _) => self.may_all_be_filled |= &**target == "SET",
+                _ => {}
+            }
+        }
+    }
+
+    fn read(self, machine: &Machine) {
+        let filled = if self.may_all_be_filled { self.matched.clone() } else { self.filled };
+        machine.filled_ipsets.replace(filled);
+        for index in self.matched {
+            _ = ipset::read(machine, index);
+        }
+    }
 }
 
 fn recent_lists_of(rule: &Rule) -> impl Iterator<Item = Box<[u8]>> {

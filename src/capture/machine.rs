@@ -1,6 +1,7 @@
 //! The machine that is being diagnosed, and the three forms of a read from it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 
@@ -17,6 +18,9 @@ use crate::model::text;
 use crate::netfilter::Probed;
 use crate::proxy::{Host, Settings};
 
+/// Parsing a fact from a capture can take dozens of times its size in memory.
+const LARGEST_FACT: usize = 4 << 20;
+
 pub struct Machine<'a> {
     source: &'a dyn Source,
     pub(super) live: Live<'a>,
@@ -26,6 +30,8 @@ pub struct Machine<'a> {
     pub(super) has_given_up: bool,
     /// For each backend, the marker chains among the tables that have been read.
     pub(super) marker_chains: [OnceCell<Vec<Sighting>>; 2],
+    /// The ipsets that rules fill from packets. `everything` finds them before any ipset is read.
+    pub(super) filled_ipsets: RefCell<BTreeSet<u16>>,
 }
 
 /// The means of asking the running host, which only a read's closure is given. Making them asks nothing.
@@ -63,6 +69,7 @@ impl<'a> Machine<'a> {
             must_start_again: Cell::new(false),
             has_given_up: false,
             marker_chains: Default::default(),
+            filled_ipsets: RefCell::default(),
         }
     }
 
@@ -121,11 +128,17 @@ impl<'a> Machine<'a> {
         mut fetch: impl FnMut(&Live) -> Captured<T>,
     ) -> Captured<T> {
         let encode = |live: &Live| serde_json::to_vec(&fetch(live)?).map_err(|_| malformed(key));
-        let json = self.bytes(key, encode)?;
+        self.parse_fact(key, &self.bytes(key, encode)?)
+    }
+
+    pub(super) fn parse_fact<T: DeserializeOwned>(&self, key: Key, json: &[u8]) -> Captured<T> {
         let fact = if self.source.is_live() {
-            serde_json::from_slice(&json)
+            serde_json::from_slice(json)
+        } else if json.len() > LARGEST_FACT {
+            let limit = format!("the limit of {} MiB", LARGEST_FACT >> 20);
+            return Err(ReadError::Failed(format!("the reply to {key} is over {limit}")));
         } else {
-            serde_json::from_slice(&json).map(into_plain_text).and_then(serde_json::from_value)
+            serde_json::from_slice(json).map(into_plain_text).and_then(serde_json::from_value)
         };
         fact.map_err(|_| malformed(key))
     }

@@ -1,5 +1,6 @@
 //! Netlink requests. Each part of a reply is the body of one message.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::ops::ControlFlow;
 
@@ -7,7 +8,7 @@ use nix::sys::socket::SockProtocol;
 
 use super::{Captured, Key, Live, Machine, ReadError, Sink};
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::{Netlink, Reply};
+use crate::netfilter::netlink::{MALFORMED, Netlink, Reply};
 
 #[derive(Clone, Copy)]
 pub enum Protocol {
@@ -105,11 +106,25 @@ impl Request<'_> {
     }
 }
 
+/// Gives the part of a message that may go into a capture, if any may.
+pub type Keep = fn(&[u8]) -> Probed<Option<Cow<'_, [u8]>>>;
+
+fn whole(message: &[u8]) -> Probed<Option<Cow<'_, [u8]>>> {
+    Ok(Some(message.into()))
+}
+
 impl Machine<'_> {
     /// Asks for one object.
     pub(super) fn get(&self, request: &Request) -> Captured<Vec<u8>> {
+        self.get_part(request, whole)
+    }
+
+    pub(super) fn get_part(&self, request: &Request, keep: Keep) -> Captured<Vec<u8>> {
         let &Request { protocol, kind, body, .. } = request;
-        let fetch = |live: &Live| request.send(live, |netlink| netlink.get(kind, body));
+        let fetch = |live: &Live| {
+            let message = request.send(live, |netlink| netlink.get(kind, body))?;
+            Ok(keep(&message)?.ok_or(MALFORMED)?.into_owned())
+        };
         self.bytes(Key::about(protocol.key_kind(), &request.subject("get")), fetch)
             .map_err(|error| request.name_if_not_captured(error))
     }
@@ -118,11 +133,22 @@ impl Machine<'_> {
     pub(super) fn dump(
         &self,
         request: &Request,
+        decode: impl FnMut(&[u8]) -> Probed<ControlFlow<()>>,
+    ) -> Captured<()> {
+        self.dump_parts(request, whole, decode)
+    }
+
+    fn dump_parts(
+        &self,
+        request: &Request,
+        keep: Keep,
         mut decode: impl FnMut(&[u8]) -> Probed<ControlFlow<()>>,
     ) -> Captured<()> {
         let &Request { protocol, kind, body, .. } = request;
         let fetch = |live: &Live, sink: Sink| {
-            let pass_on = |_: &mut (), message: &[u8]| Ok(sink(message.into()));
+            let pass_on = |_: &mut (), message: &[u8]| {
+                Ok(keep(message)?.map_or(ControlFlow::Continue(()), &mut *sink))
+            };
             request.send(live, |netlink| netlink.dump(kind, body, pass_on))
         };
         let mut decoded = Ok(());
@@ -143,8 +169,17 @@ impl Machine<'_> {
         request: &Request,
         decode: impl Fn(&[u8]) -> Probed<T>,
     ) -> Captured<Vec<T::Item>> {
+        self.list_parts(request, whole, decode)
+    }
+
+    pub(super) fn list_parts<T: IntoIterator>(
+        &self,
+        request: &Request,
+        keep: Keep,
+        decode: impl Fn(&[u8]) -> Probed<T>,
+    ) -> Captured<Vec<T::Item>> {
         let mut all = Vec::new();
-        self.dump(request, |message| {
+        self.dump_parts(request, keep, |message| {
             all.extend(decode(message)?);
             Ok(ControlFlow::Continue(()))
         })?;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Captured, Machine, shim, unless_forbidden};
+use super::{Captured, Key, Machine, shim, unless_forbidden};
 
 const NETWORKS: &str = "/etc/containers/networks";
 const FIREWALL_DRIVER: &str = "/run/containers/networks/firewall/firewall-driver";
@@ -28,8 +28,9 @@ pub fn networks(machine: &Machine) -> Captured<Vec<PodmanNetwork>> {
     let mut all = Vec::new();
     for path in unless_forbidden(machine.files_in(&directory))?.unwrap_or_default() {
         let kept = unless_forbidden(machine.file_part(path, "podman-network", keep))?;
+        let Some(kept) = kept else { continue };
         // The directory also holds a lock file, and networks of other drivers.
-        all.extend(serde_json::from_slice::<PodmanNetwork>(&kept.unwrap_or_default()).ok());
+        all.extend(machine.parse_fact::<Option<PodmanNetwork>>(Key::new("podman-network"), &kept)?);
     }
     Ok(all)
 }

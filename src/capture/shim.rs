@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Captured, Key, Machine, ReadError, SavedPath, rules};
+use super::{Captured, Key, Live, Machine, ReadError, SavedPath, rules};
 use crate::decide::Decision;
 use crate::exec::{HostRoot, Locator, Program};
 use crate::model::markers::{Marker, Sighting};
@@ -71,15 +71,24 @@ pub fn next_call(machine: &Machine) -> NextCall {
     read.unwrap_or_else(|error| NextCall { error: Some(error.to_string()), ..NextCall::default() })
 }
 
+/// A decision counts only if it rests on the rules that the diagnosis began with.
+fn on_same_rules(live: &Live, decision: Decision) -> Captured<HostBackend> {
+    // Any other failure to get the generation is reported by the reads of the rules.
+    let has_changed =
+        privilege::may_see_rules() && live.require_same_nft() == Err(ReadError::Changed);
+    if has_changed { Err(ReadError::Changed) } else { Ok(decision.into()) }
+}
+
 pub fn host_backend(machine: &Machine) -> Captured<HostBackend> {
-    machine.fact(Key::new("host-backend"), |live| Ok(live.host.live()?.into()))
+    machine.fact(Key::new("host-backend"), |live| on_same_rules(live, live.host.live()?))
 }
 
 /// The same with `IPTABLES_MODE` ignored.
 pub fn unforced_host_backend(machine: &Machine) -> Captured<HostBackend> {
     machine.fact(Key::new("unforced-host-backend"), |live| {
         let settings = Settings { forced: None, ..live.settings.clone() };
-        Ok(Host::new(&settings, live.locator).live()?.into())
+        let decision = Host::new(&settings, live.locator).live()?;
+        on_same_rules(live, decision)
     })
 }
 

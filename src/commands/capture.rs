@@ -16,9 +16,10 @@ use crate::proxy::Settings;
 use crate::{containers, os};
 
 const CONTENTS: &str = "\
-It holds this host's rules and sets, with every address and comment in them; its interfaces, routes,
-neighbours, listening ports and network sysctls; the kernel's release and modules; the paths and
-versions of iptables; and the names and images of its containers and pods.
+It holds this host's rules and sets, with every address and comment in them, static ban lists too;
+its interfaces, routes, neighbours, listening ports and network sysctls; the addresses that its IPsec
+policies cover; the kernel's release and modules; the paths and versions of iptables; and the names
+and images of its containers and pods.
 It holds no key, and of processes' arguments and environments only the settings that doctor checks.
 ";
 const WITH_VISITORS: &str =

@@ -82,7 +82,8 @@ enum Command {
     /// Save what doctor, trace and containers read into one file, to attach to a report
     ///
     /// They answer from it with --from FILE, on any machine and without root. It changes no rule, and
-    /// says what the file holds. The exit status is 4 when it could not read the rules.
+    /// says what the file holds. The exit status is 4 without CAP_NET_ADMIN, or when the rules kept
+    /// changing. Any other read that fails is saved as a failure.
     Capture(capture::Capture),
     /// Print a line when kubelet's or Docker's rules are flushed or restored, or the backend changes or splits
     Watch(watch::Watch),

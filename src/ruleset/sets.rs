@@ -1,5 +1,6 @@
 //! nftables' sets and maps, and ipsets.
 
+use std::cell::Cell;
 use std::cmp::{Ordering, Reverse};
 
 use once_cell::unsync::OnceCell;
@@ -71,8 +72,9 @@ impl Element {
 }
 
 impl Set {
-    /// The element for a key, whose parts are given as bytes. The narrowest element wins.
-    pub fn find(&self, key: &[Vec<u8>]) -> Option<&Element> {
+    /// The element for a key, whose parts are given as bytes. The narrowest element wins. `work`
+    /// counts the elements that are tried, which among concatenated ranges can be all.
+    pub fn find(&self, key: &[Vec<u8>], work: &Cell<usize>) -> Option<&Element> {
         let index = self.index.get_or_init(|| self.make_index());
         let element = |entry: &IndexEntry| &self.elements[entry.element];
         let mut whole = Vec::new();
@@ -83,6 +85,7 @@ impl Set {
         let begun = index.partition_point(|entry| compare(&element(entry).first, &whole).is_le());
         let mut next = begun.checked_sub(1);
         while let Some(position) = next {
+            work.set(work.get() + 1);
             let candidate = element(&index[position]);
             if candidate.holds(key) {
                 return Some(candidate).filter(|found| !found.is_excluded);
@@ -135,6 +138,14 @@ mod tests {
         Element { first, last, data: None, is_excluded }
     }
 
+    #[test]
+    fn a_scan_of_concatenated_ranges_is_counted() {
+        let elements = Vec::from_iter((1..=100).map(|port| element(([[0, 9], [port; 2]], false))));
+        let work = Cell::default();
+        assert!(Set { elements, ..Set::default() }.find(&[vec![5], vec![0]], &work).is_none());
+        assert_eq!(work.get(), 100);
+    }
+
     proptest! {
         #[test]
         fn the_index_finds_what_a_search_of_every_element_does(
@@ -149,7 +160,7 @@ mod tests {
             let holding = set.elements.iter().filter(|element| element.holds(&key));
             let narrowest = holding.max_by_key(|element| (&element.first, Reverse(&element.last)));
             let wanted = narrowest.filter(|element| !element.is_excluded);
-            prop_assert_eq!(set.find(&key).map(std::ptr::from_ref), wanted.map(std::ptr::from_ref));
+            prop_assert_eq!(set.find(&key, &Cell::default()).map(std::ptr::from_ref), wanted.map(std::ptr::from_ref));
         }
     }
 }

@@ -117,6 +117,16 @@ impl Value {
         }
     }
 
+    /// How many values it is made of, itself included.
+    pub fn size(&self) -> usize {
+        1 + match self {
+            Self::Bitwise { value, .. } | Self::Swapped(value, _) => value.size(),
+            Self::Xor(both) => both.iter().map(Self::size).sum(),
+            Self::Mapped(lookup, _) => lookup.keys.iter().map(|(key, _)| key.size()).sum(),
+            _ => 0,
+        }
+    }
+
     /// Among how many endpoints it chooses, if it depends on a load balancer's choice.
     pub fn choices(&self) -> Option<u16> {
         match (self, self.field()) {

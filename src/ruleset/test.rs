@@ -16,6 +16,11 @@ pub enum Test {
     /// The value lies in one of the spans.
     Among(Box<Value>, Box<[Span]>),
     Either(Box<[Test; 2]>),
+    /// A packet that has no entry in conntrack is not tested, and gives `otherwise`.
+    IfTracked {
+        test: Box<Test>,
+        otherwise: bool,
+    },
     InSet(Box<Lookup>),
     /// Bit N of `sources` says that dimension N, counted from 1, takes the packet's source.
     InIpset {
@@ -96,6 +101,7 @@ impl Test {
             Self::Is(field, _) | Self::Bits { field, .. } => is_wanted(*field),
             Self::Among(value, _) => reads(value),
             Self::Either(tests) => tests.iter().any(|test| test.reads(is_wanted)),
+            Self::IfTracked { test, .. } => test.reads(is_wanted),
             Self::InSet(lookup) => lookup.keys.iter().any(|(key, _)| reads(key)),
             Self::InIpset { .. } => is_wanted(Field::Source) || is_wanted(Field::Destination),
             Self::Recent(_) | Self::Rate { .. } => false,
@@ -178,6 +184,7 @@ impl Printer<'_> {
                 }
             }
             Test::Either(ref both) => self.test(&both[0], is_negated).replace("sports", "ports"),
+            Test::IfTracked { ref test, .. } => self.test(test, is_negated),
             Test::InSet(ref lookup) => self.lookup(lookup, not),
             Test::InIpset { index, dimensions, sources } => {
                 let set = self.deferred.ipset(index);

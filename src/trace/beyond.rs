@@ -65,6 +65,12 @@ impl<'w, 'a> Beyond<'w, 'a> {
                 overrule(walk, Verdict::Unknown, doubt);
             }
         }
+        if walk.verdict == Verdict::Accept && !unmodelled::may_query_bpf(self.machine)? {
+            self.note(
+                "Asking for BPF programs was refused, so any on a tcx or netkit hook went unseen."
+                    .into(),
+            );
+        }
         Ok(())
     }
 

@@ -15,7 +15,9 @@ use crate::capture::{Machine, shim};
 use crate::model::Backend;
 use crate::model::text::printable;
 use crate::ruleset::protocol_name;
-use crate::walk::{CLIENT_PORT, Cause, Connection, TCP, UDP, Verdict, Walk, Walker};
+use crate::walk::{
+    CLIENT_PORT, Cause, Connection, TCP, UDP, Verdict, Walk, Walker, one_for_each_fate,
+};
 use beyond::Beyond;
 pub use error::{Error, Result};
 pub use names::Party;
@@ -122,12 +124,12 @@ fn describe<'a>(
 
 impl<'a> Followed<'a> {
     fn new(machine: &Machine, walker: &Walker<'a>, connection: &Connection<'a>) -> Result<Self> {
-        let mut walks = walker.walk_each(connection);
+        let mut walks = walker.walk_every_way(connection);
         let mut beyond = Beyond::new(machine, walker, connection);
         for walk in &mut walks {
             beyond.review(walk)?;
         }
-        Ok(Self { walks, notes: beyond.notes })
+        Ok(Self { walks: one_for_each_fate(walks, connection.destination), notes: beyond.notes })
     }
 
     /// The walk that explains the verdict best.

@@ -9,6 +9,9 @@ use crate::ruleset::{End, Field, Nat, NatKind, Place, Rule, RuleVerdict, Stateme
 use crate::ruleset::{Test, Tproxy, Value, address_step, from_address, nat_end, state};
 use crate::ruleset::{to_address, to_byte, to_port, to_word};
 
+/// How many of a range of source addresses or ports are followed.
+const MOST_SOURCES: u128 = 16;
+
 impl<'a> Run<'_, 'a> {
     /// Runs a rule's statements, and gives its verdict if it matches. The packet goes to `missed`
     /// if the rule does not match, and also if it may not.
@@ -139,7 +142,7 @@ impl<'a> Run<'_, 'a> {
             Some(base) => first + (usize::from(own.wrapping_sub(base)) % range.len()) as u16,
             // The kernel keeps a port that is in the range, and otherwise picks one at random.
             None if range.contains(&own) => own,
-            None => first,
+            None => first + self.pick_offset(&nat.last_port, end, range.len() as u128 - 1) as u16,
         };
         packet.bind(end, SocketAddr::new(address, port));
         Ok(())
@@ -178,7 +181,6 @@ impl<'a> Run<'_, 'a> {
         address.ok_or(NoValue::Unknown)
     }
 
-    /// Each destination of a range is an endpoint. Of a range of sources, the first stands for all.
     fn pick_in_range(
         &self,
         nat: &Nat,
@@ -190,12 +192,20 @@ impl<'a> Run<'_, 'a> {
         if nat.keeps_host_bits {
             let host_bits = first ^ last;
             first & !host_bits | from_address(packet.address(end)) & host_bits
-        } else if end == End::Destination {
-            let others =
-                u16::try_from((last / step).saturating_sub(first / step)).unwrap_or(u16::MAX);
-            first + step * u128::from(self.choices.pick(nat, others.saturating_add(1)))
         } else {
-            first
+            let last_offset = (last / step).saturating_sub(first / step);
+            first + step * self.pick_offset(&nat.last_address, end, last_offset)
+        }
+    }
+
+    /// Which value of a range this walk takes. Each destination is an endpoint. Of many sources, a few
+    /// stand for all: the first, the last, and others evenly between them.
+    fn pick_offset<T>(&self, range: &T, end: End, last: u128) -> u128 {
+        let most = if end == End::Source { MOST_SOURCES } else { u16::MAX.into() };
+        let last_way = last.min(most - 1);
+        match u128::from(self.choices.pick(range, last_way as u16 + 1)) {
+            way if way == last_way => last,
+            way => way * (last / last_way),
         }
     }
 }

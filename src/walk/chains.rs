@@ -91,7 +91,8 @@ impl<'a> Run<'_, 'a> {
             }
         };
         let mut branches = InChain { open, returned: Vec::new(), accepted };
-        // A verdict that each open branch may just have got. One more rule that may give it adds nothing.
+        // The verdict of the last rule that was followed, if it could not be judged for any open branch.
+        // Each branch has then been followed to that verdict, so more such rules in a row are skipped.
         let mut explored = None;
         for (index, rule) in rules.enumerate() {
             self.work += branches.open.len();

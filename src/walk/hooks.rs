@@ -41,43 +41,51 @@ impl<'a> Run<'_, 'a> {
         bases.map(|&base| (base.chain.priority, Stage::Chain(base))).collect()
     }
 
-    /// Stages of equal priority run in the reverse of the order in which they were registered,
-    /// which no dump shows. So each gets a turn at being first, with the others in both orders.
     fn in_order(
         &mut self,
         mut stages: Vec<(i32, Stage<'a>)>,
         mut branches: Vec<Branch>,
     ) -> Vec<Branch> {
-        while let Some(next) = stages.iter().map(|&(priority, _)| priority).min() {
-            let mut tied = stages.clone();
-            tied.retain(|&(priority, _)| priority == next);
-            stages.retain(|&(priority, _)| priority != next);
-            let before = std::mem::take(&mut branches);
-            let count = tied.len();
-            for turn in 0..if count > 2 { 2 * count } else { count } {
-                let mut order: Vec<_> = tied.iter().map(|&(_, stage)| stage).collect();
-                order.rotate_left(turn % count);
-                if turn >= count {
-                    order[1..].reverse();
-                }
-                let mut open = before.clone();
-                for branch in open.iter_mut().filter(|_| turn > 0) {
-                    let names = order.iter().map(Stage::name).collect::<Vec<_>>().join(" and ");
-                    let doubt = "which share a priority, is not known";
-                    self.assume(
-                        branch,
-                        None,
-                        Cause::Order,
-                        format!("the order of {names}, {doubt}"),
-                    );
-                }
-                for stage in order {
-                    open = if open.is_empty() { open } else { self.stage(stage, open) };
-                }
-                open.into_iter().for_each(|branch| self.merge(&mut branches, branch));
-            }
+        stages.sort_by_key(|&(priority, _)| priority);
+        for tied in stages.chunk_by(|one, other| one.0 == other.0) {
+            let tied = Vec::from_iter(tied.iter().map(|&(_, stage)| stage));
+            branches = self.in_any_order(&tied, &branches);
         }
         branches
+    }
+
+    /// Stages of equal priority run in the reverse of the order in which they were registered, which no
+    /// dump shows. So each gets a turn at being first. If one then changes a packet, every order is tried.
+    fn in_any_order(&mut self, tied: &[Stage<'a>], before: &[Branch]) -> Vec<Branch> {
+        let is_new = |branch: &Branch| before.iter().all(|old| old.packet != branch.packet);
+        let mut after = Vec::new();
+        let mut has_changed = false;
+        for turn in 0..(1..=tied.len()).fold(1, usize::saturating_mul) {
+            if before.is_empty() || turn >= tied.len() && !has_changed {
+                break;
+            }
+            let order = nth_order(tied, turn);
+            let mut open = before.to_vec();
+            if turn > 0 {
+                if let Err(stop) = self.require_budget() {
+                    open.into_iter().for_each(|branch| self.end(branch, stop.clone()));
+                    return Vec::new();
+                }
+                let names = order.iter().map(Stage::name).collect::<Vec<_>>().join(" and ");
+                let doubt = format!("the order of {names}, which share a priority, is not known");
+                for branch in &mut open {
+                    // The text is kept, so the budget must bound it too.
+                    self.work += doubt.len();
+                    self.assume(branch, None, Cause::Order, doubt.clone());
+                }
+            }
+            for stage in order {
+                open = if open.is_empty() { open } else { self.stage(stage, open) };
+                has_changed |= tied.len() > 1 && open.iter().any(is_new);
+            }
+            open.into_iter().for_each(|branch| self.merge(&mut after, branch));
+        }
+        after
     }
 
     fn stage(&mut self, stage: Stage<'a>, mut branches: Vec<Branch>) -> Vec<Branch> {
@@ -155,6 +163,17 @@ impl<'a> Run<'_, 'a> {
         }
         self.below_ip = None;
     }
+}
+
+/// Each `number` below the count of all orders gives another. The first few each begin with another stage.
+fn nth_order<'a>(stages: &[Stage<'a>], mut number: usize) -> Vec<Stage<'a>> {
+    let mut order = stages.to_vec();
+    for place in 0..order.len() {
+        let left = order.len() - place;
+        order[place..=place + number % left].rotate_right(1);
+        number /= left;
+    }
+    order
 }
 
 impl Stage<'_> {

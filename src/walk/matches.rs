@@ -38,6 +38,8 @@ impl Run<'_, '_> {
                 let value = self.value(value, packet, table)?;
                 spans.iter().any(|span| span.contains(value))
             }
+            Test::IfTracked { otherwise, .. } if packet.tracked().is_none() => *otherwise,
+            Test::IfTracked { test, .. } => passes(test)?,
             Test::Either(both) => passes(&both[0])? || passes(&both[1])?,
             Test::InSet(lookup) => self.look_up(lookup, packet, table)?.is_some(),
             Test::InIpset { index, dimensions, sources } => {
@@ -46,7 +48,7 @@ impl Run<'_, '_> {
                 let set = set.filter(|_| is_known).ok_or(NoValue::Unknown)?;
                 ipset_dimensions(&set.kind).count() <= usize::from(*dimensions)
                     && !set.elements.is_empty()
-                    && set.find(&ipset_key(&set, *sources, packet)?).is_some()
+                    && set.find(&ipset_key(&set, *sources, packet)?, &self.set_work).is_some()
             }
             Test::Chance => self.choice.ok_or(NoValue::Unknown)? == 0,
             Test::Recent(recent) => self.is_recent(recent, packet)?,
@@ -82,7 +84,9 @@ impl Run<'_, '_> {
         let part = |(value, length): &(Value, usize)| {
             Ok(self.value(value, packet, table)?.to_be_bytes()[..*length].to_vec())
         };
-        Ok(set.find(&lookup.keys.iter().map(part).collect::<Evaluated<Vec<_>>>()?).cloned())
+        Ok(set
+            .find(&lookup.keys.iter().map(part).collect::<Evaluated<Vec<_>>>()?, &self.set_work)
+            .cloned())
     }
 
     pub fn value(&self, value: &Value, packet: &Packet, table: &TableRules) -> Evaluated<u128> {

@@ -27,7 +27,7 @@ use crate::model::Family;
 use crate::ruleset::{hook, number};
 use choices::Choices;
 use run::{Branch, Run, Stop};
-pub use {host::*, outcome::*, packet::*, recent::recent_key};
+pub use {choices::one_for_each_fate, host::*, outcome::*, packet::*, recent::recent_key};
 
 /// The flags of the packets after a SYN. The server and the client take turns.
 const TCP_EXCHANGE: [u8; 5] = [SYN | ACK, ACK, PSH | ACK, PSH | ACK, ACK];

@@ -74,9 +74,14 @@ impl Run<'_, '_> {
 
     fn listed_ages(&self, hit: &Hit) -> Evaluated<Box<[Option<u32>]>> {
         let list = self.walker.deferred.recent_list(&hit.list).map_err(|_| NoValue::Unknown)?;
-        Ok(match list.find(&[recent_key(hit.address)]).and_then(|element| element.data.as_ref()) {
-            Some(MapData::Ages(ages)) => ages.clone(),
-            _ => Box::default(),
-        })
+        Ok(
+            match list
+                .find(&[recent_key(hit.address)], &self.set_work)
+                .and_then(|element| element.data.as_ref())
+            {
+                Some(MapData::Ages(ages)) => ages.clone(),
+                _ => Box::default(),
+            },
+        )
     }
 }

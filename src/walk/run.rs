@@ -1,5 +1,6 @@
 //! A walk in progress: the branches that are still open, their steps, and how they end.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
@@ -57,6 +58,8 @@ pub(super) struct Run<'w, 'a> {
     /// In a chain of the bridge or netdev family, the interface that the packet is on or under.
     pub below_ip: Option<&'a Interface>,
     pub work: usize,
+    /// How many elements of sets have been tried. Each counts as much as a test against a rule.
+    pub set_work: Cell<usize>,
     /// Under the current base chain: by a chain's index, the packets that it has returned unchanged.
     pub unchanged_by: HashMap<u32, Vec<Packet>>,
     pub crossed: Vec<(&'a Interface, [SocketAddr; 2])>,
@@ -102,6 +105,7 @@ impl<'w, 'a> Run<'w, 'a> {
             client: Link::NONE,
             below_ip: None,
             work: 0,
+            set_work: Cell::new(0),
             unchanged_by: HashMap::new(),
             crossed: Vec::new(),
             entered: Vec::new(),
@@ -112,7 +116,7 @@ impl<'w, 'a> Run<'w, 'a> {
     }
 
     pub fn require_budget(&self) -> Result<(), Stop> {
-        let limit = if self.work > self.walker.most_work {
+        let limit = if self.work + self.set_work.get() > self.walker.most_work {
             format!("{} tests of a packet against a rule", self.walker.most_work)
         } else if self.steps.len() > MOST_STEPS {
             format!("{MOST_STEPS} steps")
@@ -253,7 +257,7 @@ impl<'w, 'a> Run<'w, 'a> {
             links: [packet.input.index, packet.output.index],
             entered: self.entered,
             crossed: self.crossed,
-            work: self.work,
+            work: self.work + self.set_work.get(),
             is_balanced: self.is_balanced,
         }
     }

@@ -367,3 +367,45 @@ fn a_comment_is_printed_on_one_line() {
     let line = host.walker().printer(host.walk().place().unwrap(), Family::Ip).line();
     assert!(line.contains(r#"comment "one\n-A two \"x\"""#), "{line}");
 }
+
+#[test]
+fn every_order_of_tied_chains_counts() {
+    let step = |from: u32| {
+        let has_mark =
+            Statement::If(Test::Bits { field: Field::Mark, mask: u32::MAX, value: from });
+        let next = Statement::Set(Field::Mark, Value::bits(Field::Mark, 0, from + 1).into());
+        rule([has_mark, next], if from == 3 { Drop } else { Continue })
+    };
+    // Whichever order it is, only one of the 24 drops the packet.
+    for steps in [[0, 2, 1, 3], [1, 3, 0, 2], [2, 0, 3, 1], [3, 2, 1, 0]] {
+        let add = |host: Host, from| host.with(hook::FORWARD, vec![vec![step(from)]]);
+        let host = steps.into_iter().fold(Host::new(), add);
+        assert_eq!(host.walk().cause, Cause::Order, "{steps:?}");
+    }
+}
+
+#[test]
+fn many_tied_chains_end_at_the_limit_only_if_they_change_the_packet() {
+    for (each, cause) in
+        [(rule([], Accept), Cause::Delivered), (rule([or_mark(1)], Accept), Cause::Limit)]
+    {
+        let add = |host: Host, _| host.with(hook::FORWARD, vec![vec![each.clone()]]);
+        let host = (0..20).fold(Host::new(), add);
+        let mut walker = host.walker();
+        walker.most_work = 1_000_000;
+        assert_eq!(walker.walk(&connection(SERVER)).cause, cause);
+    }
+}
+
+#[test]
+fn each_port_of_a_range_is_followed() {
+    let Statement::Nat(mut nat) = dnat(SERVER) else { unreachable!() };
+    nat.port = Some(Value::constant(from_port(8000)));
+    nat.last_port = Some(8002);
+    let closed = Statement::If(Test::Is(Field::DestinationPort, Span::ports(8001, 8001)));
+    let host = Host::forwarding(vec![rule([closed], Drop)])
+        .with(hook::PREROUTING, vec![vec![rule([Statement::Nat(nat)], Continue)]]);
+    let walks = host.walker().walk_each(&connection(SERVICE));
+    let verdicts = Vec::from_iter(walks.iter().map(|walk| walk.verdict));
+    assert_eq!(verdicts, [Verdict::Accept, Verdict::Drop, Verdict::Accept]);
+}

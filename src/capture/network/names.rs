@@ -18,10 +18,8 @@ pub struct NamedContainer {
 /// Those that have a network namespace other than the caller's. A pod comes once.
 pub fn containers(machine: &Machine) -> Captured<Vec<NamedContainer>> {
     machine.fact(Key::new("container-addresses"), |_| {
-        let namespace_of = |process: &str| {
-            let link = Path::new("/proc").join(process).join("ns/net");
-            direct::visible(&link, link.read_link())
-        };
+        let namespace_of =
+            |process: &str| direct::network_namespace(&Path::new("/proc").join(process));
         let mut seen = vec![namespace_of("self")?];
         let mut all = Vec::new();
         for (pid, identity) in containers::running()? {

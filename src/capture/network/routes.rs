@@ -1,6 +1,7 @@
 //! Decoding routes and routing rules. An attribute that is not known here may matter, so it makes a
 //! lookup that meets it unknown.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use crate::capture::bytes::{half_word, native, word};
@@ -83,13 +84,18 @@ struct NextHop<'a> {
     attributes: Attributes<'a>,
 }
 
+/// The kernel also lists what it has learnt of single peers, such as a path's MTU. Those name visitors.
+pub(super) fn unless_cached(body: &[u8]) -> Probed<Option<Cow<'_, [u8]>>> {
+    let is_cached = word(body, FLAGS).ok_or(MALFORMED)? & libc::RTM_F_CLONED != 0;
+    Ok((!is_cached).then_some(body.into()))
+}
+
 /// One route for each live next hop, or none if the message is about another family.
 pub fn parse_route(body: &[u8]) -> Probed<Vec<Route>> {
     let (header, attributes) = body.split_at_checked(HEADER).ok_or(MALFORMED)?;
     let attributes = Attributes(attributes);
     let flags = word(header, FLAGS).ok_or(MALFORMED)?;
-    let is_cached = flags & libc::RTM_F_CLONED != 0;
-    let Some(family) = Family::from_number(header[FAMILY]).filter(|_| !is_cached) else {
+    let Some(family) = Family::from_number(header[FAMILY]) else {
         return Ok(Vec::new());
     };
     let mut hops = Vec::new();
@@ -197,4 +203,17 @@ fn prefix(address: Option<&[u8]>, bits: u8) -> Span {
 /// Two numbers, one after the other.
 fn range<T>(value: &[u8], read: fn(&[u8], usize) -> Option<T>) -> Probed<RangeInclusive<T>> {
     Ok(read(value, 0).ok_or(MALFORMED)?..=read(value, size_of::<T>()).ok_or(MALFORMED)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capture_gets_no_cached_route() {
+        let mut route = [0; HEADER];
+        assert!(unless_cached(&route).unwrap().is_some());
+        route[FLAGS..].copy_from_slice(&libc::RTM_F_CLONED.to_ne_bytes());
+        assert_eq!(unless_cached(&route).unwrap(), None);
+    }
 }

@@ -66,9 +66,16 @@ fn unless_unsupported<T>(dump: Captured<Vec<T>>) -> Captured<Vec<T>> {
 }
 
 pub fn topology(machine: &Machine) -> Captured<Topology> {
+    require_sysctls(machine)?;
     let link = |body: &[u8]| parse_link(body).map(Some);
     let mut interfaces = list(machine, libc::RTM_GETLINK, &[0; LINK_HEADER], link)?;
-    let routes = list(machine, libc::RTM_GETROUTE, &[0; routes::HEADER], routes::parse_route)?;
+    let request = Request {
+        protocol: Protocol::Route,
+        kind: libc::RTM_GETROUTE,
+        body: &[0; routes::HEADER],
+        what: WHAT,
+    };
+    let routes = machine.list_parts(&request, routes::unless_cached, routes::parse_route)?;
     let places: HashMap<u32, usize> = interfaces.iter().map(|one| one.index).zip(0..).collect();
     let mut at = |index, add: &dyn Fn(&mut Interface)| {
         if let Some(&place) = places.get(&index) {

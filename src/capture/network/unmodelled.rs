@@ -1,6 +1,7 @@
 //! What can drop or divert a packet outside the rules that the walker follows: BPF programs, tc
 //! filters, IPsec policies and ebtables-legacy. Only their presence is read, and that loads no module.
 
+use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
 
@@ -10,7 +11,8 @@ use crate::capture::bytes::half_word;
 use crate::capture::netlink::{Protocol, Request};
 use crate::capture::{Captured, Key, Machine, ReadError, kernel, optional};
 use crate::model::text::printable;
-use crate::netfilter::netlink::{Attributes, MALFORMED};
+use crate::netfilter::Probed;
+use crate::netfilter::netlink::{Attributes, MALFORMED, push};
 use crate::os::{files, sys};
 use crate::ruleset::{Interface, Span, family_of, number};
 
@@ -28,6 +30,7 @@ const POLICY_HEADER: usize = if cfg!(target_arch = "x86") { 164 } else { 168 };
 /// The offsets of its fields.
 const DADDR: usize = 0;
 const SADDR: usize = 16;
+const DPORT: usize = 32;
 const FAMILY: usize = 40;
 const PREFIXLEN_D: usize = 42;
 const PREFIXLEN_S: usize = 43;
@@ -44,6 +47,7 @@ pub fn on_interface(machine: &Machine, interface: &Interface) -> Captured<Option
         return Ok(Some(format!("a BPF program on {name}")));
     }
     for parent in TC_PARENTS {
+        // The family, the interface, the handle, the parent and the priority. A 0 selects all.
         let tcmsg = [0, index, 0, parent, 0].map(u32::to_ne_bytes).concat();
         let request = Request {
             protocol: Protocol::Route,
@@ -138,7 +142,22 @@ pub fn has_ipsec_policy(machine: &Machine, flows: &[[SocketAddr; 2]]) -> Capture
         body: &[],
         what: "listing IPsec policies",
     };
-    Ok(blocks_by_default(machine)? | !machine.list(&request, covering)?.is_empty())
+    Ok(blocks_by_default(machine)? | !machine.list_parts(&request, used_part, covering)?.is_empty())
+}
+
+/// The fields of a policy that are read. Its templates name the tunnel's peers, so they are kept empty.
+fn used_part(body: &[u8]) -> Probed<Option<Cow<'_, [u8]>>> {
+    let (policy, attributes) = body.split_at_checked(POLICY_HEADER).ok_or(MALFORMED)?;
+    let mut kept = vec![0; POLICY_HEADER];
+    for fields in [DADDR..DPORT, FAMILY..PREFIXLEN_S + 1, DIR..ACTION + 1] {
+        kept[fields.clone()].copy_from_slice(&policy[fields]);
+    }
+    for kind in [XFRMA_TMPL, XFRMA_IF_ID] {
+        if Attributes(attributes).get(kind)?.is_some() {
+            push(&mut kept, kind, &[]);
+        }
+    }
+    Ok(Some(kept.into()))
 }
 
 /// Whether IPsec blocks, in any direction, what no policy covers. Linux 5.15 was the first that can.

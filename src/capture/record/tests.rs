@@ -128,3 +128,12 @@ fn each_refusal_names_its_cause() {
     assert!(large.contains("over the limit of 512 MiB"), "{large}");
     assert_eq!(refusal(|_| {}, 2), "it is damaged or cut short");
 }
+
+#[test]
+fn a_fact_over_the_limit_is_not_parsed() {
+    let read = |machine: &Machine| machine.fact(Key::new("fact"), |_| Ok(String::new()));
+    let record = Record::begin(false);
+    on(&record, |machine| machine.bytes(Key::new("fact"), |_| Ok(vec![b' '; 5 << 20]))).unwrap();
+    let record = Record { is_recording: false, ..record };
+    assert!(on(&record, read).unwrap_err().to_string().ends_with("over the limit of 4 MiB"));
+}

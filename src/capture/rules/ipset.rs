@@ -2,7 +2,8 @@
 
 use super::deferred::{require_whole, until_full};
 use crate::capture::netlink::{Protocol, Request};
-use crate::capture::{Captured, Machine};
+use crate::capture::{Captured, Machine, ReadError};
+use crate::model::text::printable;
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::{Attributes, MALFORMED, push, push_string};
 use crate::netfilter::nft::wire;
@@ -13,18 +14,26 @@ const IPSET_CMD_GET_BYINDEX: u16 = 6 << 8 | 15;
 const IPSET_ATTR_PROTOCOL: u16 = 1;
 const IPSET_ATTR_SETNAME: u16 = 2;
 const IPSET_ATTR_TYPENAME: u16 = 3;
+const IPSET_ATTR_FLAGS: u16 = 6;
 const IPSET_ATTR_DATA: u16 = 7;
 const IPSET_ATTR_ADT: u16 = 8;
 const IPSET_ATTR_INDEX: u16 = 11;
+const IPSET_ATTR_IP: u16 = 1;
+const IPSET_ATTR_CIDR: u16 = 3;
+const IPSET_ATTR_IP2: u16 = 20;
+const IPSET_ATTR_CIDR2: u16 = 21;
+const IPSET_ATTR_TIMEOUT: u16 = 6;
 const IPSET_ATTR_PORT: u16 = 4;
 const IPSET_ATTR_PROTO: u16 = 7;
 const IPSET_ATTR_CADT_FLAGS: u16 = 8;
 const IPSET_ATTR_BITMASK: u16 = 12;
 const IPSET_ATTR_NETMASK: u16 = 20;
-/// `IPSET_ATTR_IP` and `IPSET_ATTR_CIDR`, then the same for an element's second address.
-const ADDRESSES: [(u16, u16); 2] = [(1, 3), (20, 21)];
+/// The attributes of an element's first address and of its second.
+const ADDRESSES: [(u16, u16); 2] =
+    [(IPSET_ATTR_IP, IPSET_ATTR_CIDR), (IPSET_ATTR_IP2, IPSET_ATTR_CIDR2)];
 /// The version of ipset's protocol that has `IPSET_CMD_GET_BYINDEX`.
 const IPSET_PROTOCOL: u8 = 7;
+const IPSET_FLAG_LIST_HEADER: u32 = 1 << 2;
 const IPSET_FLAG_NOMATCH: u32 = 1 << 2;
 
 /// A rule names its set by index, and Linux 5.0 was the first to look one up by that.
@@ -42,6 +51,19 @@ pub fn read(machine: &Machine, index: u16) -> Captured<Set> {
     let reply = machine.get(&request(IPSET_CMD_GET_BYINDEX, &by_index))?;
     let name = wire::split(&reply)?.1.string(IPSET_ATTR_SETNAME)?.ok_or(MALFORMED)?;
     push_string(&mut by_name, IPSET_ATTR_SETNAME, name);
+    let mut only_header = by_name.clone();
+    let flags = IPSET_FLAG_LIST_HEADER.to_be_bytes();
+    push(&mut only_header, IPSET_ATTR_FLAGS | libc::NLA_F_NET_BYTEORDER as u16, &flags);
+    let options = machine.list(&request(IPSET_CMD_LIST, &only_header), options)?;
+    if options.contains(&IPSET_ATTR_NETMASK) || options.contains(&IPSET_ATTR_BITMASK) {
+        let name = printable(name);
+        return Err(ReadError::Failed(format!(
+            "the set {name} masks addresses, which is not modelled"
+        )));
+    }
+    if options.contains(&IPSET_ATTR_TIMEOUT) || machine.filled_ipsets.borrow().contains(&index) {
+        machine.require_visitors()?;
+    }
     let mut set = Set { name: name.into(), ..Set::default() };
     machine.dump(&request(IPSET_CMD_LIST, &by_name), |message| {
         parse(&mut set, message).map(|()| until_full(set.elements.len()))
@@ -50,14 +72,14 @@ pub fn read(machine: &Machine, index: u16) -> Captured<Set> {
     Ok(set)
 }
 
-/// Adds one message of a listing to `set`. It fails for a set that masks addresses before it
-/// looks them up.
+/// The kinds of the attributes in a set's header.
+fn options(body: &[u8]) -> Probed<Vec<u16>> {
+    wire::split(body)?.1.nested(IPSET_ATTR_DATA)?.iter().map(|option| Ok(option?.0)).collect()
+}
+
+/// Adds one message of a listing to `set`.
 pub fn parse(set: &mut Set, body: &[u8]) -> Probed<()> {
     let attributes = wire::split(body)?.1;
-    let header = attributes.nested(IPSET_ATTR_DATA)?;
-    if header.get(IPSET_ATTR_NETMASK)?.or(header.get(IPSET_ATTR_BITMASK)?).is_some() {
-        return Err(MALFORMED);
-    }
     if let Some(kind) = attributes.string(IPSET_ATTR_TYPENAME)? {
         set.kind = kind.into();
     }

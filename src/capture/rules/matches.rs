@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use libc::IFNAMSIZ;
+
 use super::Draft;
 use crate::capture::bytes::{half_word, word};
 use crate::model::{Family, text, until_nul};
@@ -132,6 +134,8 @@ impl Extension<'_> {
         const STATE_ALIAS: usize = 13;
         /// The states that `-m state` numbers as nftables does.
         const COMMON_STATES: u32 = 0x3f;
+        /// INVALID and UNTRACKED, the states of a packet that has no entry.
+        const NO_ENTRY: u32 = 1 | 1 << 8;
         let asked = self.half_word(MATCH_FLAGS)?;
         let negated = self.half_word(INVERT_FLAGS)?;
         let states = u32::from(self.half_word(STATE_MASK)?);
@@ -139,9 +143,12 @@ impl Extension<'_> {
             let end = [End::Source, End::Destination][index % 2];
             Field::Tuple { is_reply: index >= 2, end, is_port }
         };
+        let passing_states = if negated & 1 << STATE != 0 { !states } else { states };
+        // For a packet without an entry, the kernel tests the state and nothing else.
+        let ignores_rest = asked & 1 << STATE != 0 && passing_states & NO_ENTRY != 0;
         for bit in (0..STATE_ALIAS).filter(|bit| asked & 1 << bit != 0) {
             let is_negated = negated & 1 << bit != 0;
-            all.push(match bit {
+            let statement = match bit {
                 STATE if asked & 1 << STATE_ALIAS != 0 && states & !COMMON_STATES == 0 => {
                     Statement::any_bit(Field::CtState, states, is_negated)
                 }
@@ -167,6 +174,15 @@ impl Extension<'_> {
                 }
                 DIRECTION => Statement::If(Test::is(Field::CtDirection, &[is_negated.into()])),
                 _ => return None,
+            };
+            // Most of the fields are absent without an entry, which fails the rule as it should.
+            let needs_guard = bit == PROTO || bit != STATE && ignores_rest;
+            all.push(match statement.test().filter(|_| needs_guard) {
+                Some((test, is_negated)) => {
+                    let otherwise = ignores_rest != is_negated;
+                    Test::IfTracked { test: test.clone().into(), otherwise }.negated_if(is_negated)
+                }
+                None => statement,
             });
         }
         Some(())
@@ -293,7 +309,6 @@ impl Extension<'_> {
 
     /// `xt_physdev_info`
     fn physdev(&self, all: &mut Vec<Statement>) -> Option<()> {
-        const IFNAMSIZ: usize = 16;
         const INVERT: usize = 64;
         const BITMASK: usize = 65;
         /// Each option's bit and side, and the offset of the name that it gives, which its mask follows.

@@ -94,6 +94,32 @@ fn visitors_go_in_only_on_request() {
 }
 
 #[test]
+fn ipsets_of_visitors_and_ipsec_peers_are_left_out() {
+    sandbox(|| {
+        pods();
+        run("ipset create trap hash:ip && ipset add trap 10.1.0.71
+             ipset create timed hash:ip timeout 600 && ipset add timed 10.1.0.72
+             ipset create fixed hash:ip && ipset add fixed 10.1.0.73
+             ip xfrm policy add dst 10.9.0.2 dir out tmpl src 10.1.0.1 dst 10.1.0.74 proto esp mode tunnel");
+        for set in ["trap", "timed", "fixed"] {
+            Legacy.real(&format!("iptables -A FORWARD -m set --match-set {set} src -j DROP"));
+        }
+        let hosts_named = |options: &str| {
+            run(&format!("iptables-shim capture {options} node.tgz"));
+            let unpacked = output("gzip -dc node.tgz").stdout;
+            let is_named = |&host: &u8| unpacked.windows(4).any(|bytes| bytes == [10, 1, 0, host]);
+            Vec::from_iter((71..=74).filter(is_named))
+        };
+        Nft.real("iptables -A INPUT -j SET --add-set trap src");
+        assert_eq!(hosts_named("--visitors"), [71, 72, 73]);
+        assert_eq!(hosts_named(""), [73]);
+        sh("iptables-shim trace --from node.tgz 10.1.0.71 10.1.1.2:80").assert().code(3);
+        Nft.real("iptables -R INPUT 1 -j SET --add-set trap src --del-set timed src");
+        assert!(!hosts_named("").contains(&71));
+    });
+}
+
+#[test]
 fn it_is_private_and_holds_no_secret() {
     sandbox(|| {
         healthy_node(Nft);

@@ -590,6 +590,75 @@ fn a_ladder_of_jumps_gets_a_verdict_and_deep_ones_a_message() {
 }
 
 #[test]
+fn a_large_set_is_judged_and_one_that_masks_says_so() {
+    sandbox(|| {
+        pods();
+        run(
+            r#"seq 1 50000 | awk 'BEGIN { print "create banned hash:net"; print "add banned 10.1.0.8/30" }
+            { printf "add banned 11.%d.%d.0/24\n", $1 / 256, $1 % 256 }' | ipset restore
+            ipset create masked hash:ip netmask 24"#,
+        );
+        Legacy.real("iptables -A FORWARD -m set --match-set banned src -j DROP");
+        says("10.1.0.9 10.1.1.2:80", 1, "--match-set banned");
+        Legacy.real("iptables -R FORWARD 1 -m set --match-set masked src -j DROP");
+        says("10.1.0.2 10.1.1.2:80", 3, "the set masked masks addresses");
+    });
+}
+
+#[test]
+fn only_the_state_of_an_untracked_packet_is_tested() {
+    sandbox(|| {
+        let [a, b] = pods();
+        Legacy.real("iptables -t raw -A PREROUTING -j CT --notrack");
+        Legacy.real("iptables -A FORWARD -m conntrack --ctproto tcp -j DROP");
+        a.reaches(&b);
+        says("10.1.0.2 10.1.1.2:80", 0, "accept");
+        Legacy.real(
+            "iptables -A FORWARD -m conntrack --ctstate UNTRACKED --ctorigdst 10.9.9.9 -j DROP",
+        );
+        a.is_cut_off_from(&b);
+        says("10.1.0.2 10.1.1.2:80", 1, "--ctorigdst 10.9.9.9");
+    });
+}
+
+#[test]
+fn every_next_hop_and_source_is_reviewed() {
+    sandbox(|| {
+        pods();
+        Peer::routed("calic", 2);
+        run("ip route add 10.7.0.0/16 nexthop via 10.1.1.2 nexthop via 10.1.2.2");
+        says("10.1.0.2 10.7.0.1:80", 0, "accept");
+        run("tc qdisc add dev calic clsact
+             tc filter add dev calic egress bpf direct-action bytecode '1,6 0 0 2'");
+        says("10.1.0.2 10.7.0.1:80", 3, "a tc filter on calic");
+        Legacy.real("iptables -t nat -A POSTROUTING -p tcp -j MASQUERADE --to-ports 2000-30000");
+        says("10.1.0.2 10.1.1.2:80", 0, "accept");
+        Legacy.real("iptables -t raw -A PREROUTING -p tcp --dport 20000:30000 -j DROP");
+        says("10.1.0.2 10.1.1.2:80", 3, "some of the ways");
+    });
+}
+
+#[test]
+fn an_accept_says_that_bpf_could_not_be_asked() {
+    sandbox(|| {
+        sh("unshare --user --map-root-user --net sh -ec 'ip link set lo up
+            iptables-shim trace 127.0.0.1 127.0.0.1:80'")
+        .assert()
+        .success()
+        .stdout(contains("Asking for BPF programs was refused"));
+    });
+}
+
+#[test]
+fn hidden_sysctls_are_not_taken_for_zeros() {
+    sandbox(|| {
+        pods();
+        run("mount -t tmpfs tmpfs /proc/sys");
+        refuses("iptables-shim trace 10.1.0.2 10.1.1.2:80", 4, "/proc");
+    });
+}
+
+#[test]
 fn a_set_over_the_limit_is_named_with_the_limit() {
     sandbox(|| {
         pods();

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use libc::IFNAMSIZ;
+
 use crate::capture::bytes::{half_word, word};
 use crate::capture::rules::matches::Extension;
 use crate::capture::rules::{Draft, fill};
@@ -28,7 +30,6 @@ const IPT_F_FRAG: u8 = 0x01;
 const IPT_F_GOTO: u8 = 0x02;
 const IP6T_F_GOTO: u8 = 0x04;
 const IP_OFFMASK: u16 = 0x1fff;
-const IFNAMSIZ: usize = 16;
 
 /// For each hook that a table has, the offset of its built-in chain in the table's blob.
 type HookOffsets = [Option<u32>; 5];

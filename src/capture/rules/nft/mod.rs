@@ -4,6 +4,7 @@ pub(super) mod expression;
 mod rule;
 pub mod sets;
 
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hasher};
 use std::ops::ControlFlow;
 
@@ -11,6 +12,7 @@ use crate::capture::netlink::{Protocol, Request};
 use crate::capture::{Captured, Key, Machine};
 use crate::model::{Backend, text};
 use crate::netfilter::ProbeError;
+use crate::netfilter::netlink::MALFORMED;
 use crate::netfilter::nft::wire::{self, ChainHead, ChainType, TableHead};
 use crate::ruleset::{BaseChainType, Chain, DeferredRules, Rule, TableRules};
 pub use rule::parse;
@@ -33,13 +35,21 @@ pub(super) fn read(machine: &Machine, is_deferred: fn(&[u8]) -> bool) -> Capture
     let about_all = wire::about_family(wire::ANY_FAMILY);
     let tables = machine
         .list(&request(wire::GET_TABLE, &about_all), |body| TableHead::parse(body).map(Some))?;
-    let mut chains = machine
+    let chains = machine
         .list(&request(wire::GET_CHAIN, &about_all), |body| ChainHead::parse(body).map(Some))?;
+    let mut by_table: HashMap<_, Vec<_>> = HashMap::new();
+    for chain in chains {
+        by_table.entry((chain.family, chain.table.to_vec())).or_default().push(chain);
+    }
+    // No kernel repeats a table's name or a chain's. A capture that did would have one reply decoded
+    // any number of times.
+    let mut seen = HashSet::new();
     let read_one = |table: TableHead| {
-        let is_own =
-            |chain: &ChainHead| chain.family == table.family && *chain.table == *table.name;
-        let (own, others) = std::mem::take(&mut chains).into_iter().partition(is_own);
-        chains = others;
+        let id = (table.family, table.name.clone());
+        let own = by_table.remove(&id).unwrap_or_default();
+        if !seen.insert(id) {
+            return Err(MALFORMED.into());
+        }
         read_table(machine, is_deferred(&table.name), table, own)
     };
     tables.into_iter().map(read_one).collect()
@@ -53,6 +63,9 @@ fn read_table(
 ) -> Captured<TableRules> {
     let TableHead { family, name, is_dormant } = head;
     chains.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+    if chains.windows(2).any(|pair| pair[0].name == pair[1].name) {
+        return Err(MALFORMED.into());
+    }
     let uses = Vec::from_iter(chains.iter().map(|chain| chain.uses));
     let chains = chains.into_iter().map(empty_chain).collect();
     let mut table = TableRules { backend: Backend::Nft, family, name, is_dormant, chains };
@@ -114,4 +127,53 @@ fn read_rules(
         Ok(ControlFlow::Continue(()))
     })?;
     Ok((rules, hashes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::{Fetch, Sink, Source};
+    use crate::exec::Locator;
+    use crate::netfilter::netlink::push_string;
+    use crate::proxy::Settings;
+
+    /// Lists one table and one chain, each so many times.
+    struct Repeating {
+        tables: usize,
+        chains: usize,
+    }
+
+    impl Source for Repeating {
+        fn read(&self, key: Key, _: Fetch, sink: Sink) -> Captured<()> {
+            const TABLE_NAME: u16 = 1;
+            const CHAIN_NAME: u16 = 3;
+            const CHAIN_USE: u16 = 6;
+            let mut head = wire::about_family(libc::NFPROTO_IPV4 as u8);
+            push_string(&mut head, TABLE_NAME, b"filter");
+            let is_dump_of =
+                |kind: u16| key.subject.starts_with(format!("dump {kind} ").as_bytes());
+            let replies = if is_dump_of(wire::GET_TABLE) {
+                vec![head; self.tables]
+            } else if is_dump_of(wire::GET_CHAIN) {
+                push_string(&mut head, CHAIN_NAME, b"one");
+                crate::netfilter::netlink::push(&mut head, CHAIN_USE, &0u32.to_be_bytes());
+                vec![head; self.chains]
+            } else {
+                vec![b"true".to_vec()]
+            };
+            _ = replies.into_iter().try_for_each(|reply| sink(reply.into()));
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_capture_that_repeats_a_name_is_refused() {
+        let settings = Settings::from_environment(&[c"iptables-shim"]).unwrap();
+        let locator = Locator::new(&settings.search);
+        for (tables, chains, is_read) in [(1, 1, true), (2, 1, false), (1, 2, false)] {
+            let source = Repeating { tables, chains };
+            let outcome = read(&Machine::new(&source, &settings, &locator), |_| true);
+            assert_eq!(outcome.is_ok(), is_read, "{tables} tables, {chains} chains");
+        }
+    }
 }

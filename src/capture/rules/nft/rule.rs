@@ -28,6 +28,13 @@ const HARMLESS_OBJECTS: [u32; 3] = [1, 3, 7];
 /// The first of the registers that are four bytes long.
 const NFT_REG32_00: u32 = 8;
 
+/// A larger value is unknown. Each expression can double a value's size, and no real rule comes near.
+const LARGEST_VALUE: usize = 64;
+/// The type of the record in a rule's user data that holds its comment.
+const UDATA_RULE_COMMENT: u8 = 0;
+/// The longest result of a map, in four-byte registers: an IPv6 address and a port.
+const LONGEST_RESULT: usize = 5;
+
 /// The register that an expression loads, unless it is listed below.
 const DREG: u16 = 1;
 /// The register that `cmp`, `range`, `bitwise` and `byteorder` read, and the one that the last two load.
@@ -96,8 +103,8 @@ pub fn parse(body: &[u8], chains: Chains, hash: &mut dyn FnMut(&[u8])) -> Probed
     let mut decoder = RuleDecoder { family: Family::from_number(family), ..RuleDecoder::default() };
     decoder.rule.statements.reserve(8);
     let mut is_readable = true;
-    // A comment of nft's is a record of type 0, a length and a string.
-    if let Some([0, _, comment @ ..]) = attributes.get(NFTA_RULE_USERDATA)? {
+    // A comment of nft's is a type, a length and a string.
+    if let Some([UDATA_RULE_COMMENT, _, comment @ ..]) = attributes.get(NFTA_RULE_USERDATA)? {
         decoder.rule.comment = until_nul(comment).into();
         hash(comment);
     }
@@ -251,8 +258,11 @@ impl RuleDecoder {
         self.rule.verdict = RuleVerdict::Unknown;
     }
 
-    fn load(&mut self, register: Option<u32>, loaded: Loaded) {
+    fn load(&mut self, register: Option<u32>, mut loaded: Loaded) {
         let Some(start) = register.map(slot) else { return };
+        if loaded.value.size() > LARGEST_VALUE {
+            loaded.value = Value::Unknown("register".into());
+        }
         self.is_unusual |= loaded.is_unusual;
         self.registers.retain(|(other, _)| *other != start);
         self.registers.push((start, loaded));
@@ -349,7 +359,11 @@ impl RuleDecoder {
                 self.family = Family::from_number(bytes[0]);
             }
             (Value::Field(Field::EtherType), NFT_CMP_EQ, _) => {
-                self.family = Some(if bytes == [8, 0] { Family::Ip } else { Family::Ip6 });
+                self.family = Some(if bytes == (libc::ETH_P_IP as u16).to_be_bytes() {
+                    Family::Ip
+                } else {
+                    Family::Ip6
+                });
             }
             _ => {}
         }
@@ -377,7 +391,9 @@ impl RuleDecoder {
             }
         }
         // The length of a map's result is not known.
-        if keys.is_empty() || keys.iter().any(|(key, _)| matches!(key, Value::Mapped(..))) {
+        let is_mapped = keys.iter().any(|(key, _)| matches!(key, Value::Mapped(..)));
+        let size: usize = keys.iter().map(|(key, _)| key.size()).sum();
+        if keys.is_empty() || is_mapped || size > LARGEST_VALUE {
             keys = vec![(Value::Unknown("register".into()), 4)];
         }
         let lookup =
@@ -387,8 +403,7 @@ impl RuleDecoder {
                 self.add(Test::InSet(lookup).negated_if(data.be32(NFTA_LOOKUP_FLAGS)? > Some(0)))
             }
             Some(NFT_REG_VERDICT) => self.add(Statement::Dispatch(lookup)),
-            // The longest result is an IPv6 address and a port.
-            Some(register) => (0..5).rev().for_each(|word| {
+            Some(register) => (0..LONGEST_RESULT).rev().for_each(|word| {
                 let value = Value::Mapped(lookup.clone(), 4 * word);
                 self.load(
                     Some(NFT_REG32_00 + (slot(register) + word) as u32),
@@ -455,5 +470,23 @@ impl RuleDecoder {
             Some(_) => self.give_up(b"tproxy"),
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capture_cannot_make_a_value_grow_without_end() {
+        let mut decoder = RuleDecoder::default();
+        let register = Some(NFT_REG32_00);
+        decoder.load(register, Loaded::field(Field::Mark, 4));
+        for _ in 0..16 {
+            let key = (decoder.held(register).value, 4);
+            let lookup = Lookup { set: b"map"[..].into(), keys: vec![key; 2] };
+            decoder.load(register, Loaded::new(Value::Mapped(lookup.into(), 0), 4));
+            assert!(decoder.held(register).value.size() <= LARGEST_VALUE);
+        }
     }
 }

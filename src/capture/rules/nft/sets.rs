@@ -1,12 +1,14 @@
 //! Reading a set or map of nf_tables. Numbers are from `nf_tables.h`.
 
+use std::borrow::Cow;
+
 use super::expression::value_of;
 use super::request;
 use super::rule::{Chains, verdict};
 use crate::capture::rules::deferred::{require_whole, until_full};
 use crate::capture::{Captured, Machine};
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::{Attributes, push_string};
+use crate::netfilter::netlink::{Attributes, push, push_string};
 use crate::netfilter::nft::wire;
 use crate::ruleset::{Element, MapData, Set, Span, TableRules, number};
 
@@ -16,7 +18,9 @@ const NFT_MSG_GETSETELEM: u16 = 10 << 8 | 13;
 const NFTA_SET_TABLE: u16 = 1;
 const NFTA_SET_NAME: u16 = 2;
 const NFTA_SET_FLAGS: u16 = 3;
+const NFTA_SET_TYPE: u16 = 19;
 const NFT_SET_INTERVAL: u32 = 4;
+const NFT_SET_TIMEOUT: u32 = 16;
 const NFT_SET_EVAL: u32 = 32;
 const NFT_SET_CONCAT: u32 = 128;
 const NFTA_SET_ELEM_LIST_ELEMENTS: u16 = 3;
@@ -29,19 +33,32 @@ const NFT_SET_ELEM_INTERVAL_END: u32 = 1;
 /// The names of a table's sets and maps, the anonymous ones too.
 pub fn names(machine: &Machine, table: &TableRules) -> Captured<Vec<Vec<u8>>> {
     let body = wire::about_sets_of(table.family, &table.name);
-    machine.list(&request(NFT_MSG_GETSET, &body), |set| {
+    machine.list_parts(&request(NFT_MSG_GETSET, &body), without_type, |set| {
         Ok(wire::split(set)?.1.string(NFTA_SET_NAME)?.map(Vec::from))
     })
+}
+
+/// On some kernels, the type in a set's description is an address in the kernel.
+fn without_type(message: &[u8]) -> Probed<Option<Cow<'_, [u8]>>> {
+    let (family, attributes) = wire::split(message)?;
+    let mut kept = wire::about_family(family);
+    for attribute in attributes.iter() {
+        let (kind, value) = attribute?;
+        if kind != NFTA_SET_TYPE {
+            push(&mut kept, kind, value);
+        }
+    }
+    Ok(Some(kept.into()))
 }
 
 pub fn read(machine: &Machine, table: &TableRules, name: &[u8]) -> Captured<Set> {
     let mut body = wire::about_family(table.family);
     push_string(&mut body, NFTA_SET_TABLE, &table.name);
     push_string(&mut body, NFTA_SET_NAME, name);
-    let head = machine.get(&request(NFT_MSG_GETSET, &body))?;
+    let head = machine.get_part(&request(NFT_MSG_GETSET, &body), without_type)?;
     let flags = wire::split(&head)?.1.be32(NFTA_SET_FLAGS)?.unwrap_or(0);
-    // Rules fill such a set from packets, as they do a `recent` list.
-    if flags & NFT_SET_EVAL != 0 {
+    // Rules fill such a set from packets, as they do a `recent` list. What expires was added for its traffic too.
+    if flags & (NFT_SET_EVAL | NFT_SET_TIMEOUT) != 0 {
         machine.require_visitors()?;
     }
     let mut count = 0;
@@ -89,5 +106,19 @@ fn join_intervals(elements: &mut Vec<Element>) {
         let end = ends.get(ends.partition_point(|end| end.first <= number(first)));
         let bytes = end.map_or(u128::MAX, |end| end.first.saturating_sub(1)).to_be_bytes();
         *last = bytes.into_iter().take(first.len()).collect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capture_gets_a_sets_description_without_its_type() {
+        let mut wanted = wire::about_family(wire::ANY_FAMILY);
+        push_string(&mut wanted, NFTA_SET_NAME, b"banned");
+        let mut message = wanted.clone();
+        push_string(&mut message, NFTA_SET_TYPE, b"0xffffffffc0a01234");
+        assert_eq!(without_type(&message).unwrap().unwrap(), wanted);
     }
 }
