@@ -41,7 +41,7 @@ import_rust() {
     mkdir -p "$root"/{rust,root/.cargo/registry}
     (cd "$sysroot" && cp -a --parents -t "$root/rust" bin/{cargo,rustc} lib/*.so* lib/rustlib/{"$(host_target)",$CROSS_TARGET})
     cp -a -t "$root/root/.cargo/registry" "${CARGO_HOME:-$HOME/.cargo}"/registry/{cache,index}
-    printf '[net]\noffline = true\n' >"$root/root/.cargo/config.toml"
+    printf '[net]\noffline = true\n[profile.release]\nopt-level = 0\nlto = "off"\n' >"$root/root/.cargo/config.toml"
     import_image rust-base "$root"
 }
 

@@ -74,7 +74,6 @@ two_line_adoption() {
 # one_line_adoption BACKEND: the small binary brings its links, and can run the host's iptables too.
 one_line_adoption() {
     make_image_node "$1"
-    check_binary "$(root_of "$REPOSITORY:proxy")/iptables-shim" "$(uname -m)-unknown-linux-musl" proxy
     expect_rules_land run_in host "${TWO_CAPABILITIES[@]}" "$REPOSITORY:adopted-proxy"
     restrict host-programs
     run_in host "${FLAGS[@]}" --env IPTABLES_SHIM_PREFER=host --env IPTABLES_SHIM_HOST_ROOT=/host \

@@ -6,6 +6,8 @@ RUN apt-get update \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
 ENV PATH=/rust/bin:$PATH
+# Optimising would take most of the time, and tests/release/check covers it.
+ENV CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
 COPY cargo-auditable /usr/local/bin/
 # The machine's own trust, for a network that reaches the crates through a proxy.
 COPY ca-certificates.crt /etc/ssl/certs/
