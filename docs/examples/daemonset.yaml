@@ -45,7 +45,7 @@ spec:
             - {name: modules, mountPath: /host/lib/modules, readOnly: true}
             - {name: cni, mountPath: /host/var/lib/cni, readOnly: true}
             # Where Docker runs, add /etc/docker. Where firewalld does, add /etc/firewalld and
-            # /etc/os-release. The checks that need those say `unknown` without them.
+            # /etc/os-release. Where flannel does, add /run/flannel. doctor says what it lacked.
       containers:
         - name: doctor
           image: *image

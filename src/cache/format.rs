@@ -19,7 +19,8 @@ pub fn unframe<'a>(bytes: &'a [u8], name: &str) -> Option<(&'a str, &'a str)> {
 /// For example, `legacy observed kubelet agreed=true kubelet=1 daemon=false`.
 pub fn encode(Claim { backend, basis, agreed, leftovers, confidence }: Claim) -> String {
     let Signs { kubelet, daemon } = leftovers;
-    let (confidence, basis) = (confidence.name(), basis.name());
+    let confidence = confidence.name();
+    let basis = basis.name();
     format!("{backend} {confidence} {basis} agreed={agreed} kubelet={kubelet} daemon={daemon}")
 }
 

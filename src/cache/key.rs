@@ -74,7 +74,9 @@ pub fn user() -> os::Result<u64> {
     let number = |word| std::str::from_utf8(word).ok()?.parse::<u64>().ok();
     let outside = |row| {
         let mut numbers = files::words(row).map(number);
-        let (inside, outside, count) = (numbers.next()??, numbers.next()??, numbers.next()??);
+        let inside = numbers.next()??;
+        let outside = numbers.next()??;
+        let count = numbers.next()??;
         Some(outside + own.checked_sub(inside).filter(|&offset| offset < count)?)
     };
     Ok(files::lines(&map).find_map(outside).unwrap_or(own))

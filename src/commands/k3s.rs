@@ -17,7 +17,8 @@ pub fn detect(arguments: &[&CStr]) -> Result<u8, Error> {
     let decision = host.explained()?;
     let containerized = own_container::is_containerized(host.root().ok().flatten())?;
     drop(host);
-    let (mode, reason) = (decision.backend, decision.reason);
+    let mode = decision.backend;
+    let reason = decision.reason;
     print(&format!("mode is {mode} detected via {reason} and containerized is {containerized}\n"))?;
     Ok(0)
 }

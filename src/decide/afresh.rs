@@ -14,7 +14,8 @@ pub fn decide_afresh<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decisi
 
 /// The backend that holds more of kubelet's chains. `None` if neither holds any.
 pub fn by_kubelet<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Option<Decision>, H> {
-    let (in_legacy, in_nft) = (host.kubelet_chains(Legacy)?, host.kubelet_chains(Nft)?);
+    let in_legacy = host.kubelet_chains(Legacy)?;
+    let in_nft = host.kubelet_chains(Nft)?;
     let (backend, doubt) = match more(in_legacy, in_nft) {
         Some(backend) => (backend, doubt_of_view(host)?),
         None if in_nft == 0 => return Ok(None),
@@ -66,7 +67,8 @@ fn by_link_or_count<H: Evidence>(host: &H, claim: Option<Claim>) -> Fact<Decisio
 
 /// The backend with more rules or, if neither has any, more user chains.
 fn by_count<H: Evidence>(host: &H) -> Fact<Option<Backend>, H> {
-    let (uses_legacy, uses_nft) = (!host.is_empty(Legacy)?, !host.is_empty(Nft)?);
+    let uses_legacy = !host.is_empty(Legacy)?;
+    let uses_nft = !host.is_empty(Nft)?;
     if !(uses_legacy && uses_nft) {
         return Ok(more(uses_legacy, uses_nft));
     }

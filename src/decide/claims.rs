@@ -23,7 +23,8 @@ pub fn is_settled<H: Evidence>(host: &H, claim: Claim) -> Fact<bool, H> {
 /// Whether there is new evidence that the host uses the other backend. Time, plain rules in the other
 /// backend, and evidence that goes away are none.
 pub fn is_reopened<H: Evidence>(host: &H, claim: Claim) -> Fact<bool, H> {
-    let (own, other) = (claim.backend, claim.backend.other());
+    let own = claim.backend;
+    let other = claim.backend.other();
     let link_leads_away = host.host_link()? == Some(other);
     let daemon_would_be_new = !claim.leftovers.daemon;
 
@@ -84,7 +85,8 @@ fn leftovers_in<H: Evidence>(host: &H, backend: Backend) -> Fact<Signs, H> {
 
 /// The claim after a call that stays with it: its basis may rise, and its leftovers may fall.
 pub fn renew<H: Evidence>(host: &H, claim: Claim) -> Fact<Claim, H> {
-    let (own, other) = (claim.backend, claim.backend.other());
+    let own = claim.backend;
+    let other = claim.backend.other();
     let mut claim = note_link(host, claim)?;
 
     let in_other = host.kubelet_chains(other)?;

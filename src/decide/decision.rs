@@ -50,7 +50,9 @@ pub enum Doubt {
 
 impl Decision {
     pub(super) fn new(backend: Backend, reason: Reason, confidence: Confidence) -> Self {
-        let (doubt, passed_over, claim) = (None, None, None);
+        let doubt = None;
+        let passed_over = None;
+        let claim = None;
         Self { backend, reason, confidence, doubt, passed_over, leaves_rules_behind: false, claim }
     }
 

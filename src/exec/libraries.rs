@@ -42,7 +42,8 @@ impl Loading {
         plan.add_directories(root, usual_directories(root, binary, &loader.path))?;
         plan.loader = Some(loader);
 
-        let (mut wanted, mut next) = (program.libraries.clone(), 0);
+        let mut wanted = program.libraries.clone();
+        let mut next = 0;
         while let Some(library) = wanted.get(next) {
             next += 1;
             // The loader answers to its own name, and musl's is the C library too.

@@ -68,7 +68,8 @@ impl<'a> Change<'a> {
 
     /// Plans a link. With `force` it may take the place of a file, which is then backed up.
     pub fn link(&mut self, tool: Tool, target: PathBuf, force: bool) -> Result {
-        let (name, to) = (tool.to_string(), StoredPath(target));
+        let name = tool.to_string();
+        let to = StoredPath(target);
         let path = self.directory.path.join(&name);
         if path == self.shim {
             return Err(Error::ShimInTheWay(path));

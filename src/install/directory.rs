@@ -126,7 +126,8 @@ impl Directory {
     }
 
     fn replace(&self, name: &str, make: impl FnOnce(&Path) -> io::Result<()>) -> Result {
-        let (draft, path) = (self.path.join(DRAFT), self.path.join(name));
+        let draft = self.path.join(DRAFT);
+        let path = self.path.join(name);
         let outcome = make(&draft).and_then(|()| fs::rename(&draft, &path));
         outcome.inspect_err(|_| _ = self.sweep()).map_err(Error::cannot("write", &path))
     }

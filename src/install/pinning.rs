@@ -56,11 +56,13 @@ impl Pin {
 
 fn certain_backend(settings: &Settings, locator: &Locator) -> Result<Backend> {
     let host = Host::new(settings, locator);
-    let (next, live) = (host.decide()?, host.live().map_err(proxy::Error::from)?);
+    let next = host.decide()?;
+    let live = host.live().map_err(proxy::Error::from)?;
     if !live.may_be_pinned() {
         return Err(Error::TooUnsureToPin(live));
     }
-    let (from, to) = (next.backend, live.backend);
+    let from = next.backend;
+    let to = live.backend;
     if from != to {
         os::say(&format_args!(
             "warning: calls have gone to {from} so far, and a pin to {to} leaves their rules behind"
@@ -89,7 +91,8 @@ pub fn pin_on_first_use(locator: &Locator, backend: Backend) -> Result {
 /// relative, and the path to the system's own is absolute, so a bundle can be moved.
 fn pin_target(change: &Change, locator: &Locator, tool: Tool, backend: Backend) -> Result<PathBuf> {
     let found = locator.find(tool, backend)?;
-    let (home, name) = (found.with_file_name("."), found.file_name().unwrap_or_default());
+    let home = found.with_file_name(".");
+    let name = found.file_name().unwrap_or_default();
     let home = home.canonicalize().map_err(Error::cannot("resolve", &found))?;
     let is_bundled = home == change.directory.path || Some(&*home) == change.shim.parent();
     let target = home.join(name);

@@ -14,7 +14,8 @@ pub(super) const CDI_KIND: &str = "iptables-shim.io/host";
 pub fn cdi(mounts: &[Mount]) -> Result<String, Error> {
     let mut list = Vec::new();
     for mount in mounts {
-        let (source, target) = (plain(&mount.source)?, plain(&mount.target)?);
+        let source = plain(&mount.source)?;
+        let target = plain(&mount.target)?;
         let options = ["ro", "nosuid", "nodev", "bind"];
         list.push(json!({ "hostPath": source, "containerPath": target, "options": options }));
     }
@@ -29,7 +30,8 @@ pub fn compose(mounts: &[Mount], service: &str) -> Result<String, Error> {
     let value = |path| Ok::<_, Error>(quoted(&plain(path)?.replace('$', "$$")));
     let mut yaml = format!("services:\n  {}:\n    volumes:\n", quoted(service));
     for mount in mounts {
-        let (source, target) = (value(&mount.source)?, value(&mount.target)?);
+        let source = value(&mount.source)?;
+        let target = value(&mount.target)?;
         // Docker would create an absent source as a directory, which as the lock breaks iptables-legacy.
         yaml += &format!(
             "      - {{type: bind, source: {source}, target: {target}, read_only: true, bind: {{create_host_path: false}}}}\n"

@@ -163,7 +163,8 @@ fn directories(root: &Root) -> Result<Sources, Error> {
 /// A mount cannot reproduce a link such as `/lib`, so in the container that is a directory. A
 /// relative link inside it then leads to another path than on the host, and both are followed.
 fn add_file(sources: &mut Sources, root: &Root, file: &Entry) -> Result<(), Unusable> {
-    let (mut in_container, mut on_host) = (normalize(&file.name), file.name.clone());
+    let mut in_container = normalize(&file.name);
+    let mut on_host = file.name.clone();
     for _ in 0..=MOST_LINKS {
         let name = on_host.file_name().unwrap_or_default().to_owned();
         on_host.pop();

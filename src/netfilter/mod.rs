@@ -33,7 +33,8 @@ pub trait Rules {
 /// Legacy's and nft's number of rules and DROP policies. It reads no more than it takes to know which
 /// has more, so the two are exact only if they are equal.
 pub fn compare_counts(legacy: &dyn Rules, nft: &dyn Rules) -> Probed<[u64; 2]> {
-    let (in_nft, most_in_legacy) = (nft.bounds()?, legacy.bounds()?.most);
+    let in_nft = nft.bounds()?;
+    let most_in_legacy = legacy.bounds()?.most;
     if in_nft.least > most_in_legacy {
         return Ok([most_in_legacy, in_nft.least]);
     }

@@ -59,7 +59,8 @@ pub fn get_option(socket: &OwnedFd, option: SocketOption, buffer: &mut [u8]) -> 
 
 /// Sets `NETLINK_GET_STRICT_CHK`, which Linux has had since 4.20.
 pub fn check_netlink_strictly(socket: &OwnedFd) -> nix::Result<()> {
-    let (level, name) = (libc::SOL_NETLINK, libc::NETLINK_GET_STRICT_CHK);
+    let level = libc::SOL_NETLINK;
+    let name = libc::NETLINK_GET_STRICT_CHK;
     let on: *const i32 = &1;
     // SAFETY: the kernel reads the four bytes of `on`.
     let result = unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, on.cast(), 4) };

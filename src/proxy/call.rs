@@ -85,7 +85,8 @@ fn debug(settings: &Settings, backend: Backend, reason: &dyn Display, program: &
 /// iptables loads code from where its caller's environment and arguments say, so it must run with
 /// the caller's own IDs. File capabilities need no such step, since exec drops them.
 fn give_up_set_uid() -> nix::Result<()> {
-    let (user, group) = (unistd::getuid(), unistd::getgid());
+    let user = unistd::getuid();
+    let group = unistd::getgid();
     unistd::setresgid(group, group, group)?;
     unistd::setresuid(user, user, user)
 }

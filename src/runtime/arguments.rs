@@ -82,7 +82,8 @@ mod tests {
             "--log-format=json --log=file:/l --cgroup-manager disabled run -d -b /b id",
             "-log /l -log-format json --root run create id --bundle=/b",
         ] {
-            let (bundle, log) = ("/b".into(), Some("/l".into()));
+            let bundle = "/b".into();
+            let log = Some("/l".into());
             let wanted = Arguments { creates: true, bundle, config: None, log, logs_json: true };
             assert_eq!(parse(line), wanted, "{line}");
         }

@@ -114,7 +114,8 @@ fn fill(survey: &mut Survey, host: &Host, backend: Backend) -> Probed<()> {
     if let Some(obstacle) = obstacle {
         return Err(obstacle);
     }
-    let (mut rows, mut policies) = (Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut policies = 0;
     for table in tables {
         let Tally { rules, user_chains, drop_policies } = rules.tally(table)?;
         policies += drop_policies;

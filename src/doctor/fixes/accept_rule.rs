@@ -37,7 +37,7 @@ pub enum Admission {
 
 impl Insertions {
     /// `None` unless the host, walked as it would be afterwards, carries the connection.
-    pub fn admit(
+    pub fn accept_rule_for(
         &mut self,
         judge: &Judge,
         requirement: &Requirement,

@@ -47,7 +47,7 @@ impl Firewall {
     fn advise(self, place: Place, network: &str) -> Fix {
         match self {
             Self::Firewalld => firewalld::trust(network),
-            Self::Ufw => ufw::admit(network),
+            Self::Ufw => ufw::allow_network(network),
             Self::Docker | Self::DockerUser => docker::admit_other(network),
             Self::Other(name) => Fix::new().note(format!(
                 "The chain belongs to {name}. Change its settings, or remove the chain if it is left over."
@@ -254,7 +254,8 @@ impl DroppedBy<'_> {
         if kind == NetworkKind::Docker && !is_guarded || kind == NetworkKind::Guests {
             return None;
         }
-        let Admission::Command(command) = insertions.admit(judge, requirement, fault)? else {
+        let Admission::Command(command) = insertions.accept_rule_for(judge, requirement, fault)?
+        else {
             return Some(Fix::new());
         };
         let phrase = &requirement.phrase;

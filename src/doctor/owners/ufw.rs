@@ -39,7 +39,7 @@ fn route(input: &str, output: &str) -> String {
     format!("ufw route allow in on {input} out on {output}")
 }
 
-pub fn admit(network: &str) -> Fix {
+pub fn allow_network(network: &str) -> Fix {
     Fix::new().note(format!(
         "ufw drops this. Admit the traffic of {network} with `ufw allow` or `ufw route allow`."
     ))

@@ -111,7 +111,9 @@ impl Summary {
     /// Reads a whole blob, or the first part of one.
     pub fn of(family: Family, shape: &Shape, blob: &[u8]) -> Probed<Self> {
         let is_whole = blob.len() >= shape.bytes as usize;
-        let (mut summary, mut others, mut offset) = (Self::default(), 0_u64, 0);
+        let mut summary = Self::default();
+        let mut others = 0_u64;
+        let mut offset = 0;
         let mut last_chain: &[u8] = &[];
         for entry in entries(family, blob) {
             let entry = match entry {

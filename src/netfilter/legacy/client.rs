@@ -115,7 +115,8 @@ impl Client {
         for _ in 0..COPY_TRIES {
             if shape.bytes > LARGEST_READABLE_TABLE {
                 let what = format!("the legacy table {table}");
-                let (size, limit) = (shape.bytes.into(), LARGEST_READABLE_TABLE.into());
+                let size = shape.bytes.into();
+                let limit = LARGEST_READABLE_TABLE.into();
                 return Err(ProbeError::too_large(what, size, limit, "bytes"));
             }
             match self.entries(table, shape.bytes, limit) {

@@ -83,7 +83,8 @@ pub const EXTENSION_HEADER: usize = 32;
 // The sizes that the kernel expects, checked for every target that is built. i386 aligns a u64 to
 // four bytes, and x86-64, aarch64 and armv7 align it to eight.
 const _: () = {
-    let (ip, ip6) = (EntryLayout::of(Family::Ip), EntryLayout::of(Family::Ip6));
+    let ip = EntryLayout::of(Family::Ip);
+    let ip6 = EntryLayout::of(Family::Ip6);
     let i386 = cfg!(target_arch = "x86");
     assert!(size_of::<GetInfo>() == 84);
     assert!(size_of::<GetEntries>() == if i386 { 36 } else { 40 });

@@ -22,7 +22,9 @@ pub enum Listing {
 
 impl Listing {
     pub fn read() -> Probed<Self> {
-        let (mut tables, mut families, mut is_forbidden) = (Vec::new(), Vec::new(), false);
+        let mut tables = Vec::new();
+        let mut families = Vec::new();
+        let mut is_forbidden = false;
         for (family, path) in LISTS {
             let named = |name: &[u8]| Table::named(family, name);
             match files::read(path) {

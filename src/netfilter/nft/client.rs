@@ -160,7 +160,8 @@ impl Client {
         }
         if chain.uses > LONGEST_READABLE_CHAIN {
             let what = format!("the nft chain {}", text::printable(&chain.name));
-            let (size, limit) = (chain.uses, LONGEST_READABLE_CHAIN);
+            let size = chain.uses;
+            let limit = LONGEST_READABLE_CHAIN;
             return Err(ProbeError::too_large(what, size, limit, "rules and references"));
         }
         let request = wire::about_rules_of(chain.family, &chain.table, &chain.name);

@@ -35,7 +35,8 @@ struct Listed {
 impl<'a> Counter<'a> {
     /// `heads` holds the table's chains, and may hold other tables' too.
     pub fn new(client: &'a Client, table: Table, heads: &'a [ChainHead]) -> Probed<Self> {
-        let (family, name) = (table.family.number(), table.name.as_bytes());
+        let family = table.family.number();
+        let name = table.name.as_bytes();
         let own = heads.iter().filter(|chain| chain.family == family && *chain.table == *name);
         let is_shared = own.clone().any(|chain| chain.kind == ChainKind::Foreign);
         let chains = own.filter(|chain| chain.kind != ChainKind::Foreign).collect();
@@ -72,7 +73,8 @@ impl<'a> Counter<'a> {
         let is_long = |chain: &ChainHead| chain.kind == ChainKind::User && chain.uses > LONG_CHAIN;
         let longest = self.chains.iter().max_by_key(|chain| chain.uses);
         let longest = longest.filter(|chain| self.is_plain && is_long(chain));
-        let (mut tally, mut jumps) = (self.tally_without_listing(), 0);
+        let mut tally = self.tally_without_listing();
+        let mut jumps = 0;
         for chain in &self.chains {
             if tally.weight() > enough {
                 return Ok(tally);
@@ -93,7 +95,8 @@ impl<'a> Counter<'a> {
     /// no native rule, and all that those reach. The rest serve the native firewall.
     fn tally_beside_native_chains(&self) -> Probed<Tally> {
         let mut tally = Tally { user_chains: 0, ..self.tally_without_listing() };
-        let (mut unreached, mut ahead) = (BTreeMap::new(), Vec::new());
+        let mut unreached = BTreeMap::new();
+        let mut ahead = Vec::new();
         for chain in &self.chains {
             let listed = self.list(chain, true)?;
             match chain.kind {

@@ -146,7 +146,8 @@ impl Nft {
     }
 
     fn holds_anything(&self) -> Probed<bool> {
-        let (mut has_user_chain, mut has_foreign_chain) = (false, false);
+        let mut has_user_chain = false;
+        let mut has_foreign_chain = false;
         for family in self.families() {
             let is_used_built_in = |chain: &ChainHead| {
                 let kind = Table::named(family, &chain.table).map(|_| chain.kind);
@@ -201,7 +202,8 @@ impl Rules for Nft {
 
     fn bounds(&self) -> Probed<Bounds> {
         self.read_consistent(|| {
-            let (heads, mut sum) = (self.heads()?, Bounds::default());
+            let heads = self.heads()?;
+            let mut sum = Bounds::default();
             for &table in &self.tables {
                 let Bounds { least, most } = Counter::new(&self.client, table, &heads)?.bounds();
                 sum = Bounds { least: sum.least + least, most: sum.most + most };
@@ -212,7 +214,8 @@ impl Rules for Nft {
 
     fn count(&self, enough: u64) -> Probed<u64> {
         self.read_consistent(|| {
-            let (heads, mut rules) = (self.heads()?, 0);
+            let heads = self.heads()?;
+            let mut rules = 0;
             for &table in &self.tables {
                 let Some(wanted) = enough.checked_sub(rules) else { break };
                 rules += Counter::new(&self.client, table, &heads)?.tally(wanted)?.weight();
