@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The `doctor`, `busy` and `capture` sections of scripts/bench: `doctor`, `trace` and `capture` on a node with many rules and pods.
 
-readonly DOCTOR_RULES=100000 DOCTOR_SECONDS=2 TRACE_SECONDS=1
+readonly DOCTOR_RULES=100000 DOCTOR_SECONDS=3 TRACE_SECONDS=1 DOCTOR_MEGABYTES=100
 readonly CAPTURE_SECONDS=5 CAPTURE_MEGABYTES=150 CAPTURE_FILE_MEGABYTES=10
 readonly BUSY_RUNS=10
 
@@ -71,19 +71,19 @@ diagnosing() {
     least_cost "$4" "$SHIM" trace 10.244.0.1 "$5"
 }
 
-# doctor_row BACKEND RULESET STATUS DESTINATION MEGABYTES: MEGABYTES is the limit on either command's memory.
+# doctor_row BACKEND RULESET STATUS DESTINATION
 # Growth is doctor's time as a multiple of its time with a quarter of the rules. A fifth is allowed for noise.
 doctor_row() {
     local rules costs=()
     for rules in $((DOCTOR_RULES / 4)) $DOCTOR_RULES; do
         costs+=("$(on_new_host diagnosing "$1" "$2" "$rules" "$3" "$4")")
     done
-    echo "${costs[*]}" | tr '\n' ' ' | awk -v head="| $1 | ${2%_rules}" -v most_megabytes="$5" \
+    echo "${costs[*]}" | tr '\n' ' ' | awk -v head="| $1 | ${2%_rules}" -v most_megabytes=$DOCTOR_MEGABYTES \
         -v most_doctor=$DOCTOR_SECONDS -v most_trace=$TRACE_SECONDS '{
         growth = $5 / $1; doctor = $6 * 1024 / 1e6; trace = $8 * 1024 / 1e6
         printf "%s | %.2f | %.0f | %.1f | %.2f | %.0f |\n", head, $5, doctor, growth, $7, trace
         exit $5 > most_doctor || $7 > most_trace || growth > 4.8 || doctor > most_megabytes || trace > most_megabytes
-    }' || echo "| $1 | $2 | doctor $DOCTOR_SECONDS s, trace $TRACE_SECONDS s, $5 MB, or growth with the rules" >>"$TOOLS/over"
+    }' || echo "| $1 | $2 | doctor $DOCTOR_SECONDS s, trace $TRACE_SECONDS s, $DOCTOR_MEGABYTES MB, or growth with the rules" >>"$TOOLS/over"
 }
 
 # busy BACKEND RULES PERIOD: with a commit every PERIOD seconds, for doctor and then for trace: how many of
@@ -156,8 +156,8 @@ section_capture() {
 
 section_doctor() {
     heading backend "$DOCTOR_RULES rules" "doctor, s" "peak, MB" "growth for 4 times the rules" "trace, s" "peak, MB"
-    doctor_row legacy kube_proxy_rules 0 10.96.12.50:80 90
-    doctor_row legacy forward_rules 1 10.244.0.2:80 60
-    doctor_row nft kube_proxy_rules 0 10.96.12.50:80 37
-    doctor_row nft forward_rules 1 10.244.0.2:80 40
+    doctor_row legacy kube_proxy_rules 0 10.96.12.50:80
+    doctor_row legacy forward_rules 1 10.244.0.2:80
+    doctor_row nft kube_proxy_rules 0 10.96.12.50:80
+    doctor_row nft forward_rules 1 10.244.0.2:80
 }

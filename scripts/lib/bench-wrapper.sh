@@ -2,6 +2,17 @@
 # The `wrapper` section of scripts/bench: what the runtime wrapper adds to a container's start.
 
 readonly WITHOUT_NET_ADMIN_MS=2 WITH_NET_ADMIN_MS=20
+readonly WRAPPER=/etc/iptables-shim/runtimes/podman-crun/iptables-shim-crun
+
+# Makes $WRAPPER as an operator does, under a private /etc.
+enable_wrapper() {
+    mkdir /run/etc /run/etc-work
+    mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work overlay /etc
+    mount -t tmpfs -o mode=755 tmpfs /opt
+    cp "$SHIM" /opt/
+    printf '[engine]\nruntime = "crun"\n' >/run/containers.conf
+    /opt/iptables-shim runtime enable podman --config /run/containers.conf >/dev/null
+}
 
 # wrapper_bundle host|own CAPABILITY...: /run/bundle, with this machine's iptables and crun's example
 # configuration. /run/bundle/original is a copy of that, which the wrapper does not edit.
@@ -30,17 +41,17 @@ starting() {
     mount -t tmpfs -o ro tmpfs /sys/fs/cgroup
     kube_proxy_rules 10000 | real "$2" iptables-restore
     kubelet_chains "$2"
-    ln -s iptables-shim /run/image/iptables-shim-crun
+    enable_wrapper
     wrapper_bundle "${@:5}"
     [[ $1 != *lacks* ]] || rm "/run/bundle/rootfs/usr/sbin/xtables-$2-multi"
 
     $restore
     # shellcheck disable=SC2086
-    /run/image/iptables-shim-crun $words
+    $WRAPPER $words
     ! cmp -s /run/bundle/{original,config.json} || outcome=alone
     [ "$outcome" = "$4" ] || die "a container with $1 is not $4"
     mapfile -t times < <("$TOOLS/race" "$rounds" "$restore" "$(command -v crun) $words" \
-        "$restore" "/run/image/iptables-shim-crun $words")
+        "$restore" "$WRAPPER $words")
     echo "${times[*]}" | awk -v head="| $1 | $2" -v limit="$3" '{
         printf "%s | %.1f | %.1f | %d |\n", head, $1 / 1000, ($2 - $1) / 1000, limit
         exit NF != 2 || $2 - $1 > limit * 1000
