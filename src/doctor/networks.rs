@@ -207,7 +207,10 @@ impl Network {
                 };
                 members.extend(peers(link).filter(is_its).map(member));
             } else {
-                let guesses = link.routes(family).flat_map(|route| topology.hosts_in(route));
+                // What a bridge reaches through a gateway is not attached to it.
+                let routes =
+                    link.routes(family).filter(|route| !link.is_bridge() || route.is_on_link());
+                let guesses = routes.flat_map(|route| topology.hosts_in(route));
                 let count = topology.ports(link).count().clamp(1, 2);
                 members.extend(guesses.take(count).map(member));
             }

@@ -6,6 +6,7 @@
 use std::ptr;
 
 use super::fault::MAY_BE_MEANT;
+use super::fault::OTHERS_PASS;
 use super::judge::Fate;
 use super::{Case, Fault, Flaw, Goal, Judge, Requirement, allow_list, is_aimed, policy};
 use crate::capture::Captured;
@@ -15,8 +16,6 @@ use crate::walk::{HostChange, Leg};
 
 /// How many faults in a row one connection is followed past.
 const MOST_ROUNDS: usize = 6;
-
-const OTHERS_PASS: &str = ", while others like them pass, so it may be meant";
 
 #[derive(Default)]
 pub struct Assessment<'r, 'a> {
@@ -158,6 +157,7 @@ impl<'r, 'a> Assessment<'r, 'a> {
             let may_be_meant = is_selective && (is_aimed(&fault.walk) || !requirement.is_vital());
             let doubt = fault.usual_doubt(judge, requirement).or(fault.doubt);
             fault.doubt = doubt.or(may_be_meant.then_some(OTHERS_PASS));
+            fault.is_selective = is_selective;
             faults.push((case, fault));
         }
         Ok(faults)

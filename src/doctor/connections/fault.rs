@@ -10,6 +10,7 @@ use crate::ruleset::{BaseChainType, Place, Route, Rule, RuleVerdict, Statement, 
 use crate::walk::{Cause, Connection, HostChange, Leg, Walk, WalkStep};
 
 pub(super) const MAY_BE_MEANT: &str = ", which may be meant";
+pub(super) const OTHERS_PASS: &str = ", while others like them pass, so it may be meant";
 
 pub struct Fault<'a> {
     pub flaw: Flaw<'a>,
@@ -17,6 +18,8 @@ pub struct Fault<'a> {
     pub walk: Walk<'a>,
     /// Why it is only worth a warning, as the end of its sentence.
     pub doubt: Option<&'static str>,
+    /// The same rules let other members pass.
+    pub is_selective: bool,
     /// How many other ports or services were found to have the same fault.
     pub alike: usize,
     /// The fixes of the other faults on the same way, as changes to the host.
@@ -46,7 +49,20 @@ pub enum Flaw<'a> {
 
 impl<'a> Fault<'a> {
     pub(super) fn new(flaw: Flaw<'a>, sample: &Connection<'a>, walk: Walk<'a>) -> Self {
-        Self { flaw, sample: *sample, walk, doubt: None, alike: 0, other_fixes: Vec::new() }
+        Self {
+            flaw,
+            sample: *sample,
+            walk,
+            doubt: None,
+            is_selective: false,
+            alike: 0,
+            other_fixes: Vec::new(),
+        }
+    }
+
+    /// Whether the operator may want it so. No fix then opens it unasked.
+    pub fn may_be_policy(&self) -> bool {
+        self.is_selective || matches!(self.doubt, Some(MAY_BE_MEANT | OTHERS_PASS))
     }
 
     /// The rule or policy that drops it, if that is what is wrong.

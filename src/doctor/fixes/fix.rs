@@ -53,6 +53,11 @@ impl Fix {
         self.run((!deletions.is_empty()).then_some(script))
     }
 
+    /// The same script, with its commands only suggested.
+    pub fn suggested(self) -> Self {
+        self.lines().fold(Self::new(), |fix, line| fix.run_if(line.starts_with('#'), [line.into()]))
+    }
+
     /// This script, and then `next`.
     pub fn and(self, next: Self) -> Self {
         Self(self.0 + &next.0)

@@ -174,8 +174,9 @@ impl DroppedBy<'_> {
             Firewall::Firewalld if self.is_new_input() => {
                 Some(firewalld::open_port(self.port(), &self.protocol()))
             }
+            Firewall::Ufw if fault.may_be_policy() => self.for_ufw().map(Fix::suggested),
             Firewall::Ufw => self.for_ufw(),
-            Firewall::Unknown => self.accept_rule(insertions),
+            Firewall::Unknown if !fault.may_be_policy() => self.accept_rule(insertions),
             _ => None,
         };
         let subject = match (requirement.goal, self.port()) {

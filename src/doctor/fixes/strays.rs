@@ -72,6 +72,10 @@ pub fn remove(node: &Node) -> Result<Fix> {
     if removable.is_empty() {
         return Ok(fix);
     }
+    if !node.containers().as_ref().is_ok_and(|report| report.gap().is_none()) {
+        let doubt = format!("A container that cannot be seen from here may still write to {other}");
+        return Ok(fix.note(format!("{doubt}. Run doctor as root on the host.")));
+    }
     // A copy can be whole and still be stale, as when its owner has moved to the wrong backend.
     let entered = |table| removable.iter().flat_map(move |owner| entries(owner, table));
     let gone = copies.strays.iter().copied().flat_map(entered).map(HostChange::Without);

@@ -30,8 +30,10 @@ pub fn definition<'a>(networks: &'a [PodmanNetwork], bridge: &[u8]) -> Option<&'
 /// It masquerades every network that is not internal, unless it is told otherwise.
 pub fn masquerades(node: &Node, bridge: &[u8]) -> Captured<bool> {
     let defined = definition(node.podman_networks()?, bridge);
-    Ok(!defined.is_some_and(|its| its.is_routed || its.is_unmanaged)
-        && !has_no_firewall(node.machine)?)
+    // Any but the default network has a definition, which a container may not see.
+    let is_default = bridge.ends_with(b"podman0");
+    let is_meant = defined.map_or(is_default, |its| !its.is_routed && !its.is_unmanaged);
+    Ok(is_meant && !has_no_firewall(node.machine)?)
 }
 
 /// The addresses at which aardvark-dns serves a network. It serves none for the default one.

@@ -195,3 +195,28 @@ fn ports_that_are_left_unwalked_make_the_status_unknown() {
         );
     });
 }
+
+#[test]
+fn a_route_through_a_gateway_on_a_bridge_adds_no_virtual_machine() {
+    sandbox(|| {
+        docker_host();
+        // Like taps, these ports show no address at their far end.
+        run("[ ! -d /proc/sys/net/bridge ] || sysctl -w net.bridge.bridge-nf-call-iptables=0
+             ip link add vmbr0 up type bridge; ip address add 10.9.0.1/24 dev vmbr0
+             for port in 1 2; do
+                 ip link add vnet$port up master vmbr0 type veth peer name far$port; ip link set far$port up
+             done
+             ip route add 10.8.0.0/24 via 10.9.0.5");
+        assert!(finds("forward-path", "ok").summary.contains("vmbr0"));
+    });
+}
+
+#[test]
+fn a_podman_network_whose_definition_is_out_of_sight_needs_no_masquerade() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let _container = Peer::bridged("podman1", 0, 1);
+        let _outside = Peer::outside();
+        assert!(finds_with(host_root(Nft), "forward-path", "ok").summary.contains("podman1"));
+    });
+}

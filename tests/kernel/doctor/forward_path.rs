@@ -590,3 +590,18 @@ fn firewalld_2_names_interfaces_in_every_zones_last_rule() {
         rig.is_cut_off_by("inet firewalld");
     });
 }
+
+#[test]
+fn no_fix_opens_for_every_pod_what_a_rule_opens_for_one() {
+    sandbox(|| {
+        let Rig { pods: [allowed, denied], outside, .. } = node(Nft);
+        run("nft 'table inet filter { chain forward { type filter hook forward priority 0; policy drop;
+                ct state established accept; oifname \"cali*\" accept; iifname calia accept; }; }'");
+        allowed.reaches(&outside);
+        denied.is_cut_off_from(&outside);
+        run(json("iptables-shim doctor --format json --only forward-path")["checks"][0]["fix"]
+            .as_str()
+            .unwrap());
+        denied.is_cut_off_from(&outside);
+    });
+}

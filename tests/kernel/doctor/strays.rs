@@ -219,3 +219,13 @@ fn leftovers_that_no_packet_reaches_only_warn() {
         fixes("split-rules", "warn");
     });
 }
+
+#[test]
+fn nothing_is_deleted_from_where_the_hosts_containers_cannot_be_seen() {
+    sandbox(|| {
+        healthy_node(Nft);
+        Backend::BOTH.into_iter().for_each(stray_services);
+        let fix = deletes_nothing("container=oci", "fail").fix;
+        assert!(fix.contains("Run doctor as root on the host"), "{fix}");
+    });
+}

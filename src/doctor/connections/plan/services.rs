@@ -142,7 +142,7 @@ impl<'a> Planner<'_, 'a> {
 
     pub(super) fn node_ports(&mut self, services: &Services) -> Captured<()> {
         // A port whose traffic policy is `Local` is closed on purpose on a node without an endpoint.
-        let is_open = |port: &&Service| port.is_damaged || port.endpoints != Some(Vec::new());
+        let is_open = |port: &&Service| port.is_damaged || !port.endpoints().is_empty();
         let ports = self.distinct(services.node_ports.iter().filter(is_open).collect());
         if ports.is_empty() {
             return Ok(());
@@ -171,8 +171,8 @@ impl<'a> Planner<'_, 'a> {
                 format!("from outside to the node port {port}/{}", protocol_name(*protocol));
             self.add(Goal::NodePort, phrase, [Case::to_each_endpoint([sample])]);
         }
-        self.plan.coverage.node_ports =
-            self.plan.coverage.node_ports.max(services.node_ports.len());
+        let read = services.node_ports.iter().filter(|port| port.endpoints.is_some());
+        self.plan.coverage.node_ports = self.plan.coverage.node_ports.max(read.count());
         Ok(())
     }
 
