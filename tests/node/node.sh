@@ -192,7 +192,8 @@ doctor_fails_while_pods_are_broken() {
     wait_until $PATIENCE example_is Ready=false $DOCTOR
     successful=$(probes successful) failed=$(probes failed)
 
-    reaches_web $CLUSTER_IP
+    # kubelet has just been resumed, and keeps the node busy.
+    wait_until $PATIENCE reaches_web $CLUSTER_IP
     not reaches_web $WEB_PORT
     not reaches_outside web
     diagnose in_example $DOCTOR
