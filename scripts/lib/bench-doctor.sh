@@ -58,6 +58,8 @@ least_cost() {
 # large_node BACKEND RULESET RULES
 large_node() {
     "$2" "$3" | real "$1" iptables-restore
+    # Without this, no pod can reach itself through its service.
+    real "$1" iptables -t nat -A POSTROUTING -m mark --mark 0x4000/0x4000 -j MASQUERADE
     kubelet_chains "$1"
     make_pods 250
 }
