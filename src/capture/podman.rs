@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Captured, Key, Machine, shim, unless_forbidden};
+use super::{Captured, Key, Machine, host_files, own_container, shim, unless_forbidden};
 
 const NETWORKS: &str = "/etc/containers/networks";
 const FIREWALL_DRIVER: &str = "/run/containers/networks/firewall/firewall-driver";
@@ -33,6 +33,14 @@ pub fn networks(machine: &Machine) -> Captured<Vec<PodmanNetwork>> {
         all.extend(machine.parse_fact::<Option<PodmanNetwork>>(Key::new("podman-network"), &kept)?);
     }
     Ok(all)
+}
+
+/// Whether the host's definitions are in sight, so that a network without one has none.
+pub fn shows_networks(machine: &Machine) -> Captured<bool> {
+    Ok(match shim::host_root(machine)? {
+        Some(root) => host_files::require_shown(machine, &root, NETWORKS).is_ok(),
+        None => !own_container::confinement(machine)?.is_run_by_an_engine,
+    })
 }
 
 fn parse(file: &[u8]) -> Option<PodmanNetwork> {

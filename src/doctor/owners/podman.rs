@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Owner, begins};
 use crate::capture::Captured;
-use crate::capture::podman::{PodmanNetwork, has_no_firewall};
+use crate::capture::podman::{PodmanNetwork, has_no_firewall, shows_networks};
 use crate::doctor::{Fix, Node};
 use crate::model::Family;
 use crate::ruleset::{Chain, Field, Interface, Span, TableRules};
@@ -30,9 +30,11 @@ pub fn definition<'a>(networks: &'a [PodmanNetwork], bridge: &[u8]) -> Option<&'
 /// It masquerades every network that is not internal, unless it is told otherwise.
 pub fn masquerades(node: &Node, bridge: &[u8]) -> Captured<bool> {
     let defined = definition(node.podman_networks()?, bridge);
-    // Any but the default network has a definition, which a container may not see.
-    let is_default = bridge.ends_with(b"podman0");
-    let is_meant = defined.map_or(is_default, |its| !its.is_routed && !its.is_unmanaged);
+    let is_meant = match defined {
+        Some(its) => !its.is_routed && !its.is_unmanaged,
+        // Any but the default network may be routed, by a definition that is not mounted here.
+        None => bridge.ends_with(b"podman0") || shows_networks(node.machine)?,
+    };
     Ok(is_meant && !has_no_firewall(node.machine)?)
 }
 

@@ -217,6 +217,10 @@ fn a_podman_network_whose_definition_is_out_of_sight_needs_no_masquerade() {
         run("sysctl -w net.ipv4.ip_forward=1");
         let _container = Peer::bridged("podman1", 0, 1);
         let _outside = Peer::outside();
-        assert!(finds_with(host_root(Nft), "forward-path", "ok").summary.contains("podman1"));
+        let setting = host_root(Nft);
+        run("ip -n eth0 route delete default");
+        finds_with(setting, "forward-path", "fail");
+        run("mount --bind host/usr host/usr");
+        assert!(finds_with(setting, "forward-path", "ok").summary.contains("podman1"));
     });
 }
