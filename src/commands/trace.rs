@@ -9,11 +9,13 @@ use clap::Args;
 
 use super::Error;
 use super::capture::Subject;
-use crate::capture::Machine;
+use crate::capture::{Machine, ReadError};
 use crate::exec::Locator;
 use crate::proxy::Settings;
 use crate::trace::{self, Endpoint, ListedRule, Party, Query, RateFates, TraceReport};
 use crate::walk::{IPIP, Leg, TCP, UDP, Verdict};
+
+const UNKNOWN: u8 = 3;
 
 #[derive(Args)]
 pub struct Trace {
@@ -110,13 +112,25 @@ impl Trace {
             uid: self.uid,
         };
         let follow = |machine: &Machine| trace::trace(machine, &query);
-        let trace = self.subject.ask(settings, locator, follow)??;
+        let trace = match self.subject.ask(settings, locator, follow)? {
+            Err(trace::Error::Read(lack @ ReadError::NotCaptured(_))) => {
+                return self.cannot_tell(lack.to_string());
+            }
+            trace => trace?,
+        };
         if self.json { super::print_json(&trace) } else { super::print(&text(&trace)) }?;
         Ok(match trace.fate.verdict {
             Verdict::Accept => 0,
             Verdict::Drop => 1,
-            Verdict::Unknown => 3,
+            Verdict::Unknown => UNKNOWN,
         })
+    }
+
+    /// For a capture that lacks a read which every walk needs, as an earlier release's may.
+    fn cannot_tell(&self, reason: String) -> Result<u8, Error> {
+        let fate = trace::Fate { verdict: Verdict::Unknown, reason };
+        if self.json { super::print_json(&fate) } else { super::print(&format!("{fate}\n")) }?;
+        Ok(UNKNOWN)
     }
 }
 

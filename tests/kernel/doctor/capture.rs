@@ -195,7 +195,10 @@ fn a_read_that_the_file_lacks_is_unknown() {
         sh("iptables-shim doctor --only forward-path --from lacking")
             .assert()
             .stdout(contains("unknown forward-path").and(contains("the capture does not hold")));
-        refuses("iptables-shim trace --from lacking 10.1.0.2 10.1.1.2:80", 4, "does not hold");
+        sh("iptables-shim trace --from lacking 10.1.0.2 10.1.1.2:80")
+            .assert()
+            .code(3)
+            .stdout(contains("unknown: the capture does not hold"));
     });
 }
 
