@@ -63,6 +63,11 @@ impl<'a> Daemons<'a> {
         Ok(listed.chain(flag.as_deref()).filter_map(|server| server.parse().ok()).collect())
     }
 
+    pub fn docker_data_root(&self) -> Captured<PathBuf> {
+        let DockerSetting { flag, configured } = self.docker_setting("data-root")?;
+        Ok(flag.as_deref().or(configured.as_str()).unwrap_or("/var/lib/docker").into())
+    }
+
     fn docker_setting(&self, name: &str) -> Captured<DockerSetting> {
         self.machine.fact(Key::about("docker-setting", name), |live| {
             let command_line = match self.find(live, "dockerd")? {

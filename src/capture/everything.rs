@@ -5,9 +5,10 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
+use super::daemons::Daemons;
 use super::network::{self, conntrack, names, sockets, unmodelled};
 use super::rules::{self, ipset, nft, recent};
-use super::{Captured, Machine, shim};
+use super::{Captured, Machine, docker, shim};
 use crate::model::Backend;
 use crate::ruleset::{Rule, Statement, Test};
 
@@ -97,6 +98,8 @@ fn recent_lists_of(rule: &Rule) -> impl Iterator<Item = Box<[u8]>> {
 fn read_network(machine: &Machine) {
     _ = sockets::listeners(machine);
     _ = sockets::udp_listeners(machine);
+    _ = sockets::queues(machine);
+    _ = docker::published_ports(machine, &Daemons::new(machine));
     _ = names::containers(machine);
     _ = conntrack::each(machine, |_, _| ControlFlow::Continue(()));
     _ = unmodelled::may_query_bpf(machine);

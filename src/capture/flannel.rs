@@ -1,9 +1,9 @@
 //! What flannel has recorded of this node for its CNI plugin. k3s writes the same file.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use super::{Captured, Machine, shim};
-use crate::ruleset::{Span, from_address};
+use crate::ruleset::{Flow, Span, Topology, from_address, link_names};
 
 pub const SUBNET_FILE: &str = "/run/flannel/subnet.env";
 const NAMES: [&str; 3] = ["FLANNEL_NETWORK=", "FLANNEL_SUBNET=", "FLANNEL_IPMASQ="];
@@ -16,6 +16,18 @@ pub struct Lease {
     pub subnet: Span,
     /// flannel runs with `--ip-masq`.
     pub masquerades: bool,
+}
+
+impl Lease {
+    /// Whether a pod of another node has no route but the default one. With a tunnel, flannel writes a
+    /// route for each node.
+    pub fn lacks_route(&self, topology: &Topology, pod: IpAddr) -> bool {
+        pod.is_ipv4()
+            && self.network.has(pod)
+            && !self.subnet.has(pod)
+            && topology.interfaces.iter().any(|link| link_names::is_flannels(link) && link.is_up)
+            && matches!(topology.routing.lookup(&Flow::to(pod)), Ok(Some(route)) if route.is_default())
+    }
 }
 
 pub fn lease(machine: &Machine) -> Captured<Option<Lease>> {

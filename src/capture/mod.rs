@@ -17,6 +17,7 @@ pub mod cni;
 pub mod containers;
 pub mod daemons;
 mod direct;
+pub mod docker;
 pub mod engines;
 mod error;
 pub mod everything;

@@ -22,4 +22,7 @@ pub trait Deferred {
 
     /// A list of the `recent` match, as a map from IPv6 or IPv4-mapped addresses to `MapData::Ages`.
     fn recent_list(&self, name: &[u8]) -> Result<Rc<Set>, Unread>;
+
+    /// The numbers of the queues that a program reads.
+    fn queues_in_use(&self) -> Result<&[u16], Unread>;
 }

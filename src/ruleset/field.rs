@@ -91,6 +91,12 @@ pub const ECN_BITS: u8 = 2;
 pub const NO_OWNER: u32 = u32::MAX;
 
 impl Field {
+    pub fn is_in_packet(self) -> bool {
+        use Field::*;
+        matches!(self, Source | Destination | SourcePort | DestinationPort | Family | EtherType)
+            || matches!(self, Protocol | TcpFlags | Fragment | Tos | Dscp | PacketType)
+    }
+
     pub fn is_interface(self) -> bool {
         matches!(
             self,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use super::{Route, Span, family_of, link_names};
 use crate::model::{Family, text};
@@ -11,6 +12,14 @@ pub struct Address {
     pub ip: IpAddr,
     pub subnet: Span,
     pub interface: u32,
+}
+
+/// A neighbour on a VXLAN tunnel.
+#[derive(Clone)]
+pub struct TunnelNeighbour {
+    pub ip: IpAddr,
+    /// Where the forwarding database sends its packets.
+    pub far_ends: Rc<[IpAddr]>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -55,6 +64,8 @@ pub struct Interface {
     /// As a bridge, it keeps VLANs apart.
     pub filters_vlans: bool,
     pub has_xdp: bool,
+    /// The kind of its root qdisc.
+    pub qdisc: Vec<u8>,
     /// These five are the sysctls under `net.ipv4.conf.NAME`, as they apply together with `all`.
     pub forwarding: bool,
     pub rp_filter: u32,
@@ -64,6 +75,8 @@ pub struct Interface {
     /// `force_forwarding` and `disable_ipv6`, under `net.ipv6.conf.NAME`.
     pub forces_ipv6_forwarding: bool,
     pub is_ipv6_disabled: bool,
+    /// `arp_ignore`, as it applies together with `all`.
+    pub arp_ignore: u32,
     /// It has an IPv4 address, of any scope.
     pub has_ipv4: bool,
     /// The UDP port of a VXLAN tunnel.
@@ -71,12 +84,15 @@ pub struct Interface {
     /// The address that a VXLAN tunnel is bound to, and its far ends.
     pub tunnel_source: Option<IpAddr>,
     pub far_ends: Vec<IpAddr>,
+    pub tunnel_neighbours: Vec<TunnelNeighbour>,
     /// Its addresses of global scope, the primary ones first.
     pub addresses: Vec<Address>,
     /// The addresses on the other end, if that is in a namespace that this caller may look into.
     pub peer_addresses: Vec<IpAddr>,
     /// The hosts that have answered on it.
     pub neighbours: Vec<IpAddr>,
+    /// The hosts that were asked for on it, and have not answered.
+    pub silent_neighbours: Vec<IpAddr>,
     /// The id of the other end's namespace, and its index there.
     pub peer: Option<(u32, u32)>,
     /// By family, a bridge's own switch, which does for that bridge what the sysctl does for all.
@@ -94,6 +110,30 @@ impl Interface {
         const KINDS: &str =
             "vxlan ipip geneve gre ip6gre erspan ip6erspan ip6tnl sit bareudp wireguard";
         link_names::begins(&self.kind, KINDS)
+    }
+
+    /// The outer addresses at which a VXLAN or IP-in-IP tunnel may end.
+    pub fn all_far_ends(&self) -> Vec<IpAddr> {
+        let gateways = self.routes.iter().filter_map(|route| route.gateway);
+        let gateways = gateways.filter(|_| self.kind == b"ipip");
+        let mut all = Vec::from_iter(self.far_ends.iter().copied().chain(gateways));
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
+    pub fn tunnel_neighbour(&self, ip: IpAddr) -> Option<&TunnelNeighbour> {
+        self.tunnel_neighbours.iter().find(|neighbour| neighbour.ip == ip)
+    }
+
+    /// The setting by which it answers no neighbour that asks for one of its IPv4 addresses.
+    pub fn refuses_arp(&self) -> Option<&'static str> {
+        const IGNORE_ALL: u32 = 8;
+        match self.has_discovery {
+            _ if !self.has_ipv4 => None,
+            true => (self.arp_ignore == IGNORE_ALL).then_some("arp_ignore is 8"),
+            false => self.is_bridge().then_some("ARP is off"),
+        }
     }
 
     /// The routes along which packets can be forwarded through it.

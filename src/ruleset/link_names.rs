@@ -23,5 +23,10 @@ pub fn needs_route(interface: &[u8]) -> bool {
 
 /// Whether it is a tunnel to the pods of other nodes.
 pub fn is_overlay(interface: &Interface) -> bool {
-    begins(&interface.name, OVERLAYS)
+    let is_kube_routers = begins(&interface.name, "tun-") && interface.kind == b"ipip";
+    begins(&interface.name, OVERLAYS) || is_kube_routers
+}
+
+pub fn is_flannels(interface: &Interface) -> bool {
+    begins(&interface.name, "flannel")
 }

@@ -146,6 +146,7 @@ impl Printer<'_> {
                 format!("-j TPROXY --on-port {port} --tproxy-mark {mark_value:#x}/{mark_mask:#x}")
             }
             Statement::Tproxy(Tproxy { port, .. }) => format!("tproxy to :{port}"),
+            Statement::Queue(_) => self.either("-j NFQUEUE ...", "queue ...").into(),
             Statement::Untrack => self.action("notrack"),
             Statement::Nat(nat) => self.nat(nat),
             Statement::Dispatch(lookup) => self.lookup(lookup, "vmap "),

@@ -28,6 +28,8 @@ pub struct Route {
     pub interface: u32,
     pub gateway: Option<IpAddr>,
     pub preferred_source: Option<IpAddr>,
+    /// A network manager, DHCP or a router's advertisement gave it, and so no network plugin.
+    pub is_configured: bool,
     /// It has an attribute that is not read, such as an encapsulation.
     pub is_unmodelled: bool,
 }

@@ -1,10 +1,12 @@
 //! Rules in a form that is the same for both backends, and for native tables.
 
 use std::fmt;
+use std::net::SocketAddr;
 
 use once_cell::unsync::OnceCell;
 
-use super::{Deferred, End, Field, Span, Statement, Test, Unread};
+use super::{Deferred, End, Field, NatKind, Span, Statement, Test, Unread, Value};
+use super::{number, to_address, to_port};
 use crate::model::{Backend, ChainKind, Family, Table, text};
 
 /// The kernel's numbers for the hooks.
@@ -58,6 +60,8 @@ pub struct Chain {
     /// The kernel's number for the hook that a base chain is on.
     pub hook: Option<u32>,
     pub priority: i32,
+    /// The names of the devices that an ingress or egress chain is on. A wildcard gives an empty one.
+    pub devices: Box<[Vec<u8>]>,
     pub chain_type: BaseChainType,
     pub policy_is_drop: bool,
     /// Empty if the chain is deferred.
@@ -257,10 +261,22 @@ impl Rule {
     pub fn effect(&self) -> Effect {
         let effect = |statement: &Statement| match statement {
             Statement::Nat(nat) => Some(nat.kind.end().map_or(Effect::Other, Effect::of_nat)),
-            Statement::If(_) | Statement::Unless(_) | Statement::Other(_) => None,
+            Statement::If(_) | Statement::Unless(_) => None,
+            Statement::Queue(_) | Statement::Other(_) => None,
             _ => Some(Effect::Other),
         };
         self.statements.iter().rev().find_map(effect).unwrap_or(Effect::None)
+    }
+
+    /// The address and port of its DNAT, if it names both.
+    pub fn destination(&self, family: Family) -> Option<SocketAddr> {
+        let Some(Statement::Nat(nat)) = self.statements.last() else { return None };
+        match (nat.kind, &nat.address, &nat.port) {
+            (NatKind::Dnat, Some(Value::Constant(ip)), Some(Value::Constant(port))) => {
+                Some((to_address(family, number(ip)), to_port(number(port))).into())
+            }
+            _ => None,
+        }
     }
 
     /// The values that it asks `field` to have. Empty if it asks for none.

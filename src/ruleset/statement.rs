@@ -65,6 +65,15 @@ pub struct Tproxy {
     pub mark_mask: u32,
 }
 
+/// Hands a packet to the program that reads one of some numbered queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queue {
+    pub first: u16,
+    pub count: u16,
+    /// A packet for a queue that nothing reads is accepted, and not dropped.
+    pub has_bypass: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Statement {
     /// The rest of the rule applies only if the test passes.
@@ -79,6 +88,8 @@ pub enum Statement {
     /// What a `recent` match does to its list.
     Remember(Box<Recent>),
     Tproxy(Tproxy),
+    /// Its rule's verdict is unknown.
+    Queue(Queue),
     /// A verdict map.
     Dispatch(Box<Lookup>),
     /// The name of an action that changes nothing that is modelled, such as `LOG`. If the rule's
@@ -94,6 +105,12 @@ impl NatKind {
             Self::Snat | Self::Masquerade => Some(End::Source),
             Self::Netmap => None,
         }
+    }
+}
+
+impl Queue {
+    pub fn includes(self, number: u16) -> bool {
+        number.wrapping_sub(self.first) < self.count.max(1)
     }
 }
 

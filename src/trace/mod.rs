@@ -6,6 +6,7 @@ mod names;
 mod notes;
 mod report;
 mod services;
+mod way_back;
 
 use std::net::SocketAddr;
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use crate::model::Family;
 use crate::model::text::printable;
 use crate::ruleset::{Field, Place, Route, Rule, RuleVerdict, Span, TableRules, Unread};
-use crate::ruleset::{address, family_of, from_address, to_address};
+use crate::ruleset::{address, family_of, from_address, number, to_address};
 use crate::walk::Walker;
 
 /// The rules do not show the range of the services' addresses. It is taken to be at least as wide as
@@ -16,6 +16,9 @@ const WIDEST_PREFIX: [u32; 2] = [12, 64];
 /// The API server's address in kubeadm's default range, and that range's prefix length.
 const KUBEADM_API: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 96, 0, 1));
 const KUBEADM_PREFIX: u32 = 12;
+/// The default ranges of kubeadm, k3s, EKS and OpenShift.
+const DEFAULT_RANGES: [([u8; 2], u32); 4] =
+    [([10, 96], KUBEADM_PREFIX), ([10, 43], 16), ([172, 20], 16), ([172, 30], 16)];
 
 pub struct Service<'a> {
     /// `NAMESPACE/NAME`, or empty if the rule has no comment.
@@ -85,6 +88,17 @@ pub fn doubt(walker: &Walker, destination: SocketAddr) -> Option<String> {
         }
     };
     services.retain(|service| service.is_cluster_ip);
+    // A route for the whole range, which some nodes have, leads to no service either.
+    let is_wide = |route: &Route| route.destination.bits() <= USUAL_PREFIX[family as usize];
+    let has_no_own_route =
+        walker.route_to(ip).is_some_and(is_wide) && walker.topology.homes(ip).is_empty();
+    if services.is_empty() {
+        let is_in_range =
+            DEFAULT_RANGES.iter().any(|(start, bits)| Span::around(number(start), *bits).has(ip));
+        return (ip.is_ipv4() && is_in_range && has_no_own_route && is_node(walker)).then(|| {
+            format!("{ip} is in a usual range of services, and this node has rules for none")
+        });
+    }
     if let Some(Service { name, .. }) = services.iter().find(|service| service.address == ip) {
         let whose = if name.is_empty() {
             "a service".into()
@@ -108,6 +122,13 @@ pub fn doubt(walker: &Walker, destination: SocketAddr) -> Option<String> {
     let is_in_range = services.iter().any(|service| around(service).has(ip))
         || spread.bits() >= WIDEST_PREFIX[family as usize]
             && Span::around(spread.first, spread.bits()).has(ip);
-    (is_in_range && walker.route_to(ip).is_some_and(Route::is_default))
+    (is_in_range && has_no_own_route)
         .then(|| format!("{ip} seems to be in the services' range, but no rule translates it"))
+}
+
+/// Whether kubelet or kube-proxy has written a chain or a table.
+fn is_node(walker: &Walker) -> bool {
+    walker.tables.iter().any(|table| {
+        table.name == b"kube-proxy" || table.chains.iter().any(|one| one.name.starts_with(b"KUBE-"))
+    })
 }

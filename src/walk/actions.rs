@@ -9,8 +9,8 @@ use crate::ruleset::{End, Field, Nat, NatKind, Place, Rule, RuleVerdict, Stateme
 use crate::ruleset::{Test, Tproxy, Value, address_step, from_address, nat_end, state};
 use crate::ruleset::{to_address, to_byte, to_port, to_word};
 
-/// How many of a range of source addresses or ports are followed.
-const MOST_SOURCES: u128 = 16;
+/// How many of a range of source ports are followed. A client's own port is only a sample too.
+const MOST_SOURCE_PORTS: u16 = 16;
 
 impl<'a> Run<'_, 'a> {
     /// Runs a rule's statements, and gives its verdict if it matches. The packet goes to `missed`
@@ -74,8 +74,11 @@ impl<'a> Run<'_, 'a> {
         };
         let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
         let what = self.walker.printer(place, branch.packet.family()).statement(statement);
-        let is_rate = matches!(test, Some(Test::Rate { .. }));
-        let cause = if is_rate { Cause::Rate } else { Cause::NotModelled };
+        let cause = match test {
+            Some(Test::Rate { .. }) => Cause::Rate,
+            Some(Test::Chance) if place.has(Rule::drops) => Cause::Chance,
+            _ => Cause::NotModelled,
+        };
         self.assume(branch, Some(place), cause, format!("`{what}` cannot be judged{why}"));
     }
 
@@ -142,7 +145,10 @@ impl<'a> Run<'_, 'a> {
             Some(base) => first + (usize::from(own.wrapping_sub(base)) % range.len()) as u16,
             // The kernel keeps a port that is in the range, and otherwise picks one at random.
             None if range.contains(&own) => own,
-            None => first + self.pick_offset(&nat.last_port, end, range.len() as u128 - 1) as u16,
+            None => {
+                let most = if end == End::Source { MOST_SOURCE_PORTS } else { u16::MAX };
+                first + self.pick_offset(&nat.last_port, range.len() as u128 - 1, most) as u16
+            }
         };
         packet.bind(end, SocketAddr::new(address, port));
         Ok(())
@@ -194,15 +200,14 @@ impl<'a> Run<'_, 'a> {
             first & !host_bits | from_address(packet.address(end)) & host_bits
         } else {
             let last_offset = (last / step).saturating_sub(first / step);
-            first + step * self.pick_offset(&nat.last_address, end, last_offset)
+            first + step * self.pick_offset(&nat.last_address, last_offset, u16::MAX)
         }
     }
 
-    /// Which value of a range this walk takes. Each destination is an endpoint. Of many sources, a few
-    /// stand for all: the first, the last, and others evenly between them.
-    fn pick_offset<T>(&self, range: &T, end: End, last: u128) -> u128 {
-        let most = if end == End::Source { MOST_SOURCES } else { u16::MAX.into() };
-        let last_way = last.min(most - 1);
+    /// Which value of a range this walk takes. Of more than `most`, that many stand for all: the first,
+    /// the last, and others evenly between them.
+    fn pick_offset<T>(&self, range: &T, last: u128, most: u16) -> u128 {
+        let last_way = last.min(u128::from(most) - 1);
         match u128::from(self.choices.pick(range, last_way as u16 + 1)) {
             way if way == last_way => last,
             way => way * (last / last_way),

@@ -4,7 +4,7 @@ use std::mem;
 
 use super::matches::NoValue;
 use super::{Branch, Cause, Packet, Run, Stop};
-use crate::ruleset::{Effect, Place, Rule, RuleVerdict, Statement, TableRules};
+use crate::ruleset::{Effect, Place, Queue, Rule, RuleVerdict, Statement, TableRules};
 
 /// The kernel refuses a loop, but rules that change while they are read can show one.
 const DEEPEST_JUMP: usize = 256;
@@ -53,11 +53,7 @@ impl<'a> Run<'_, 'a> {
         if self.walker.is_made_to_accept(place) {
             return self.merge(accepted, branch);
         }
-        let stop = match self.below_ip.is_some() {
-            true => Stop::unknown(format!("{place} may drop it; that family is not modelled")),
-            false => Stop::drop(Cause::Rule, place.to_string()),
-        };
-        self.end(branch, stop);
+        self.end(branch, Stop::drop(Cause::Rule, place.to_string()));
     }
 
     /// A chain's rules, or why the walk cannot enter it.
@@ -136,9 +132,17 @@ impl<'a> Run<'_, 'a> {
             RuleVerdict::Accept => self.merge(to.accepted, branch),
             RuleVerdict::Return => self.merge(&mut to.returned, branch),
             RuleVerdict::Drop | RuleVerdict::Reject(_) => self.drop(branch, place, to.accepted),
-            RuleVerdict::Unknown => {
-                self.end(branch, Stop::unknown(format!("what {place} does is not modelled")));
-            }
+            RuleVerdict::Unknown => match self.unread_queue(place) {
+                Some(Queue { has_bypass: true, .. }) => self.merge(to.accepted, branch),
+                Some(Queue { first, .. }) => {
+                    let reason =
+                        format!("{place} sends it to queue {first}, which no program reads");
+                    self.end(branch, Stop::drop(Cause::UnreadQueue, reason));
+                }
+                None => {
+                    self.end(branch, Stop::unknown(format!("what {place} does is not modelled")))
+                }
+            },
             RuleVerdict::Goto(target) => {
                 for branch in self.jump(place.table, target, branch, to.accepted) {
                     self.merge(&mut to.returned, branch);
@@ -151,6 +155,14 @@ impl<'a> Run<'_, 'a> {
                 }
             }
         }
+    }
+
+    /// The queue to which a rule sends a packet, if it is certain that nothing reads it.
+    fn unread_queue(&self, place: Place) -> Option<Queue> {
+        let (_, rule) = place.rule.filter(|_| !self.is_in_nat)?;
+        let Statement::Queue(queue) = *rule.statements.last()? else { return None };
+        let in_use = self.walker.deferred.queues_in_use().ok()?;
+        (!in_use.iter().any(|&number| queue.includes(number))).then_some(queue)
     }
 
     /// As `chain`, for the chain with the index `to`. A chain that has returned a packet unchanged is

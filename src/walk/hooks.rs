@@ -1,8 +1,8 @@
 //! One netfilter hook: the base chains of every table, conntrack and NAT, in order of priority.
 
-use super::{Branch, Cause, Run, Stop};
-use crate::ruleset::hook::{FORWARD, INGRESS, OUTPUT, PREROUTING};
-use crate::ruleset::{BaseChainType, End, Interface, Place, nat_end, nat_priority};
+use super::{Branch, Cause, Run};
+use crate::ruleset::hook::{FORWARD, OUTPUT, PREROUTING};
+use crate::ruleset::{BaseChainType, End, Place, nat_end, nat_priority};
 
 #[derive(Clone, Copy)]
 enum Stage<'a> {
@@ -141,27 +141,6 @@ impl<'a> Run<'_, 'a> {
             }
             Ok(())
         })
-    }
-
-    /// Chains of the netdev and bridge families, and ingress chains, see a packet on devices that
-    /// the walker does not follow. If one of them may drop or mark it, the verdict is unknown.
-    pub fn below_ip(&mut self, branch: &Branch, interface: &'a Interface) {
-        self.below_ip = Some(interface);
-        let applies = |base: &&Place| match base.table.family.into() {
-            libc::NFPROTO_BRIDGE => interface.is_bridge(),
-            family => family == libc::NFPROTO_NETDEV || base.chain.hook == Some(INGRESS),
-        };
-        for &base in self.walker.bases.iter().filter(applies) {
-            let mut copy = branch.clone();
-            let name = base.chain_name();
-            let doubt = format!("{name} may see it, and its devices are not modelled");
-            self.assume(&mut copy, None, Cause::NotModelled, doubt);
-            let passed = self.base_chain(base, vec![copy]).into_iter();
-            for after in passed.filter(|after| after.packet != branch.packet) {
-                self.end(after, Stop::unknown(format!("{name} may change it")));
-            }
-        }
-        self.below_ip = None;
     }
 }
 

@@ -13,8 +13,6 @@ pub const CLIENT_PORT: u16 = 50_000;
 
 /// The usual `Walker::most_work`, which takes well under a second.
 const MOST_WORK: usize = 20_000_000;
-/// How many of a tunnel's far ends are followed.
-const MOST_FAR_ENDS: usize = 4;
 
 #[derive(Clone)]
 pub struct Walker<'a> {
@@ -200,23 +198,26 @@ impl<'a> Walker<'a> {
         near.chain(own).chain(all).map(|address| address.ip).next()
     }
 
-    /// The outer packets of a VXLAN or IP-in-IP tunnel, from and to each of its first few far ends.
-    pub fn outer_packets(&self, tunnel: &Interface) -> [Vec<Connection<'a>>; 2] {
-        let is_ipip = tunnel.kind == b"ipip";
+    /// The outer packets of a VXLAN or IP-in-IP tunnel, from and to one of its far ends.
+    pub fn outer_packets(&self, tunnel: &Interface, far: IpAddr) -> Option<[Connection<'a>; 2]> {
         let (protocol, port) = tunnel.tunnel_port.map_or((IPIP, 0), |port| (UDP, port));
-        let gateways = tunnel.routes(Family::Ip).filter_map(|route| route.gateway);
-        let known = tunnel.far_ends.iter().copied().chain(gateways.filter(|_| is_ipip));
-        let is_beyond = |&ip: &IpAddr| self.link_to(ip).is_some_and(|by| by.index != tunnel.index);
-        let mut inbound = Vec::new();
-        let mut outbound = Vec::new();
-        for far in known.filter(is_beyond).take(MOST_FAR_ENDS) {
-            let Some(near) = tunnel.tunnel_source.or(self.source_for(far)) else { continue };
-            let packet = |from, to| Connection::new(protocol, from, to, port);
-            inbound.push(Connection { is_one_way: true, ..packet(far, near) });
-            let input = self.topology.interface(Link::LOOPBACK);
-            outbound.push(Connection { is_one_way: true, input, ..packet(near, far) });
-        }
-        [inbound, outbound]
+        self.link_to(far).filter(|by| by.index != tunnel.index)?;
+        let near = tunnel.tunnel_source.or(self.source_for(far))?;
+        let packet =
+            |from, to| Connection { is_one_way: true, ..Connection::new(protocol, from, to, port) };
+        let input = self.topology.interface(Link::LOOPBACK);
+        Some([packet(far, near), Connection { input, ..packet(near, far) }])
+    }
+
+    /// The far end to which a tunnel takes the packets for `inner`, if that is known.
+    pub fn far_end(&self, tunnel: &Interface, inner: IpAddr) -> Option<IpAddr> {
+        let route = self.route_to(inner).filter(|route| route.interface == tunnel.index)?;
+        let far = match &tunnel.kind[..] {
+            b"ipip" => route.gateway.as_slice(),
+            _ => &tunnel.tunnel_neighbour(route.gateway.unwrap_or(inner))?.far_ends,
+        };
+        let &[only] = far else { return None };
+        (route.hops == 1 && !only.is_multicast()).then_some(only)
     }
 
     /// Whether both ends are in one subnet of the interface, and so need no router. A narrower route

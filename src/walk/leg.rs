@@ -1,5 +1,6 @@
 //! One packet's way across the host: the links that it crosses, and the hooks that it meets.
 
+use super::neighbours::require_arp;
 use super::routing::{refuse, refuse_loopback};
 use super::{Branch, Cause, Leg, Link, Packet, Run, Stop};
 use crate::model::Family;
@@ -76,7 +77,7 @@ impl<'a> Run<'_, 'a> {
             return Err(Stop::unknown(format!("{input} belongs to a VRF, which is not modelled")));
         }
         self.pass_port(input, source.ip())?;
-        self.below_ip(branch, input);
+        self.pass_below_ip(branch, input, Side::In)?;
         if self.walker.filters(input, branch.packet.family()) {
             branch.packet.bridged[Side::In as usize] = Some(source.ip());
         } else if self.walker.is_on_link(input, &branch.packet)
@@ -104,7 +105,7 @@ impl<'a> Run<'_, 'a> {
 
     /// Whether the prerouting hook would change its destination. This host then answers for that
     /// address without having it, as it does for a load balancer's under MetalLB.
-    fn is_translated(&self, packet: &Packet) -> bool {
+    pub fn is_translated(&self, packet: &Packet) -> bool {
         let mut trial = Run::new(self.walker, self.choices);
         let branches = trial.hook(PREROUTING, vec![Branch::new(packet.clone())]);
         branches.iter().any(|branch| branch.packet.needs_route)
@@ -129,7 +130,7 @@ impl<'a> Run<'_, 'a> {
     fn leave(&mut self, branch: &mut Branch) -> Result<(), Stop> {
         let output = self.cross(branch, branch.packet.output)?;
         let [source, destination] = branch.packet.ends.map(|end| end.ip());
-        self.below_ip(branch, output);
+        self.pass_below_ip(branch, output, Side::Out)?;
         let topology = self.walker.topology;
         let ports = topology.ports(output).filter(|one| one.peer_addresses.contains(&destination));
         let port = ports.max_by_key(|port| port.has_carrier);
@@ -151,7 +152,7 @@ impl<'a> Run<'_, 'a> {
             let reason = format!("nothing on {output} has the address {destination}");
             Err(Stop::drop(Cause::NoSuchHost, reason))
         } else {
-            Ok(())
+            require_arp(&branch.packet, output)
         }
     }
 }

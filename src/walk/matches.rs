@@ -115,7 +115,7 @@ impl Run<'_, '_> {
         let entry = || packet.tracked().ok_or(NoValue::Absent);
         let link = |side| [packet.input, packet.output][side as usize];
         Ok(match field {
-            _ if self.below_ip.is_some() && field.is_interface() => return Err(NoValue::Unknown),
+            _ if self.below_ip.is_some() && !field.is_in_packet() => return Err(NoValue::Unknown),
             Field::Input => packet.input.name,
             Field::Output => packet.output.name,
             Field::InputIndex => from_word(packet.input.index),

@@ -5,6 +5,7 @@
 //! end differently.
 
 mod actions;
+mod below_ip;
 mod bridge;
 mod chains;
 mod choices;

@@ -31,10 +31,14 @@ pub enum Cause {
     Delivered,
     /// A rule or a policy.
     Rule,
+    /// A rule sends it to a queue that no program reads.
+    UnreadQueue,
     Routing,
     NoCarrier,
     /// Nothing on the link has the destination's address.
     NoSuchHost,
+    /// The search for the next hop's hardware address has failed, or this host answers no such search.
+    Arp,
     /// A bridge's port is isolated, or does not forward.
     BridgePort,
     /// It must go back out of its own port of a bridge, where hairpin mode is off.
@@ -43,6 +47,8 @@ pub enum Cause {
     Untranslated,
     /// The order of two chains that share a priority decides.
     Order,
+    /// A rule picks packets at random, or every so many.
+    Chance,
     /// A rate limit decides.
     Rate,
     /// The walk was given up at one of its own limits, which the reason names.

@@ -27,10 +27,11 @@ impl<'a> Run<'_, 'a> {
         let route = self.walker.route_to(source);
         // A container's packets come in by its own link, even if a route to somewhere else hides it.
         // If the route is to another link's subnet, the address may as well be a host's there.
-        let home = match route.filter(|route| route.is_on_link()) {
-            Some(route) => homes.iter().find(|home| home.index == route.interface),
-            None => homes.first(),
-        };
+        let home =
+            match route.filter(|route| route.is_on_link() && !self.is_dead_end(route, source)) {
+                Some(route) => homes.iter().find(|home| home.index == route.interface),
+                None => homes.first(),
+            };
         if let Some(home) = home {
             return Ok(Link::of(home));
         }
@@ -102,7 +103,8 @@ impl<'a> Run<'_, 'a> {
         let needs_route =
             |home: &&&Interface| home.is_bridge() || link_names::needs_route(&home.name);
         let Some(home) = homes.iter().find(needs_route) else { return Ok(()) };
-        if !route.is_none_or(Route::is_default) && self.client.index != home.index {
+        let is_meant = |route: &Route| !route.is_default() && !self.is_dead_end(route, to);
+        if route.is_some_and(is_meant) && self.client.index != home.index {
             return Ok(());
         } else if !home.is_up {
             return refuse(format!("{home} is down"));
@@ -118,6 +120,13 @@ impl<'a> Run<'_, 'a> {
         }
         let output = self.interface(route.interface)?;
         refuse(format!("{to} is on {home}, but its route leads out of {output}"))
+    }
+
+    /// Whether a route leads to a bridge on which nothing has `address`.
+    fn is_dead_end(&self, route: &Route, address: IpAddr) -> bool {
+        let topology = self.walker.topology;
+        route.gateway.is_none()
+            && topology.interface(route.interface).is_some_and(|link| topology.lacks(link, address))
     }
 
     /// The decision after the prerouting hook.

@@ -83,11 +83,15 @@ impl Stop {
     }
 
     pub fn unknown(reason: impl Into<String>) -> Self {
-        Self { verdict: Verdict::Unknown, cause: Cause::NotModelled, reason: reason.into() }
+        Self::doubt(Cause::NotModelled, reason.into())
+    }
+
+    pub fn doubt(cause: Cause, reason: String) -> Self {
+        Self { verdict: Verdict::Unknown, cause, reason }
     }
 
     pub fn limit(reason: String) -> Self {
-        Self { verdict: Verdict::Unknown, cause: Cause::Limit, reason }
+        Self::doubt(Cause::Limit, reason)
     }
 }
 

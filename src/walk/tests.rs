@@ -11,6 +11,8 @@ use crate::ruleset::*;
 const CLIENT: &str = "10.0.2.2";
 const SERVER: &str = "10.0.3.2";
 const SERVICE: &str = "10.96.0.1";
+/// The one queue that a program reads.
+const READ_QUEUE: u16 = 7;
 
 /// A router between the links eth2 and eth3. Link N has 10.0.N.1/24.
 struct Host {
@@ -38,6 +40,7 @@ fn route(destination: Span, kind: u8, interface: u32) -> Route {
         interface,
         gateway: None,
         preferred_source: None,
+        is_configured: false,
         is_unmodelled: false,
     }
 }
@@ -162,6 +165,10 @@ impl Deferred for Host {
         let data = Some(MapData::Ages(self.ages.clone().into()));
         let element = Element { first: key.clone(), last: key, data, is_excluded: false };
         Ok(Set { elements: vec![element], ..Set::default() }.into())
+    }
+
+    fn queues_in_use(&self) -> Result<&[u16], Unread> {
+        Ok(&[READ_QUEUE])
     }
 }
 
@@ -408,4 +415,20 @@ fn each_port_of_a_range_is_followed() {
     let walks = host.walker().walk_each(&connection(SERVICE));
     let verdicts = Vec::from_iter(walks.iter().map(|walk| walk.verdict));
     assert_eq!(verdicts, [Verdict::Accept, Verdict::Drop, Verdict::Accept]);
+}
+
+#[test]
+fn a_queue_is_unknown_only_while_a_program_reads_it() {
+    for (first, count, has_bypass, wanted) in [
+        (READ_QUEUE, 1, true, (Verdict::Unknown, Cause::NotModelled)),
+        (0, READ_QUEUE + 1, false, (Verdict::Unknown, Cause::NotModelled)),
+        (0, READ_QUEUE, false, (Verdict::Drop, Cause::UnreadQueue)),
+        (0, READ_QUEUE, true, (Verdict::Accept, Cause::Delivered)),
+    ] {
+        let queue = Statement::Queue(Queue { first, count, has_bypass });
+        let rules = vec![rule([queue], RuleVerdict::Unknown), rule([], Drop)];
+        let host = Host::new().with(hook::FORWARD, vec![rules]);
+        let walk = host.walk();
+        assert_eq!((walk.verdict, walk.cause), wanted, "{first} {count} {has_bypass}");
+    }
 }

@@ -10,7 +10,7 @@ GUEST_PROGRAMS=(
 GUEST_EXTENSIONS=(standard tcp comment DNAT MARK)
 GUEST_MODULES=(
     ip{,6}table_{filter,mangle,nat,raw,security} nf_tables nft_compat nft_chain_nat nft_counter
-    xt_comment xt_nat xt_tcpudp br_netfilter veth crc32c_generic ip_vs_rr ebtable_filter
+    xt_comment xt_nat xt_tcpudp br_netfilter veth crc32c_generic ip_vs_rr ebtable_filter nft_queue
     xt_{addrtype,conntrack,mark,MASQUERADE,multiport,owner,recent,set,statistic} ip{,6}t_REJECT
 )
 

@@ -31,6 +31,7 @@ const IFLA_INET_CONF: u16 = 1;
 const IFLA_INET6_CONF: u16 = 2;
 const IPV4_DEVCONF_FORWARDING: usize = 1;
 const IPV4_DEVCONF_RP_FILTER: usize = 8;
+const IPV4_DEVCONF_ARP_IGNORE: usize = 19;
 const IPV4_DEVCONF_ACCEPT_LOCAL: usize = 23;
 const IPV4_DEVCONF_SRC_VMARK: usize = 24;
 const IPV4_DEVCONF_ROUTE_LOCALNET: usize = 26;
@@ -96,11 +97,13 @@ pub fn parse_link(body: &[u8]) -> Probed<Interface> {
         port,
         filters_vlans: is_on_for_bridge(IFLA_BR_VLAN_FILTERING)?,
         has_xdp: attributes.nested(libc::IFLA_XDP)?.get(IFLA_XDP_ATTACHED)? > Some(&[0]),
+        qdisc: attributes.string(libc::IFLA_QDISC)?.unwrap_or_default().into(),
         forwarding: ipv4(IPV4_DEVCONF_FORWARDING) != 0,
         rp_filter: ipv4(IPV4_DEVCONF_RP_FILTER),
         accept_local: ipv4(IPV4_DEVCONF_ACCEPT_LOCAL) != 0,
         src_valid_mark: ipv4(IPV4_DEVCONF_SRC_VMARK) != 0,
         route_localnet: ipv4(IPV4_DEVCONF_ROUTE_LOCALNET) != 0,
+        arp_ignore: ipv4(IPV4_DEVCONF_ARP_IGNORE),
         forces_ipv6_forwarding: ipv6(DEVCONF_FORCE_FORWARDING) != 0,
         is_ipv6_disabled: ipv6(DEVCONF_DISABLE_IPV6) != 0,
         tunnel_port: option(b"vxlan", IFLA_VXLAN_PORT)?.map(|port| to_port(number(port))),

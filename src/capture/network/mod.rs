@@ -3,6 +3,7 @@
 pub mod conntrack;
 pub mod links;
 pub mod names;
+mod neighbours;
 pub mod routes;
 pub mod sockets;
 mod topology;

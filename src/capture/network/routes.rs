@@ -17,6 +17,7 @@ const DST_LEN: usize = 1;
 const SRC_LEN: usize = 2;
 const TOS: usize = 3;
 const TABLE: usize = 4;
+const PROTOCOL: usize = 5;
 const TYPE_OR_ACTION: usize = 7;
 const FLAGS: usize = 8;
 
@@ -25,6 +26,9 @@ const NEXT_HOP: usize = 8;
 const RTNH_FLAGS: usize = 2;
 const RTNH_IFINDEX: usize = 4;
 const RTNH_F_DEAD: u8 = 1;
+
+/// `RTPROT_STATIC`, `RTPROT_RA` and `RTPROT_DHCP`.
+const CONFIGURING_PROTOCOLS: [u8; 3] = [4, 9, 16];
 
 const RTA_TABLE: u16 = 15;
 const RTA_VIA: u16 = 18;
@@ -133,6 +137,7 @@ pub fn parse_route(body: &[u8]) -> Probed<Vec<Route>> {
             interface: hop.interface,
             gateway: hop.attributes.get(libc::RTA_GATEWAY)?.or(via).map(address),
             preferred_source: attributes.get(libc::RTA_PREFSRC)?.map(address),
+            is_configured: CONFIGURING_PROTOCOLS.contains(&header[PROTOCOL]),
             is_unmodelled: is_hidden
                 || given.any(|(kind, _)| !KNOWN_ROUTE_ATTRIBUTES.contains(&kind)),
         })

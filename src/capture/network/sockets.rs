@@ -1,4 +1,5 @@
-//! What takes connections on this host, from the lists in /proc: sockets, and the services of IPVS.
+//! What takes connections on this host, from the lists in /proc: sockets, queues, and the services
+//! of IPVS.
 
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
@@ -64,6 +65,13 @@ fn local_address(line: &str) -> Option<SocketAddr> {
     let words = [0, 8, 16, 24].into_iter().filter_map(word);
     let ip = address(&Vec::from_iter(words.flat_map(u32::to_ne_bytes))).to_canonical();
     Some((ip, u16::from_str_radix(port, 16).ok()?).into())
+}
+
+/// The numbers of the queues of NFQUEUE that a program reads. Each is the first word of a line.
+pub fn queues(machine: &Machine) -> Captured<Vec<u16>> {
+    let list = machine.file("/proc/self/net/netfilter/nfnetlink_queue")?.unwrap_or_default();
+    let number = |line: &str| line.split_whitespace().next()?.parse().ok();
+    Ok(String::from_utf8_lossy(&list).lines().filter_map(number).collect())
 }
 
 pub fn virtual_services(machine: &Machine) -> Captured<Vec<VirtualService>> {

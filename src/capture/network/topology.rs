@@ -2,37 +2,26 @@
 //! namespace's.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 
 use nix::errno::Errno;
 
 use super::links::{ADDRESS_HEADER, LINK_HEADER, ScopedAddress, parse_address, parse_link};
+use super::neighbours::{self, FarEnds, Neighbour};
 use super::{routes, sockets};
-use crate::capture::bytes::word;
 use crate::capture::netlink::{Protocol, Request};
 use crate::capture::{Captured, Machine, optional};
 use crate::model::Family;
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::{Attributes, MALFORMED, push};
-use crate::ruleset::{Interface, Routing, Topology, address, bridge_sysctl, forwarding_sysctl};
+use crate::netfilter::netlink::push;
+use crate::ruleset::{Interface, Routing, Topology, bridge_sysctl, forwarding_sysctl};
 
-/// The size of `ndmsg`, and the offset of a field.
-const NEIGHBOUR_HEADER: usize = 12;
-const NDM_IFINDEX: usize = 4;
 const IFA_TARGET_NETNSID: u16 = 10;
 
-/// The neighbours that have answered or, for `AF_BRIDGE`, the far ends in the tunnels' forwarding
-/// databases. Each comes with its interface's index.
-fn neighbours(machine: &Machine, family: i32) -> Captured<Vec<(u32, IpAddr)>> {
-    let parse = |body: &[u8]| {
-        let attributes = Attributes(body.get(NEIGHBOUR_HEADER..).ok_or(MALFORMED)?);
-        let ip = attributes.get(libc::NDA_DST)?.map(address);
-        let has_answered = attributes.get(libc::NDA_LLADDR)?.is_some();
-        Ok(word(body, NDM_IFINDEX).zip(ip.filter(|ip| has_answered && !ip.is_multicast())))
-    };
+/// The neighbours or, for `AF_BRIDGE`, the entries of the forwarding databases.
+fn list_neighbours(machine: &Machine, family: i32) -> Captured<Vec<Neighbour>> {
     let mut request = [0; LINK_HEADER];
     request[0] = family as u8;
-    unless_unsupported(list(machine, libc::RTM_GETNEIGH, &request, parse))
+    unless_unsupported(list(machine, libc::RTM_GETNEIGH, &request, neighbours::parse))
 }
 
 /// `None` if the kernel does not have it.
@@ -95,11 +84,13 @@ pub fn topology(machine: &Machine) -> Captured<Topology> {
     }
     let rule = |body: &[u8]| routes::parse_rule(body).map(Some);
     let rules = unless_unsupported(list(machine, libc::RTM_GETRULE, &[0; routes::HEADER], rule))?;
-    for (index, ip) in neighbours(machine, libc::AF_UNSPEC)? {
-        at(index, &|one| one.neighbours.push(ip));
+    let known = list_neighbours(machine, libc::AF_UNSPEC)?;
+    let far_ends = FarEnds::new(list_neighbours(machine, libc::AF_BRIDGE)?);
+    for neighbour in &known {
+        at(neighbour.link, &|one| neighbour.add_to(one, &far_ends));
     }
-    for (index, ip) in neighbours(machine, libc::AF_BRIDGE)? {
-        at(index, &|one| one.far_ends.push(ip));
+    for entry in &far_ends.entries {
+        at(entry.link, &|one| one.far_ends.push(entry.ip));
     }
     let all =
         |name| Captured::Ok(sysctl(machine, &format!("net.ipv4.conf.all.{name}"))?.unwrap_or(0));
@@ -107,7 +98,9 @@ pub fn topology(machine: &Machine) -> Captured<Topology> {
     let accept_local = all("accept_local")?;
     let src_valid_mark = all("src_valid_mark")?;
     let route_localnet = all("route_localnet")?;
+    let arp_ignore = all("arp_ignore")?;
     for one in &mut interfaces {
+        one.arp_ignore = one.arp_ignore.max(arp_ignore as u32);
         one.rp_filter = one.rp_filter.max(rp_filter as u32);
         one.accept_local |= accept_local != 0;
         one.src_valid_mark |= src_valid_mark != 0;

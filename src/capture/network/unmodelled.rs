@@ -1,5 +1,5 @@
-//! What can drop or divert a packet outside the rules that the walker follows: BPF programs, tc
-//! filters, IPsec policies and ebtables-legacy. Only their presence is read, and that loads no module.
+//! What can drop or divert a packet outside the rules that the walker follows: BPF programs, tc's
+//! qdiscs and filters, IPsec policies and ebtables-legacy. Only their presence is read, and that loads no module.
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
@@ -18,6 +18,8 @@ use crate::ruleset::{Interface, Span, family_of, number};
 
 /// The root qdisc, and then the two sides of a `clsact` or `ingress` qdisc.
 const TC_PARENTS: [u32; 3] = [0, 0xffff_fff2, 0xffff_fff3];
+/// These drop nothing on an idle link. `noop` is that of a link that is down.
+const HARMLESS_QDISCS: &str = "noqueue noop mq pfifo_fast fq fq_codel fq_pie sfq cake tbf";
 /// `BPF_TCX_INGRESS`, `BPF_TCX_EGRESS`, `BPF_NETKIT_PRIMARY` and `BPF_NETKIT_PEER`.
 const BPF_HOOKS: [u32; 4] = [46, 47, 54, 55];
 const XFRM_MSG_GETPOLICY: u16 = 0x15;
@@ -65,6 +67,10 @@ pub fn on_interface(machine: &Machine, interface: &Interface) -> Captured<Option
         if has_filter {
             return Ok(Some(format!("a tc filter on {name}")));
         }
+    }
+    let qdisc = printable(&interface.qdisc);
+    if !qdisc.is_empty() && !HARMLESS_QDISCS.split(' ').any(|harmless| harmless == qdisc) {
+        return Ok(Some(format!("tc's {qdisc} qdisc on {name}")));
     }
     // Asking for one of its tables would register that table.
     for table in ["ebtable_filter", "ebtable_nat", "ebtable_broute"] {

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
+use once_cell::unsync::OnceCell;
+
 use super::{ipset, nft, recent};
+use crate::capture::network::sockets;
 use crate::capture::{Captured, Machine, ReadError};
 use crate::model::text::printable;
 use crate::ruleset::{Chain, Deferred, Rule, Set, TableRules, Unread};
@@ -39,11 +42,12 @@ pub struct DeferredReader<'a> {
     machine: &'a Machine<'a>,
     /// By a table's family and name and a set's name, by an ipset's index, or by a list's name.
     sets: RefCell<HashMap<Vec<u8>, SetOrUnread>>,
+    queues: OnceCell<Result<Vec<u16>, Unread>>,
 }
 
 impl<'a> DeferredReader<'a> {
     pub fn new(machine: &'a Machine<'a>) -> Self {
-        Self { machine, sets: RefCell::default() }
+        Self { machine, sets: RefCell::default(), queues: OnceCell::new() }
     }
 
     fn read_once(&self, name: Vec<u8>, read: impl FnOnce() -> Captured<Set>) -> SetOrUnread {
@@ -67,5 +71,10 @@ impl Deferred for DeferredReader<'_> {
 
     fn recent_list(&self, name: &[u8]) -> SetOrUnread {
         self.read_once([b"recent ", name].concat(), || recent::read(self.machine, name))
+    }
+
+    fn queues_in_use(&self) -> Result<&[u16], Unread> {
+        let queues = self.queues.get_or_init(|| Ok(sockets::queues(self.machine)?));
+        queues.as_deref().map_err(Clone::clone)
     }
 }

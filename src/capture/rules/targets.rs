@@ -5,16 +5,13 @@ use super::Draft;
 use super::matches::{Extension, INET_ADDR};
 use crate::model::{Family, bytes_at, text};
 use crate::ruleset::{
-    ECN_BITS, Field, Nat, NatKind, RuleVerdict, Statement, Tproxy, Value, from_byte, from_port,
-    from_word, number,
+    ECN_BITS, Field, Nat, NatKind, Queue, RuleVerdict, Statement, Tproxy, Value, from_byte,
+    from_port, from_word, number,
 };
 
 /// The targets after which a packet goes on to the next rule, and that change no modelled field.
 const HARMLESS_TARGETS: &str = "LOG NFLOG ULOG AUDIT TRACE TCPMSS TCPOPTSTRIP CHECKSUM CLASSIFY \
-    ECN SECMARK CONNSECMARK IDLETIMER RATEEST TEE CT";
-
-/// `XT_CT_NOTRACK` and `XT_CT_NOTRACK_ALIAS`, in the flags with which `xt_ct_target_info` begins.
-const NOTRACK: u16 = 0b11;
+    ECN SECMARK CONNSECMARK IDLETIMER RATEEST TEE";
 
 const NF_NAT_RANGE_MAP_IPS: u32 = 1;
 const NF_NAT_RANGE_PROTO_SPECIFIED: u32 = 1 << 1;
@@ -44,18 +41,22 @@ impl Extension<'_> {
             }
             Statement::Other(text::printable(self.name).into())
         });
+        if matches!(statement, Statement::Queue(_)) {
+            rule.verdict = RuleVerdict::Unknown;
+        }
         rule.statements.push(statement);
     }
 
     fn read_target(&self) -> Option<Statement> {
         match (self.name, self.revision) {
             (b"CONNMARK", 1 | 2) => self.connmark(),
-            (b"CT", _) if self.half_word(0)? & NOTRACK != 0 => Some(Statement::Untrack),
+            (b"CT", _) => self.ct(),
             (b"DNAT", _) => self.nat(NatKind::Dnat),
             (b"DSCP", 0) => self.dscp(),
             (b"MARK", 2) => self.set_mark(),
             (b"MASQUERADE", _) => self.nat(NatKind::Masquerade),
             (b"NETMAP", _) => self.nat(NatKind::Netmap),
+            (b"NFQUEUE", 1..=3) => self.queue(),
             (b"NOTRACK", _) => Some(Statement::Untrack),
             (b"REDIRECT", _) => self.nat(NatKind::Redirect),
             (b"SET", 1..) => self.update_set(),
@@ -91,6 +92,34 @@ impl Extension<'_> {
             SAVE => copy(Field::CtMark, ct_mask, Field::Mark, mask),
             _ => copy(Field::Mark, mask, Field::CtMark, ct_mask),
         })
+    }
+
+    /// `xt_ct_target_info`. Zones are not modelled: a reply in another one finds no entry.
+    fn ct(&self) -> Option<Statement> {
+        const FLAGS: usize = 0;
+        const ZONE: usize = 2;
+        /// `XT_CT_NOTRACK` and `XT_CT_NOTRACK_ALIAS`.
+        const NOTRACK: u16 = 0b11;
+        const ZONE_MARK: u16 = 1 << 4;
+        let flags = self.half_word(FLAGS)?;
+        if flags & NOTRACK != 0 {
+            return Some(Statement::Untrack);
+        }
+        let has_zone = self.half_word(ZONE)? != 0 || flags & ZONE_MARK != 0;
+        (!has_zone).then(|| Statement::Other("CT".into()))
+    }
+
+    /// `xt_NFQ_info_v1`, to which the later revisions add flags
+    fn queue(&self) -> Option<Statement> {
+        const QUEUENUM: usize = 0;
+        const QUEUES_TOTAL: usize = 2;
+        const FLAGS: usize = 4;
+        const BYPASS: u16 = 1;
+        Some(Statement::Queue(Queue {
+            first: self.half_word(QUEUENUM)?,
+            count: self.half_word(QUEUES_TOTAL)?,
+            has_bypass: self.revision > 1 && self.half_word(FLAGS)? & BYPASS != 0,
+        }))
     }
 
     /// `xt_DSCP_info`

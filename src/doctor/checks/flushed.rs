@@ -2,6 +2,7 @@
 
 use crate::capture::cni::{self, Attachment, RECORDS};
 use crate::doctor::networks::{self, Network, NetworkKind};
+use crate::doctor::owners::docker::ports::Losses;
 use crate::doctor::owners::kube_proxy::{self, Loss};
 use crate::doctor::owners::{cni_plugins, docker};
 use crate::doctor::{Finding, Node, Result, words};
@@ -81,6 +82,9 @@ fn lost_by_kube_proxy(node: &Node) -> Result<Option<Finding>> {
         Some(Loss::Nat) => {
             "kube-proxy's rules are in filter and gone from nat, so no service answers"
         }
+        Some(Loss::Jumps(chains)) => &format!(
+            "kube-proxy's rules that lead to {chains} are gone, so those services do not answer"
+        ),
         Some(Loss::Masquerade) => {
             "kube-proxy's masquerade is gone from nat, so node ports and a pod's way to itself get no replies"
         }
@@ -93,8 +97,10 @@ fn lost_by_docker(node: &Node) -> Result<Option<Finding>> {
     let in_use = Vec::from_iter(dockers.filter(|one| one.size > 0 && one.is_routed(Family::Ip)));
     let has_native =
         docker::native_table(node)?.is_some_and(|table| table.rules().next().is_some());
-    if in_use.is_empty() || has_native {
+    if in_use.is_empty() {
         return Ok(None);
+    } else if has_native {
+        return lost_ports(node);
     }
     let tables = node.all_tables()?;
     let is_in_effect = |name: &'static str| {
@@ -103,7 +109,7 @@ fn lost_by_docker(node: &Node) -> Result<Option<Finding>> {
         own.any(|table| table.reached().any(|chain| docker::OWNER.owns(chain)))
     };
     let (lost, outcome) = match (is_in_effect("filter"), is_in_effect("nat")) {
-        (true, true) => return Ok(None),
+        (true, true) => return lost_ports(node),
         (false, true) => ("filter rules", "are cut off, or no longer kept apart"),
         // Without a way out, there is nothing to masquerade or to publish to.
         _ if node.uplinks(Family::Ip)?.is_empty() => return Ok(None),
@@ -127,6 +133,26 @@ fn lost_by_docker(node: &Node) -> Result<Option<Finding>> {
     let doubt =
         "If dockerd runs with --iptables=false, this is no fault. doctor sees that on the host.";
     Ok((!is_masqueraded(node, &in_use)?).then(|| finding.note(doubt).with(docker::restart())))
+}
+
+fn lost_ports(node: &Node) -> Result<Option<Finding>> {
+    let Losses { untranslated, misled } = docker::ports::losses(node)?;
+    if let Some((port, server)) = misled.first() {
+        let number = port.on_host.port();
+        let names = words::list(misled.iter().map(|(port, _)| port.container.as_bytes()));
+        let summary = format!(
+            "Docker's nat rules for {names} are out of date, as after saved rules were restored: the port {number} leads to {server}"
+        );
+        return Ok(Some(Finding::fail(summary).with(docker::restart())));
+    }
+    let ports = words::some_of(untranslated);
+    // Docker's proxy may still serve them.
+    Ok((!ports.is_empty()).then(|| {
+        Finding::warn(format!(
+            "Docker's nat rule that publishes {ports} is gone, so that is reached only through docker-proxy and INPUT, if at all"
+        ))
+        .note("Restart the container with that address, which makes Docker write its rules again.")
+    }))
 }
 
 /// Whether a rule masquerades these networks, by their addresses or by the uplink. A VPN's names others.

@@ -2,10 +2,11 @@
 
 use std::net::SocketAddr;
 
-use super::{DNS_PORT, Fault, Goal, Judge, Requirement, visitor};
+use super::{Fault, Goal, Judge, Requirement, visitor};
 use crate::capture::Captured;
 use crate::doctor::asked;
 use crate::doctor::networks::NetworkKind;
+use crate::doctor::owners::DNS_PORT;
 use crate::doctor::owners::kube_proxy::Services;
 use crate::doctor::owners::kubelet::API_SERVER_PORT;
 use crate::ruleset::{Field, Interface, Span, link_names, to_port};
@@ -16,7 +17,7 @@ const MOST_TRIES: usize = 16;
 /// How many of those may come from one set.
 const MOST_OF_A_SET: usize = 4;
 
-/// Whether the same connection passes for an outside address that a rule names, or from another of
+/// Whether the same connection passes for an outside address or a port that a rule names, or from another of
 /// the host's networks.
 pub fn admits_others(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Captured<bool> {
     use Goal::*;
@@ -66,7 +67,8 @@ fn other_servers<'a>(
 }
 
 /// Addresses outside of this host and its containers that the filter rules on the way ask `field` to
-/// have, each with a destination port that its rule takes and that `is_wanted`.
+/// have, each with a destination port that its rule takes and that `is_wanted`. A rule for a port of any
+/// server stands for the fault's own.
 fn named_outsiders(
     judge: &Judge,
     requirement: &Requirement,
@@ -94,9 +96,13 @@ fn named_outsiders(
             }
             let ports = asked::values(walker, place, rule, Field::DestinationPort, MOST_OF_A_SET);
             let any = ports.is_empty().then_some(fault.sample.destination.port());
+            let names_port = any.is_none();
             let mut ports = ports.iter().map(|span| to_port(span.first)).chain(any);
             let Some(port) = ports.find(|&port| is_wanted(port)) else { continue };
             let spans = asked::values(walker, place, rule, field, MOST_OF_A_SET);
+            if spans.is_empty() && names_port && field == Field::Destination {
+                found.push(SocketAddr::new(fault.sample.destination.ip(), port));
+            }
             let outside = spans.into_iter().filter(is_outside);
             found.extend(outside.map(|span| SocketAddr::new(span.middle(family), port)));
         }

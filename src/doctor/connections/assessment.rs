@@ -139,8 +139,8 @@ impl<'r, 'a> Assessment<'r, 'a> {
                 continue;
             }
             // A rule that stops some members and not others tells them apart. Engines' users do that.
-            let is_selective =
-                some_pass && !case.is_for_each_endpoint && fault.dropped_by().is_some();
+            let has_members = !case.is_for_each_endpoint && requirement.goal != Goal::LoopbackPort;
+            let is_selective = some_pass && has_members && fault.dropped_by().is_some();
             let is_by_choice = is_selective && requirement.network.kind != NetworkKind::Pods;
             if is_by_choice
                 || by_allow_list.iter().any(|known| known.is_like(&fault))

@@ -3,6 +3,7 @@
 use std::mem;
 use std::net::SocketAddr;
 
+use super::policy::is_collateral;
 use super::{Goal, Judge, Requirement, is_aimed};
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, kube_proxy};
@@ -41,10 +42,12 @@ pub enum Flaw<'a> {
     StaleSnat(Place<'a>),
     /// It leads to a pod of another node, and only the default route covers that.
     NoRoute,
+    /// It leads to a container here, whose address is routed somewhere else.
+    Misrouted,
     /// Its replies leave by another interface than it came in by.
     ReplyAstray,
-    /// Two chains share a priority, and it dies in one of their orders.
-    Order,
+    /// It is likely to die, of the walk's cause.
+    AtRisk,
 }
 
 impl<'a> Fault<'a> {
@@ -108,7 +111,7 @@ impl<'a> Fault<'a> {
             (own, others) => own.is_none() && others.is_none(),
         };
         match (self.flaw, other.flaw) {
-            (Flaw::Dropped, Flaw::Dropped) => {
+            (Flaw::Dropped, Flaw::Dropped) | (Flaw::AtRisk, Flaw::AtRisk) => {
                 self.walk.cause == other.walk.cause
                     && self.walk.leg() == other.walk.leg()
                     && is_same(self.dropped_by(), other.dropped_by())
@@ -126,7 +129,7 @@ impl<'a> Fault<'a> {
     /// The doubt that goes with its kind.
     pub(super) fn usual_doubt(
         &self,
-        judge: &Judge,
+        judge: &Judge<'a>,
         requirement: &Requirement,
     ) -> Option<&'static str> {
         let network = requirement.network;
@@ -147,13 +150,20 @@ impl<'a> Fault<'a> {
             (_, Flaw::StaleSnat(_)) => {
                 ", so replies come back only if the network routes them here"
             }
-            (_, Flaw::Order) | (Goal::Hairpin, _) => "",
+            (_, Flaw::AtRisk) | (Goal::Hairpin, _) => "",
             (Goal::PublishedBesideVpn, _) => {
                 ", if visitors from the internet are meant to come that way"
             }
             (_, Flaw::Diverted(_)) if !is_for_host => MAY_BE_MEANT,
             (Goal::Outside, Flaw::Diverted(_)) => MAY_BE_MEANT,
-            (Goal::NodePort | Goal::HostToService, Flaw::Dropped) => MAY_BE_MEANT,
+            (Goal::NodePort | Goal::HostToService | Goal::HostPort, Flaw::Dropped) => MAY_BE_MEANT,
+            (_, Flaw::Dropped)
+                if !requirement.is_vital()
+                    && self.walk.leg() == Leg::Request
+                    && is_collateral(judge, requirement, &self.walk) =>
+            {
+                MAY_BE_MEANT
+            }
             (Goal::NodesToKubelet, _) => ", so `kubectl logs` and metrics may fail",
             (Goal::EngineDns, _) if network.kind == NetworkKind::Docker => MAY_BE_MEANT,
             _ if matches!(self.walk.cause, Cause::BridgePort) => MAY_BE_MEANT,
@@ -193,6 +203,8 @@ impl<'a> Fault<'a> {
         }
         let these = format!("{} ({ends})", requirement.subject());
         let reason = &walk.reason;
+        let output = judge.walker.topology.interface(walk.links[1]);
+        let output = output.map_or("another interface".into(), ToString::to_string);
         let rules = match requirement.network.kind {
             _ if requirement.goal != Goal::Published => "kube-proxy's rules",
             NetworkKind::Docker => "Docker's nat rules",
@@ -216,6 +228,9 @@ impl<'a> Fault<'a> {
             (Flaw::Diverted(by), _) if judge.walker.topology.routing.is_local(server.ip()) => {
                 format!("{by} redirects {these} to {server}, where nothing listens")
             }
+            (Flaw::Diverted(by), _) if requirement.goal == Goal::Outside => {
+                format!("{by} names no interface or address, so it also sends {these} to {server}")
+            }
             (Flaw::Diverted(by), _) => format!("{by} sends {these} to {server}, ahead of {rules}"),
             (Flaw::StaleSnat(by), _) => {
                 let source = walk.translated[0].unwrap_or(sample.source).ip();
@@ -224,12 +239,14 @@ impl<'a> Fault<'a> {
             (Flaw::NoRoute, _) => {
                 format!("{these} lead to the pod {}, to whose node no route leads", server.ip())
             }
-            (Flaw::ReplyAstray, _) => {
-                let output = judge.walker.topology.interface(walk.links[1]);
-                let output = output.map_or("another interface".into(), ToString::to_string);
-                format!("the replies to {these} are routed out of {output}")
+            (Flaw::Misrouted, _) => {
+                format!(
+                    "{these} are for the container {}, but are routed out of {output}",
+                    server.ip()
+                )
             }
-            (Flaw::Order, _) => format!("{these} may die: {reason}"),
+            (Flaw::ReplyAstray, _) => format!("the replies to {these} are routed out of {output}"),
+            (Flaw::AtRisk, _) => format!("{these} may die: {reason}"),
             (Flaw::Dropped, Some(by)) if walk.cause == Cause::Rule => {
                 format!("{by} keeps {these} from conntrack, so {reason} drops their replies")
             }

@@ -170,7 +170,11 @@ impl<'a> Judge<'a> {
         if requirement.network.kind == NetworkKind::Guests {
             let is_cut_off =
                 walk.cause == Cause::Rule && policy::overlooks(self, requirement, &walk);
-            return if is_cut_off { dead(Flaw::Dropped, walk) } else { Ok(Fate::Carried) };
+            return match walk.verdict {
+                _ if is_cut_off => dead(Flaw::Dropped, walk),
+                Verdict::Unknown => Ok(Fate::Unknown(walk)),
+                _ => Ok(Fate::Carried),
+            };
         }
         if requirement.goal == Goal::PublishedBesideVpn {
             return match flaw_beside_vpn(sample, &walk) {
@@ -179,7 +183,9 @@ impl<'a> Judge<'a> {
             };
         }
         match (walk.verdict, walk.cause) {
-            (Verdict::Unknown, Cause::Order) => return dead(Flaw::Order, walk),
+            (Verdict::Unknown, Cause::Order | Cause::Arp | Cause::Chance) => {
+                return dead(Flaw::AtRisk, walk);
+            }
             (Verdict::Unknown, _) => return Ok(Fate::Unknown(walk)),
             _ => {}
         }
@@ -219,6 +225,9 @@ impl<'a> Judge<'a> {
         if requirement.network.may_bypass {
             return Ok(None);
         }
+        if requirement.goal == Goal::Published && self.is_misrouted(walk) {
+            return Ok(Some(Flaw::Misrouted));
+        }
         if let Some(place) = self.diversion(requirement, sample, walk)? {
             return Ok(Some(Flaw::Diverted(place)));
         }
@@ -226,17 +235,36 @@ impl<'a> Judge<'a> {
             return Ok(Some(Flaw::NoDnat));
         }
         let endpoint = walk.translated[1].filter(|_| requirement.goal.is_by_service());
-        if endpoint
-            .is_some_and(|endpoint| flannel::lacks_route(self.node, &self.walker, endpoint.ip()))
-        {
+        if endpoint.is_some_and(|endpoint| {
+            flannel::lacks_route(self.node, self.walker.topology, endpoint.ip())
+        }) {
             return Ok(Some(Flaw::NoRoute));
         }
         let has_left = walk.verdict == Verdict::Accept
             || walk.cause == Cause::Rule && walk.leg() != Leg::Request;
-        match requirement.goal == Goal::Outside && has_left {
+        let is_outward = match requirement.goal {
+            // A name server may be on a network that routes to the containers.
+            Goal::EngineDns => {
+                walk.is_untracked()
+                    && !self.walker.topology.routing.is_local(sample.destination.ip())
+            }
+            goal => goal == Goal::Outside,
+        };
+        match is_outward && has_left {
             true => masquerade::flaw(self, requirement, sample, walk),
             false => Ok(None),
         }
+    }
+
+    /// Whether a first packet that is translated to a container's address is routed to another link.
+    fn is_misrouted(&self, walk: &Walk) -> bool {
+        let [_, output] = walk.links;
+        let homes = walk.translated[1].map(|server| self.walker.topology.homes(server.ip()));
+        let homes = homes.unwrap_or_default();
+        walk.leg() == Leg::Request
+            && output != 0
+            && homes.iter().any(|home| home.is_bridge())
+            && homes.iter().all(|home| home.index != output)
     }
 
     /// The rule that translates the destination to an address that is gone.
@@ -257,8 +285,8 @@ impl<'a> Judge<'a> {
         (!exists && (is_direct && is_absent || is_astray)).then_some(place)
     }
 
-    /// The rule of no known owner that takes the connection to a closed port of the host's, or away
-    /// from its service.
+    /// The rule of no known owner that takes the connection to a closed port of the host's, away from its
+    /// service or container, or to a container when it is for the outside.
     fn diversion(
         &self,
         requirement: &Requirement,
@@ -274,9 +302,17 @@ impl<'a> Judge<'a> {
             return Ok(None);
         };
         let server = walk.server(sample.destination);
-        let is_lost = match self.walker.topology.routing.is_local(server.ip()) {
-            true => !self.node.is_listening(sample.protocol, server)?,
-            false => requirement.goal.is_by_service(),
+        let topology = self.walker.topology;
+        let is_member = !topology.homes(server.ip()).is_empty();
+        let is_lost = match requirement.goal {
+            _ if topology.routing.is_local(server.ip()) => {
+                !self.node.is_listening(sample.protocol, server)?
+            }
+            Goal::Outside => {
+                is_member && place.chain.hook.is_some() && place.has(policy::takes_everybody)
+            }
+            Goal::Published => !is_member,
+            goal => goal.is_by_service(),
         };
         Ok(is_lost.then_some(place))
     }
@@ -301,7 +337,10 @@ impl<'a> Judge<'a> {
                     && !self.walker.tables.iter().any(|table| docker::is_native(table))
                     && !has_jump_to(docker::is_ports_chain)
             }
-            (Goal::Published, NetworkKind::Podman) => !has_jump_to(podman::is_ports_chain),
+            (Goal::Published, NetworkKind::Podman) => {
+                !has_jump_to(podman::is_ports_chain)
+                    || walk.entered.iter().any(|place| podman::is_ports_chain(place.chain))
+            }
             (Goal::NodePort, _) => true,
             (goal, _) => {
                 goal.is_by_service()

@@ -23,9 +23,7 @@ pub use assessment::Assessment;
 pub use fault::{Fault, Flaw};
 pub use judge::{Judge, MOST_WORK};
 pub use plan::{Plan, published_ports};
-pub use policy::is_aimed;
-
-const DNS_PORT: u16 = 53;
+pub use policy::{is_aimed, overlooks};
 
 /// What a connection is for. It starts at a member of the network, unless that is said otherwise.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,14 +44,19 @@ pub enum Goal {
     /// The pod itself, through a service that it is an endpoint of.
     Hairpin,
     Kubelet,
+    /// A port that the host serves on the network's bridge alone.
+    HostPort,
     FromKubelet,
     HostToApiServer,
     HostToService,
+    HostToContainer,
+    /// From the host to a container whose port is published on loopback alone.
+    LoopbackPort,
     NodesToApiServer,
     NodesToKubelet,
     /// The overlay's own packets, to or from another node.
     Tunnel,
-    /// From the outside.
+    /// From the outside to a node port, or to a service's external address.
     NodePort,
     /// From the outside to a published port.
     Published,
@@ -74,7 +77,10 @@ impl Goal {
     /// Whether a host has a requirement for each of many ports or services.
     fn is_one_of_many(self) -> bool {
         use Goal::*;
-        matches!(self, Service | Hairpin | NodePort | Published | PublishedBesideVpn)
+        matches!(
+            self,
+            Service | Hairpin | NodePort | Published | PublishedBesideVpn | LoopbackPort | HostPort
+        )
     }
 }
 
@@ -89,7 +95,7 @@ pub struct Requirement<'a> {
     pub cases: Vec<Case<'a>>,
 }
 
-/// The connection of one member, or to one far end.
+/// The connection of one member, or to one far end, or one stretch of a proxied connection.
 pub struct Case<'a> {
     /// They differ in what the case is not about, such as the port or the other end. One that passes
     /// is enough, so that a rule about that decides nothing.
@@ -133,6 +139,8 @@ fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpA
     let outside = walk::outside(family);
     match walker.route_to(outside) {
         Some(route) if route.interface == interface.index => Some(outside),
+        // A blackhole or an `ip rule` overrides its default route, which the walk will show.
+        None if interface.has_default_route(family) => Some(outside),
         _ => interface.routes(family).find_map(|route| walker.topology.hosts_in(route).next()),
     }
 }

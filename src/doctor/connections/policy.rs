@@ -3,23 +3,28 @@
 //! A rule that singles traffic out is taken to be intended, and so are a network policy and an allow
 //! list. A rule or a chain's policy that drops whatever is left is not.
 
+use std::ptr;
+
 use super::{Fault, Goal, Judge, Requirement};
-use crate::doctor::owners::{self, docker, firewalld};
-use crate::ruleset::{Field, Place, Rule, Span, Test};
+use crate::doctor::asked;
+use crate::doctor::owners::{self, docker, firewalld, kubelet};
+use crate::ruleset::{Field, Place, Rule, RuleVerdict, Span, Test, from_port};
 use crate::walk::{HostChange, Leg, Walk};
 
 /// Whether the rule that ends a walk looks intended by itself.
-pub fn is_meant(judge: &Judge, requirement: &Requirement, walk: &Walk) -> bool {
+pub fn is_meant<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'a>) -> bool {
     let names_port = |at: Place| at.has(|rule| !rule.asks(Field::DestinationPort).is_empty());
     is_owners_policy(judge, requirement, walk)
         || match (requirement.goal, walk.leg()) {
+            // A host may close itself to its containers.
+            (Goal::HostToContainer, _) => true,
             // A rule that denies one member also drops its replies to the others.
             (Goal::Neighbour, Leg::Reply) => is_aimed(walk),
             // Nobody means to let a request pass and then drop the rest of its connection.
             (_, Leg::Reply | Leg::Established) => false,
             _ if requirement.is_vital() || ends_in_dockers_ports(walk) => false,
-            (Goal::Kubelet, _) => walk.stack().any(names_port),
-            _ => is_aimed(walk),
+            (Goal::Kubelet, _) => walk.stack().any(names_port) || restricts_kubelet(judge, walk),
+            _ => is_aimed(walk) && !is_collateral(judge, requirement, walk),
         }
 }
 
@@ -36,8 +41,9 @@ pub fn is_denied_anyway<'a>(
 
 /// Whether a network policy drops it, or an engine that keeps its networks apart.
 pub fn is_owners_policy(judge: &Judge, requirement: &Requirement, walk: &Walk) -> bool {
-    // Docker drops what goes to unpublished ports, so for a published one it has lost a rule.
-    let has_lost_rule = requirement.goal == Goal::Published && ends_in_dockers_ports(walk);
+    // Docker drops what goes to unpublished ports, so for a published one or a reply it has lost a rule.
+    let has_lost_rule = (requirement.goal == Goal::Published || walk.leg() != Leg::Request)
+        && ends_in_dockers_ports(walk);
     let is_policy = |at: Place| owners::is_policy(at.table, at.chain, judge.is_live(at.table));
     !has_lost_rule && walk.stack().any(is_policy)
 }
@@ -56,10 +62,41 @@ pub fn is_aimed(walk: &Walk) -> bool {
     walk.stack().take(depth).any(|place| place.has(|rule| rule.tests().any(picks)))
 }
 
+/// Whether all that the dropping rule picks is a range of which the network is only a part, as in a
+/// filter for bogons. One in Docker's chain for the operator is about containers all the same.
+pub fn is_collateral<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'a>) -> bool {
+    const ADDRESSES: [Field; 2] = [Field::Source, Field::Destination];
+    let Some((drop, (_, rule))) = walk.place().and_then(|at| Some((at, at.rule?))) else {
+        return false;
+    };
+    let picks_more = |(test, is_negated): (&Test, bool)| {
+        test.reads(&|field| match is_negated {
+            true => ADDRESSES.contains(&field),
+            false => field.is_interface() || field == Field::DestinationPort,
+        })
+    };
+    let subnets = requirement.network.links.iter().flat_map(|link| link.addresses(walk.family));
+    let is_wider = |span: &Span| {
+        subnets.clone().any(|own| span.overlaps(own.subnet) && span.bits() < own.subnet.bits())
+    };
+    let has_wider =
+        |field| asked::values(&judge.walker, drop, rule, field, usize::MAX).iter().any(is_wider);
+    !walk
+        .stack()
+        .any(|at| docker::is_user_chain(at.chain) || at.has(|rule| rule.tests().any(picks_more)))
+        && ADDRESSES.into_iter().any(has_wider)
+}
+
+/// Whether a rule is for a port, whoever connects to whom. A port forward that was meant for the uplink
+/// then takes the containers' own connections too.
+pub fn takes_everybody(rule: &Rule) -> bool {
+    let is_port = |field| matches!(field, Field::Family | Field::Protocol | Field::DestinationPort);
+    rule.tests().all(|(test, _)| test.reads(&is_port))
+}
+
 /// Whether a firewall drops a network's connection without knowing of the network: none of its rules
 /// on the way names the network's interface or the connection's source.
-pub fn overlooks(judge: &Judge, requirement: &Requirement, walk: &Walk) -> bool {
-    let Some(drop) = walk.place().filter(|_| !is_aimed(walk)) else { return false };
+pub fn overlooks<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'a>) -> bool {
     let is_own_name = |span: &Span| requirement.network.patterns.contains(&span.to_pattern());
     let subnets = requirement.network.links.iter().flat_map(|link| link.addresses(walk.family));
     let is_own_subnet = |span: &Span| subnets.clone().any(|own| own.subnet.overlaps(*span));
@@ -68,8 +105,28 @@ pub fn overlooks(judge: &Judge, requirement: &Requirement, walk: &Walk) -> bool 
         !rule.drops()
             && (names.any(is_own_name) || rule.asks(Field::Source).iter().any(is_own_subnet))
     };
-    let chains = walk.entered.iter().filter(|place| std::ptr::eq(place.table, drop.table));
-    !chains.flat_map(|&place| judge.walker.rules(place)).flatten().any(admits_some)
+    !is_aimed(walk) && !rules_ahead(judge, walk).any(admits_some)
+}
+
+/// The rules of the dropping table that a connection has come past, or may have.
+fn rules_ahead<'a>(judge: &Judge<'a>, walk: &Walk<'a>) -> impl Iterator<Item = &'a Rule> {
+    let drop = walk.place();
+    let is_in_table = move |at: &&Place| drop.is_some_and(|drop| ptr::eq(at.table, drop.table));
+    walk.entered.iter().filter(is_in_table).flat_map(|&place| {
+        let exit = walk.stack().find(|at| ptr::eq(at.chain, place.chain)).and_then(|at| at.rule);
+        let rules = judge.walker.rules(place).unwrap_or_default();
+        rules.iter().take(exit.map_or(usize::MAX, |(index, _)| index))
+    })
+}
+
+/// Whether the firewall opens kubelet's port to some addresses, and so has chosen who may use it.
+fn restricts_kubelet<'a>(judge: &Judge<'a>, walk: &Walk<'a>) -> bool {
+    rules_ahead(judge, walk).any(|rule| {
+        let has_port = |span: &Span| span.contains(from_port(kubelet::PORT));
+        rule.verdict == RuleVerdict::Accept
+            && !rule.asks(Field::Source).is_empty()
+            && rule.asks(Field::DestinationPort).iter().any(has_port)
+    })
 }
 
 fn ends_in_dockers_ports(walk: &Walk) -> bool {

@@ -5,7 +5,7 @@
 
 use crate::capture::Captured;
 use crate::doctor::Fix;
-use crate::doctor::connections::{Fault, Flaw, Goal, Judge, Requirement, is_aimed};
+use crate::doctor::connections::{Fault, Flaw, Goal, Judge, Requirement, is_aimed, overlooks};
 use crate::doctor::fixes::accept_rule::{self, Admission, Insertions};
 use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{Network, NetworkKind};
@@ -108,6 +108,9 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
     }
     match fault.flaw {
         Flaw::Dropped if fault.walk.cause == Cause::Hairpin => cni_plugins::turn_hairpin_on(),
+        Flaw::Dropped if fault.walk.cause == Cause::UnreadQueue => advice(
+            "Start the program that should read the queue. If that is gone for good, remove its rule.",
+        ),
         Flaw::Dropped if requirement.network.bridge().is_some_and(Interface::is_bare_docker0) => {
             docker::restore_bridge_address()
         }
@@ -117,13 +120,19 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
         {
             kube_proxy::restart()
         }
-        Flaw::Dropped if requirement.goal != Goal::PublishedBesideVpn => {
+        Flaw::Dropped | Flaw::Misrouted if requirement.goal != Goal::PublishedBesideVpn => {
             advice("No rule is at fault. See `ip link`, `bridge link`, `ip route` and `ip rule`.")
         }
-        Flaw::Dropped | Flaw::ReplyAstray => advice(
+        Flaw::Dropped | Flaw::Misrouted | Flaw::ReplyAstray => advice(
             "A VPN has taken the default route. Mark the connections that come in by the uplink with CONNMARK, and have an `ip rule` route their replies by the uplink.",
         ),
-        Flaw::Order => {
+        Flaw::AtRisk if fault.walk.cause == Cause::Arp => advice(
+            "No rule is at fault. See `ip neighbour`, the gateways in `ip route show table all`, and the link's ARP settings.",
+        ),
+        Flaw::AtRisk if fault.walk.cause == Cause::Chance => {
+            advice("That rule drops a share of the packets. Remove it, where it is set up.")
+        }
+        Flaw::AtRisk => {
             advice("Remove the chain that is left over, or give the two different priorities.")
         }
         Flaw::StaleSnat(_) => advice(
@@ -134,7 +143,12 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
             "The rule has outlived its container. Delete it, and recreate the container that should have the port.",
         ),
         Flaw::StaleDnat(by) | Flaw::Diverted(by) => remove_rule(judge, requirement, by),
-        Flaw::NoDnat | Flaw::NoMasquerade if kind == NetworkKind::Docker => docker::restart(),
+        Flaw::NoMasquerade if kind == NetworkKind::Docker => docker::restore_masquerade(
+            judge.node,
+            requirement.family,
+            &requirement.network.patterns[0],
+        ),
+        Flaw::NoDnat if kind == NetworkKind::Docker => docker::restart(),
         Flaw::NoDnat | Flaw::NoMasquerade if kind == NetworkKind::Podman => podman::reload(),
         Flaw::NoDnat => kube_proxy::restart(),
         Flaw::NoRoute => {
@@ -253,6 +267,11 @@ impl DroppedBy<'_> {
             tables.any(|table| docker::filters_in(table)) && !docker::filters_in(place.table);
         let kind = requirement.network.kind;
         if kind == NetworkKind::Docker && !is_guarded || kind == NetworkKind::Guests {
+            return None;
+        }
+        // A firewall with rules for the network may keep it in on purpose, as a VPN's kill switch does.
+        let opens_way_out = requirement.goal == Goal::Outside && fault.walk.leg() == Leg::Request;
+        if opens_way_out && !overlooks(judge, requirement, &fault.walk) {
             return None;
         }
         let Admission::Command(command) = insertions.accept_rule_for(judge, requirement, fault)?

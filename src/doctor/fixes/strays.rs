@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use crate::containers::Row;
 use crate::doctor::fixes::shell::{backup, iptables, quote};
-use crate::doctor::owners::{self, BackendChoice, Owner};
+use crate::doctor::owners::{self, BackendChoice, Owner, kube_proxy};
 use crate::doctor::{Fix, Node, Result, connections};
 use crate::model::{Backend, Family};
 use crate::ruleset::{Chain, Origin, RuleVerdict, TableRules};
@@ -46,6 +46,7 @@ struct Copies<'a> {
     strays: Vec<&'a TableRules>,
     /// The running containers whose calls go to the strays' backend.
     writers: Vec<&'a Row>,
+    kube_proxy_may_run_on_host: bool,
 }
 
 pub fn remove(node: &Node) -> Result<Fix> {
@@ -55,6 +56,7 @@ pub fn remove(node: &Node) -> Result<Fix> {
     let writers = rows.filter(|row| row.is_in_other_backend).collect();
     let copies = Copies {
         writers,
+        kube_proxy_may_run_on_host: kube_proxy::may_run_on_host(node)?,
         backend,
         hosts: node.iptables_tables(backend)?,
         strays: node.iptables_tables(other)?,
@@ -151,6 +153,16 @@ impl Copies<'_> {
             return Some(format!(
                 "The chains of {name} stay, because {} writes to {other} and may be their owner. Move it to {backend}, and run doctor again.",
                 writer.title()
+            ));
+        }
+        let [strays, hosts] =
+            [&self.strays, &self.hosts].map(|all| kube_proxy::service_chains(all));
+        if *owner == kube_proxy::OWNER
+            && self.kube_proxy_may_run_on_host
+            && !strays.is_subset(&hosts)
+        {
+            return Some(format!(
+                "The chains of {name} stay, because {other} has services or endpoints that {backend} lacks, and kube-proxy may be writing them. See that its `iptables` leads to {backend}, then drain the node and reboot it."
             ));
         }
         let mut tables = self.strays.iter().filter(|table| owner.has_chains_in(table));

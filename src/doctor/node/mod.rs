@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use once_cell::unsync::OnceCell;
 
 use crate::capture::daemons::Daemons;
+use crate::capture::docker::PublishedPort;
 use crate::capture::flannel::Lease;
 use crate::capture::iptables::Version;
 use crate::capture::podman::PodmanNetwork;
@@ -50,6 +51,7 @@ pub struct Node<'a> {
     guest_networks: OnceCell<Vec<Network>>,
     podman_networks: OnceCell<Vec<PodmanNetwork>>,
     flannel_lease: OnceCell<Captured<Option<Lease>>>,
+    docker_ports: OnceCell<Captured<Vec<PublishedPort>>>,
     tcp_listeners: OnceCell<Vec<SocketAddr>>,
     udp_listeners: OnceCell<Vec<SocketAddr>>,
     containers: OnceCell<Result<containers::Report, containers::Error>>,
@@ -83,6 +85,7 @@ impl<'a> Node<'a> {
             guest_networks: OnceCell::new(),
             podman_networks: OnceCell::new(),
             flannel_lease: OnceCell::new(),
+            docker_ports: OnceCell::new(),
             tcp_listeners: OnceCell::new(),
             udp_listeners: OnceCell::new(),
             containers: OnceCell::new(),

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use crate::capture::docker::{self, PublishedPort};
 use crate::capture::flannel::{self, Lease};
 use crate::capture::network::sockets;
 use crate::capture::podman::{self, PodmanNetwork};
@@ -47,6 +48,10 @@ impl Node<'_> {
 
     pub fn flannel_lease(&self) -> &Captured<Option<Lease>> {
         self.flannel_lease.get_or_init(|| flannel::lease(self.machine))
+    }
+
+    pub fn docker_ports(&self) -> &Captured<Vec<PublishedPort>> {
+        self.docker_ports.get_or_init(|| docker::published_ports(self.machine, &self.daemons))
     }
 
     /// The addresses of the TCP sockets that listen, or of the UDP sockets that take any datagram.

@@ -41,7 +41,12 @@ pub fn jails<'a>(walker: &Walker<'a>, family: Family) -> Vec<Jail<'a>> {
                     protocols: asked(Field::Protocol),
                     ports: asked(Field::DestinationPort),
                 };
-                jails.extend((!jail.ports.is_empty()).then_some(jail));
+                let is_every_port = |span: &Span| {
+                    [1, u16::MAX].map(from_port).iter().all(|&port| span.contains(port))
+                };
+                if !jail.ports.is_empty() && !jail.ports.iter().any(is_every_port) {
+                    jails.push(jail);
+                }
             }
         }
     }

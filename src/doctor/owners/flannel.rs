@@ -2,11 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::{Owner, begins};
+use super::Owner;
 use crate::capture::flannel::Lease;
 use crate::doctor::Node;
-use crate::ruleset::{Interface, Route};
-use crate::walk::Walker;
+use crate::ruleset::Topology;
 
 pub const OWNER: Owner = Owner {
     chains: &["FLANNEL-"],
@@ -15,21 +14,13 @@ pub const OWNER: Owner = Owner {
     ..Owner::named("flannel")
 };
 
-pub fn is_tunnel(interface: &Interface) -> bool {
-    begins(&interface.name, &["flannel"])
-}
-
 /// Whether flannel is set to masquerade a pod.
 pub fn masquerades(node: &Node, pod: IpAddr) -> bool {
     lease(node, pod).is_some_and(|lease| lease.masquerades && lease.subnet.has(pod))
 }
 
-/// Whether a pod of another node has no route but the default one. With a tunnel, flannel writes a
-/// route for each node.
-pub fn lacks_route(node: &Node, walker: &Walker, pod: IpAddr) -> bool {
-    walker.topology.interfaces.iter().any(|link| is_tunnel(link) && link.is_up)
-        && lease(node, pod).is_some_and(|lease| lease.network.has(pod) && !lease.subnet.has(pod))
-        && walker.route_to(pod).is_some_and(Route::is_default)
+pub fn lacks_route(node: &Node, topology: &Topology, pod: IpAddr) -> bool {
+    lease(node, pod).is_some_and(|lease| lease.lacks_route(topology, pod))
 }
 
 /// A lease that cannot be read shows nothing, and the last line of the report says so.

@@ -1,8 +1,9 @@
 //! The programs that write rules on a host. Each file holds all that doctor knows of one: its chains,
 //! interfaces and process, how it picks a backend, and its remedies.
 //!
-//! Two lists stand elsewhere, because a lower layer needs them: the marker chains in `model::markers`,
-//! and the names of pods' links and of overlays in `ruleset::link_names`.
+//! Three things stand elsewhere, because a lower layer needs them: the marker chains in `model::markers`,
+//! the names of pods' links and of overlays in `ruleset::link_names`, and the services' names and
+//! addresses in `trace::services`.
 
 pub mod calico;
 pub mod cilium;
@@ -21,6 +22,8 @@ pub mod ufw;
 
 use crate::doctor::networks::NetworkKind;
 use crate::ruleset::{Chain, Field, Rule, TableRules, to_port};
+
+pub const DNS_PORT: u16 = 53;
 
 /// The first one with a matching prefix owns a chain, so kube-router comes before kube-proxy.
 pub const ALL: &[&Owner] = &[

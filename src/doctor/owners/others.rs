@@ -28,11 +28,6 @@ pub const AWS_VPC: Owner = Owner {
     image: "aws-node",
     chains: &["AWS-SNAT-CHAIN", "AWS-CONNMARK-CHAIN"],
     serves_pods: true,
-    backend_choice: BackendChoice::Setting {
-        variable: "ENABLE_NFTABLES",
-        legacy: "false",
-        nft: "true",
-    },
     ..Owner::named("the AWS VPC plugin")
 };
 

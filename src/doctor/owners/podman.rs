@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Owner, begins};
+use super::{DNS_PORT, Owner, begins};
 use crate::capture::Captured;
 use crate::capture::podman::{PodmanNetwork, has_no_firewall, shows_networks};
 use crate::doctor::{Fix, Node};
@@ -40,7 +40,6 @@ pub fn masquerades(node: &Node, bridge: &[u8]) -> Captured<bool> {
 
 /// The addresses at which aardvark-dns serves a network. It serves none for the default one.
 pub fn name_servers(node: &Node, bridge: &Interface) -> Captured<Vec<IpAddr>> {
-    const DNS_PORT: u16 = 53;
     let defined = definition(node.podman_networks()?, &bridge.name);
     if !defined.map_or(!bridge.name.ends_with(b"podman0"), |its| its.has_dns) {
         return Ok(Vec::new());

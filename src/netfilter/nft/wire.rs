@@ -1,6 +1,6 @@
 //! The nf_tables messages that the shim sends and reads. Numbers are from `nf_tables.h`.
 
-use crate::model::{BUILT_IN_CHAINS, ChainKind, Family};
+use crate::model::{BUILT_IN_CHAINS, ChainKind, Family, until_nul};
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::{Attributes, MALFORMED, push, push_string};
 
@@ -28,6 +28,9 @@ const NFTA_CHAIN_NAME: u16 = 3;
 const NFTA_CHAIN_HOOK: u16 = 4;
 const NFTA_HOOK_HOOKNUM: u16 = 1;
 const NFTA_HOOK_PRIORITY: u16 = 2;
+const NFTA_HOOK_DEV: u16 = 3;
+const NFTA_HOOK_DEVS: u16 = 4;
+const NFTA_DEVICE_NAME: u16 = 1;
 const NFTA_CHAIN_POLICY: u16 = 5;
 const NFTA_CHAIN_USE: u16 = 6;
 const NFTA_CHAIN_TYPE: u16 = 7;
@@ -155,6 +158,8 @@ pub struct ChainHead {
     /// The kernel's number for the hook that a base chain is on.
     pub hook: Option<u32>,
     pub priority: i32,
+    /// The names of the devices that an ingress or egress chain is on. A wildcard gives an empty one.
+    pub devices: Box<[Vec<u8>]>,
     pub chain_type: ChainType,
     pub policy_is_drop: bool,
     /// Its rules plus the jumps to it.
@@ -169,8 +174,11 @@ impl ChainHead {
         let hook = base.be32(NFTA_HOOK_HOOKNUM)?;
         let is_bound = attributes.be32(NFTA_CHAIN_FLAGS)?.unwrap_or(0) & NFT_CHAIN_BINDING != 0;
         let is_named_as_built_in = BUILT_IN_CHAINS.iter().any(|known| known.as_bytes() == name);
+        let name_only = |(kind, name)| if kind == NFTA_DEVICE_NAME { until_nul(name) } else { b"" };
+        let listed = base.nested(NFTA_HOOK_DEVS)?.iter().flatten().map(name_only);
         Ok(Self {
             family,
+            devices: listed.chain(base.string(NFTA_HOOK_DEV)?).map(Vec::from).collect(),
             table: attributes.string(NFTA_CHAIN_TABLE)?.ok_or(MALFORMED)?.into(),
             name: name.into(),
             kind: match hook {

@@ -169,3 +169,22 @@ fn one_whose_rule_has_moved_changes_nothing() {
         assert_eq!(kernel_state(), before);
     });
 }
+
+#[test]
+fn none_that_lets_out_what_a_firewall_keeps_in() {
+    on_each_backend(|backend| {
+        Site::new(backend);
+        let inside = format!(
+            ":FORWARD DROP\n-F FORWARD\n-A FORWARD {REPLIES}\n-A FORWARD -o cali+ -j ACCEPT"
+        );
+        // A kill switch, while its VPN is down.
+        backend.restore("ip", "filter", &format!("{inside}\n-A FORWARD -i cali+ -o wg0 -j ACCEPT"));
+        advises("forward-path", "fail");
+        backend.restore(
+            "ip",
+            "filter",
+            &format!("{inside}\n-A FORWARD -p tcp --dport 22 -j ACCEPT"),
+        );
+        assert!(finds("forward-path", "ok").summary.contains("looks meant"));
+    });
+}

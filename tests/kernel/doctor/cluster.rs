@@ -268,6 +268,7 @@ fn with_br_netfilter_a_node_that_flannel_has_no_route_to_is_named() {
         run("ip route delete 10.2.5.0/24");
         cannot_connect(&Peer::host("192.0.2.1"), WEB);
         names("warn", &["10.2.5.2, to whose node no route leads"]);
+        trace::says(&format!("10.2.0.2 {WEB}"), 3, "no route leads to its node");
     });
 }
 
@@ -297,5 +298,85 @@ fn faults_in_a_row_are_fixed_in_one_round() {
         let fix = fixes("forward-path", "fail").fix;
         assert_eq!(fix.matches("# Also, ").count(), 2, "{fix}");
         pods[0].reaches(&pods[1]);
+    });
+}
+
+#[test]
+fn with_br_netfilter_one_emptied_chain_of_kube_proxys_is_named() {
+    sandbox(|| {
+        let Worker { pods, outside, .. } = Worker::new();
+        for (chain, client, server, words) in [
+            ("KUBE-NODEPORTS", &outside, NODE_PORT, "lead to KUBE-EXT-WEB are gone"),
+            ("KUBE-MARK-MASQ", &pods[1], WEB, "masquerade is gone"),
+            ("KUBE-SERVICES", &pods[0], WEB, "no service answers"),
+        ] {
+            connects(client, server);
+            finds("flushed", "ok");
+            Nft.real(&format!("iptables -t nat -F {chain}"));
+            cannot_connect(client, server);
+            let summary = advises("flushed", "fail").summary;
+            assert!(summary.contains(words), "{summary}");
+            if chain == "KUBE-SERVICES" {
+                trace::says(&format!("10.2.0.2 {WEB}"), 3, "this node has rules for none");
+            }
+            Nft.restore("ip", "nat", &format!("-F\n{NAT}"));
+        }
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_services_external_address_is_followed() {
+    sandbox(|| {
+        let Worker { outside, .. } = Worker::new();
+        Nft.real(
+            "iptables -t nat -I KUBE-SERVICES -d 198.51.100.9 -p tcp --dport 80 -j KUBE-EXT-WEB",
+        );
+        run("ip -n eth0 route add 198.51.100.9 via 192.0.2.1");
+        connects(&outside, "198.51.100.9:80");
+        finds("forward-path", "ok");
+        Nft.real("iptables -t raw -A PREROUTING -d 198.51.100.0/24 -j NOTRACK");
+        cannot_connect(&outside, "198.51.100.9:80");
+        names("fail", &["external address", "198.51.100.9:80"]);
+    });
+}
+
+#[test]
+fn with_br_netfilter_the_host_needs_a_route_to_its_services() {
+    sandbox(|| {
+        let Worker { pods, host, .. } = Worker::new();
+        run("ip route add blackhole 10.96.0.0/12");
+        connects(&pods[0], API);
+        cannot_connect(&host, API);
+        names("fail", &["from the host", "blackhole"]);
+    });
+}
+
+#[test]
+fn with_br_netfilter_kubelets_port_may_be_kept_for_the_nodes() {
+    sandbox(|| {
+        let Worker { pods, host, .. } = Worker::new();
+        host.serve(10250);
+        Nft.restore(
+            "ip",
+            "filter",
+            ":INPUT DROP\n-A INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT
+-A INPUT -s 192.0.2.0/24 -p tcp --dport 10250 -j ACCEPT",
+        );
+        cannot_connect(&pods[0], "192.0.2.1:10250");
+        names("ok", &["to kubelet", "looks meant"]);
+        Nft.real("iptables -R INPUT 2 -s 192.0.2.0/24 -j ACCEPT");
+        names("fail", &["to kubelet"]);
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_network_managers_route_leads_to_no_other_node() {
+    sandbox(|| {
+        Worker::new();
+        Nft.restore("ip", "filter", ":FORWARD DROP\n-A FORWARD -i cni0 -j ACCEPT\n-A FORWARD -d 10.2.0.3 -p tcp --dport 8080 -m conntrack --ctstate DNAT -j ACCEPT");
+        run("ip route add 10.2.200.0/24 via 192.0.2.2 proto static");
+        finds("forward-path", "ok");
+        run("ip route replace 10.2.200.0/24 via 192.0.2.2 proto bird");
+        names("fail", &["from other nodes over eth0"]);
     });
 }

@@ -5,7 +5,7 @@ use super::*;
 const PUBLISHED: &str = "192.0.2.1:8080";
 
 /// A container whose port 80 is published as 8080, and the outside.
-fn docker_host() -> [Peer; 2] {
+pub fn docker_host() -> [Peer; 2] {
     private_etc();
     run(
         "sysctl -w net.ipv4.ip_forward=1 && rm -f /etc/resolv.conf && echo nameserver 192.0.2.2 >/etc/resolv.conf",
@@ -17,7 +17,7 @@ fn docker_host() -> [Peer; 2] {
     peers
 }
 
-fn dials(client: &Peer, server: &str, protocol: Protocol, works: bool) {
+pub fn dials(client: &Peer, server: &str, protocol: Protocol, works: bool) {
     let wait = if works { PATIENT } else { 4 * BRIEF };
     assert_eq!(
         client.dials(next_port(), server.parse().unwrap(), protocol, wait),
@@ -79,6 +79,11 @@ fn a_vpn_must_not_take_a_published_ports_replies() {
         dials(&visitor, PUBLISHED, Protocol::Tcp, false);
         let summary = advises("forward-path", "warn").summary;
         assert!(summary.contains("8080/tcp") && summary.contains("out of wg0"), "{summary}");
+        trace::says(
+            &format!("--interface eth0 198.51.100.7 {PUBLISHED}"),
+            3,
+            "replies leave by wg0",
+        );
 
         // The advice is right.
         Nft.restore(
@@ -107,6 +112,9 @@ fn with_br_netfilter_dockers_policy_must_not_cut_virtual_machines_off() {
         // A firewall that has rules for the bridge means what it does to it.
         Nft.real("iptables -A FORWARD -i vmbr0 -p tcp --dport 22 -j ACCEPT");
         finds("forward-path", "ok");
+        run("bridge link set dev port9-1 flood off");
+        let line = run("iptables-shim doctor | tail -n 1");
+        assert!(line.contains("from vmbr0 to each other, which cannot be judged"), "{line}");
     });
 }
 
@@ -222,5 +230,223 @@ fn a_podman_network_whose_definition_is_out_of_sight_needs_no_masquerade() {
         finds_with(setting, "forward-path", "fail");
         run("mount --bind host/usr host/usr");
         assert!(finds_with(setting, "forward-path", "ok").summary.contains("podman1"));
+    });
+}
+
+#[test]
+fn a_queue_that_no_program_reads_is_a_drop_unless_it_has_a_bypass() {
+    on_each_backend(|backend| {
+        let [container, outside] = docker_host();
+        let rule = "FORWARD 1 -j NFQUEUE --queue-num 3";
+        backend.real(&format!("iptables -t mangle -I {rule}"));
+        container.is_cut_off_from(&outside);
+        let summary = advises("forward-path", "fail").summary;
+        assert!(summary.contains("queue 3, which no program reads"), "{summary}");
+        backend.real(&format!("iptables -t mangle -R {rule} --queue-bypass"));
+        container.reaches(&outside);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_conntrack_zone_is_not_accepted() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        Nft.real("iptables -t raw -A PREROUTING -i docker0 -j CT --ctevents new");
+        container.reaches(&outside);
+        trace::says("10.2.0.2 192.0.2.2:80", 0, "accept");
+        Nft.real("iptables -t raw -R PREROUTING 1 -i docker0 -j CT --zone 5");
+        container.is_cut_off_from(&outside);
+        trace::says("10.2.0.2 192.0.2.2:80", 3, "-j CT");
+    });
+}
+
+#[test]
+fn a_published_port_whose_translation_is_gone_is_named() {
+    sandbox(|| {
+        let [_, outside] = docker_host();
+        finds("flushed", "ok");
+        Nft.real("iptables -t nat -F DOCKER");
+        dials(&outside, PUBLISHED, Protocol::Tcp, false);
+        assert!(advises("flushed", "warn").summary.contains("publishes 10.2.0.2:80 is gone"));
+        // A routed network has neither translation.
+        Nft.real("iptables -t nat -F POSTROUTING");
+        finds("flushed", "ok");
+    });
+}
+
+#[test]
+fn a_host_must_reach_only_the_ports_that_are_published_on_its_loopback() {
+    sandbox(|| {
+        docker_host();
+        let host = Peer::host("10.2.0.1");
+        dials(&host, "10.2.0.2:80", Protocol::Tcp, true);
+        Nft.real("iptables -P OUTPUT DROP");
+        dials(&host, "10.2.0.2:80", Protocol::Tcp, false);
+        assert!(finds("forward-path", "ok").summary.contains("from the host to docker0"));
+        Nft.real(
+            "iptables -t nat -A DOCKER -d 127.0.0.1 -p tcp --dport 8081 -j DNAT --to 10.2.0.2:80",
+        );
+        assert!(advises("forward-path", "fail").summary.contains("8081, published on loopback"));
+        Nft.real("iptables -A OUTPUT -o docker0 -j ACCEPT");
+        assert!(advises("forward-path", "fail").summary.contains("127.0.0.1 to 127.0.0.1:8081"));
+        Nft.real("iptables -A OUTPUT -o lo -j ACCEPT");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_jail_for_every_port_is_not_about_a_published_one() {
+    sandbox(|| {
+        docker_host();
+        let jail = ":f2b-sshd -\n-I INPUT -p tcp -m multiport --dports 0:65535 -j f2b-sshd";
+        Nft.restore("ip", "filter", jail);
+        finds("bans", "skip");
+    });
+}
+
+#[test]
+fn podmans_list_of_ports_must_lead_to_each() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        Peer::bridged("podman0", 0, 1).serve(80);
+        let outside = Peer::outside();
+        Nft.restore("ip", "nat", ":NETAVARK-HOSTPORT-DNAT -\n:NETAVARK-DN-A -
+-A PREROUTING -j NETAVARK-HOSTPORT-DNAT\n-A NETAVARK-HOSTPORT-DNAT -p tcp --dport 8080 -j NETAVARK-DN-A
+-A NETAVARK-DN-A -p tcp --dport 8080 -j DNAT --to 10.2.0.2:80\n-A POSTROUTING -s 10.2.0.0/24 -j MASQUERADE");
+        dials(&outside, PUBLISHED, Protocol::Tcp, true);
+        finds("forward-path", "ok");
+        Nft.real("iptables -t nat -F NETAVARK-HOSTPORT-DNAT");
+        dials(&outside, PUBLISHED, Protocol::Tcp, false);
+        assert!(finds("forward-path", "fail").fix.contains("podman network reload"));
+    });
+}
+
+/// dockerd runs, and has a record of the container `web`, whose port 80 it has published.
+fn dockerd_with_a_port(host_ip: &str, host_port: u16) -> Daemon {
+    let record = serde_json::json!({
+        "Name": "/web",
+        "State": { "Running": true },
+        "NetworkSettings": {
+            "Networks": { "bridge": { "IPAddress": "10.2.0.2" } },
+            "Ports": { "80/tcp": [{ "HostIp": host_ip, "HostPort": host_port.to_string() }], "81/tcp": null },
+        },
+    });
+    run("mkdir -p /run/data/containers/a");
+    std::fs::write("/run/data/containers/a/config.v2.json", record.to_string()).unwrap();
+    Daemon::start("dockerd", &["--data-root", "/run/data"])
+}
+
+#[test]
+fn restored_rules_must_lead_to_the_containers_that_docker_has_now() {
+    sandbox(|| {
+        docker_host();
+        Peer::bridged("docker0", 0, 2);
+        let _dockerd = dockerd_with_a_port("0.0.0.0", 8080);
+        finds("flushed", "ok");
+        Nft.real("iptables -t nat -R DOCKER 1 -p tcp --dport 8080 -j DNAT --to 10.2.0.3:80");
+        let summary = finds("flushed", "fail").summary;
+        assert!(
+            summary.contains("for web") && summary.contains("8080 leads to 10.2.0.3:80"),
+            "{summary}"
+        );
+        Nft.real("iptables -t nat -F DOCKER");
+        Nft.real("iptables -D DOCKER 1");
+        assert!(finds("flushed", "warn").summary.contains("publishes 10.2.0.2:80 is gone"));
+    });
+}
+
+#[test]
+fn trace_follows_dockers_proxy_to_the_container() {
+    sandbox(|| {
+        docker_host();
+        let _dockerd = dockerd_with_a_port("127.0.0.1", 8081);
+        trace::says("127.0.0.1 127.0.0.1:8081", 0, "accept");
+        Nft.real("iptables -A OUTPUT -o docker0 -j DROP");
+        trace::says("127.0.0.1 127.0.0.1:8081", 1, "on docker-proxy's way");
+        trace::says("127.0.0.1 127.0.0.1:8082", 0, "accept");
+    });
+}
+
+#[test]
+fn a_port_forward_must_leave_the_containers_own_connections_alone() {
+    sandbox(|| {
+        let [_, outside] = docker_host();
+        let client = Peer::bridged("docker0", 0, 2);
+        outside.serve(25);
+        let forward = "PREROUTING 1 -p tcp --dport 25 -j DNAT --to 10.2.0.2:2525";
+        Nft.real(&format!("iptables -t nat -I {forward}"));
+        dials(&client, "192.0.2.2:25", Protocol::Tcp, false);
+        assert!(advises("forward-path", "warn").summary.contains("names no interface or address"));
+        Nft.real(&format!("iptables -t nat -R {forward} -i eth0"));
+        dials(&client, "192.0.2.2:25", Protocol::Tcp, true);
+        finds("forward-path", "ok");
+
+        Nft.real(
+            "iptables -t nat -I PREROUTING -i eth0 -p tcp --dport 8080 -j DNAT --to 198.51.100.9",
+        );
+        dials(&outside, PUBLISHED, Protocol::Tcp, false);
+        assert!(advises("forward-path", "warn").summary.contains("ahead of Docker's nat rules"));
+    });
+}
+
+#[test]
+fn a_filter_for_bogons_is_not_aimed_at_the_containers() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        Nft.real("iptables -t nat -F DOCKER");
+        Nft.real("iptables -t raw -A PREROUTING -s 10.0.0.0/8 -j DROP");
+        container.is_cut_off_from(&outside);
+        assert!(advises("forward-path", "warn").summary.contains("PREROUTING in ip raw"));
+        Nft.real("iptables -t raw -R PREROUTING 1 -s 10.2.0.0/24 -j DROP");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn docker_must_keep_its_rule_for_replies() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        Nft.real("iptables -F DOCKER-CT");
+        container.is_cut_off_from(&outside);
+        assert!(finds("forward-path", "fail").summary.contains("drops the replies"));
+    });
+}
+
+#[test]
+fn a_notrack_is_blamed_and_not_dockers_guard() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        outside.serve(53);
+        Nft.real("iptables -t raw -A PREROUTING -d 10.2.0.2 ! -i docker0 -j DROP");
+        dials(&container, "192.0.2.2:53", Protocol::Udp, true);
+        Nft.real("iptables -t raw -A PREROUTING -p udp --dport 53 -j NOTRACK");
+        dials(&container, "192.0.2.2:53", Protocol::Udp, false);
+        let fix = advises("forward-path", "warn").fix;
+        assert!(fix.contains("-j NOTRACK") && !fix.contains("-j DROP"), "{fix}");
+    });
+}
+
+#[test]
+fn a_server_on_the_bridge_alone_is_for_the_containers() {
+    sandbox(|| {
+        let [container, _] = docker_host();
+        Peer::host("0.0.0.0").serve(5000);
+        finds("forward-path", "ok");
+        Peer::host("10.2.0.1").serve(5432);
+        dials(&container, "10.2.0.1:5432", Protocol::Tcp, false);
+        assert!(advises("forward-path", "warn").summary.contains("the host's port 5432"));
+        Nft.real("iptables -A ufw-user-input -i docker0 -p tcp --dport 5432 -j ACCEPT");
+        dials(&container, "10.2.0.1:5432", Protocol::Tcp, true);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_drop_by_chance_is_named() {
+    sandbox(|| {
+        docker_host();
+        Nft.real("iptables -I FORWARD -m statistic --mode random --probability 0.5 -j DROP");
+        assert!(advises("forward-path", "warn").summary.contains("may die: `-m statistic"));
     });
 }

@@ -13,6 +13,7 @@ mod healthy;
 mod image;
 mod in_container;
 mod limits;
+mod links;
 mod network;
 mod non_root;
 mod output;

@@ -229,3 +229,18 @@ fn nothing_is_deleted_from_where_the_hosts_containers_cannot_be_seen() {
         assert!(fix.contains("Run doctor as root on the host"), "{fix}");
     });
 }
+
+#[test]
+fn the_services_of_a_kube_proxy_on_the_host_stay() {
+    on_each_backend(|backend| {
+        healthy_node(backend);
+        Backend::BOTH.into_iter().for_each(stray_services);
+        let service = ":KUBE-SVC-NEW -\n-A KUBE-SERVICES -d 10.96.0.20 -j KUBE-SVC-NEW";
+        backend.real("iptables -t nat -A KUBE-SERVICES");
+        backend.other().restore("ip", "nat", service);
+        let k3s = Daemon::start("k3s-server", &[]);
+        assert!(deletes_nothing("", "fail").fix.contains("kube-proxy may be writing them"));
+        drop(k3s);
+        fixes("split-rules", "fail");
+    });
+}

@@ -83,7 +83,6 @@ fn a_match_that_cannot_be_judged_counts_only_if_it_can_change_the_verdict() {
             ("-A FORWARD -m statistic --mode random --probability 0.1 -j DROP", 3, "statistic"),
             ("-A FORWARD -i calia -p tcp --tcp-flags PSH PSH -j DROP", 1, "later packets"),
             ("-A FORWARD -i calib -p tcp --tcp-flags PSH PSH -j DROP", 1, "later packets"),
-            ("-A FORWARD -j NFQUEUE", 3, "-j NFQUEUE"),
         ] {
             backend.restore("ip", "filter", &format!("-F FORWARD\n{rules}"));
             says("10.1.0.2 10.1.1.2:80", status, text);
@@ -101,7 +100,8 @@ fn what_is_not_modelled_is_never_accepted() {
         run(
             "nft 'flush ruleset; table netdev early { chain in { type filter hook ingress device calia priority 0; tcp dport 80 drop; }; }'",
         );
-        says("10.1.0.2 10.1.1.2:80", 3, "netdev early");
+        says("10.1.0.2 10.1.1.2:80", 1, "netdev early");
+        says("10.1.1.2 10.1.0.2:80", 0, "accept");
         says("10.1.0.2 10.1.1.2:81", 0, "accept");
         run("ipset create trap hash:ip && nft 'table ip site { set trap { type ipv4_addr; flags dynamic; }
             chain pass { type filter hook forward priority 5; tcp dport 23 add @trap { ip saddr }; ip saddr @trap drop; }; }'");
@@ -218,7 +218,8 @@ fn a_tunnels_outer_packets_are_followed_both_ways() {
         backend.real("iptables -I OUTPUT -d 198.51.100.0/24 -j ACCEPT");
         run("ip neighbour add 198.51.100.1 lladdr 02:00:00:00:00:07 dev flannel.1");
         says("10.1.0.2 10.9.0.2:80", 1, "on the outer packets of");
-        run("bridge fdb append 00:00:00:00:00:00 dev flannel.1 dst 192.0.2.3");
+        run("ip neighbour flush dev flannel.1
+             bridge fdb append 00:00:00:00:00:00 dev flannel.1 dst 192.0.2.3");
         backend.real("iptables -I OUTPUT -d 192.0.2.3 -j ACCEPT");
         says("10.1.0.2 10.9.0.2:80", 3, "for some of its far ends");
         run("ip link delete flannel.1 && ip link add flannel.1 up type vxlan id 1 dstport 8472 nolearning
@@ -699,5 +700,48 @@ fn bad_input_is_named() {
             .assert()
             .code(4)
             .stderr(contains("CAP_NET_ADMIN"));
+    });
+}
+
+#[test]
+fn every_address_of_a_source_range_is_followed() {
+    sandbox(|| {
+        pods();
+        Nft.real("iptables -t nat -A POSTROUTING -j SNAT --to 198.51.100.1-198.51.100.200");
+        says("10.1.0.2 10.1.1.2:80", 0, "accept");
+        Nft.real("iptables -t raw -A PREROUTING -d 198.51.100.77 -j DROP");
+        says("10.1.0.2 10.1.1.2:80", 3, "it dies for some of the ways");
+    });
+}
+
+/// Each chain drops all of TCP. The statuses are for a neighbour on the bridge, and for the outside.
+#[test]
+fn a_chain_below_ip_that_is_sure_to_see_a_packet_is_judged() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=1");
+        let [first, second] = [1, 2].map(|number| Peer::bridged("br0", 0, number));
+        let outside = Peer::outside();
+        for (family, hook, statuses) in [
+            ("bridge", "prerouting", [1, 1]),
+            ("bridge", "input", [3, 1]),
+            ("bridge", "forward", [1, 0]),
+            ("bridge", "output", [0, 1]),
+            ("bridge", "postrouting", [1, 1]),
+            ("netdev", "ingress device port0-1", [1, 1]),
+            ("netdev", "ingress device br0", [3, 1]),
+            ("netdev", "ingress device eth0", [0, 1]),
+            ("netdev", "egress device port0-2", [1, 3]),
+            ("netdev", "egress device eth0", [0, 1]),
+            ("inet", "ingress device eth0", [0, 1]),
+        ] {
+            run(&format!(
+                "nft 'flush ruleset; table {family} low {{ chain every {{ type filter hook {hook} priority -200; meta l4proto tcp drop; }}; }}'"
+            ));
+            for (server, status) in [&second, &outside].into_iter().zip(statuses) {
+                let words = if status == 0 { "accept" } else { "every in" };
+                says(&format!("10.2.0.2 {}:80", server.address), status, words);
+                if status == 1 { first.is_cut_off_from(server) } else { first.reaches(server) }
+            }
+        }
     });
 }

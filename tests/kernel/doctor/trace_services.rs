@@ -54,6 +54,11 @@ fn an_untranslated_address_among_the_services_is_in_doubt() {
             says("10.1.0.2 10.96.0.20:81", 3, "the address of the service default/db, but no rule");
             says("10.1.0.2 10.96.7.7:80", 3, "in the services' range");
             says("10.1.0.2 10.200.0.1:80", 0, "accept");
+            run(
+                "ip route replace 10.96.0.0/16 dev eth0 && ip route replace 10.96.8.0/24 via 192.0.2.2",
+            );
+            says("10.1.0.2 10.96.7.7:80", 3, "in the services' range");
+            says("10.1.0.2 10.96.8.8:80", 0, "accept");
         });
     });
 }

@@ -127,3 +127,14 @@ scenario_trace_does_not_accept_for_ipvs_or_ebtables() {
     trace_ends 3 ebtables-legacy 10.1.0.2 10.1.0.1:30081
     trace_ends 0 accept 127.0.0.1 127.0.0.1:80
 }
+
+scenario_trace_judges_a_native_queue_that_nothing_reads() {
+    node nft
+    nat_works nft iptables 127.0.0.1
+    nft 'table ip ips { chain queued { type filter hook input priority 5; queue num 3; }; }'
+    not timeout 2 wget -qO- http://127.0.0.1
+    trace_ends 1 "queue 3, which no program reads" 127.0.0.1 127.0.0.1:80
+    nft 'flush table ip ips; add rule ip ips queued queue num 3 bypass'
+    prints answer wget -qO- http://127.0.0.1
+    trace_ends 0 accept 127.0.0.1 127.0.0.1:80
+}

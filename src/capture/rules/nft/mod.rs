@@ -93,13 +93,13 @@ fn position(table: &TableRules, name: &[u8]) -> Option<usize> {
 }
 
 fn empty_chain(head: ChainHead) -> Chain {
-    let ChainHead { name, kind, hook, priority, policy_is_drop, .. } = head;
+    let ChainHead { name, kind, hook, priority, devices, policy_is_drop, .. } = head;
     let chain_type = match head.chain_type {
         ChainType::Filter => BaseChainType::Filter,
         ChainType::Nat => BaseChainType::Nat,
         ChainType::Route => BaseChainType::Route,
     };
-    Chain { name, kind, hook, priority, chain_type, policy_is_drop, ..Chain::default() }
+    Chain { name, kind, hook, priority, devices, chain_type, policy_is_drop, ..Chain::default() }
 }
 
 /// A chain's rules, and a hash of what each says. Rules are read a chain at a time because a dump of a

@@ -11,7 +11,7 @@ use crate::netfilter::Probed;
 use crate::netfilter::netlink::{Attributes, MALFORMED};
 use crate::netfilter::nft::wire;
 use crate::ruleset::{Field, Lookup, Nat, NatKind, Origin, Rule, RuleVerdict, Span, Statement};
-use crate::ruleset::{Test, Tproxy, Value, number, to_port};
+use crate::ruleset::{Queue, Test, Tproxy, Value, number, to_port};
 
 const NFTA_RULE_HANDLE: u16 = 3;
 const NFTA_RULE_EXPRESSIONS: u16 = 4;
@@ -22,6 +22,7 @@ const NFTA_DATA_VERDICT: u16 = 2;
 const NFTA_VERDICT_CODE: u16 = 1;
 const NFTA_VERDICT_CHAIN: u16 = 2;
 const NFT_REG_VERDICT: u32 = 0;
+const NFT_QUEUE_FLAG_BYPASS: u16 = 1;
 const NF_NAT_RANGE_NETMAP: u32 = 1 << 6;
 /// `NFT_OBJECT_COUNTER`, `NFT_OBJECT_CT_HELPER` and `NFT_OBJECT_CT_TIMEOUT`.
 const HARMLESS_OBJECTS: [u32; 3] = [1, 3, 7];
@@ -75,6 +76,10 @@ const NFTA_NG_MODULUS: u16 = 2;
 const NFTA_NG_OFFSET: u16 = 4;
 const NFTA_OBJREF_IMM_TYPE: u16 = 1;
 const NFTA_PAYLOAD_SREG: u16 = 5;
+const NFTA_QUEUE_NUM: u16 = 1;
+const NFTA_QUEUE_TOTAL: u16 = 2;
+const NFTA_QUEUE_FLAGS: u16 = 3;
+const NFTA_QUEUE_SREG_QNUM: u16 = 4;
 const NFTA_RANGE_OP: u16 = 2;
 const NFTA_RANGE_FROM_DATA: u16 = 3;
 const NFTA_RANGE_TO_DATA: u16 = 4;
@@ -236,6 +241,7 @@ impl RuleDecoder {
                 self.is_unusual |= passes_over || data.be32(NFTA_LIMIT_TYPE)? > Some(0);
                 self.add(Statement::If(Test::Rate { name: "limit", passes_over }));
             }
+            b"queue" if data.get(NFTA_QUEUE_SREG_QNUM)?.is_none() => self.queue(data)?,
             b"queue" | b"synproxy" | b"fwd" => self.give_up(name),
             _ => {
                 self.registers.clear();
@@ -251,6 +257,17 @@ impl RuleDecoder {
 
     fn other(&mut self, name: &[u8]) {
         self.add(Statement::Other(text::printable(name).into()));
+    }
+
+    fn queue(&mut self, data: Attributes) -> Probed<()> {
+        let number = |kind| data.array(kind).map(|bytes| bytes.map_or(0, u16::from_be_bytes));
+        self.add(Statement::Queue(Queue {
+            first: number(NFTA_QUEUE_NUM)?,
+            count: number(NFTA_QUEUE_TOTAL)?,
+            has_bypass: number(NFTA_QUEUE_FLAGS)? & NFT_QUEUE_FLAG_BYPASS != 0,
+        }));
+        self.rule.verdict = RuleVerdict::Unknown;
+        Ok(())
     }
 
     fn give_up(&mut self, name: &[u8]) {

@@ -8,6 +8,7 @@ use crate::ruleset::{Effect, Field, Rule};
 impl Planner<'_, '_> {
     /// Their way out counts only on a bridge that the host masquerades. Others have a router of their own.
     pub(super) fn guests(&mut self) -> Captured<()> {
+        self.plan.coverage.leave_out("virtual machines' routing and NAT");
         self.neighbours();
         let guest = self.members[0].address;
         let masquerades = |rule: &Rule| {

@@ -1,15 +1,18 @@
 //! The connections of each pod or container: to the others, to the outside, and to this host.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::{INNER_PORTS, OUTER_PORTS, Planner};
 use crate::capture::Captured;
-use crate::doctor::connections::{DNS_PORT, Goal, visitor};
+use crate::doctor::connections::policy::takes_everybody;
+use crate::doctor::connections::{Case, Goal, visitor};
 use crate::doctor::networks::{Member, NetworkKind};
-use crate::doctor::owners::{docker, kubelet, podman};
+use crate::doctor::owners::{self, DNS_PORT, docker, kubelet, podman};
 use crate::doctor::words;
-use crate::ruleset::family_of;
-use crate::walk::{Connection, TCP, UDP};
+use crate::ruleset::{Rule, family_of, hook};
+use crate::walk::{self, Connection, TCP, UDP, Verdict};
+
+const MOST_FORWARDED_PORTS: usize = 8;
 
 impl<'a> Planner<'_, 'a> {
     /// From each member, and to each.
@@ -38,16 +41,64 @@ impl<'a> Planner<'_, 'a> {
         }
         let uplink = self.node.uplink(self.family)?;
         let far = uplink.and_then(|uplink| visitor(self.walker, uplink, self.family));
-        let Some((uplink, far)) = uplink.zip(far) else {
+        if far != Some(walk::outside(self.family)) {
             let family = words::version(self.family);
-            self.plan
-                .coverage
-                .leave_out(format!("the way out in {family}, for which there is no route"));
-            return Ok(());
-        };
+            let way = format!("the way to the internet in {family}");
+            self.plan.coverage.leave_out(format!("{way}, since there is no default route"));
+        }
+        let Some((uplink, far)) = uplink.zip(far) else { return Ok(()) };
         let cases =
             self.for_each_member(|member| OUTER_PORTS.map(|port| member.dials(TCP, far, port)));
+        let first = self.walker.walk(&self.members[0].dials(TCP, far, OUTER_PORTS[0]));
+        if first.verdict == Verdict::Accept && first.translated == [None, None] {
+            let name = &self.name;
+            self.plan
+                .coverage
+                .leave_out(format!("the way back to {name}, which is not masqueraded"));
+        }
         self.add(Goal::Outside, format!("from {} out of {uplink}", self.name), cases);
+        for (protocol, port) in self.ports_forwarded_for_all() {
+            let phrase = format!("from {} to the port {port} outside", self.name);
+            let samples = self.clients().map(|member| member.dials(protocol, far, port));
+            self.add(Goal::Outside, phrase, [Case::any_of(samples)]);
+        }
+        Ok(())
+    }
+
+    /// The first few ports that an operator's rule forwards to a member, whoever connects to whom.
+    fn ports_forwarded_for_all(&self) -> Vec<(u8, u16)> {
+        let tables = self.walker.tables.iter().filter(|table| table.sees(self.family));
+        let chains = tables.flat_map(|table| &table.chains);
+        let entrances = chains.filter(|chain| chain.hook == Some(hook::PREROUTING));
+        let is_to_member = |to: SocketAddr| !self.walker.topology.homes(to.ip()).is_empty();
+        let is_careless = |rule: &&Rule| {
+            rule.destination(self.family).is_some_and(is_to_member) && takes_everybody(rule)
+        };
+        let forwards = entrances.flat_map(|chain| &chain.rules).filter(is_careless);
+        forwards.filter_map(owners::port_of).take(MOST_FORWARDED_PORTS).collect()
+    }
+
+    /// A server that listens on the bridge's address, and on no other, is there for the members.
+    pub(super) fn host_ports(&mut self) -> Captured<()> {
+        self.plan.coverage.leave_out("containers' way to ports that the host serves to all");
+        let Some(bridge) = self.network.bridge() else { return Ok(()) };
+        let sockets = self.node.listeners(TCP)?;
+        for own in bridge.addresses(self.family) {
+            for socket in sockets.iter().filter(|socket| socket.ip() == own.ip) {
+                let port = socket.port();
+                let is_elsewhere = |other: &SocketAddr| {
+                    other.port() == port && other != socket && !other.ip().is_loopback()
+                };
+                if port != DNS_PORT && !sockets.iter().any(is_elsewhere) {
+                    let cases = self.for_each_member(|member| [member.dials(TCP, own.ip, port)]);
+                    self.add(
+                        Goal::HostPort,
+                        format!("from {} to the host's port {port}", self.name),
+                        cases,
+                    );
+                }
+            }
+        }
         Ok(())
     }
 
@@ -56,14 +107,19 @@ impl<'a> Planner<'_, 'a> {
             let cases = self.for_each_member(|pod| [pod.dials(TCP, kubelet.ip(), kubelet.port())]);
             self.add(Goal::Kubelet, format!("from {} to kubelet", self.name), cases);
         }
-        let probes = self.for_each_member(|Member { address, .. }| {
+        self.host_to_members(Goal::FromKubelet, "kubelet");
+        Ok(())
+    }
+
+    /// `client` names the program on the host that connects.
+    pub(super) fn host_to_members(&mut self, goal: Goal, client: &str) {
+        let cases = self.for_each_member(|Member { address, .. }| {
             let source = self.walker.source_for(address);
             INNER_PORTS
                 .into_iter()
                 .filter_map(move |port| Some(Connection::new(TCP, source?, address, port)))
         });
-        self.add(Goal::FromKubelet, format!("from kubelet to {}", self.name), probes);
-        Ok(())
+        self.add(goal, format!("from {client} to {}", self.name), cases);
     }
 
     /// A container asks each of its name servers in turn, so one that answers is enough.
@@ -71,15 +127,18 @@ impl<'a> Planner<'_, 'a> {
         let mut servers: Vec<IpAddr> = match (self.network.kind, self.network.bridge()) {
             (NetworkKind::Podman, Some(bridge)) => podman::name_servers(self.node, bridge)?,
             // A container with narrow mounts does not see Docker's settings, and can judge all else.
-            (NetworkKind::Docker, _) => docker::name_servers(self.node).unwrap_or_else(|error| {
-                self.plan.coverage.leave_out(format!("containers' DNS, since {error}"));
-                Vec::new()
-            }),
+            (NetworkKind::Docker, _) => docker::name_servers(self.node, &self.network.patterns[0])
+                .unwrap_or_else(|error| {
+                    self.plan.coverage.leave_out(format!("containers' DNS, since {error}"));
+                    Vec::new()
+                }),
             _ => Vec::new(),
         };
-        // Without a route to a server, the host is off line itself.
+        // Without an uplink, the host is off line itself.
+        let is_on_line = self.node.uplink(self.family)?.is_some_and(|uplink| uplink.has_carrier);
         servers.retain(|&server| {
-            family_of(server) == self.family && self.walker.route_to(server).is_some()
+            family_of(server) == self.family
+                && (is_on_line || self.walker.route_to(server).is_some())
         });
         let ask =
             |member: Member<'a>| servers.iter().map(move |&to| member.dials(UDP, to, DNS_PORT));

@@ -7,16 +7,16 @@ mod nodes;
 mod published;
 mod services;
 
+use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 
 use super::{Case, Goal, Requirement};
 use crate::capture::Captured;
 use crate::doctor::networks::{self, Member, Network, NetworkKind};
-use crate::doctor::owners::flannel;
 use crate::doctor::owners::kube_proxy::Services;
-use crate::doctor::{Coverage, Node};
+use crate::doctor::{Coverage, Node, words};
 use crate::model::Family;
-use crate::ruleset::family_of;
+use crate::ruleset::{family_of, link_names};
 use crate::walk::{Connection, TCP, Walker};
 use likeness::Likeness;
 pub use published::published_ports;
@@ -88,9 +88,14 @@ impl<'a> Plan<'a> {
                 }
             }
             let published = published_ports(node, walker, family)?;
-            let ports = published.iter().filter(|one| one.goal == Goal::Published).count();
+            let is_port = |one: &&Requirement| one.goal != Goal::PublishedBesideVpn;
+            let ports = published.iter().filter(is_port).count();
             plan.coverage.published_ports = plan.coverage.published_ports.max(ports);
             plan.requirements.extend(published);
+        }
+        plan.leave_out_other_entrances(node)?;
+        if let Some(Err(error)) = node.runs_docker()?.then(|| node.docker_ports()) {
+            plan.coverage.leave_out(format!("Docker's own list of ports, since {error}"));
         }
         for network in in_use {
             plan.count_members(walker, network);
@@ -101,7 +106,7 @@ impl<'a> Plan<'a> {
         // Without a tunnel, only a bridge of pods shows that flannel may run.
         let may_have_flannel =
             networks.iter().any(|one| one.kind == NetworkKind::Pods && one.bridge().is_some())
-                || walker.topology.interfaces.iter().any(flannel::is_tunnel);
+                || walker.topology.interfaces.iter().any(link_names::is_flannels);
         if let Some(Err(error)) = may_have_flannel.then(|| node.flannel_lease()) {
             plan.coverage.leave_out(format!("flannel's settings, since {error}"));
         }
@@ -110,6 +115,20 @@ impl<'a> Plan<'a> {
 
     pub fn has_pods(&self) -> bool {
         self.requirements.iter().any(|one| one.network.kind == NetworkKind::Pods)
+    }
+
+    /// A port is tried by one interface, since any other may be closed on purpose.
+    fn leave_out_other_entrances(&mut self, node: &Node) -> Captured<()> {
+        let is_port = |one: &&Requirement| matches!(one.goal, Goal::Published | Goal::NodePort);
+        let cases = self.requirements.iter().filter(is_port).flat_map(|one| &one.cases);
+        let inputs = cases.flat_map(|case| &case.samples).filter_map(|sample| sample.input);
+        let tried = HashSet::<u32>::from_iter(inputs.map(|link| link.index));
+        let mut others = node.outer_interfaces(&|_| true)?;
+        others.retain(|link| !tried.contains(&link.index));
+        if !tried.is_empty() && !others.is_empty() {
+            self.coverage.leave_out(format!("visitors who come in by {}", words::some_of(others)));
+        }
+        Ok(())
     }
 
     fn count_members(&mut self, walker: &Walker, network: &Network) {
@@ -147,8 +166,9 @@ impl<'a> Planner<'_, 'a> {
         self.tunnels();
         self.hairpins(&services);
         if has_all_services {
-            self.host_to_services(&services);
+            self.host_to_services(&services)?;
             self.node_ports(&services)?;
+            self.external_addresses(&services)?;
             self.count_services(&services);
         }
         if has_all_services && serves_api {
@@ -160,6 +180,8 @@ impl<'a> Planner<'_, 'a> {
     fn containers(&mut self) -> Captured<()> {
         self.neighbours();
         self.outside()?;
+        self.host_to_members(Goal::HostToContainer, "the host");
+        self.host_ports()?;
         self.engine_dns()
     }
 

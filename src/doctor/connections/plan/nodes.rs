@@ -50,6 +50,7 @@ impl<'a> Planner<'_, 'a> {
         let cluster = Span::around(from_address(own), if own.is_ipv4() { 16 } else { 48 });
         let is_alike = move |route: &Route| {
             route.gateway.is_some()
+                && !route.is_configured
                 && route.destination.overlaps(cluster)
                 && !route.destination.has(own)
         };
@@ -71,21 +72,20 @@ impl<'a> Planner<'_, 'a> {
     pub(super) fn tunnels(&mut self) {
         for tunnel in self.walker.topology.interfaces.iter().filter(|one| is_overlay(one)) {
             let far_ends = self.far_ends(tunnel);
-            let mut alone =
-                Interface { routes: Vec::new(), neighbours: Vec::new(), ..tunnel.clone() };
             let mut inbound = Vec::new();
             let mut outbound = Vec::new();
             for far in
                 self.likeness.representatives(&far_ends, |&far| self.likeness.of_address(far))
             {
-                alone.far_ends = vec![far];
-                let [from_far, to_far] = self.walker.outer_packets(&alone);
-                inbound.push(Case::any_of(from_far));
-                outbound.push(Case::any_of(to_far));
+                let Some([from_far, to_far]) = self.walker.outer_packets(tunnel, far) else {
+                    continue;
+                };
+                inbound.push(Case::any_of([from_far]));
+                outbound.push(Case::any_of([to_far]));
             }
             self.add(Goal::Tunnel, format!("from other nodes to the tunnel {tunnel}"), inbound);
             self.add(Goal::Tunnel, format!("to other nodes from the tunnel {tunnel}"), outbound);
-            let is_followed = tunnel.tunnel_port.is_some() || tunnel.kind == b"ipip";
+            let is_followed = tunnel.tunnel_port.is_some() || !far_ends.is_empty();
             if !is_followed && tunnel.is_routed(self.family) {
                 self.plan.coverage.leave_out(format!("the outer packets of {tunnel}"));
             }
@@ -93,12 +93,8 @@ impl<'a> Planner<'_, 'a> {
     }
 
     fn far_ends(&self, tunnel: &Interface) -> Vec<IpAddr> {
-        let gateways = tunnel.routes(self.family).filter_map(|route| route.gateway);
-        let all =
-            tunnel.far_ends.iter().copied().chain(gateways.filter(|_| tunnel.kind == b"ipip"));
-        let mut all = Vec::from_iter(all.filter(|&far| family_of(far) == self.family));
-        all.sort_unstable();
-        all.dedup();
+        let mut all = tunnel.all_far_ends();
+        all.retain(|&far| family_of(far) == self.family);
         all
     }
 

@@ -1,4 +1,4 @@
-//! The connections from outside to the ports that a container engine or the CNI plugins have published.
+//! The connections to the ports that a container engine or the CNI plugins have published.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -29,6 +29,18 @@ pub fn published_ports<'a>(
         let Some((protocol, port)) = owners::port_of(rule) else { continue };
         let bound =
             rule.asks(Field::Destination).first().map(|span| to_address(family, span.first));
+        if let Some(loopback) = bound.filter(IpAddr::is_loopback) {
+            let to_port = Connection::new(protocol, loopback, loopback, port);
+            let sample = to_container(walker, rule, protocol, family);
+            requirements.extend(sample.map(|sample| Requirement {
+                goal: Goal::LoopbackPort,
+                network,
+                family,
+                phrase: format!("from the host to the port {port}, published on loopback"),
+                cases: vec![Case::any_of([sample]), Case::any_of([to_port])],
+            }));
+            continue;
+        }
         let home = bound
             .and_then(|ip| walker.topology.interface(walker.topology.routing.local(ip)?.interface));
         let mut add = |goal, link: &'a Interface, client: Option<IpAddr>, phrase| {
@@ -70,6 +82,18 @@ pub fn published_ports<'a>(
         }
     }
     Ok(requirements)
+}
+
+/// The connection that a proxy on the host makes to where `rule` leads. A translation from loopback
+/// takes the same way.
+fn to_container<'a>(
+    walker: &Walker,
+    rule: &Rule,
+    protocol: u8,
+    family: Family,
+) -> Option<Connection<'a>> {
+    let server = rule.destination(family).filter(|_| [TCP, UDP].contains(&protocol))?;
+    Some(Connection::new(protocol, walker.source_for(server.ip())?, server.ip(), server.port()))
 }
 
 /// The rules that translate a published port, each with the largest network of its engine.

@@ -1,4 +1,4 @@
-//! The connections that kube-proxy's rules take: to cluster IPs and to node ports.
+//! The connections that kube-proxy's rules take: to cluster IPs, node ports and external addresses.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
@@ -20,6 +20,12 @@ const MOST_HAIRPINS_OF_A_SERVICE: usize = 8;
 
 fn dial<'a>(member: Member<'a>, service: &Service) -> Connection<'a> {
     member.dials(service.protocol, service.address.ip(), service.address.port())
+}
+
+/// A service is closed to the outside on purpose if it admits only some clients, or if its traffic policy
+/// is `Local` and this node has no endpoint.
+fn is_open(service: &&Service) -> bool {
+    service.is_damaged || !service.endpoints().is_empty()
 }
 
 impl<'a> Planner<'_, 'a> {
@@ -120,7 +126,7 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// Pods on the host's network use the API's service, and often others.
-    pub(super) fn host_to_services(&mut self, services: &Services) {
+    pub(super) fn host_to_services(&mut self, services: &Services) -> Captured<()> {
         let other = services.cluster_ips.iter().filter(|service| !service.is_api_server());
         let other =
             other.min_by_key(|service| (!service.is_cluster_dns(), service.endpoints().len()));
@@ -128,21 +134,17 @@ impl<'a> Planner<'_, 'a> {
             [(Goal::HostToApiServer, services.api_server()), (Goal::HostToService, other)]
         {
             let Some(service @ Service { protocol, address, .. }) = service else { continue };
-            let Some(source) = self.walker.source_for(address.ip()) else {
-                self.plan
-                    .coverage
-                    .leave_out("the host's way to services, for which there is no route");
-                continue;
-            };
+            // The host needs a route even to an address that will be translated. The walk shows its lack.
+            let source = self.walker.source_for(address.ip()).or(self.node_address()?);
+            let Some(source) = source else { continue };
             let sample = Connection::new(*protocol, source, address.ip(), address.port());
             let phrase = format!("from the host to {}", title(service));
             self.add(goal, phrase, [Case::to_each_endpoint([sample])]);
         }
+        Ok(())
     }
 
     pub(super) fn node_ports(&mut self, services: &Services) -> Captured<()> {
-        // A port whose traffic policy is `Local` is closed on purpose on a node without an endpoint.
-        let is_open = |port: &&Service| port.is_damaged || !port.endpoints().is_empty();
         let ports = self.distinct(services.node_ports.iter().filter(is_open).collect());
         if ports.is_empty() {
             return Ok(());
@@ -176,6 +178,27 @@ impl<'a> Planner<'_, 'a> {
         Ok(())
     }
 
+    /// Those of load balancers too. One that is in no interface's subnet is reached by the uplink.
+    pub(super) fn external_addresses(&mut self, services: &Services) -> Captured<()> {
+        let uplink = self.node.uplink(self.family)?;
+        let outer = self.node.outer_interfaces(&|_| true)?;
+        for service in self.distinct(services.external.iter().filter(is_open).collect()) {
+            let Service { protocol, address, .. } = *service;
+            let link =
+                outer.iter().copied().find(|link| link.is_in_subnet(address.ip())).or(uplink);
+            let client = link.and_then(|link| visitor(self.walker, link, self.family));
+            let Some(client) = client.filter(|&client| client != address.ip()) else {
+                self.plan.coverage.leave_out(format!("the external address {address}"));
+                continue;
+            };
+            let sample = Connection::new(protocol, client, address.ip(), address.port());
+            let phrase = format!("from outside to the external address of {}", title(service));
+            let case = Case::to_each_endpoint([Connection { input: link, ..sample }]);
+            self.add(Goal::NodePort, phrase, [case]);
+        }
+        Ok(())
+    }
+
     pub(super) fn count_services(&mut self, services: &Services) {
         let coverage = &mut self.plan.coverage;
         coverage.services += services.cluster_ips.len();
@@ -187,8 +210,8 @@ impl<'a> Planner<'_, 'a> {
         if services.cluster_ips.iter().any(|service| service.endpoints.is_none()) {
             coverage.leave_out(format!("the endpoints of all but {MOST_NATIVE_SERVICES} services"));
         }
-        if services.has_external_addresses {
-            coverage.leave_out("load balancers' and external addresses");
+        if services.external.iter().any(|service| !is_open(&service)) {
+            coverage.leave_out("external addresses that are not open to all");
         }
         if services.has_sctp {
             coverage.leave_out("SCTP");

@@ -2,12 +2,14 @@
 
 mod services;
 
-use super::{Owner, begins, flannel};
+use std::collections::HashSet;
+
+use super::{Owner, begins};
 use crate::capture::Captured;
 use crate::doctor::networks::{Network, NetworkKind};
-use crate::doctor::{Fix, Node};
+use crate::doctor::{Fix, Node, words};
 use crate::model::{Family, try_any};
-use crate::ruleset::{BaseChainType, Chain, Effect, Field, Place, Rule, TableRules};
+use crate::ruleset::{BaseChainType, Chain, Effect, Field, Place, Rule, TableRules, link_names};
 
 pub use crate::capture::rules::nft::KUBE_PROXY as NATIVE_TABLE;
 pub use services::{MOST_NATIVE_SERVICES, Service, Services};
@@ -28,15 +30,21 @@ pub const SERVICES: &str = "KUBE-SERVICES";
 const NODE_PORTS: &str = "KUBE-NODEPORTS";
 /// The chain that masquerades what the services' chains have marked.
 const POSTROUTING: &str = "KUBE-POSTROUTING";
+const MARK_MASQUERADE: &str = "KUBE-MARK-MASQ";
 const NATIVE_SERVICES: &str = "services";
 /// In IPVS mode, the interface that has every service's address.
 const IPVS_LINK: &str = "kube-ipvs0";
+
+/// From 1,000 endpoints on it puts off deleting a service's chains. Not every endpoint has a chain.
+const MOST_ENDPOINTS_WITHOUT_LEFTOVERS: usize = 500;
 
 /// What kube-proxy has lost to a flush.
 pub enum Loss {
     Everything,
     Nat,
     Masquerade,
+    /// The jumps to these chains of single services.
+    Jumps(String),
 }
 
 pub fn owns(place: Place) -> bool {
@@ -78,21 +86,52 @@ pub fn loss(node: &Node) -> Captured<Option<Loss>> {
         && node.has_chain("filter", "KUBE-EXTERNAL-SERVICES")?
         && has_jump("filter", "KUBE-FORWARD")?;
     let has_nat = has_jump("nat", SERVICES)?;
-    Ok(if has_filter && !has_nat {
-        Some(Loss::Nat)
-    } else if has_filter && node.table(Family::Ip, "nat")?.is_some_and(has_idle_masquerade) {
-        Some(Loss::Masquerade)
-    } else {
-        (!has_nat && !translates_anywhere(node)? && runs(node)?).then_some(Loss::Everything)
+    let is_emptied = |nat: &TableRules| {
+        nat.chain(NODE_PORTS).is_some()
+            && nat.chain(SERVICES).is_some_and(|all| all.rules.is_empty())
+    };
+    Ok(match node.table(Family::Ip, "nat")?.filter(|_| has_nat) {
+        None if has_filter => Some(Loss::Nat),
+        None => (!translates_anywhere(node)? && runs(node)?).then_some(Loss::Everything),
+        Some(_) if !has_filter => None,
+        Some(nat) if is_emptied(nat) => Some(Loss::Nat),
+        Some(nat) if has_idle_masquerade(nat) => Some(Loss::Masquerade),
+        Some(nat) => {
+            let chains = words::list(cut_off_services(nat).iter().map(|chain| &chain.name[..]));
+            (!chains.is_empty()).then_some(Loss::Jumps(chains))
+        }
     })
 }
 
-/// Whether its chain for masquerading is there, and empty or out of reach.
+/// The chains of services that have lost the rule for their cluster IP, or for their node port.
+fn cut_off_services(nat: &TableRules) -> Vec<&Chain> {
+    let endpoints = nat.chains.iter().filter(|chain| begins(&chain.name, &["KUBE-SEP-"]));
+    let Some(services) = nat.chain(SERVICES) else { return Vec::new() };
+    if endpoints.count() > MOST_ENDPOINTS_WITHOUT_LEFTOVERS {
+        return Vec::new();
+    }
+    let targets = HashSet::<usize>::from_iter(nat.rules().filter_map(Rule::target));
+    let listed = HashSet::<usize>::from_iter(services.rules.iter().filter_map(Rule::target));
+    let is_cut_off = |&(index, chain): &(usize, &Chain)| {
+        // The chain that serves the cluster IP names it, in its rule for masquerade.
+        let has_cluster_ip = begins(&chain.name, &["KUBE-SVC-"])
+            && chain.rules.iter().any(|rule| !rule.asks(Field::Destination).is_empty());
+        let entered = if has_cluster_ip { &listed } else { &targets };
+        begins(&chain.name, &["KUBE-SVC-", "KUBE-EXT-"])
+            && !chain.rules.is_empty()
+            && !entered.contains(&index)
+    };
+    nat.chains.iter().enumerate().filter(is_cut_off).map(|(_, chain)| chain).collect()
+}
+
+/// Whether one of its two chains for masquerading is there, and empty or out of reach.
 fn has_idle_masquerade(nat: &TableRules) -> bool {
-    nat.chain(POSTROUTING).is_some_and(|chain| {
+    let is_idle = |chain: &Chain| {
         let masquerades = chain.rules.iter().any(|rule| rule.effect() == Effect::Snat);
         !masquerades || !nat.has_jump_to(POSTROUTING)
-    })
+    };
+    nat.chain(POSTROUTING).is_some_and(is_idle)
+        || nat.chain(MARK_MASQUERADE).is_some_and(|chain| chain.rules.is_empty())
 }
 
 /// Whether packets meet its nat rules in either backend, either family or its own table.
@@ -118,10 +157,24 @@ fn runs(node: &Node) -> Captured<bool> {
     let has_pods = |network: &Network| network.kind == NetworkKind::Pods && network.size > 0;
     let topology = node.topology()?;
     let needs_built_in = node.networks()?.iter().any(|one| has_pods(one) && !one.may_bypass)
-        && topology.interfaces.iter().any(flannel::is_tunnel)
+        && topology.interfaces.iter().any(link_names::is_flannels)
         && topology.virtual_services.is_empty();
     Ok(node.daemons.is_running(PROCESS)?
         || needs_built_in && try_any(K3S_PROCESSES, |name| node.daemons.is_running(name))?)
+}
+
+/// Whether it may run as a process of the host's, whose backend nothing shows.
+pub fn may_run_on_host(node: &Node) -> Captured<bool> {
+    let mut rows = node.containers().iter().flat_map(|report| &report.rows);
+    let is_running = |name| node.daemons.is_running(name);
+    Ok(try_any(K3S_PROCESSES, is_running)?
+        || is_running(PROCESS)? && !rows.any(|row| row.mentions(OWNER.image)))
+}
+
+/// The chains of a copy's services and endpoints. Each has its name from what it serves.
+pub fn service_chains<'a>(tables: &[&'a TableRules]) -> HashSet<&'a [u8]> {
+    let chains = tables.iter().flat_map(|table| table.reached());
+    chains.filter(|chain| is_service_chain(chain)).map(|chain| &chain.name[..]).collect()
 }
 
 pub fn restart() -> Fix {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::{NATIVE_TABLE, NODE_PORTS, SERVICES};
 use crate::capture::Captured;
 use crate::doctor::Node;
-use crate::doctor::owners::{begins, port_of};
+use crate::doctor::owners::{DNS_PORT, begins, port_of};
 use crate::model::Family;
 use crate::ruleset::{Chain, Field, MapData, Nat, NatKind, Place, Rule, RuleVerdict, Set};
 use crate::ruleset::{Statement, TableRules, Unread, Value, number, to_address, to_port};
@@ -18,7 +18,6 @@ pub const MOST_NATIVE_SERVICES: usize = 200;
 const DEEPEST_JUMP: usize = 3;
 /// nftables pads each part of a key to this many bytes.
 const PART: usize = 4;
-const DNS_PORT: u16 = 53;
 
 #[derive(Default)]
 pub struct Services<'a> {
@@ -27,8 +26,8 @@ pub struct Services<'a> {
     pub node_ports: Vec<Service<'a>>,
     /// Where node ports are served. Empty stands for every address of the host's.
     pub node_addresses: Vec<IpAddr>,
-    /// Some have an external or a load balancer's address too.
-    pub has_external_addresses: bool,
+    /// At their external addresses, and those of their load balancers.
+    pub external: Vec<Service<'a>>,
     pub has_sctp: bool,
 }
 
@@ -98,7 +97,8 @@ impl<'a> Reader<'_, 'a> {
                 let service = self.listed(rule, Place::of(nat, chain), address)?;
                 self.services.cluster_ips.extend(service);
             } else if begins(&chain.name, &["KUBE-EXT-", "KUBE-FW-", "KUBE-XLB-"]) {
-                self.services.has_external_addresses = true;
+                let service = self.listed(rule, Place::of(nat, chain), address)?;
+                self.services.external.extend(service);
             }
         }
         // A rule that names an address is a second one for the same port, which counts loopback's use.
@@ -157,10 +157,7 @@ impl<'a> Reader<'_, 'a> {
                 continue;
             };
             let Some(chain) = target(table, element.verdict()) else { continue };
-            if !has_node_ports && !begins(&chain.name, &["service-", "local-"]) {
-                self.services.has_external_addresses = true;
-                continue;
-            }
+            let is_cluster_ip = begins(&chain.name, &["service-", "local-"]);
             let name = chain.name.splitn(3, |&byte| byte == b'-').nth(2).unwrap_or_default();
             let address = (to_address(self.family, number(ip)), to_port(number(&rest[PART..])));
             let is_read = index < MOST_NATIVE_SERVICES || begins(name, &["default/kubernetes/"]);
@@ -168,7 +165,8 @@ impl<'a> Reader<'_, 'a> {
             let service = self.service(name, rest[0], address.into(), chain)?;
             match has_node_ports {
                 true => self.services.node_ports.extend(service),
-                false => self.services.cluster_ips.extend(service),
+                false if is_cluster_ip => self.services.cluster_ips.extend(service),
+                false => self.services.external.extend(service),
             }
         }
         Ok(())

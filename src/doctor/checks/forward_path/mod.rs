@@ -1,5 +1,7 @@
 //! `forward-path`: a connection that this host must carry for its pods or containers, and does not.
 
+mod links;
+
 use std::net::Ipv4Addr;
 use std::ptr;
 
@@ -11,7 +13,6 @@ use crate::doctor::networks::{self, Network, NetworkKind};
 use crate::doctor::owners::{docker, firewalld, kubelet};
 use crate::doctor::{Finding, Fix, Node, Result, Role, Status, words};
 use crate::model::{Backend, Family};
-use crate::ruleset::{Interface, link_names};
 use crate::walk::{self, Connection, HostChange};
 
 /// How many faults the fix deals with. On a host with more, most follow from the first few.
@@ -29,10 +30,7 @@ pub fn check(node: &Node) -> Result<Finding> {
 
     let mut problems = Vec::from_iter(bare_drop(node)?);
     problems.extend(faults(&judge, &assessment)?);
-    if plan.has_pods() {
-        problems.extend(tunnel_that_is_down(node)?);
-        problems.extend(pods_without_route(node)?);
-    }
+    problems.extend(links::problems(node, plan.has_pods())?);
     let finding = match Finding::merge(problems) {
         Some(finding) => finding,
         None => without_faults(&judge, &plan, &assessment)?,
@@ -91,9 +89,11 @@ fn without_faults(judge: &Judge, plan: &Plan, assessment: &Assessment) -> Result
         return Ok(Finding::skip("no pod or container has a connection to follow"));
     }
     node.require_whole(Backend::Legacy)?;
-    // Few pods need their way to themselves, so a doubt about that is left to the report's last line.
-    let mut unknown = assessment.unknown.iter();
-    if let Some((requirement, reason)) = unknown.find(|(one, _)| one.goal != Goal::Hairpin) {
+    // Few pods need their way to themselves, and the bridges of virtual machines often have VLANs. A doubt
+    // about those is left to the report's last line.
+    let counts =
+        |one: &Requirement| one.goal != Goal::Hairpin && one.network.kind != NetworkKind::Guests;
+    if let Some((requirement, reason)) = assessment.unknown.iter().find(|(one, _)| counts(one)) {
         let summary = format!("cannot tell whether {} pass: {reason}", requirement.subject());
         return Ok(Finding::new(Status::Unknown, summary));
     }
@@ -174,36 +174,4 @@ fn bare_drop(node: &Node) -> Captured<Option<Finding>> {
         finding = Some(found.with(kubelet::delete_bare_drops(table, own.family)));
     }
     Ok(finding)
-}
-
-/// Its routes have gone with it, so no connection to another node is left to follow.
-fn tunnel_that_is_down(node: &Node) -> Captured<Option<Finding>> {
-    let mut tunnels = node.interfaces()?.iter().filter(|one| link_names::is_overlay(one));
-    let down = tunnels.find(|tunnel| !tunnel.is_up && !tunnel.addresses.is_empty());
-    Ok(down.map(|tunnel| {
-        Finding::warn(format!("{tunnel} is down, so no pod reaches another node through it"))
-            .note("Restart the network plugin on this node. If it no longer uses this interface, delete it.")
-    }))
-}
-
-/// A link without a route belongs to no network, so no connection of its pod is followed.
-fn pods_without_route(node: &Node) -> Captured<Option<Finding>> {
-    let routed =
-        node.networks()?.iter().filter(|one| one.kind == NetworkKind::Pods && !one.may_bypass);
-    let prefixes =
-        routed.flat_map(|one| &one.patterns).filter_map(|pattern| pattern.strip_suffix(b"+"));
-    let is_lost = |link: &&Interface| {
-        link.master.is_none()
-            && !link.peer_addresses.is_empty()
-            && !link.is_routed_at_all()
-            && prefixes.clone().any(|prefix| link.name.starts_with(prefix))
-    };
-    let lost = node.interfaces()?.iter().filter(is_lost);
-    let lost = words::some_of(lost.map(|link| format!("{} behind {link}", link.peer_addresses[0])));
-    Ok((!lost.is_empty()).then(|| {
-        Finding::warn(format!(
-            "no route leads to the pod {lost}, unless it is just starting or ending"
-        ))
-        .note("Restart the network plugin on this node, or recreate the pod.")
-    }))
 }

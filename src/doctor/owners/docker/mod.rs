@@ -1,6 +1,8 @@
 //! Docker. It writes its rules when it starts, and after a reload of firewalld's but of no other
 //! firewall. Its nftables backend keeps them in a native table.
 
+pub mod ports;
+
 use std::net::IpAddr;
 
 use super::{Owner, begins, has_id};
@@ -121,10 +123,11 @@ pub fn masquerades(node: &Node, nat: &TableRules, bridge: &[u8]) -> Captured<boo
 }
 
 /// The name servers that a container asks from its own address, also by way of Docker's resolver. That
-/// asks those on the host's loopback from the host itself.
-pub fn name_servers(node: &Node) -> Captured<Vec<IpAddr>> {
+/// asks those on the host's loopback from the host itself, and from release 28 all in resolv.conf. The
+/// default network does not use it.
+pub fn name_servers(node: &Node, bridge: &[u8]) -> Captured<Vec<IpAddr>> {
     let mut servers = node.daemons.docker_name_servers()?;
-    if servers.is_empty() {
+    if servers.is_empty() && (bridge == DEFAULT_BRIDGE.as_bytes() || !is_28_or_later(node)?) {
         servers = resolver::name_servers(node.machine)?;
     }
     servers.retain(|server| !server.is_loopback());
@@ -142,6 +145,17 @@ pub fn restart() -> Fix {
     Fix::new()
         .note("Restart Docker, which writes its rules again. This stops its containers unless live-restore is on.")
         .run(["systemctl restart docker".into()])
+}
+
+/// A restart is no cure for a network that was made without a masquerade.
+pub fn restore_masquerade(node: &Node, family: Family, bridge: &[u8]) -> Fix {
+    let nat = nat_table(node, family).ok().flatten();
+    if nat.is_none_or(|nat| masquerades(node, nat, bridge) == Ok(true)) {
+        return restart();
+    }
+    Fix::new()
+        .note("If the network has enable_ip_masquerade=false, also give it gateway_mode_ipv4=routed, so that Docker admits the replies. Otherwise:")
+        .and(restart().suggested())
 }
 
 pub fn restore_bridge_address() -> Fix {

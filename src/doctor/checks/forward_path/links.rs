@@ -1,0 +1,181 @@
+//! Faults in links and addresses that no walk finds, because they leave no connection to follow.
+
+use std::net::IpAddr;
+
+use crate::capture::Captured;
+use crate::doctor::fixes::shell::quote;
+use crate::doctor::networks::{Network, NetworkKind};
+use crate::doctor::owners::begins;
+use crate::doctor::{Finding, Node, words};
+use crate::model::Family;
+use crate::ruleset::{
+    Effect, Field, Interface, Rule, Span, TableRules, from_address, link_names, to_address,
+};
+
+/// A masquerade for more than this is not one network's.
+const WIDEST_NETWORK_BITS: u32 = 16;
+
+pub fn problems(node: &Node, has_pods: bool) -> Captured<Vec<Finding>> {
+    let mut problems = Vec::new();
+    if has_pods {
+        problems.extend(tunnel_that_is_down(node)?);
+        problems.extend(pods_without_route(node)?);
+    }
+    for network in node.networks()? {
+        let Some(bridge) = network.bridge() else { continue };
+        problems.extend(lost_ports(node, bridge)?);
+        problems.extend(lost_address(node, network, bridge)?);
+        problems.extend(overlap_with_uplink(node, bridge)?);
+        problems.extend(hidden_host(node, network, bridge)?);
+    }
+    Ok(problems)
+}
+
+/// Its routes have gone with it, so no connection to another node is left to follow.
+fn tunnel_that_is_down(node: &Node) -> Captured<Option<Finding>> {
+    let mut tunnels = node.interfaces()?.iter().filter(|one| link_names::is_overlay(one));
+    let down = tunnels.find(|tunnel| !tunnel.is_up && !tunnel.addresses.is_empty());
+    Ok(down.map(|tunnel| {
+        Finding::warn(format!("{tunnel} is down, so no pod reaches another node through it"))
+            .note("Restart the network plugin on this node. If it no longer uses this interface, delete it.")
+    }))
+}
+
+/// A link without a route belongs to no network, so no connection of its pod is followed.
+fn pods_without_route(node: &Node) -> Captured<Option<Finding>> {
+    let routed =
+        node.networks()?.iter().filter(|one| one.kind == NetworkKind::Pods && !one.may_bypass);
+    let prefixes =
+        routed.flat_map(|one| &one.patterns).filter_map(|pattern| pattern.strip_suffix(b"+"));
+    let is_lost = |link: &&Interface| {
+        link.master.is_none()
+            && !link.peer_addresses.is_empty()
+            && !link.is_routed_at_all()
+            && prefixes.clone().any(|prefix| link.name.starts_with(prefix))
+    };
+    let lost = node.interfaces()?.iter().filter(is_lost);
+    let lost = words::some_of(lost.map(|link| format!("{} behind {link}", link.peer_addresses[0])));
+    Ok((!lost.is_empty()).then(|| {
+        Finding::warn(format!(
+            "no route leads to the pod {lost}, unless it is just starting or ending"
+        ))
+        .note("Restart the network plugin on this node, or recreate the pod.")
+    }))
+}
+
+/// The links whose far end has an address of this bridge's, and that are on no bridge or on another
+/// network's.
+fn lost_ports(node: &Node, bridge: &Interface) -> Captured<Option<Finding>> {
+    let topology = node.topology()?;
+    let networks = node.networks()?;
+    let is_astray = |link: &Interface, address: IpAddr| match link.master {
+        None => begins(&link.name, &["veth"]) && !link.is_routed_at_all(),
+        Some(master) => {
+            networks.iter().any(|network| network.has(master))
+                && !topology.as_rules_see(link).is_in_subnet(address)
+        }
+    };
+    let mut lost = Vec::new();
+    for link in &topology.interfaces {
+        let is_lost = |&&address: &&IpAddr| {
+            bridge.is_in_subnet(address)
+                && is_astray(link, address)
+                && topology.lacks(bridge, address)
+        };
+        lost.extend(link.peer_addresses.iter().find(is_lost).map(|address| (link, address)));
+    }
+    let names = words::some_of(lost.iter().map(|(link, address)| format!("{link} ({address})")));
+    let attach = |(link, _): &(&Interface, _)| {
+        format!("ip link set {} master {}", quote(&link.name), quote(&bridge.name))
+    };
+    Ok((!lost.is_empty()).then(|| {
+        Finding::fail(format!("{bridge} has lost its port {names}, so nothing reaches that address"))
+            .note("Recreate the pod or restart the container, and keep the host's network manager from managing veth links.")
+            .note("This attaches it again, but without its hairpin mode or isolation:")
+            .suggest(lost.iter().map(attach))
+    }))
+}
+
+/// A bridge may do without an address, unless a masquerade shows that this host is its members' router.
+fn lost_address(node: &Node, network: &Network, bridge: &Interface) -> Captured<Option<Finding>> {
+    let topology = node.topology()?;
+    let ports = topology.ports(bridge);
+    let mut addresses = ports.clone().flat_map(|port| &port.peer_addresses);
+    // Another port may lead to a router, and a member may have come from another bridge.
+    let is_alone = ports.clone().all(|port| port.leads_to_namespace)
+        && network.members(topology, Family::Ip).is_empty();
+    let is_homeless = |&&address: &&IpAddr| {
+        address.is_ipv4() && !topology.interfaces.iter().any(|one| one.is_in_subnet(address))
+    };
+    let Some(&member) = addresses.find(is_homeless).filter(|_| is_alone) else { return Ok(None) };
+    if !node.all_tables()?.iter().any(|table| masquerades(table, member)) {
+        return Ok(None);
+    }
+    let remedy = match network.kind {
+        NetworkKind::Pods => "Drain the node, delete the bridge, and restart the network plugin.",
+        _ => "Restart the container engine, or remove the network and create it again.",
+    };
+    let summary = format!(
+        "{bridge} has no address in the subnet of {member}, so its members have lost their gateway"
+    );
+    let cause = "Keep the host's network manager from managing it.";
+    Ok(Some(Finding::fail(summary).note(cause).note(remedy)))
+}
+
+/// The CNI plugins and netavark name the source in a jump to their masquerade.
+fn masquerades(table: &TableRules, member: IpAddr) -> bool {
+    let is_its_network = |span: &Span| span.has(member) && span.bits() >= WIDEST_NETWORK_BITS;
+    let is_for_member = |rule: &Rule| {
+        let jumps_in_nat = table.name == b"nat" && rule.target().is_some();
+        (jumps_in_nat || rule.effect() == Effect::Snat)
+            && rule.asks(Field::Source).iter().any(is_its_network)
+    };
+    table.sees(Family::Ip) && table.rules().any(is_for_member)
+}
+
+/// Only IPv4 counts, since a part of the uplink's IPv6 prefix is often handed on with a proxy for discovery.
+fn overlap_with_uplink(node: &Node, bridge: &Interface) -> Captured<Option<Finding>> {
+    let prefix = |span: Span| format!("{}/{}", to_address(Family::Ip, span.first), span.bits());
+    for uplink in node.uplinks(Family::Ip)? {
+        for outer in uplink.addresses(Family::Ip) {
+            let mut inner = bridge.addresses(Family::Ip).map(|own| own.subnet);
+            let Some(inner) = inner.find(|subnet| subnet.overlaps(outer.subnet)) else { continue };
+            let both = format!(
+                "{} on {bridge} overlaps {} on {uplink}",
+                prefix(inner),
+                prefix(outer.subnet)
+            );
+            return Ok(Some(
+                Finding::warn(format!(
+                    "{both}, so hosts in the part that they share are out of reach"
+                ))
+                .note(format!(
+                    "Give the network of {bridge} another subnet, or remove it if it is not in use."
+                )),
+            ));
+        }
+    }
+    Ok(None)
+}
+
+/// An engine gives out addresses from the start of its subnet. One that was asked for in vain far from
+/// those is no container that has ended, but a host elsewhere.
+fn hidden_host(node: &Node, network: &Network, bridge: &Interface) -> Captured<Option<Finding>> {
+    const NEAR_BITS: u32 = 22;
+    let topology = node.topology()?;
+    let members = topology.ports(bridge).flat_map(|port| &port.peer_addresses);
+    let in_use = members.chain(bridge.addresses.iter().map(|own| &own.ip));
+    let is_hidden = |&&address: &&IpAddr| {
+        let near = Span::around(from_address(address), NEAR_BITS);
+        address.is_ipv4()
+            && topology.lacks(bridge, address)
+            && !in_use.clone().any(|&known| near.has(known))
+    };
+    let hidden = bridge.silent_neighbours.iter().find(is_hidden);
+    Ok(hidden.filter(|_| network.kind != NetworkKind::Pods).map(|address| {
+        Finding::warn(format!(
+            "connections to {address} are routed to {bridge}, where nothing has that address, so its subnet may hide a network elsewhere"
+        ))
+        .note(format!("If so, give the network of {bridge} another subnet. For Docker, set default-address-pools."))
+    }))
+}

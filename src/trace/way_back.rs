@@ -1,0 +1,28 @@
+//! Connections that this host lets pass, but whose replies are likely to be lost outside it.
+
+use crate::ruleset::End;
+use crate::walk::{Connection, Walk, Walker};
+
+pub fn doubt(walker: &Walker, connection: &Connection, walk: &Walk) -> Option<String> {
+    foreign_source(walker, walk).or_else(|| another_exit(connection, walk))
+}
+
+/// A neighbour asks for an address of its own subnet, and this host answers only for those that it has.
+fn foreign_source(walker: &Walker, walk: &Walk) -> Option<String> {
+    let source = walk.translated[End::Source as usize]?.ip();
+    let (link, _) = walk.crossed.iter().find(|(_, [from, _])| from.ip() == source)?;
+    let is_unclaimed = link.has_discovery
+        && link.is_in_subnet(source)
+        && walker.link_to(source).is_some_and(|by| by.index == link.index)
+        && !walker.topology.routing.is_local(source);
+    is_unclaimed.then(|| format!("it leaves {link} from {source}, which this host does not have"))
+}
+
+/// Other networks rarely carry a reply from an address that is not theirs.
+fn another_exit(connection: &Connection, walk: &Walk) -> Option<String> {
+    let entrance = connection.input.filter(|input| input.name != b"lo")?;
+    let reply = [connection.destination, connection.source];
+    let (exit, _) = walk.crossed.iter().rev().find(|(_, ends)| *ends == reply)?;
+    (exit.index != entrance.index)
+        .then(|| format!("it comes in by {entrance}, but its replies leave by {exit}"))
+}
