@@ -94,7 +94,7 @@ impl Field {
     pub fn is_in_packet(self) -> bool {
         use Field::*;
         matches!(self, Source | Destination | SourcePort | DestinationPort | Family | EtherType)
-            || matches!(self, Protocol | TcpFlags | Fragment | Tos | Dscp | PacketType)
+            || matches!(self, Protocol | TcpFlags | Fragment | Tos | Dscp)
     }
 
     pub fn is_interface(self) -> bool {

@@ -30,3 +30,7 @@ pub fn is_overlay(interface: &Interface) -> bool {
 pub fn is_flannels(interface: &Interface) -> bool {
     begins(&interface.name, "flannel")
 }
+
+pub fn is_vpn(interface: &Interface) -> bool {
+    matches!(&interface.kind[..], b"tun" | b"wireguard") || begins(&interface.name, "wg tun")
+}

@@ -131,6 +131,11 @@ impl Route {
         self.destination.bits() <= 1
     }
 
+    /// The plain default route, which no `ip rule` has to select.
+    pub fn is_main_default(&self) -> bool {
+        self.destination.bits() == 0 && self.table == u32::from(libc::RT_TABLE_MAIN)
+    }
+
     /// Whether it leads to a subnet that takes no router to reach.
     pub fn is_on_link(&self) -> bool {
         self.gateway.is_none() && !self.is_default()

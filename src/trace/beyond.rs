@@ -176,7 +176,8 @@ impl<'w, 'a> Beyond<'w, 'a> {
             Some(walker.walk(&Connection::new(protocol, source, server.ip(), server.port())))
         };
         let servers = ports.iter().filter(serves).flat_map(|port| &port.in_container);
-        let walks = Vec::from_iter(servers.filter_map(onward));
+        let attached = servers.filter(|server| !topology.homes(server.ip()).is_empty());
+        let walks = Vec::from_iter(attached.filter_map(onward));
         if let Some(dead) = walks.iter().find(|one| one.verdict != Verdict::Accept) {
             let is_certain = walks.iter().all(|other| other.verdict == dead.verdict);
             let verdict = if is_certain { dead.verdict } else { Verdict::Unknown };

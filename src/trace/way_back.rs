@@ -1,10 +1,10 @@
 //! Connections that this host lets pass, but whose replies are likely to be lost outside it.
 
-use crate::ruleset::End;
+use crate::ruleset::{End, link_names};
 use crate::walk::{Connection, Walk, Walker};
 
 pub fn doubt(walker: &Walker, connection: &Connection, walk: &Walk) -> Option<String> {
-    foreign_source(walker, walk).or_else(|| another_exit(connection, walk))
+    foreign_source(walker, walk).or_else(|| reply_into_vpn(connection, walk))
 }
 
 /// A neighbour asks for an address of its own subnet, and this host answers only for those that it has.
@@ -18,11 +18,11 @@ fn foreign_source(walker: &Walker, walk: &Walk) -> Option<String> {
     is_unclaimed.then(|| format!("it leaves {link} from {source}, which this host does not have"))
 }
 
-/// Other networks rarely carry a reply from an address that is not theirs.
-fn another_exit(connection: &Connection, walk: &Walk) -> Option<String> {
+/// A second uplink may carry a reply from an address that is not its own, but a VPN rarely does.
+fn reply_into_vpn(connection: &Connection, walk: &Walk) -> Option<String> {
     let entrance = connection.input.filter(|input| input.name != b"lo")?;
     let reply = [connection.destination, connection.source];
     let (exit, _) = walk.crossed.iter().rev().find(|(_, ends)| *ends == reply)?;
-    (exit.index != entrance.index)
+    (exit.index != entrance.index && link_names::is_vpn(exit))
         .then(|| format!("it comes in by {entrance}, but its replies leave by {exit}"))
 }

@@ -106,9 +106,14 @@ impl<'a> Run<'_, 'a> {
     /// Whether the prerouting hook would change its destination. This host then answers for that
     /// address without having it, as it does for a load balancer's under MetalLB.
     pub fn is_translated(&self, packet: &Packet) -> bool {
+        self.after_prerouting(packet).iter().any(|after| after.needs_route)
+    }
+
+    /// What the prerouting hook would make of it.
+    pub fn after_prerouting(&self, packet: &Packet) -> Vec<Packet> {
         let mut trial = Run::new(self.walker, self.choices);
         let branches = trial.hook(PREROUTING, vec![Branch::new(packet.clone())]);
-        branches.iter().any(|branch| branch.packet.needs_route)
+        branches.into_iter().map(|branch| branch.packet).collect()
     }
 
     /// IPVS takes what this host receives or sends, and chooses a server in its own way.

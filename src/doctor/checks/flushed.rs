@@ -1,5 +1,7 @@
 //! `flushed`: rules that a firewall reload has deleted, and that have not come back.
 
+use std::collections::BTreeSet;
+
 use crate::capture::cni::{self, Attachment, RECORDS};
 use crate::doctor::networks::{self, Network, NetworkKind};
 use crate::doctor::owners::docker::ports::Losses;
@@ -139,7 +141,9 @@ fn lost_ports(node: &Node) -> Result<Option<Finding>> {
     let Losses { untranslated, misled } = docker::ports::losses(node)?;
     if let Some((port, server)) = misled.first() {
         let number = port.on_host.port();
-        let names = words::list(misled.iter().map(|(port, _)| port.container.as_bytes()));
+        let names = words::list(BTreeSet::from_iter(
+            misled.iter().map(|(port, _)| port.container.as_bytes()),
+        ));
         let summary = format!(
             "Docker's nat rules for {names} are out of date, as after saved rules were restored: the port {number} leads to {server}"
         );

@@ -12,7 +12,7 @@ use crate::doctor::Node;
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, docker, flannel, kube_proxy, podman};
 use crate::model::{Backend, Family};
-use crate::ruleset::{Chain, Effect, Interface, Place, TableRules, hook};
+use crate::ruleset::{Chain, Effect, Interface, Place, Route, TableRules, hook, link_names};
 use crate::walk::{Cause, Connection, HostChange, Leg, Verdict, Walk, Walker};
 
 /// How many rules may be tried in all, which takes about a second. Thousands of published ports
@@ -183,6 +183,9 @@ impl<'a> Judge<'a> {
             };
         }
         match (walk.verdict, walk.cause) {
+            (Verdict::Unknown, Cause::Arp) if self.is_peer_down(requirement, sample, &walk) => {
+                return Ok(Fate::Carried);
+            }
             (Verdict::Unknown, Cause::Order | Cause::Arp | Cause::Chance) => {
                 return dead(Flaw::AtRisk, walk);
             }
@@ -347,6 +350,21 @@ impl<'a> Judge<'a> {
                     && !self.walker.topology.routing.is_local(sample.destination.ip())
             }
         }
+    }
+
+    /// Whether the gateway that does not answer is another node, which is no fault of this one.
+    fn is_peer_down(&self, requirement: &Requirement, sample: &Connection, walk: &Walk) -> bool {
+        let Some(link) = self.walker.topology.interface(walk.links[1]) else { return false };
+        let ends = [sample.source, walk.server(sample.destination)];
+        let mut routes = ends.iter().filter_map(|end| self.walker.route_to(end.ip()));
+        let is_to_silent_peer = |route: &Route| {
+            !route.is_default()
+                && route.gateway.is_some_and(|peer| link.silent_neighbours.contains(&peer))
+        };
+        requirement.network.kind == NetworkKind::Pods
+            && requirement.goal != Goal::ApiServer
+            && !link_names::is_overlay(link)
+            && routes.any(is_to_silent_peer)
     }
 
     /// A link also lacks a carrier while its container starts, or on a laptop that is off line. That

@@ -17,7 +17,7 @@ use crate::capture::Captured;
 use crate::doctor::Node;
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::model::Family;
-use crate::ruleset::Interface;
+use crate::ruleset::{Interface, Route};
 use crate::walk::{self, Connection, HostChange, Verdict, Walker};
 pub use assessment::Assessment;
 pub use fault::{Fault, Flaw};
@@ -140,7 +140,7 @@ fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpA
     match walker.route_to(outside) {
         Some(route) if route.interface == interface.index => Some(outside),
         // A blackhole or an `ip rule` overrides its default route, which the walk will show.
-        None if interface.has_default_route(family) => Some(outside),
+        None if interface.routes(family).any(Route::is_main_default) => Some(outside),
         _ => interface.routes(family).find_map(|route| walker.topology.hosts_in(route).next()),
     }
 }

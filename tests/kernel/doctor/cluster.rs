@@ -316,7 +316,13 @@ fn with_br_netfilter_one_emptied_chain_of_kube_proxys_is_named() {
             cannot_connect(client, server);
             let summary = advises("flushed", "fail").summary;
             assert!(summary.contains(words), "{summary}");
-            if chain == "KUBE-SERVICES" {
+            if chain == "KUBE-NODEPORTS" {
+                run(
+                    "ip link add kube-ipvs0 type bridge && ip address add 10.96.0.77/32 dev kube-ipvs0",
+                );
+                finds("flushed", "ok");
+                run("ip link delete kube-ipvs0");
+            } else if chain == "KUBE-SERVICES" {
                 trace::says(&format!("10.2.0.2 {WEB}"), 3, "this node has rules for none");
             }
             Nft.restore("ip", "nat", &format!("-F\n{NAT}"));

@@ -270,7 +270,7 @@ fn a_published_port_whose_translation_is_gone_is_named() {
         dials(&outside, PUBLISHED, Protocol::Tcp, false);
         assert!(advises("flushed", "warn").summary.contains("publishes 10.2.0.2:80 is gone"));
         // A routed network has neither translation.
-        Nft.real("iptables -t nat -F POSTROUTING");
+        Nft.real("iptables -t nat -R POSTROUTING 1 -s 10.0.0.0/8 -o wg0 -j MASQUERADE");
         finds("flushed", "ok");
     });
 }
@@ -350,8 +350,11 @@ fn restored_rules_must_lead_to_the_containers_that_docker_has_now() {
             summary.contains("for web") && summary.contains("8080 leads to 10.2.0.3:80"),
             "{summary}"
         );
-        Nft.real("iptables -t nat -F DOCKER");
         Nft.real("iptables -D DOCKER 1");
+        Peer::bridged("docker_gwbridge", 3, 1);
+        Nft.real("iptables -t nat -R DOCKER 1 -p tcp --dport 8080 -j DNAT --to 10.2.3.2:80");
+        finds("flushed", "ok");
+        Nft.real("iptables -t nat -F DOCKER");
         assert!(finds("flushed", "warn").summary.contains("publishes 10.2.0.2:80 is gone"));
     });
 }

@@ -175,7 +175,7 @@ fn a_route_that_hides_the_containers_asks_for_no_restart() {
 }
 
 #[test]
-fn a_host_that_a_networks_subnet_hides_is_named_once_it_is_asked_for() {
+fn a_host_that_a_networks_subnet_hides_is_in_the_last_line_once_it_is_asked_for() {
     sandbox(|| {
         let [container, outside] = docker_host();
         let server = outside.also_at("172.20.5.5/32");
@@ -184,11 +184,10 @@ fn a_host_that_a_networks_subnet_hides_is_named_once_it_is_asked_for() {
         run("ip address add 172.20.0.1/16 dev br-0123456789ab");
         let host = Peer::host("192.0.2.1");
         dials(&host, "172.20.0.9:80", Protocol::Tcp, false);
-        finds("forward-path", "ok");
+        let last_line = || run("iptables-shim doctor --strict | tail -n 1");
+        assert!(!last_line().contains("hides"));
         host.is_cut_off_from(&server);
-        assert!(
-            advises("forward-path", "warn").summary.contains("to 172.20.5.5 are routed to br-")
-        );
+        assert!(last_line().contains("br-0123456789ab hides 172.20.5.5"), "{}", last_line());
     });
 }
 
@@ -202,5 +201,31 @@ fn a_source_that_the_host_does_not_answer_for_is_not_accepted() {
         run("ip address add 192.0.2.99/24 dev eth0");
         container.reaches(&outside);
         says("10.2.0.2 192.0.2.2:80", 0, "accept");
+    });
+}
+
+#[test]
+fn a_container_may_be_its_networks_gateway() {
+    sandbox(|| {
+        docker_host();
+        let member = Peer::bridged("br-0123456789ab", 1, 1);
+        Nft.real("iptables -t nat -A POSTROUTING -s 10.2.1.0/24 -j MASQUERADE");
+        run("ip address flush dev br-0123456789ab");
+        finds("forward-path", "fail");
+        member.also_at("10.2.1.1/24");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn another_node_that_is_down_is_no_fault_of_this_one() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let pod = Peer::routed("calia", 0);
+        Peer::outside();
+        run("ip route add 10.1.9.0/24 via 192.0.2.9");
+        dials(&pod, "10.1.9.2:80", Protocol::Tcp, false);
+        says("10.1.0.2 10.1.9.2:80", 3, "the gateway 192.0.2.9");
+        finds("forward-path", "ok");
     });
 }

@@ -745,3 +745,28 @@ fn a_chain_below_ip_that_is_sure_to_see_a_packet_is_judged() {
         }
     });
 }
+
+#[test]
+fn with_br_netfilter_a_bridges_chain_may_see_either_side_of_a_translation() {
+    sandbox(|| {
+        run("sysctl -w net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1");
+        let [client, server] = [1, 2].map(|number| Peer::bridged("br0", 0, number));
+        let outside = Peer::outside();
+        [&server, &outside].iter().for_each(|peer| peer.serve(80));
+        Nft.real("iptables -t nat -A PREROUTING -d 10.96.0.1 -j DNAT --to 10.2.0.3");
+        Nft.real("iptables -t nat -A PREROUTING -d 10.96.0.2 -j DNAT --to 192.0.2.2");
+        for (hook, test, service, is_dropped) in [
+            ("postrouting priority 300", "ip saddr 10.2.0.3", "10.96.0.1:80", true),
+            ("prerouting priority 10", "ip daddr 192.0.2.2", "10.96.0.2:80", true),
+            ("input priority 0", "ip daddr 192.0.2.2", "10.96.0.2:80", true),
+            ("forward priority 0", "meta pkttype host", "10.2.0.3:80", false),
+        ] {
+            run(&format!(
+                "nft 'add table bridge low; delete table bridge low
+                 table bridge low {{ chain some {{ type filter hook {hook}; {test} drop; }}; }}'"
+            ));
+            engines::dials(&client, service, Protocol::Tcp, !is_dropped);
+            says(&format!("10.2.0.2 {service}"), 3, "some in bridge low");
+        }
+    });
+}

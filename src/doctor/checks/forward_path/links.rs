@@ -6,10 +6,11 @@ use crate::capture::Captured;
 use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::owners::begins;
-use crate::doctor::{Finding, Node, words};
+use crate::doctor::{Coverage, Finding, Node, words};
 use crate::model::Family;
 use crate::ruleset::{
-    Effect, Field, Interface, Rule, Span, TableRules, from_address, link_names, to_address,
+    Effect, Field, Interface, Rule, Span, TableRules, address_step, from_address, link_names,
+    to_address,
 };
 
 /// A masquerade for more than this is not one network's.
@@ -26,7 +27,6 @@ pub fn problems(node: &Node, has_pods: bool) -> Captured<Vec<Finding>> {
         problems.extend(lost_ports(node, bridge)?);
         problems.extend(lost_address(node, network, bridge)?);
         problems.extend(overlap_with_uplink(node, bridge)?);
-        problems.extend(hidden_host(node, network, bridge)?);
     }
     Ok(problems)
 }
@@ -108,7 +108,13 @@ fn lost_address(node: &Node, network: &Network, bridge: &Interface) -> Captured<
         address.is_ipv4() && !topology.interfaces.iter().any(|one| one.is_in_subnet(address))
     };
     let Some(&member) = addresses.find(is_homeless).filter(|_| is_alone) else { return Ok(None) };
-    if !node.all_tables()?.iter().any(|table| masquerades(table, member)) {
+    let Some(subnet) = node.all_tables()?.iter().find_map(|table| masqueraded(table, member))
+    else {
+        return Ok(None);
+    };
+    // Docker's `inhibit_ipv4` leaves the gateway's address to a container.
+    let gateway = to_address(Family::Ip, subnet.first.saturating_add(address_step(Family::Ip)));
+    if network.kind == NetworkKind::Docker && !topology.lacks(bridge, gateway) {
         return Ok(None);
     }
     let remedy = match network.kind {
@@ -122,15 +128,14 @@ fn lost_address(node: &Node, network: &Network, bridge: &Interface) -> Captured<
     Ok(Some(Finding::fail(summary).note(cause).note(remedy)))
 }
 
-/// The CNI plugins and netavark name the source in a jump to their masquerade.
-fn masquerades(table: &TableRules, member: IpAddr) -> bool {
-    let is_its_network = |span: &Span| span.has(member) && span.bits() >= WIDEST_NETWORK_BITS;
-    let is_for_member = |rule: &Rule| {
-        let jumps_in_nat = table.name == b"nat" && rule.target().is_some();
-        (jumps_in_nat || rule.effect() == Effect::Snat)
-            && rule.asks(Field::Source).iter().any(is_its_network)
+/// The network of `member` that a table masquerades. The CNI plugins and netavark name the source in a jump.
+fn masqueraded(table: &TableRules, member: IpAddr) -> Option<Span> {
+    let masquerades = |rule: &&Rule| {
+        table.name == b"nat" && rule.target().is_some() || rule.effect() == Effect::Snat
     };
-    table.sees(Family::Ip) && table.rules().any(is_for_member)
+    let rules = table.rules().filter(|_| table.sees(Family::Ip)).filter(masquerades);
+    let mut sources = rules.flat_map(|rule| rule.asks(Field::Source)).copied();
+    sources.find(|span| span.has(member) && span.bits() >= WIDEST_NETWORK_BITS)
 }
 
 /// Only IPv4 counts, since a part of the uplink's IPv6 prefix is often handed on with a proxy for discovery.
@@ -158,24 +163,24 @@ fn overlap_with_uplink(node: &Node, bridge: &Interface) -> Captured<Option<Findi
     Ok(None)
 }
 
-/// An engine gives out addresses from the start of its subnet. One that was asked for in vain far from
-/// those is no container that has ended, but a host elsewhere.
-fn hidden_host(node: &Node, network: &Network, bridge: &Interface) -> Captured<Option<Finding>> {
+/// Notes an address that was asked for in vain on an engine's bridge, far from those in use. It may be a
+/// host elsewhere that the subnet hides, or only a container that has ended.
+pub fn leave_out_hidden_hosts(node: &Node, coverage: &mut Coverage) -> Captured<()> {
     const NEAR_BITS: u32 = 22;
     let topology = node.topology()?;
-    let members = topology.ports(bridge).flat_map(|port| &port.peer_addresses);
-    let in_use = members.chain(bridge.addresses.iter().map(|own| &own.ip));
-    let is_hidden = |&&address: &&IpAddr| {
-        let near = Span::around(from_address(address), NEAR_BITS);
-        address.is_ipv4()
-            && topology.lacks(bridge, address)
-            && !in_use.clone().any(|&known| near.has(known))
-    };
-    let hidden = bridge.silent_neighbours.iter().find(is_hidden);
-    Ok(hidden.filter(|_| network.kind != NetworkKind::Pods).map(|address| {
-        Finding::warn(format!(
-            "connections to {address} are routed to {bridge}, where nothing has that address, so its subnet may hide a network elsewhere"
-        ))
-        .note(format!("If so, give the network of {bridge} another subnet. For Docker, set default-address-pools."))
-    }))
+    let engines = node.networks()?.iter().filter(|network| network.kind != NetworkKind::Pods);
+    for bridge in engines.filter_map(Network::bridge) {
+        let members = topology.ports(bridge).flat_map(|port| &port.peer_addresses);
+        let in_use = members.chain(bridge.addresses.iter().map(|own| &own.ip));
+        let is_far = |&&address: &&IpAddr| {
+            let near = Span::around(from_address(address), NEAR_BITS);
+            address.is_ipv4() && !in_use.clone().any(|&known| near.has(known))
+        };
+        if let Some(address) = bridge.silent_neighbours.iter().find(is_far) {
+            coverage.leave_out(format!(
+                "whether the subnet of {bridge} hides {address}, which was asked for there in vain"
+            ));
+        }
+    }
+    Ok(())
 }

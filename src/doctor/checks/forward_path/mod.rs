@@ -46,6 +46,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     if assessment.unwalked > 0 {
         coverage.leave_out(unwalked(&assessment));
     }
+    links::leave_out_hidden_hosts(node, &mut coverage)?;
     if let Err(error) = coverage.leave_out_unmodelled(node, &plan.requirements) {
         coverage.leave_out(format!("tc, BPF and IPsec, since {error}"));
     }
@@ -89,10 +90,12 @@ fn without_faults(judge: &Judge, plan: &Plan, assessment: &Assessment) -> Result
         return Ok(Finding::skip("no pod or container has a connection to follow"));
     }
     node.require_whole(Backend::Legacy)?;
-    // Few pods need their way to themselves, and the bridges of virtual machines often have VLANs. A doubt
-    // about those is left to the report's last line.
-    let counts =
-        |one: &Requirement| one.goal != Goal::Hairpin && one.network.kind != NetworkKind::Guests;
+    // Few pods need their way to themselves, a host may close itself to its containers, and the bridges of
+    // virtual machines often have VLANs. A doubt about those is left to the report's last line.
+    let counts = |one: &Requirement| {
+        !matches!(one.goal, Goal::Hairpin | Goal::HostToContainer)
+            && one.network.kind != NetworkKind::Guests
+    };
     if let Some((requirement, reason)) = assessment.unknown.iter().find(|(one, _)| counts(one)) {
         let summary = format!("cannot tell whether {} pass: {reason}", requirement.subject());
         return Ok(Finding::new(Status::Unknown, summary));

@@ -89,7 +89,9 @@ impl<'a> Planner<'_, 'a> {
                 let is_elsewhere = |other: &SocketAddr| {
                     other.port() == port && other != socket && !other.ip().is_loopback()
                 };
-                if port != DNS_PORT && !sockets.iter().any(is_elsewhere) {
+                let mut published = self.node.docker_ports().iter().flatten();
+                let is_proxy = published.any(|published| published.on_host == *socket);
+                if port != DNS_PORT && !is_proxy && !sockets.iter().any(is_elsewhere) {
                     let cases = self.for_each_member(|member| [member.dials(TCP, own.ip, port)]);
                     self.add(
                         Goal::HostPort,

@@ -9,6 +9,7 @@ use crate::doctor::connections::{Case, Goal};
 use crate::doctor::networks::Member;
 use crate::doctor::owners::kube_proxy::Services;
 use crate::doctor::owners::kubelet;
+use crate::doctor::words;
 use crate::ruleset::link_names::is_overlay;
 use crate::ruleset::{Interface, Route, Span, family_of, from_address};
 use crate::walk::{Connection, TCP};
@@ -70,6 +71,7 @@ impl<'a> Planner<'_, 'a> {
 
     /// The outer packets from and to each far end. A tunnel has those only once there is another node.
     pub(super) fn tunnels(&mut self) {
+        let mut unfollowed = Vec::new();
         for tunnel in self.walker.topology.interfaces.iter().filter(|one| is_overlay(one)) {
             let far_ends = self.far_ends(tunnel);
             let mut inbound = Vec::new();
@@ -87,8 +89,13 @@ impl<'a> Planner<'_, 'a> {
             self.add(Goal::Tunnel, format!("to other nodes from the tunnel {tunnel}"), outbound);
             let is_followed = tunnel.tunnel_port.is_some() || !far_ends.is_empty();
             if !is_followed && tunnel.is_routed(self.family) {
-                self.plan.coverage.leave_out(format!("the outer packets of {tunnel}"));
+                unfollowed.push(tunnel);
             }
+        }
+        if !unfollowed.is_empty() {
+            self.plan
+                .coverage
+                .leave_out(format!("the outer packets of {}", words::some_of(unfollowed)));
         }
     }
 

@@ -138,8 +138,7 @@ fn replaced_uplink<'a>(walker: &Walker<'a>, family: Family) -> Option<&'a Interf
     let is_plain_default = |route: &&Route| {
         let is_physical = |link: &Interface| !link.is_tunnel() && link.kind != b"tun";
         route.family == family
-            && route.table == u32::from(libc::RT_TABLE_MAIN)
-            && route.destination.bits() == 0
+            && route.is_main_default()
             && topology.interface(route.interface).is_some_and(is_physical)
     };
     let used = walker.route_to(walk::outside(family)).filter(|used| !is_plain_default(used))?;

@@ -9,7 +9,10 @@ use crate::capture::docker::PublishedPort;
 use crate::doctor::Node;
 use crate::doctor::owners::port_of;
 use crate::model::Family;
-use crate::ruleset::{Effect, Field, Rule, RuleVerdict, TableRules, to_address};
+use crate::ruleset::{Effect, Field, Rule, RuleVerdict, Span, TableRules, to_address};
+
+/// A container on an overlay may be published by this bridge, which its record leaves out.
+const SWARM_BRIDGE: &str = "docker_gwbridge";
 
 #[derive(Default)]
 pub struct Losses<'a> {
@@ -33,11 +36,15 @@ pub fn losses<'a>(node: &'a Node) -> Captured<Losses<'a>> {
     }
     let topology = node.topology()?;
     let exists = |server: &SocketAddr| !topology.homes(server.ip()).is_empty();
+    let swarms = topology.named(SWARM_BRIDGE.as_bytes());
+    let is_in_swarm =
+        |server: &SocketAddr| swarms.is_some_and(|bridge| bridge.is_in_subnet(server.ip()));
     // The report's last line says if Docker's list could not be read.
     for port in node.docker_ports().iter().flatten().filter(|port| port.on_host.is_ipv4()) {
         let Some(own) = port.in_container.iter().copied().find(exists) else { continue };
         match servers.get(&(port.protocol, port.on_host.port())) {
-            Some(all) if all.iter().any(|server| port.in_container.contains(server)) => {}
+            Some(all) if all.iter().any(|to| port.in_container.contains(to) || is_in_swarm(to)) => {
+            }
             Some(all) => losses.misled.push((port, all[0])),
             None => _ = losses.untranslated.insert(own),
         }
@@ -53,7 +60,10 @@ pub fn losses<'a>(node: &'a Node) -> Captured<Losses<'a>> {
 fn admitted_ports(node: &Node, nat: &TableRules) -> Captured<Vec<SocketAddr>> {
     let filter = node.table(Family::Ip, "filter")?.and_then(|table| table.chain(PORTS_CHAIN));
     let masquerades = nat.rules().filter(|rule| rule.effect() == Effect::Snat);
-    let masqueraded = Vec::from_iter(masquerades.flat_map(|rule| rule.asks(Field::Source)));
+    let addresses = node.interfaces()?.iter().flat_map(|link| &link.addresses);
+    let is_subnet = |span: &&Span| addresses.clone().any(|own| own.subnet == **span);
+    let sources = masquerades.flat_map(|rule| rule.asks(Field::Source));
+    let masqueraded = Vec::from_iter(sources.filter(is_subnet));
     let admitted = |rule: &Rule| {
         // The rules for `--link` name a source.
         let is_for_all = rule.verdict == RuleVerdict::Accept && rule.asks(Field::Source).is_empty();

@@ -96,11 +96,17 @@ pub fn loss(node: &Node) -> Captured<Option<Loss>> {
         Some(_) if !has_filter => None,
         Some(nat) if is_emptied(nat) => Some(Loss::Nat),
         Some(nat) if has_idle_masquerade(nat) => Some(Loss::Masquerade),
+        // A move to IPVS mode leaves the services' chains behind.
+        Some(_) if uses_ipvs(node)? => None,
         Some(nat) => {
             let chains = words::list(cut_off_services(nat).iter().map(|chain| &chain.name[..]));
             (!chains.is_empty()).then_some(Loss::Jumps(chains))
         }
     })
+}
+
+fn uses_ipvs(node: &Node) -> Captured<bool> {
+    Ok(node.topology()?.named(IPVS_LINK.as_bytes()).is_some_and(|link| !link.addresses.is_empty()))
 }
 
 /// The chains of services that have lost the rule for their cluster IP, or for their node port.
