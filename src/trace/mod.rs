@@ -6,7 +6,6 @@ mod names;
 mod notes;
 mod report;
 mod services;
-mod way_back;
 
 use std::net::SocketAddr;
 

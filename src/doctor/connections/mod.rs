@@ -1,7 +1,7 @@
 //! The connections that this host must carry for its pods and containers, and whether it does.
 //!
 //! `plan` lists them, `judge` gives one connection's fate, `policy` tells an intended drop from a fault,
-//! and `assessment` gathers the faults of all.
+//! `translation` finds faults in NAT, and `assessment` gathers the faults of all.
 
 mod allow_list;
 mod assessment;
@@ -10,6 +10,7 @@ mod judge;
 mod masquerade;
 mod plan;
 mod policy;
+mod translation;
 
 use std::net::IpAddr;
 
