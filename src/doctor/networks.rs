@@ -6,8 +6,8 @@ use crate::capture::podman::PodmanNetwork;
 use crate::doctor::owners::{self, begins, calico, cilium, cni_plugins, docker, libvirt, podman};
 use crate::doctor::words;
 use crate::model::Family;
-use crate::ruleset::link_names::{POD_LINKS, is_bpf_datapath};
-use crate::ruleset::{Interface, TableRules, Topology, family_of};
+use crate::ruleset::link_names::{self, POD_LINKS, is_bpf_datapath};
+use crate::ruleset::{Effect, Field, Interface, TableRules, Topology, family_of};
 use crate::walk::Connection;
 
 /// How the links of a node that is itself a container are usually named. They lead to no pod.
@@ -18,7 +18,7 @@ pub enum NetworkKind {
     Pods,
     Docker,
     Podman,
-    /// Virtual machines or system containers.
+    /// Virtual machines, system containers, or other machines whose router this host is.
     Guests,
 }
 
@@ -101,6 +101,29 @@ pub fn find_guests(topology: &Topology, networks: &[Network]) -> Vec<Network> {
         }
     }
     found
+}
+
+/// The other links whose subnet a rule masquerades, such as a LAN's or a VPN server's. It is not known how
+/// many machines they have.
+pub fn find_masqueraded(
+    topology: &Topology,
+    tables: &[&TableRules],
+    known: &[Network],
+) -> Vec<Network> {
+    let rules =
+        tables.iter().filter(|table| table.sees(Family::Ip)).flat_map(|table| table.rules());
+    let masquerades = rules.filter(|rule| rule.effect() == Effect::Snat);
+    let sources = Vec::from_iter(masquerades.flat_map(|rule| rule.asks(Field::Source)));
+    let is_masqueraded = |link: &&Interface| {
+        !link.is_bridge()
+            && link.has_carrier
+            && !link_names::is_overlay(link)
+            && link.addresses(Family::Ip).any(|own| sources.contains(&&own.subnet))
+            && !known.iter().any(|network| network.has(link.index))
+    };
+    let network =
+        |link| Network { size: 0, ..Network::bridged(NetworkKind::Guests, topology, link) };
+    inner(topology).filter(is_masqueraded).map(network).collect()
 }
 
 /// Failing all usual names, pods are told by how they are attached.

@@ -93,6 +93,8 @@ pub struct Interface {
     pub neighbours: Vec<IpAddr>,
     /// The hosts that were asked for on it, and have not answered.
     pub silent_neighbours: Vec<IpAddr>,
+    /// The namespaces on it whose permanent neighbour entry is not their hardware address.
+    pub misaddressed_neighbours: Vec<IpAddr>,
     /// The id of the other end's namespace, and its index there.
     pub peer: Option<(u32, u32)>,
     /// By family, a bridge's own switch, which does for that bridge what the sysctl does for all.

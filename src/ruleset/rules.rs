@@ -279,6 +279,15 @@ impl Rule {
         }
     }
 
+    /// The port of its redirect, if it names one.
+    pub fn redirect_port(&self) -> Option<u16> {
+        let Some(Statement::Nat(nat)) = self.statements.last() else { return None };
+        match (nat.kind, &nat.port) {
+            (NatKind::Redirect, Some(Value::Constant(port))) => Some(to_port(number(port))),
+            _ => None,
+        }
+    }
+
     /// The values that it asks `field` to have. Empty if it asks for none.
     pub fn asks(&self, field: Field) -> &[Span] {
         let positive = self.tests().filter(|(_, is_negated)| !is_negated);

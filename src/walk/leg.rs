@@ -157,7 +157,7 @@ impl<'a> Run<'_, 'a> {
             let reason = format!("nothing on {output} has the address {destination}");
             Err(Stop::drop(Cause::NoSuchHost, reason))
         } else {
-            require_arp(&branch.packet, output)
+            require_arp(topology, &branch.packet, output)
         }
     }
 }

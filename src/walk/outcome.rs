@@ -47,6 +47,8 @@ pub enum Cause {
     Untranslated,
     /// The order of two chains that share a priority decides.
     Order,
+    /// br_netfilter makes a packet forget the socket that TPROXY has given it.
+    LostSocket,
     /// A rule picks packets at random, or every so many.
     Chance,
     /// A rate limit decides.

@@ -27,13 +27,22 @@ impl<'a> Run<'_, 'a> {
         let route = self.walker.route_to(source);
         // A container's packets come in by its own link, even if a route to somewhere else hides it.
         // If the route is to another link's subnet, the address may as well be a host's there.
-        let home =
-            match route.filter(|route| route.is_on_link() && !self.is_dead_end(route, source)) {
-                Some(route) => homes.iter().find(|home| home.index == route.interface),
-                None => homes.first(),
-            };
+        let home = match route.filter(|route| self.may_lead_to_namesake(route, source)) {
+            Some(route) => homes.iter().find(|home| home.index == route.interface),
+            None => homes.first(),
+        };
         if let Some(home) = home {
             return Ok(Link::of(home));
+        }
+        let bridge = self.port_of(source).map(|port| topology.as_rules_see(port));
+        let is_closed =
+            |bridge: &&Interface| topology.ports(bridge).all(|port| port.leads_to_namespace);
+        if let Some(bridge) =
+            bridge.filter(is_closed).filter(|_| route.is_none_or(|route| !route.is_on_link()))
+        {
+            return Err(Stop::unknown(format!(
+                "{source} is on {bridge}, which has no address in its subnet"
+            )));
         }
         let ends = [connection.destination, connection.source];
         let mut back = Packet::new(connection.protocol, ends);
@@ -97,14 +106,14 @@ impl<'a> Run<'_, 'a> {
 
     /// A packet for a container is lost if its route leads anywhere else, as when its link is down, its
     /// route is gone or a VPN's overlaps it. A route of its own may be meant for another host with the
-    /// same address, so that counts only if the container is the client.
+    /// same address, so that is certain only if the container is the client.
     fn require_route_home(&self, to: IpAddr, route: Option<&Route>) -> Result<(), Stop> {
         let homes = self.walker.topology.homes(to);
         let needs_route =
             |home: &&&Interface| home.is_bridge() || link_names::needs_route(&home.name);
         let Some(home) = homes.iter().find(needs_route) else { return Ok(()) };
-        let is_meant = |route: &Route| !route.is_default() && !self.is_dead_end(route, to);
-        if route.is_some_and(is_meant) && self.client.index != home.index {
+        let is_for_client = self.client.index == home.index;
+        if !is_for_client && route.is_some_and(|route| self.may_lead_to_namesake(route, to)) {
             return Ok(());
         } else if !home.is_up {
             return refuse(format!("{home} is down"));
@@ -119,7 +128,23 @@ impl<'a> Run<'_, 'a> {
             return Ok(());
         }
         let output = self.interface(route.interface)?;
-        refuse(format!("{to} is on {home}, but its route leads out of {output}"))
+        let is_main = route.table == u32::from(libc::RT_TABLE_MAIN);
+        let table = if is_main { String::new() } else { format!(", by the table {}", route.table) };
+        let reason = format!("{to} is on {home}, but its route leads out of {output}{table}");
+        match is_for_client || route.is_default() || self.is_dead_end(route, to) {
+            true => refuse(reason),
+            false => Err(Stop::unknown(format!(
+                "{reason}, so it is lost unless another host has that address"
+            ))),
+        }
+    }
+
+    /// Whether a route leads to a subnet in which some host may have the same address as a container.
+    fn may_lead_to_namesake(&self, route: &Route, address: IpAddr) -> bool {
+        let link = self.walker.topology.interface(route.interface);
+        route.is_on_link()
+            && link.is_some_and(|link| link.is_in_subnet(address))
+            && !self.is_dead_end(route, address)
     }
 
     /// Whether a route leads to a bridge on which nothing has `address`.
@@ -143,6 +168,11 @@ impl<'a> Run<'_, 'a> {
             self.find_route(packet, Some(input))?;
             if packet.output != Link::NONE && packet.is_diverted {
                 return refuse("TPROXY has taken it, but no route delivers it to this host".into());
+            }
+            if packet.is_diverted && is_from_port {
+                let reason =
+                    format!("TPROXY has taken it, but bridge netfilter on {input} can undo that");
+                return Err(Stop::doubt(Cause::LostSocket, reason));
             }
             if packet.output != Link::NONE && !self.walker.forwards(input, packet.family()) {
                 return refuse(format!("forwarding is off on {input}"));

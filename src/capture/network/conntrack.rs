@@ -103,3 +103,26 @@ fn tuple(attributes: Attributes) -> Probed<Option<[SocketAddr; 2]>> {
     };
     Ok(end(0)?.zip(end(1)?).map(Into::into))
 }
+
+pub const MAX_SYSCTL: &str = "net.netfilter.nf_conntrack_max";
+
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub count: u64,
+    /// 0 stands for no limit.
+    pub max: u64,
+}
+
+impl Usage {
+    /// A full table hovers just under its limit, as entries expire.
+    pub fn is_full(self) -> bool {
+        self.max > 0 && self.count.saturating_mul(100) >= self.max.saturating_mul(99)
+    }
+}
+
+/// `None` if connections are not tracked.
+pub fn usage(machine: &Machine) -> Captured<Option<Usage>> {
+    super::require_sysctls(machine)?;
+    let count = super::sysctl(machine, "net.netfilter.nf_conntrack_count")?;
+    Ok(count.zip(super::sysctl(machine, MAX_SYSCTL)?).map(|(count, max)| Usage { count, max }))
+}

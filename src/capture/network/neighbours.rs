@@ -21,7 +21,8 @@ pub struct Neighbour {
     pub link: u32,
     pub ip: IpAddr,
     /// `None` if it was asked for, and has not answered.
-    hardware: Option<u128>,
+    pub hardware: Option<u128>,
+    pub is_permanent: bool,
 }
 
 pub struct FarEnds {
@@ -37,13 +38,18 @@ pub fn parse(body: &[u8]) -> Probed<Option<Neighbour>> {
     let hardware = attributes.get(libc::NDA_LLADDR)?.map(number);
     let was_asked = hardware.is_some() || state & (libc::NUD_INCOMPLETE | libc::NUD_FAILED) != 0;
     let ip = attributes.get(libc::NDA_DST)?.map(address).filter(|_| was_asked);
-    Ok(ip.map(|ip| Neighbour { link, ip, hardware }))
+    Ok(ip.map(|ip| Neighbour {
+        link,
+        ip,
+        hardware,
+        is_permanent: state & libc::NUD_PERMANENT != 0,
+    }))
 }
 
 impl FarEnds {
     pub fn new(mut entries: Vec<Neighbour>) -> Self {
         let mut lists = HashMap::<_, Vec<_>>::new();
-        for Neighbour { link, ip, hardware } in &entries {
+        for Neighbour { link, ip, hardware, .. } in &entries {
             lists.entry((*link, hardware.unwrap_or(DEFAULT_ENTRY))).or_default().push(*ip);
         }
         let by_hardware = lists.into_iter().map(|(key, list)| (key, list.into())).collect();

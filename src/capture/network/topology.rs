@@ -12,10 +12,11 @@ use crate::capture::netlink::{Protocol, Request};
 use crate::capture::{Captured, Machine, optional};
 use crate::model::Family;
 use crate::netfilter::Probed;
-use crate::netfilter::netlink::push;
-use crate::ruleset::{Interface, Routing, Topology, bridge_sysctl, forwarding_sysctl};
+use crate::netfilter::netlink::{Attributes, MALFORMED, push};
+use crate::ruleset::{Interface, Routing, Topology, bridge_sysctl, forwarding_sysctl, number};
 
 const IFA_TARGET_NETNSID: u16 = 10;
+const IFLA_TARGET_NETNSID: u16 = 46;
 
 /// The neighbours or, for `AF_BRIDGE`, the entries of the forwarding databases.
 fn list_neighbours(machine: &Machine, family: i32) -> Captured<Vec<Neighbour>> {
@@ -107,6 +108,13 @@ pub fn topology(machine: &Machine) -> Captured<Topology> {
         one.route_localnet |= route_localnet != 0;
     }
     read_peers(machine, &mut interfaces)?;
+    for entry in known.iter().filter(|entry| entry.is_permanent) {
+        let place = places.get(&entry.link).copied();
+        if let Some(place) = place.filter(|&place| interfaces[place].tunnel_port.is_none()) {
+            let is_wrong = is_misaddressed(machine, &interfaces, entry)?;
+            interfaces[place].misaddressed_neighbours.extend(is_wrong.then_some(entry.ip));
+        }
+    }
     let [ip, ip6] = Family::BOTH.map(|family| sysctl(machine, &bridge_sysctl(family)));
     Ok(Topology {
         interfaces,
@@ -137,6 +145,32 @@ fn read_peers(machine: &Machine, interfaces: &mut [Interface]) -> Captured<()> {
         }
     }
     Ok(())
+}
+
+/// Whether an entry is for the other end of a veth, and that has another hardware address.
+fn is_misaddressed(
+    machine: &Machine,
+    interfaces: &[Interface],
+    entry: &Neighbour,
+) -> Captured<bool> {
+    let leads_to_it = |one: &&Interface| {
+        one.master.unwrap_or(one.index) == entry.link && one.peer_addresses.contains(&entry.ip)
+    };
+    let Some((namespace, index)) = interfaces.iter().find(leads_to_it).and_then(|one| one.peer)
+    else {
+        return Ok(false);
+    };
+    let mut body = [0, index, 0, 0].map(u32::to_ne_bytes).concat();
+    push(&mut body, IFLA_TARGET_NETNSID, &namespace.to_ne_bytes());
+    let request = Request {
+        protocol: Protocol::StrictRoute,
+        kind: libc::RTM_GETLINK,
+        body: &body,
+        what: WHAT,
+    };
+    let Some(link) = optional(machine.get(&request), is_out_of_reach)? else { return Ok(false) };
+    let own = Attributes(link.get(LINK_HEADER..).ok_or(MALFORMED)?).get(libc::IFLA_ADDRESS)?;
+    Ok(own.is_some_and(|own| Some(number(own)) != entry.hardware))
 }
 
 /// The kernel is too old, or the other namespace is closed to this caller, or it or its link has gone.

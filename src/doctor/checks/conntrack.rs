@@ -1,13 +1,11 @@
 //! `conntrack`: a connection tracking table that is nearly full. A full one drops new connections.
 
+use crate::capture::network::conntrack::{self, Usage};
 use crate::doctor::fixes::shell::set_sysctl;
 use crate::doctor::{Finding, Node, Result};
 
-const COUNT: &str = "net.netfilter.nf_conntrack_count";
-const MAX: &str = "net.netfilter.nf_conntrack_max";
-
 pub fn check(node: &Node) -> Result<Finding> {
-    let Some((count, max)) = node.sysctl(COUNT)?.zip(node.sysctl(MAX)?) else {
+    let Some(usage @ Usage { count, max }) = conntrack::usage(node.machine)? else {
         return Ok(Finding::skip("connections are not tracked"));
     };
     if max == 0 {
@@ -17,8 +15,7 @@ pub fn check(node: &Node) -> Result<Finding> {
     if count * 10 <= max * 9 {
         return Ok(Finding::ok(state));
     }
-    // A full table hovers just under its limit, as entries expire.
-    let is_full = count * 100 >= max * 99;
+    let is_full = usage.is_full();
     let share = count * 100 / max;
     let are = if is_full { "are" } else { "will soon be" };
     let summary =
@@ -26,5 +23,5 @@ pub fn check(node: &Node) -> Result<Finding> {
     Ok(Finding::problem(is_full, summary)
         .note("On the host itself, as a container cannot change this. An entry takes about 300 bytes.")
         .note("kube-proxy sets it too, so raise its conntrack.maxPerCore to match.")
-        .run(set_sysctl(MAX, 2 * max.max(count))))
+        .run(set_sysctl(conntrack::MAX_SYSCTL, 2 * max.max(count))))
 }

@@ -47,7 +47,7 @@ impl<'r, 'a> Assessment<'r, 'a> {
         Ok(assessment)
     }
 
-    /// A container of Docker's that is kept from the outside needs no name server there either.
+    /// A pod or a container of Docker's that is kept from the outside needs no name server there either.
     fn is_needed(&self, requirement: &Requirement) -> bool {
         let is_way_out = |other: &&Requirement| {
             other.goal == Goal::Outside
@@ -55,7 +55,7 @@ impl<'r, 'a> Assessment<'r, 'a> {
                 && ptr::eq(other.network, requirement.network)
         };
         requirement.goal != Goal::EngineDns
-            || requirement.network.kind != NetworkKind::Docker
+            || requirement.network.kind == NetworkKind::Podman
             || self.carried.iter().any(is_way_out)
     }
 

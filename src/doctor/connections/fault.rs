@@ -3,7 +3,7 @@
 use std::mem;
 use std::net::SocketAddr;
 
-use super::policy::is_collateral;
+use super::policy::{is_careless_forward, is_collateral};
 use super::{Goal, Judge, Requirement, is_aimed};
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, kube_proxy};
@@ -42,12 +42,24 @@ pub enum Flaw<'a> {
     StaleSnat(Place<'a>),
     /// It leads to a pod of another node, and only the default route covers that.
     NoRoute,
+    /// TPROXY hands it to this port, where nothing listens.
+    NoProxy(u16),
+    /// A rule drops it that looks meant, but the firewall was likely meant to admit it.
+    Slip(Slip),
     /// It leads to a container here, whose address is routed somewhere else.
     Misrouted,
     /// Its replies leave by another interface than it came in by.
     ReplyAstray,
     /// It is likely to die, of the walk's cause.
     AtRisk,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Slip {
+    /// The rule drops all that is not in a set, and that is empty.
+    EmptySet,
+    /// A rule admits the published port, but forwarded packets have the container's own.
+    PortBeforeNat,
 }
 
 impl<'a> Fault<'a> {
@@ -117,6 +129,7 @@ impl<'a> Fault<'a> {
                     && is_same(self.dropped_by(), other.dropped_by())
             }
             (Flaw::StaleDnat(_), Flaw::StaleDnat(_)) => server(self) == server(other),
+            (Flaw::Slip(own), Flaw::Slip(others)) => own == others,
             (Flaw::Diverted(own), Flaw::Diverted(others)) => own.is(others),
             (Flaw::StaleSnat(own), Flaw::StaleSnat(others)) => own.is(others),
             (own, others) => {
@@ -136,6 +149,7 @@ impl<'a> Fault<'a> {
         let is_for_host = judge.walker.topology.routing.is_local(self.server().ip());
         Some(match (requirement.goal, self.flaw) {
             _ if network.may_bypass => ", unless the network plugin forwards them with BPF",
+            _ if network.kind == NetworkKind::Guests && network.size == 0 => MAY_BE_MEANT,
             _ if network.size == 0 => "; nothing is attached there yet",
             (Goal::Overlay, _) if self.may_be_alone(judge, requirement) => {
                 ", if the cluster has other nodes"
@@ -150,7 +164,7 @@ impl<'a> Fault<'a> {
             (_, Flaw::StaleSnat(_)) => {
                 ", so replies come back only if the network routes them here"
             }
-            (_, Flaw::AtRisk) | (Goal::Hairpin, _) => "",
+            (_, Flaw::AtRisk | Flaw::Slip(_)) | (Goal::Hairpin, _) => "",
             (Goal::PublishedBesideVpn, _) => {
                 ", if visitors from the internet are meant to come that way"
             }
@@ -165,7 +179,7 @@ impl<'a> Fault<'a> {
                 MAY_BE_MEANT
             }
             (Goal::NodesToKubelet, _) => ", so `kubectl logs` and metrics may fail",
-            (Goal::EngineDns, _) if network.kind == NetworkKind::Docker => MAY_BE_MEANT,
+            (Goal::EngineDns, _) if network.kind != NetworkKind::Podman => MAY_BE_MEANT,
             _ if matches!(self.walk.cause, Cause::BridgePort) => MAY_BE_MEANT,
             (Goal::Neighbour, _) if network.kind == NetworkKind::Guests => {
                 let has_owner =
@@ -206,10 +220,13 @@ impl<'a> Fault<'a> {
         let output = judge.walker.topology.interface(walk.links[1]);
         let output = output.map_or("another interface".into(), ToString::to_string);
         let rules = match requirement.network.kind {
-            _ if requirement.goal != Goal::Published => "kube-proxy's rules",
+            _ if requirement.goal.is_by_service() => "kube-proxy's rules",
+            NetworkKind::Pods => "the CNI plugins' nat rules",
             NetworkKind::Docker => "Docker's nat rules",
             _ => "the engine's nat rules",
         };
+        let is_careless =
+            |rule: &Rule| is_careless_forward(judge.walker.topology, rule, walk.family);
         let sentence = match (self.flaw, self.bypass()) {
             (Flaw::NoMasquerade, Some(by)) => format!("{by} keeps {these} from their masquerade"),
             (Flaw::NoMasquerade, None) => {
@@ -225,11 +242,11 @@ impl<'a> Fault<'a> {
             (Flaw::StaleDnat(by), _) => {
                 format!("{by} sends {these} to {}, which no container here has", server.ip())
             }
+            (Flaw::Diverted(by), _) if requirement.goal == Goal::Outside && by.has(is_careless) => {
+                format!("{by} names no interface or address, so it also sends {these} to {server}")
+            }
             (Flaw::Diverted(by), _) if judge.walker.topology.routing.is_local(server.ip()) => {
                 format!("{by} redirects {these} to {server}, where nothing listens")
-            }
-            (Flaw::Diverted(by), _) if requirement.goal == Goal::Outside => {
-                format!("{by} names no interface or address, so it also sends {these} to {server}")
             }
             (Flaw::Diverted(by), _) => format!("{by} sends {these} to {server}, ahead of {rules}"),
             (Flaw::StaleSnat(by), _) => {
@@ -239,6 +256,17 @@ impl<'a> Fault<'a> {
             (Flaw::NoRoute, _) => {
                 format!("{these} lead to the pod {}, to whose node no route leads", server.ip())
             }
+            (Flaw::NoProxy(port), _) => {
+                format!("TPROXY hands {these} to port {port}, where nothing listens")
+            }
+            (Flaw::Slip(Slip::EmptySet), _) => {
+                format!("{reason} drops {these}, since the set that it lets pass is empty")
+            }
+            (Flaw::Slip(Slip::PortBeforeNat), _) => format!(
+                "{reason} drops {these}: a rule admits the port {}, but by then it is {}",
+                sample.destination.port(),
+                server.port()
+            ),
             (Flaw::Misrouted, _) => {
                 format!(
                     "{these} are for the container {}, but are routed out of {output}",

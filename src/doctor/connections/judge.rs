@@ -182,11 +182,14 @@ impl<'a> Judge<'a> {
                 None => Ok(Fate::Carried),
             };
         }
+        if let Some(port) = self.dead_proxy(sample, &walk)? {
+            return dead(Flaw::NoProxy(port), walk);
+        }
         match (walk.verdict, walk.cause) {
             (Verdict::Unknown, Cause::Arp) if self.is_peer_down(requirement, sample, &walk) => {
                 return Ok(Fate::Carried);
             }
-            (Verdict::Unknown, Cause::Order | Cause::Arp | Cause::Chance) => {
+            (Verdict::Unknown, Cause::Order | Cause::Arp | Cause::Chance | Cause::LostSocket) => {
                 return dead(Flaw::AtRisk, walk);
             }
             (Verdict::Unknown, _) => return Ok(Fate::Unknown(walk)),
@@ -199,6 +202,9 @@ impl<'a> Judge<'a> {
         let goes_to_proxy = requirement.goal == Goal::Published
             && walk.translated[1].is_none()
             && walk.hook() != Some(hook::PREROUTING);
+        if let Some(slip) = policy::slip(self, requirement, sample, &walk) {
+            return dead(Flaw::Slip(slip), walk);
+        }
         let is_fault = match walk.cause {
             _ if goes_to_proxy => false,
             Cause::Rule if policy::is_meant(self, requirement, &walk) => {

@@ -21,7 +21,7 @@ use crate::model::Family;
 use crate::ruleset::{Interface, Route};
 use crate::walk::{self, Connection, HostChange, Verdict, Walker};
 pub use assessment::Assessment;
-pub use fault::{Fault, Flaw};
+pub use fault::{Fault, Flaw, Slip};
 pub use judge::{Judge, MOST_WORK};
 pub use plan::{Plan, published_ports};
 pub use policy::{is_aimed, overlooks};
@@ -32,7 +32,7 @@ pub enum Goal {
     ApiServer,
     /// The cluster's DNS service.
     Dns,
-    /// The name server that a container's engine gives it.
+    /// The name server that a container's engine gives it, or that the cluster's DNS asks.
     EngineDns,
     /// Another member of the same network.
     Neighbour,

@@ -5,11 +5,14 @@
 
 use std::ptr;
 
-use super::{Fault, Goal, Judge, Requirement};
+use super::{Fault, Goal, Judge, Requirement, Slip};
 use crate::doctor::asked;
 use crate::doctor::owners::{self, docker, firewalld, kubelet};
-use crate::ruleset::{Field, Place, Rule, RuleVerdict, Span, Test, from_port};
-use crate::walk::{HostChange, Leg, Walk};
+use crate::model::Family;
+use crate::ruleset::{
+    Field, Place, Rule, RuleVerdict, Span, Statement, Test, Topology, from_port, hook, number,
+};
+use crate::walk::{Cause, Connection, HostChange, Leg, Walk};
 
 /// Whether the rule that ends a walk looks intended by itself.
 pub fn is_meant<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'a>) -> bool {
@@ -26,6 +29,46 @@ pub fn is_meant<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'a
             (Goal::Kubelet, _) => walk.stack().any(names_port) || restricts_kubelet(judge, walk),
             _ => is_aimed(walk) && !is_collateral(judge, requirement, walk),
         }
+}
+
+/// A sign that the operator's allow list does not do what it was written to do.
+pub fn slip<'a>(
+    judge: &Judge<'a>,
+    requirement: &Requirement,
+    sample: &Connection,
+    walk: &Walk<'a>,
+) -> Option<Slip> {
+    let is_listed = matches!(requirement.goal, Goal::Published | Goal::NodePort | Goal::Outside);
+    let drop = walk
+        .place()
+        .filter(|_| is_listed && walk.cause == Cause::Rule && walk.leg() == Leg::Request)?;
+    if is_owners_policy(judge, requirement, walk) {
+        return None;
+    }
+    let excepts_nobody = |statement: &Statement| {
+        matches!(statement, Statement::Unless(_))
+            && asked::searched(&judge.walker, drop, statement)
+                .is_some_and(|(set, _)| set.elements.is_empty())
+    };
+    if drop.has(|rule| rule.statements.iter().any(excepts_nobody)) {
+        return Some(Slip::EmptySet);
+    }
+    let [before, after] =
+        [sample.destination, walk.translated[1]?].map(|end| from_port(end.port()));
+    let names_old_port = |rule: &Rule| {
+        let ports = rule.asks(Field::DestinationPort);
+        matches!(rule.verdict, RuleVerdict::Accept | RuleVerdict::Return)
+            && rule.asks(Field::Source).is_empty()
+            && rule.asks(Field::Destination).is_empty()
+            && rule
+                .asks(Field::Input)
+                .iter()
+                .all(|name| sample.input.is_some_and(|link| name.contains(number(&link.name))))
+            && ports.iter().any(|span| span.contains(before) && span.bits() == u16::BITS)
+            && !ports.iter().any(|span| span.contains(after))
+    };
+    (walk.hook() == Some(hook::FORWARD) && rules_ahead(judge, walk).any(names_old_port))
+        .then_some(Slip::PortBeforeNat)
 }
 
 /// Whether a policy would stop it even without the chain that drops it, as on an internal network.
@@ -63,12 +106,20 @@ pub fn is_aimed(walk: &Walk) -> bool {
 }
 
 /// Whether all that the dropping rule picks is a range of which the network is only a part, as in a
-/// filter for bogons. One in Docker's chain for the operator is about containers all the same.
+/// filter for bogons, or a port that a service happens to use. One in Docker's chain for the operator is about containers all the same.
 pub fn is_collateral<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'a>) -> bool {
     const ADDRESSES: [Field; 2] = [Field::Source, Field::Destination];
     let Some((drop, (_, rule))) = walk.place().and_then(|at| Some((at, at.rule?))) else {
         return false;
     };
+    let picks_party = |(test, _): (&Test, bool)| {
+        test.reads(&|field| ADDRESSES.contains(&field) || field.is_interface())
+    };
+    if requirement.goal == Goal::Service
+        && !walk.stack().any(|at| at.has(|rule| rule.tests().any(picks_party)))
+    {
+        return is_aimed(walk);
+    }
     let picks_more = |(test, is_negated): (&Test, bool)| {
         test.reads(&|field| match is_negated {
             true => ADDRESSES.contains(&field),
@@ -87,11 +138,17 @@ pub fn is_collateral<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Wa
         && ADDRESSES.into_iter().any(has_wider)
 }
 
-/// Whether a rule is for a port, whoever connects to whom. A port forward that was meant for the uplink
-/// then takes the containers' own connections too.
-pub fn takes_everybody(rule: &Rule) -> bool {
+/// Whether a rule forwards a port to a server here, whoever connects to whom. It was meant for the
+/// uplink, and takes the containers' own connections too. A redirect may instead be a proxy's, unless it
+/// is one of the usual two for a web server that does not run as root.
+pub fn is_careless_forward(topology: &Topology, rule: &Rule, family: Family) -> bool {
+    const WEB_REDIRECTS: [(u16, u16); 2] = [(80, 8080), (443, 8443)];
     let is_port = |field| matches!(field, Field::Family | Field::Protocol | Field::DestinationPort);
-    rule.tests().all(|(test, _)| test.reads(&is_port))
+    let is_to_member =
+        rule.destination(family).is_some_and(|to| !topology.homes(to.ip()).is_empty());
+    let ports = owners::port_of(rule).map(|(_, port)| port).zip(rule.redirect_port());
+    (is_to_member || ports.is_some_and(|ports| WEB_REDIRECTS.contains(&ports)))
+        && rule.tests().all(|(test, _)| test.reads(&is_port))
 }
 
 /// Whether a firewall drops a network's connection without knowing of the network: none of its rules

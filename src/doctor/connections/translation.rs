@@ -18,7 +18,7 @@ impl<'a> Judge<'a> {
         if let Some(place) = self.stale_dnat(requirement, walk) {
             return Ok(Some(Flaw::StaleDnat(place)));
         }
-        if requirement.network.may_bypass {
+        if requirement.network.may_bypass || walk.proxy().is_some() {
             return Ok(None);
         }
         if requirement.goal == Goal::Published && self.is_misrouted(walk) {
@@ -50,6 +50,18 @@ impl<'a> Judge<'a> {
             true => masquerade::flaw(self, requirement, sample, walk),
             false => Ok(None),
         }
+    }
+
+    /// The port to which iptables' TPROXY hands a packet, if nothing listens there.
+    pub(super) fn dead_proxy(&self, sample: &Connection, walk: &Walk) -> Captured<Option<u16>> {
+        let is_sure = walk.verdict != Verdict::Unknown || walk.cause == Cause::LostSocket;
+        let Some(proxy) = walk.proxy().filter(|proxy| proxy.is_target && is_sure) else {
+            return Ok(None);
+        };
+        let port = if proxy.port == 0 { sample.destination.port() } else { proxy.port };
+        let listens =
+            self.node.listeners(sample.protocol)?.iter().any(|socket| socket.port() == port);
+        Ok((!listens).then_some(port))
     }
 
     /// Whether a first packet that is translated to a container's address is routed to another link.
@@ -101,11 +113,16 @@ impl<'a> Judge<'a> {
         let topology = self.walker.topology;
         let is_member = !topology.homes(server.ip()).is_empty();
         let is_lost = match requirement.goal {
+            Goal::Outside
+                if place.chain.hook.is_some()
+                    && place.has(|rule| {
+                        policy::is_careless_forward(self.walker.topology, rule, walk.family)
+                    }) =>
+            {
+                true
+            }
             _ if topology.routing.is_local(server.ip()) => {
                 !self.node.is_listening(sample.protocol, server)?
-            }
-            Goal::Outside => {
-                is_member && place.chain.hook.is_some() && place.has(policy::takes_everybody)
             }
             Goal::Published => !is_member,
             goal => goal.is_by_service(),
@@ -126,22 +143,25 @@ impl<'a> Judge<'a> {
             let mut nat = walk.entered.iter().filter(|place| place.table.name != b"filter");
             nat.any(|place| place.table.targets(place.chain).any(is_target))
         };
+        let is_for_host = self.walker.topology.routing.is_local(sample.destination.ip());
         match (requirement.goal, requirement.network.kind) {
+            (Goal::Published | Goal::HostToContainer | Goal::LoopbackPort, NetworkKind::Docker)
+                if !docker::has_proxy(self.node) =>
+            {
+                is_for_host
+            }
             // While INPUT is open, Docker's proxy serves the port all the same.
             (Goal::Published, NetworkKind::Docker) => {
                 walk.verdict == Verdict::Drop
                     && !self.walker.tables.iter().any(|table| docker::is_native(table))
                     && !has_jump_to(docker::is_ports_chain)
             }
-            (Goal::Published, NetworkKind::Podman) => {
+            (Goal::Published, NetworkKind::Podman | NetworkKind::Pods) => {
                 !has_jump_to(podman::is_ports_chain)
                     || walk.entered.iter().any(|place| podman::is_ports_chain(place.chain))
             }
             (Goal::NodePort, _) => true,
-            (goal, _) => {
-                goal.is_by_service()
-                    && !self.walker.topology.routing.is_local(sample.destination.ip())
-            }
+            (goal, _) => goal.is_by_service() && !is_for_host,
         }
     }
 }

@@ -5,7 +5,9 @@
 
 use crate::capture::Captured;
 use crate::doctor::Fix;
-use crate::doctor::connections::{Fault, Flaw, Goal, Judge, Requirement, is_aimed, overlooks};
+use crate::doctor::connections::{
+    Fault, Flaw, Goal, Judge, Requirement, Slip, is_aimed, overlooks,
+};
 use crate::doctor::fixes::accept_rule::{self, Admission, Insertions};
 use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{Network, NetworkKind};
@@ -116,22 +118,36 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
         }
         // Its masquerade gives the pod another source than its own address.
         Flaw::Dropped
-            if requirement.goal == Goal::Hairpin && fault.walk.translated[0].is_none() =>
+            if requirement.goal == Goal::Hairpin
+                && fault.walk.translated[0].is_none()
+                && requirement.network.has(fault.walk.links[1]) =>
         {
             kube_proxy::restart()
         }
-        Flaw::Dropped | Flaw::Misrouted if requirement.goal != Goal::PublishedBesideVpn => {
-            advice("No rule is at fault. See `ip link`, `bridge link`, `ip route` and `ip rule`.")
-        }
+        Flaw::Dropped | Flaw::Misrouted if requirement.goal != Goal::PublishedBesideVpn => advice(
+            "No rule is at fault. See `ip link`, `bridge link`, `ip route`, `ip rule`, and the link's sysctls under net.ipv4.conf.",
+        ),
         Flaw::Dropped | Flaw::Misrouted | Flaw::ReplyAstray => advice(
             "A VPN has taken the default route. Mark the connections that come in by the uplink with CONNMARK, and have an `ip rule` route their replies by the uplink.",
         ),
         Flaw::AtRisk if fault.walk.cause == Cause::Arp => advice(
-            "No rule is at fault. See `ip neighbour`, the gateways in `ip route show table all`, and the link's ARP settings.",
+            "See `ip neighbour`, `ip route show table all`, and the link's ARP settings. For IPv6, INPUT must admit ICMPv6.",
         ),
         Flaw::AtRisk if fault.walk.cause == Cause::Chance => {
             advice("That rule drops a share of the packets. Remove it, where it is set up.")
         }
+        Flaw::AtRisk if fault.walk.cause == Cause::LostSocket => advice(
+            "If the proxy gets no connections, have it use REDIRECT, or turn bridge netfilter off where nothing needs it.",
+        ),
+        Flaw::NoProxy(_) => {
+            advice("Start the proxy. If it is gone for good, remove its TPROXY rule.")
+        }
+        Flaw::Slip(Slip::EmptySet) => {
+            advice("Fill the set again, and see that this happens at boot.")
+        }
+        Flaw::Slip(Slip::PortBeforeNat) => advice(
+            "Have the rule match the port as it was, by `-m conntrack --ctorigdstport PORT` or `ct original proto-dst PORT`.",
+        ),
         Flaw::AtRisk => {
             advice("Remove the chain that is left over, or give the two different priorities.")
         }
@@ -150,6 +166,9 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
         ),
         Flaw::NoDnat if kind == NetworkKind::Docker => docker::restart(),
         Flaw::NoDnat | Flaw::NoMasquerade if kind == NetworkKind::Podman => podman::reload(),
+        Flaw::NoDnat if requirement.goal == Goal::Published => advice(
+            "Recreate the pod that has this hostPort, which makes the CNI plugins write their rules again.",
+        ),
         Flaw::NoDnat => kube_proxy::restart(),
         Flaw::NoRoute => {
             advice("Restart the network plugin on this node, which writes its routes again.")
@@ -176,7 +195,7 @@ impl DroppedBy<'_> {
             return Ok(firewalld::end_panic());
         }
         if firewall == Firewall::DockerUser {
-            return Ok(docker::narrow_user_rule());
+            return Ok(docker::narrow_user_rule(fault.walk.leg() != Leg::Request));
         }
         if is_aimed(&fault.walk) && !docker::is_ports_chain(place.chain) {
             return Ok(remove_rule(judge, requirement, place));

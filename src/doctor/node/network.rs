@@ -36,9 +36,18 @@ impl Node<'_> {
         self.networks.get_or_try_init(find).map(Vec::as_slice)
     }
 
-    /// The bridges of virtual machines. They are none of `networks`.
+    /// The bridges of virtual machines, and other networks behind this host. They are none of `networks`.
     pub fn guest_networks(&self) -> Captured<&[Network]> {
-        let find = || Ok(networks::find_guests(self.topology()?, self.networks()?));
+        let find = || {
+            let topology = self.topology()?;
+            let mut guests = networks::find_guests(topology, self.networks()?);
+            guests.extend(networks::find_masqueraded(
+                topology,
+                &self.all_tables()?,
+                self.networks()?,
+            ));
+            Ok(guests)
+        };
         self.guest_networks.get_or_try_init(find).map(Vec::as_slice)
     }
 

@@ -10,6 +10,7 @@ use std::collections::hash_map::Entry;
 use std::net::{IpAddr, SocketAddr};
 
 use super::{Result, services};
+use crate::capture::network::conntrack::{self, Usage};
 use crate::capture::network::unmodelled;
 use crate::capture::{Machine, flannel};
 use crate::ruleset::{End, Interface, link_names};
@@ -79,6 +80,15 @@ impl<'w, 'a> Beyond<'w, 'a> {
             if let Some(doubt) = way_back::doubt(self.walker, self.connection, walk) {
                 overrule(walk, Verdict::Unknown, doubt);
             }
+        }
+        if walk.verdict == Verdict::Accept
+            && conntrack::usage(self.machine)?.is_some_and(Usage::is_full)
+        {
+            overrule(
+                walk,
+                Verdict::Unknown,
+                "no rule stops it, but the conntrack table is full".into(),
+            );
         }
         if walk.verdict == Verdict::Accept && !unmodelled::may_query_bpf(self.machine)? {
             self.note(

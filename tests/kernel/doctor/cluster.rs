@@ -386,3 +386,82 @@ fn with_br_netfilter_a_network_managers_route_leads_to_no_other_node() {
         names("fail", &["from other nodes over eth0"]);
     });
 }
+
+#[test]
+fn with_br_netfilter_a_rule_for_a_port_alone_also_meets_the_pods() {
+    sandbox(|| {
+        let Worker { pods, outside, .. } = Worker::new();
+        outside.serve(443);
+        let _app = std::net::TcpListener::bind("0.0.0.0:8443").unwrap();
+        for (rule, server, words) in [
+            ("FORWARD 1 -p tcp --dport 8080 -j DROP", WEB, "default/web:http"),
+            (
+                "PREROUTING 2 -t nat -p tcp --dport 443 -j REDIRECT --to-ports 8443",
+                "192.0.2.2:443",
+                "names no interface",
+            ),
+        ] {
+            Nft.real(&format!("iptables -I {rule}"));
+            cannot_connect(&pods[0], server);
+            names("warn", &[words]);
+            let side = if rule.starts_with("FORWARD") { "-o" } else { "-i" };
+            Nft.real(&format!("iptables -R {rule} {side} eth0"));
+            connects(&pods[0], server);
+            finds("forward-path", "ok");
+        }
+    });
+}
+
+#[test]
+fn with_br_netfilter_the_clusters_dns_needs_the_nodes_name_server() {
+    sandbox(|| {
+        let Worker { pods, outside, .. } = Worker::new();
+        private_etc();
+        run("rm -f /etc/resolv.conf && echo nameserver 192.0.2.2 >/etc/resolv.conf");
+        outside.serve(53);
+        Nft.restore(
+            "ip",
+            "nat",
+            ":KUBE-SVC-DNS -\n-I KUBE-SERVICES -d 10.96.0.10 -p udp --dport 53 -j KUBE-SVC-DNS
+-A KUBE-SVC-DNS -s 10.2.0.3 -j KUBE-MARK-MASQ\n-A KUBE-SVC-DNS -p udp -j DNAT --to 10.2.0.3:53",
+        );
+        engines::dials(&pods[1], "192.0.2.2:53", Protocol::Udp, true);
+        finds("forward-path", "ok");
+        Nft.real("iptables -A FORWARD -o eth0 -p udp -j DROP");
+        engines::dials(&pods[1], "192.0.2.2:53", Protocol::Udp, false);
+        names("warn", &["to the node's name server"]);
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_host_port_needs_its_jump() {
+    sandbox(|| {
+        let Worker { outside, .. } = Worker::new();
+        Nft.restore("ip", "nat", ":CNI-HOSTPORT-DNAT -\n:CNI-DN-WEB -\n:CNI-DN-GONE -\n-A PREROUTING -j CNI-HOSTPORT-DNAT
+-A CNI-HOSTPORT-DNAT -j CNI-DN-WEB\n-A CNI-DN-WEB -p tcp --dport 81 -j DNAT --to 10.2.0.3:8080
+-A CNI-DN-GONE -p tcp --dport 82 -j DNAT --to 10.2.0.99:80");
+        connects(&outside, "192.0.2.1:81");
+        finds("forward-path", "ok");
+        Nft.real("iptables -t nat -D PREROUTING -j CNI-HOSTPORT-DNAT");
+        cannot_connect(&outside, "192.0.2.1:81");
+        assert!(
+            names("fail", &["81/tcp", "never meet the CNI plugins'"])
+                .fix
+                .contains("Recreate the pod")
+        );
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_vpns_route_over_the_pods_is_not_accepted() {
+    sandbox(|| {
+        let Worker { pods, outside, .. } = Worker::new();
+        Peer::routed("tailscale0", 5);
+        run("ip route add 10.0.0.0/8 dev tailscale0 table 52 && ip rule add lookup 52");
+        cannot_connect(&pods[0], API);
+        cannot_connect(&outside, NODE_PORT);
+        assert!(!names("fail", &["out of tailscale0, by the table 52"]).fix.contains("kube-proxy"));
+        trace::says(&format!("10.2.0.2 {API}"), 1, "by the table 52");
+        trace::says(&format!("192.0.2.2 {NODE_PORT}"), 3, "by the table 52");
+    });
+}

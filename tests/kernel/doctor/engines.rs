@@ -453,3 +453,114 @@ fn a_drop_by_chance_is_named() {
         assert!(advises("forward-path", "warn").summary.contains("may die: `-m statistic"));
     });
 }
+
+#[test]
+fn with_br_netfilter_a_transparent_proxy_needs_a_listener_and_no_masquerade() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        run("sysctl -w net.bridge.bridge-nf-call-iptables=0
+             ip rule add fwmark 1 table 100 && ip route add local default dev lo table 100");
+        Nft.real("iptables -t mangle -A PREROUTING -i docker0 -p tcp -m conntrack --ctdir ORIGINAL -j TPROXY --on-port 7893 --tproxy-mark 1");
+        Nft.real("iptables -I INPUT -i docker0 -j ACCEPT");
+        container.is_cut_off_from(&outside);
+        assert!(
+            advises("forward-path", "fail").summary.contains("to port 7893, where nothing listens")
+        );
+        Peer::host("0.0.0.0").serve(7893);
+        finds("forward-path", "ok");
+        run("sysctl -w net.bridge.bridge-nf-call-iptables=1");
+        assert!(advises("forward-path", "warn").summary.contains("bridge netfilter on docker0"));
+    });
+}
+
+#[test]
+fn an_allow_list_that_cannot_admit_what_it_names_is_named() {
+    sandbox(|| {
+        let [_, outside] = docker_host();
+        run("ipset create office hash:net && ipset add office 198.51.100.0/24");
+        Nft.real("iptables -A DOCKER-USER -m conntrack --ctstate ESTABLISHED -j RETURN");
+        Nft.real("iptables -A DOCKER-USER -i eth0 -m set ! --match-set office src -j DROP");
+        finds("forward-path", "ok");
+        run("ipset flush office");
+        assert!(
+            advises("forward-path", "warn").summary.contains("the set that it lets pass is empty")
+        );
+
+        Nft.real("iptables -R DOCKER-USER 2 -i eth0 -j DROP");
+        finds("forward-path", "ok");
+        Nft.real("iptables -I DOCKER-USER -p tcp --dport 8080 -j RETURN");
+        dials(&outside, PUBLISHED, Protocol::Tcp, false);
+        assert!(
+            advises("forward-path", "warn")
+                .summary
+                .contains("admits the port 8080, but by then it is 80")
+        );
+        Nft.real("iptables -R DOCKER-USER 1 -p tcp -m conntrack --ctorigdstport 8080 -j RETURN");
+        dials(&outside, PUBLISHED, Protocol::Tcp, true);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn dockers_policy_must_not_cut_off_a_lan_that_the_host_masquerades() {
+    sandbox(|| {
+        let [_, outside] = docker_host();
+        let laptop = Peer::routed("eth1", 7);
+        finds("forward-path", "ok");
+        Nft.real("iptables -t nat -A POSTROUTING -s 10.1.7.0/24 -j MASQUERADE");
+        laptop.is_cut_off_from(&outside);
+        assert!(advises("forward-path", "warn").summary.contains("from eth1 out of eth0"));
+        Nft.real("iptables -A DOCKER-USER -i eth1 -j ACCEPT");
+        laptop.reaches(&outside);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_masquerade_of_the_operators_own_is_not_restored_by_docker() {
+    sandbox(|| {
+        docker_host();
+        run("nft flush ruleset && echo '{\"iptables\": false}' >/etc/docker/daemon.json");
+        Nft.real("iptables -t nat -A POSTROUTING -s 10.2.0.0/24 -o ens3 -j MASQUERADE");
+        assert_eq!(run_fix(&finds("forward-path", "fail").fix), "");
+    });
+}
+
+#[test]
+fn without_dockers_proxy_the_host_needs_the_translation_too() {
+    sandbox(|| {
+        docker_host();
+        let host = Peer::host("192.0.2.1");
+        run("echo '{\"userland-proxy\": false}' >/etc/docker/daemon.json");
+        dials(&host, PUBLISHED, Protocol::Tcp, false);
+        assert!(finds("forward-path", "fail").summary.contains("never meet Docker's nat rules"));
+        Nft.real("iptables -t nat -A OUTPUT -m addrtype --dst-type LOCAL -j DOCKER");
+        dials(&host, PUBLISHED, Protocol::Tcp, true);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_ports_address_must_be_the_hosts_unless_it_floats() {
+    sandbox(|| {
+        docker_host();
+        let _dockerd = dockerd_with_a_port("192.0.2.11", 8080);
+        assert!(advises("forward-path", "warn").summary.contains("192.0.2.11:8080"));
+        run("sysctl -w net.ipv4.ip_nonlocal_bind=1");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn dockers_resolver_asks_from_the_host() {
+    sandbox(|| {
+        docker_host();
+        run("ip link set docker0 down && ip link set docker0 name docker1 up");
+        Nft.restore("ip", "filter", "-I FORWARD -j ACCEPT");
+        Nft.real("iptables -t nat -F DOCKER");
+        Nft.real("iptables -I FORWARD -p udp -j DROP");
+        finds("forward-path", "ok");
+        Nft.real("iptables -I OUTPUT -p udp -j DROP");
+        assert!(finds("forward-path", "warn").summary.contains("192.0.2.1 to 192.0.2.2:53"));
+    });
+}

@@ -35,6 +35,7 @@ fn a_bridge_needs_its_address_only_if_it_is_masqueraded() {
         run("ip address flush dev cni0");
         pod.is_cut_off_from(&outside);
         assert!(advises("forward-path", "fail").summary.contains("cni0 has no address"));
+        says("10.2.0.2 192.0.2.2:80", 3, "which has no address in its subnet");
         Nft.real("iptables -t nat -F");
         finds("forward-path", "skip");
     });
@@ -226,6 +227,68 @@ fn another_node_that_is_down_is_no_fault_of_this_one() {
         run("ip route add 10.1.9.0/24 via 192.0.2.9");
         dials(&pod, "10.1.9.2:80", Protocol::Tcp, false);
         says("10.1.0.2 10.1.9.2:80", 3, "the gateway 192.0.2.9");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_route_or_a_neighbour_entry_that_leads_nowhere_is_named() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        let internet = outside.also_at("93.184.216.34/32");
+        let host = Peer::host("192.0.2.1");
+        let mac = run("ip -n port0-1 -brief link show peer | awk '{ print $3 }'");
+        let entry = "ip neighbour replace 10.2.0.2 dev docker0 nud permanent lladdr";
+        for (damage, repair, words) in [
+            (
+                "ip route add 0.0.0.0/1 dev port0-1".into(),
+                "ip route delete 0.0.0.0/1".into(),
+                "whose answers go to its bridge docker0",
+            ),
+            (
+                format!("{entry} 02:00:00:00:00:99"),
+                format!("{entry} {mac}"),
+                "wrong hardware address",
+            ),
+        ] {
+            run(&damage);
+            container.is_cut_off_from(&internet);
+            assert!(advises("forward-path", "warn").summary.contains(words));
+            says("10.2.0.2 93.184.216.34:443", 3, words);
+            run(&repair);
+            container.reaches(&internet);
+            finds("forward-path", "ok");
+        }
+
+        // A table for the host's own address, which lacks the bridge.
+        Nft.real("iptables -t nat -A OUTPUT -m addrtype --dst-type LOCAL -j DOCKER");
+        dials(&host, "192.0.2.1:8080", Protocol::Tcp, true);
+        finds("forward-path", "ok");
+        run("ip route add default via 192.0.2.2 table 100 && ip rule add from 192.0.2.1 table 100");
+        dials(&host, "192.0.2.1:8080", Protocol::Tcp, false);
+        assert!(advises("forward-path", "fail").summary.contains("to its own published port 8080"));
+    });
+}
+
+#[test]
+fn a_firewall_must_admit_neighbour_discovery() {
+    sandbox(|| {
+        healthy_node(Nft);
+        let pods = [
+            Peer::routed("calia", 0).with_ipv6("fd00:1"),
+            Peer::routed("calib", 1).with_ipv6("fd00:2"),
+        ];
+        Nft.restore(
+            "ip6",
+            "filter",
+            ":INPUT DROP\n-A INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT",
+        );
+        pods[0].is_cut_off_from(&pods[1]);
+        assert!(advises("forward-path", "warn").summary.contains("needs neighbour discovery"));
+        Nft.real("ip6tables -A INPUT -d ff02::/16 -j ACCEPT");
+        finds("forward-path", "unknown");
+        Nft.real("ip6tables -A INPUT -p icmpv6 -j ACCEPT");
+        pods[0].reaches(&pods[1]);
         finds("forward-path", "ok");
     });
 }

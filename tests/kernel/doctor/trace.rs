@@ -319,7 +319,7 @@ fn a_firewall_that_drops_neighbour_discovery_is_named() {
         backend.restore("ip6", "filter", &format!(":INPUT DROP\n{replies}"));
         a.is_cut_off_from(&b);
         says("fd00:a::2 '[fd00:b::2]:80'", 3, "ICMPv6 on calia meets the DROP policy of INPUT");
-        assert!(finds("forward-path", "unknown").summary.contains("neighbour discovery"));
+        assert!(finds("forward-path", "warn").summary.contains("neighbour discovery"));
         for kind in ["neighbour-solicitation", "neighbour-advertisement"] {
             backend.real(&format!("ip6tables -A INPUT -p icmpv6 --icmpv6-type {kind} -j ACCEPT"));
         }

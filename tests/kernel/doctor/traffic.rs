@@ -1,7 +1,7 @@
 //! Pods, containers and an outside world around the sandbox's host, and real connections between them.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -177,7 +177,12 @@ impl Peer {
     fn tries(&self, server: &Self, wait: Duration) -> bool {
         let address = SocketAddr::new(server.address, next_port());
         let _listener = server.inside(|| TcpListener::bind(address).unwrap());
-        self.inside(|| TcpStream::connect_timeout(&address, wait).is_ok())
+        let connect = || self.inside(|| TcpStream::connect_timeout(&address, wait));
+        match connect() {
+            // A search for a neighbour that began before a repair can still fail the first try after it.
+            Err(error) if error.kind() == ErrorKind::HostUnreachable => connect().is_ok(),
+            outcome => outcome.is_ok(),
+        }
     }
 
     #[track_caller]

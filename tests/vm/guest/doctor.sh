@@ -87,6 +87,7 @@ scenario_doctor_fixes_a_full_conntrack_table() {
     cat /proc/sys/net/netfilter/nf_conntrack_count >/proc/sys/net/netfilter/nf_conntrack_max
     not timeout 2 wget -qO- http://127.0.0.1
     diagnoses conntrack fail "100% full"
+    trace_ends 3 "the conntrack table is full" 127.0.0.1 127.0.0.1:80
     run_fix
     prints answer wget -qO- http://127.0.0.1
     diagnoses conntrack ok "connections are tracked"

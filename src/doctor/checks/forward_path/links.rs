@@ -1,6 +1,6 @@
 //! Faults in links and addresses that no walk finds, because they leave no connection to follow.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use crate::capture::Captured;
 use crate::doctor::fixes::shell::quote;
@@ -22,6 +22,7 @@ pub fn problems(node: &Node, has_pods: bool) -> Captured<Vec<Finding>> {
         problems.extend(tunnel_that_is_down(node)?);
         problems.extend(pods_without_route(node)?);
     }
+    problems.extend(ports_without_address(node)?);
     for network in node.networks()? {
         let Some(bridge) = network.bridge() else { continue };
         problems.extend(lost_ports(node, bridge)?);
@@ -61,6 +62,28 @@ fn pods_without_route(node: &Node) -> Captured<Option<Finding>> {
         ))
         .note("Restart the network plugin on this node, or recreate the pod.")
     }))
+}
+
+/// A host that may bind to others' addresses stands by for one that moves between hosts.
+fn ports_without_address(node: &Node) -> Captured<Option<Finding>> {
+    let routing = &node.topology()?.routing;
+    let bound = node.docker_ports().iter().flatten().map(|port| port.on_host);
+    let is_gone = |at: &SocketAddr| {
+        at.is_ipv4()
+            && !at.ip().is_unspecified()
+            && !at.ip().is_loopback()
+            && !routing.is_local(at.ip())
+    };
+    let lost = words::some_of(bound.filter(is_gone));
+    if lost.is_empty() || node.sysctl("net.ipv4.ip_nonlocal_bind")? == Some(1) {
+        return Ok(None);
+    }
+    Ok(Some(
+        Finding::warn(format!(
+            "Docker publishes a port on {lost}, but this host no longer has that address"
+        ))
+        .note("Give the address back, or create the container again with the new one."),
+    ))
 }
 
 /// The links whose far end has an address of this bridge's, and that are on no bridge or on another

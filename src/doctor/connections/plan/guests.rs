@@ -1,4 +1,4 @@
-//! The connections of virtual machines, which the FORWARD policy that some other program has set can
+//! The connections of virtual machines and the like, which the FORWARD policy that some other program has set can
 //! cut off.
 
 use super::Planner;
@@ -8,7 +8,7 @@ use crate::ruleset::{Effect, Field, Rule};
 impl Planner<'_, '_> {
     /// Their way out counts only on a bridge that the host masquerades. Others have a router of their own.
     pub(super) fn guests(&mut self) -> Captured<()> {
-        self.plan.coverage.leave_out("virtual machines' routing and NAT");
+        self.plan.coverage.leave_out(format!("routing and NAT for {}", self.name));
         self.neighbours();
         let guest = self.members[0].address;
         let masquerades = |rule: &Rule| {

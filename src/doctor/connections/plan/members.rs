@@ -1,16 +1,16 @@
 //! The connections of each pod or container: to the others, to the outside, and to this host.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use super::{INNER_PORTS, OUTER_PORTS, Planner};
 use crate::capture::Captured;
-use crate::doctor::connections::policy::takes_everybody;
+use crate::doctor::connections::policy::is_careless_forward;
 use crate::doctor::connections::{Case, Goal, visitor};
-use crate::doctor::networks::{Member, NetworkKind};
-use crate::doctor::owners::{self, DNS_PORT, docker, kubelet, podman};
+use crate::doctor::networks::Member;
+use crate::doctor::owners::{self, DNS_PORT, kubelet};
 use crate::doctor::words;
-use crate::ruleset::{Rule, family_of, hook};
-use crate::walk::{self, Connection, TCP, UDP, Verdict};
+use crate::ruleset::{Rule, hook};
+use crate::walk::{self, Connection, TCP, Verdict};
 
 const MOST_FORWARDED_PORTS: usize = 8;
 
@@ -65,15 +65,13 @@ impl<'a> Planner<'_, 'a> {
         Ok(())
     }
 
-    /// The first few ports that an operator's rule forwards to a member, whoever connects to whom.
+    /// The first few ports that an operator's rule forwards to a server here, whoever connects to whom.
     fn ports_forwarded_for_all(&self) -> Vec<(u8, u16)> {
         let tables = self.walker.tables.iter().filter(|table| table.sees(self.family));
         let chains = tables.flat_map(|table| &table.chains);
         let entrances = chains.filter(|chain| chain.hook == Some(hook::PREROUTING));
-        let is_to_member = |to: SocketAddr| !self.walker.topology.homes(to.ip()).is_empty();
-        let is_careless = |rule: &&Rule| {
-            rule.destination(self.family).is_some_and(is_to_member) && takes_everybody(rule)
-        };
+        let is_careless =
+            |rule: &&Rule| is_careless_forward(self.walker.topology, rule, self.family);
         let forwards = entrances.flat_map(|chain| &chain.rules).filter(is_careless);
         forwards.filter_map(owners::port_of).take(MOST_FORWARDED_PORTS).collect()
     }
@@ -122,30 +120,5 @@ impl<'a> Planner<'_, 'a> {
                 .filter_map(move |port| Some(Connection::new(TCP, source?, address, port)))
         });
         self.add(goal, format!("from {client} to {}", self.name), cases);
-    }
-
-    /// A container asks each of its name servers in turn, so one that answers is enough.
-    pub(super) fn engine_dns(&mut self) -> Captured<()> {
-        let mut servers: Vec<IpAddr> = match (self.network.kind, self.network.bridge()) {
-            (NetworkKind::Podman, Some(bridge)) => podman::name_servers(self.node, bridge)?,
-            // A container with narrow mounts does not see Docker's settings, and can judge all else.
-            (NetworkKind::Docker, _) => docker::name_servers(self.node, &self.network.patterns[0])
-                .unwrap_or_else(|error| {
-                    self.plan.coverage.leave_out(format!("containers' DNS, since {error}"));
-                    Vec::new()
-                }),
-            _ => Vec::new(),
-        };
-        // Without an uplink, the host is off line itself.
-        let is_on_line = self.node.uplink(self.family)?.is_some_and(|uplink| uplink.has_carrier);
-        servers.retain(|&server| {
-            family_of(server) == self.family
-                && (is_on_line || self.walker.route_to(server).is_some())
-        });
-        let ask =
-            |member: Member<'a>| servers.iter().map(move |&to| member.dials(UDP, to, DNS_PORT));
-        let cases = self.for_each_member(ask);
-        self.add(Goal::EngineDns, format!("from {} to their DNS server", self.name), cases);
-        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod guests;
 mod likeness;
 mod members;
+mod name_servers;
 mod nodes;
 mod published;
 mod services;
@@ -88,7 +89,8 @@ impl<'a> Plan<'a> {
                 }
             }
             let published = published_ports(node, walker, family)?;
-            let is_port = |one: &&Requirement| one.goal != Goal::PublishedBesideVpn;
+            let is_port =
+                |one: &&Requirement| matches!(one.goal, Goal::Published | Goal::LoopbackPort);
             let ports = published.iter().filter(is_port).count();
             plan.coverage.published_ports = plan.coverage.published_ports.max(ports);
             plan.requirements.extend(published);
@@ -161,6 +163,7 @@ impl<'a> Planner<'_, 'a> {
         self.outside()?;
         self.pods_of_other_nodes();
         self.cluster_dns(&services);
+        self.upstream_dns(&services);
         self.cluster_ips(&services, has_all_services);
         self.kubelet()?;
         self.tunnels();

@@ -25,6 +25,7 @@ pub fn published_ports<'a>(
     let replaced = replaced_uplink(walker, family);
     let mut requirements = Vec::new();
     let mut seen = HashSet::new();
+    let mut servers = HashSet::new();
     for (rule, network) in rules(node, walker, family)? {
         let Some((protocol, port)) = owners::port_of(rule) else { continue };
         let bound =
@@ -40,6 +41,18 @@ pub fn published_ports<'a>(
                 cases: vec![Case::any_of([sample]), Case::any_of([to_port])],
             }));
             continue;
+        }
+        let own = bound.or(uplink.and_then(|link| link.addresses(family).next()).map(|own| own.ip));
+        let server = rule.destination(family).filter(|_| [TCP, UDP].contains(&protocol));
+        if let Some(own) = own.filter(|_| server.is_some_and(|server| servers.insert(server.ip())))
+        {
+            requirements.push(Requirement {
+                goal: Goal::HostToContainer,
+                network,
+                family,
+                phrase: format!("from the host to its own published port {port}"),
+                cases: vec![Case::any_of([Connection::new(protocol, own, own, port)])],
+            });
         }
         let home = bound
             .and_then(|ip| walker.topology.interface(walker.topology.routing.local(ip)?.interface));
@@ -116,7 +129,9 @@ fn rules<'a>(
     };
     let mut found = Vec::new();
     for table in walker.tables.iter().filter(|table| table.sees(family)).filter(is_live) {
-        for chain in &table.chains {
+        let entered = HashSet::<usize>::from_iter(table.rules().filter_map(Rule::target));
+        for (index, chain) in table.chains.iter().enumerate() {
+            let is_entered = entered.contains(&index) || chain.hook.is_some();
             let Some(kind) = owners::publisher(table, chain) else { continue };
             // podman 3 publishes its ports with the CNI plugins.
             let is_its = |network: &&Network| {
@@ -126,7 +141,14 @@ fn rules<'a>(
             let Some(network) = networks.iter().filter(is_its).max_by_key(|one| one.size) else {
                 continue;
             };
-            found.extend(chain.rules.iter().filter(translates).map(|rule| (rule, network)));
+            // A chain that nothing enters, for a container that is gone, is only left over.
+            let leads_to_member = |rule: &Rule| {
+                rule.destination(family).is_none_or(|to| !walker.topology.homes(to.ip()).is_empty())
+            };
+            let counts = |rule: &&Rule| is_entered || leads_to_member(rule);
+            found.extend(
+                chain.rules.iter().filter(translates).filter(counts).map(|rule| (rule, network)),
+            );
         }
     }
     Ok(found)

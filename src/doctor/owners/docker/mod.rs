@@ -103,6 +103,11 @@ pub fn writes_rules(node: &Node) -> Captured<bool> {
     Ok(!node.daemons.docker_disables("iptables")?)
 }
 
+/// Whether docker-proxy serves a published port that is not translated. It does by default.
+pub fn has_proxy(node: &Node) -> bool {
+    node.daemons.docker_disables("userland-proxy") != Ok(true)
+}
+
 /// The table in which it masquerades, if it has written one.
 pub fn nat_table<'a>(node: &'a Node, family: Family) -> Captured<Option<&'a TableRules>> {
     let native =
@@ -122,16 +127,27 @@ pub fn masquerades(node: &Node, nat: &TableRules, bridge: &[u8]) -> Captured<boo
         && writes_rules(node)?)
 }
 
-/// The name servers that a container asks from its own address, also by way of Docker's resolver. That
-/// asks those on the host's loopback from the host itself, and from release 28 all in resolv.conf. The
-/// default network does not use it.
-pub fn name_servers(node: &Node, bridge: &[u8]) -> Captured<Vec<IpAddr>> {
-    let mut servers = node.daemons.docker_name_servers()?;
-    if servers.is_empty() && (bridge == DEFAULT_BRIDGE.as_bytes() || !is_28_or_later(node)?) {
-        servers = resolver::name_servers(node.machine)?;
+pub struct NameServer {
+    pub address: IpAddr,
+    /// Docker's resolver asks it from the host, and not from the container's address.
+    pub is_asked_by_host: bool,
+}
+
+/// The default network does without Docker's resolver, and so without the servers on the host's loopback.
+/// From release 28, that asks all those in resolv.conf from the host.
+pub fn name_servers(node: &Node, bridge: &[u8]) -> Captured<Vec<NameServer>> {
+    let has_resolver = bridge != DEFAULT_BRIDGE.as_bytes();
+    let mut addresses = node.daemons.docker_name_servers()?;
+    let asks_all = addresses.is_empty() && has_resolver && is_28_or_later(node)?;
+    if addresses.is_empty() {
+        addresses = resolver::name_servers(node.machine)?;
     }
-    servers.retain(|server| !server.is_loopback());
-    Ok(servers)
+    addresses.retain(|address| has_resolver || !address.is_loopback());
+    let server = |address: IpAddr| NameServer {
+        address,
+        is_asked_by_host: asks_all || address.is_loopback(),
+    };
+    Ok(addresses.into_iter().map(server).collect())
 }
 
 /// Its nftables backend does not, and refuses to start without forwarding.
@@ -149,6 +165,9 @@ pub fn restart() -> Fix {
 
 /// A restart is no cure for a network that was made without a masquerade.
 pub fn restore_masquerade(node: &Node, family: Family, bridge: &[u8]) -> Fix {
+    if writes_rules(node) == Ok(false) {
+        return Fix::new().note("Docker is told to write no rules. Correct your own masquerade, which may name an interface that is gone.");
+    }
     let nat = nat_table(node, family).ok().flatten();
     if nat.is_none_or(|nat| masquerades(node, nat, bridge) == Ok(true)) {
         return restart();
@@ -164,10 +183,10 @@ pub fn restore_bridge_address() -> Fix {
         .and(restart())
 }
 
-pub fn narrow_user_rule() -> Fix {
+pub fn narrow_user_rule(drops_replies: bool) -> Fix {
     Fix::new()
         .note("DOCKER-USER holds the operator's own rules. Narrow this one, or put a RETURN ahead of it.")
-        .note("For replies, that is: -m conntrack --ctstate RELATED,ESTABLISHED -j RETURN")
+        .note_if(drops_replies, "For replies, that is: -m conntrack --ctstate RELATED,ESTABLISHED -j RETURN")
 }
 
 /// For a network that is not Docker's, and that meets its DROP policy.

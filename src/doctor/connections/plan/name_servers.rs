@@ -1,0 +1,77 @@
+//! The connections to the name servers outside a network. Each is asked in turn, so one that answers is
+//! enough.
+
+use std::net::IpAddr;
+
+use super::Planner;
+use crate::capture::{Captured, resolver};
+use crate::doctor::connections::{Case, Goal};
+use crate::doctor::networks::{Member, NetworkKind};
+use crate::doctor::owners::docker::{self, NameServer};
+use crate::doctor::owners::kube_proxy::Services;
+use crate::doctor::owners::{DNS_PORT, podman};
+use crate::ruleset::family_of;
+use crate::walk::{Connection, UDP};
+
+impl<'a> Planner<'_, 'a> {
+    pub(super) fn engine_dns(&mut self) -> Captured<()> {
+        let mut servers = match (self.network.kind, self.network.bridge()) {
+            (NetworkKind::Podman, Some(bridge)) => {
+                let direct = |address| NameServer { address, is_asked_by_host: false };
+                podman::name_servers(self.node, bridge)?.into_iter().map(direct).collect()
+            }
+            (NetworkKind::Docker, _) => {
+                self.or_left_out(docker::name_servers(self.node, &self.network.patterns[0]))
+            }
+            _ => Vec::new(),
+        };
+        // Without an uplink, the host is off line itself.
+        let is_on_line = self.node.uplink(self.family)?.is_some_and(|uplink| uplink.has_carrier);
+        servers.retain(|&NameServer { address, .. }| {
+            family_of(address) == self.family
+                && (is_on_line || self.walker.route_to(address).is_some())
+        });
+        let own = self.node_address()?;
+        let ask = |member: Member<'a>, server: &NameServer| match server.is_asked_by_host {
+            true => {
+                let source = self.walker.source_for(server.address).or(own)?;
+                Some(Connection::new(UDP, source, server.address, DNS_PORT))
+            }
+            false => Some(member.dials(UDP, server.address, DNS_PORT)),
+        };
+        let cases = self.for_each_member(|member| {
+            Vec::from_iter(servers.iter().filter_map(|server| ask(member, server)))
+        });
+        self.add(Goal::EngineDns, format!("from {} to their DNS server", self.name), cases);
+        Ok(())
+    }
+
+    /// By default, the cluster's DNS passes other names on to the servers in its node's resolv.conf.
+    pub(super) fn upstream_dns(&mut self, services: &Services) {
+        let dns = services.cluster_ips.iter().find(|service| service.is_cluster_dns());
+        let endpoints = dns.map_or(&[][..], |dns| dns.endpoints());
+        let serves = |pod: &Member| endpoints.iter().any(|endpoint| endpoint.ip() == pod.address);
+        let pods = Vec::from_iter(self.members.iter().copied().filter(serves));
+        if pods.is_empty() {
+            return;
+        }
+        let mut servers: Vec<IpAddr> = self.or_left_out(resolver::name_servers(self.node.machine));
+        servers.retain(|&server| {
+            family_of(server) == self.family
+                && !server.is_loopback()
+                && self.walker.route_to(server).is_some()
+        });
+        let ask =
+            |pod: Member<'a>| Case::any_of(servers.iter().map(|&to| pod.dials(UDP, to, DNS_PORT)));
+        let cases = Vec::from_iter(pods.into_iter().map(ask));
+        self.add(Goal::EngineDns, "from the cluster's DNS to the node's name server".into(), cases);
+    }
+
+    /// A container with narrow mounts does not see the host's settings, and can judge all else.
+    fn or_left_out<T>(&mut self, servers: Captured<Vec<T>>) -> Vec<T> {
+        servers.unwrap_or_else(|error| {
+            self.plan.coverage.leave_out(format!("containers' DNS, since {error}"));
+            Vec::new()
+        })
+    }
+}
