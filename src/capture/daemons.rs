@@ -51,6 +51,11 @@ impl<'a> Daemons<'a> {
         Ok(is_off || configured == false)
     }
 
+    /// Whether docker-proxy serves a published port that is not translated. It does by default.
+    pub fn docker_has_proxy(&self) -> bool {
+        self.docker_disables("userland-proxy") != Ok(true)
+    }
+
     pub fn docker_uses_nftables(&self) -> Captured<bool> {
         let DockerSetting { flag, configured } = self.docker_setting("firewall-backend")?;
         Ok(configured == "nftables" || flag.as_deref() == Some("nftables"))

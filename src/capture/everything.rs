@@ -99,7 +99,9 @@ fn read_network(machine: &Machine) {
     _ = sockets::listeners(machine);
     _ = sockets::udp_listeners(machine);
     _ = sockets::queues(machine);
-    _ = docker::published_ports(machine, &Daemons::new(machine));
+    let daemons = Daemons::new(machine);
+    _ = docker::published_ports(machine, &daemons);
+    daemons.docker_has_proxy();
     _ = names::containers(machine);
     _ = conntrack::each(machine, |_, _| ControlFlow::Continue(()));
     _ = unmodelled::may_query_bpf(machine);

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::ruleset::{Effect, Selector, Topology};
-use crate::walk::{Connection, Verdict, Walk, Walker};
+use crate::walk::{Connection, Leg, Verdict, Walk, Walker};
 
 pub fn about(walker: &Walker, connection: &Connection, walk: &Walk) -> Vec<String> {
     let ends = [connection.source, connection.destination];
@@ -54,8 +54,16 @@ fn needs_route_back(
     let is_inner = back.kind == libc::RTN_UNICAST && !back.is_default();
     let is_far = walker.link_to(server)?.has_default_route(walk.family)
         && !walker.topology.routing.is_local(server);
-    let is_bare = walk.verdict == Verdict::Accept && walk.rule_with(Effect::Snat).is_none();
-    (is_inner && is_far && is_bare).then(|| {
-        format!("It is not masqueraded, so it works only if {server} has a route back to {client}.")
-    })
+    if !is_inner || !is_far || walk.rule_with(Effect::Snat).is_some() {
+        return None;
+    }
+    match (walk.verdict, walk.leg()) {
+        (Verdict::Accept, _) => Some(format!(
+            "It is not masqueraded, so it works only if {server} has a route back to {client}."
+        )),
+        (Verdict::Drop, Leg::Reply) => Some(format!(
+            "It is not masqueraded, so the reply comes straight to {client}. That may be the fault, and not the rule."
+        )),
+        _ => None,
+    }
 }

@@ -121,18 +121,24 @@ impl<'a> Judge<'a> {
         requirement: &Requirement<'a>,
         case: &Case<'a>,
     ) -> Captured<Vec<Fate<'a>>> {
+        let is_outward = requirement.goal == Goal::Outside;
         let mut best = Vec::<(Option<SocketAddr>, Fate)>::new();
         for sample in &case.samples {
             for walk in self.walks(requirement, case, sample) {
                 let endpoint = walk.translated[1].filter(|_| case.is_for_each_endpoint);
                 let fate = self.fate(requirement, sample, walk)?;
+                // Only a rule can be meant for one port of the outside. Any other fault stands.
+                if is_outward && matches!(&fate, Fate::Dead(fault) if fault.dropped_by().is_none())
+                {
+                    return Ok(vec![fate]);
+                }
                 match best.iter_mut().find(|(known, _)| *known == endpoint) {
                     Some((_, known)) if fate.rank() < known.rank() => *known = fate,
                     Some(_) => {}
                     None => best.push((endpoint, fate)),
                 }
             }
-            if !best.is_empty() && best.iter().all(|(_, fate)| fate.rank() == 0) {
+            if !is_outward && !best.is_empty() && best.iter().all(|(_, fate)| fate.rank() == 0) {
                 break;
             }
         }
@@ -148,7 +154,11 @@ impl<'a> Judge<'a> {
 
     /// A pod's way to itself through a service counts for `Goal::Hairpin`, and nothing else does.
     fn walks(&self, requirement: &Requirement, case: &Case, sample: &Connection) -> Vec<Walk<'a>> {
-        let mut walks = match case.is_for_each_endpoint {
+        let has_several_gateways =
+            || self.walker.route_to(sample.destination.ip()).is_some_and(|route| route.hops > 1);
+        let takes_each_way = case.is_for_each_endpoint
+            || requirement.goal == Goal::Outside && has_several_gateways();
+        let mut walks = match takes_each_way {
             true => self.walker.walk_each(sample).into_iter().map(|one| self.charge(one)).collect(),
             false => vec![self.walk(sample)],
         };

@@ -46,8 +46,12 @@ pub fn flaw<'a>(
     }
     let is_private = matches!(source, IpAddr::V4(address) if address.is_private());
     if let Some(place) = walk.rule_with(Effect::Snat) {
-        let routing = &judge.walker.topology.routing;
-        let is_foreign = walk.translated[0].is_some_and(|new| !routing.is_local(new.ip()));
+        // An address of another subnet may be routed here.
+        let topology = judge.walker.topology;
+        let is_foreign = walk.translated[0].is_some_and(|new| {
+            !topology.routing.is_local(new.ip())
+                && topology.interfaces.iter().any(|link| link.is_in_subnet(new.ip()))
+        });
         return Ok((is_private && is_foreign).then_some(Flaw::StaleSnat(place)));
     }
     let is_guarded = requirement.network.kind == NetworkKind::Docker

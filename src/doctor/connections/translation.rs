@@ -146,7 +146,7 @@ impl<'a> Judge<'a> {
         let is_for_host = self.walker.topology.routing.is_local(sample.destination.ip());
         match (requirement.goal, requirement.network.kind) {
             (Goal::Published | Goal::HostToContainer | Goal::LoopbackPort, NetworkKind::Docker)
-                if !docker::has_proxy(self.node) =>
+                if !self.node.daemons.docker_has_proxy() =>
             {
                 is_for_host
             }

@@ -14,7 +14,7 @@ use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::owners::{self, Owner, cni_plugins, docker, firewalld, kube_proxy, podman, ufw};
 use crate::model::ChainKind;
 use crate::ruleset::{Interface, Place, hook, protocol_name, to_address};
-use crate::walk::{Cause, Leg};
+use crate::walk::{Cause, Leg, Link};
 
 /// Whose a dropping rule is.
 #[derive(Clone, Copy, PartialEq)]
@@ -107,6 +107,10 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
                 "A NOTRACK rule keeps them from conntrack, and so from the nat table.",
             )
             .and(remove_rule(judge, requirement, place));
+    }
+    if let Some(bridge) = requirement.network.bridge().filter(|bridge| !bridge.is_up) {
+        return advice("Unless it was set down on purpose:")
+            .suggest([format!("ip link set {} up", quote(&bridge.name))]);
     }
     match fault.flaw {
         Flaw::Dropped if fault.walk.cause == Cause::Hairpin => cni_plugins::turn_hairpin_on(),
@@ -213,6 +217,7 @@ impl DroppedBy<'_> {
             _ => None,
         };
         let subject = match (requirement.goal, self.port()) {
+            _ if fault.walk.links.contains(&Link::LOOPBACK) => "lo".into(),
             _ if firewall == Firewall::Firewalld => self.network()?,
             (Goal::Tunnel, 0) => "the IP-in-IP tunnel, protocol 4".into(),
             (Goal::Tunnel, port) => format!("the tunnel's port {port}/{}", self.protocol()),

@@ -40,7 +40,8 @@ impl<'a> Beyond<'_, 'a> {
         {
             return;
         }
-        let ports = match docker::published_ports(self.machine, &Daemons::new(self.machine)) {
+        let daemons = Daemons::new(self.machine);
+        let ports = match docker::published_ports(self.machine, &daemons) {
             Ok(ports) => ports,
             Err(error) => {
                 return self.note(format!("Docker's published ports were not read: {error}"));
@@ -52,6 +53,10 @@ impl<'a> Beyond<'_, 'a> {
             (port.protocol, port.on_host.port()) == (protocol, destination.port())
                 && (is_wildcard || bound == destination.ip())
         };
+        if ports.iter().any(|port| serves(&port)) && !daemons.docker_has_proxy() {
+            let reason = "no rule translates this published port, and Docker runs no proxy";
+            return overrule(walk, Verdict::Drop, reason.into());
+        }
         let mut walker = self.walker.clone();
         walker.uid = Some(0);
         let onward = |server: &SocketAddr| {

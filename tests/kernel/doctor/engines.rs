@@ -63,6 +63,9 @@ fn dockers_containers_need_their_name_server_unless_they_are_kept_in() {
         Nft.real("iptables -A DOCKER-USER -p udp -j DROP");
         dials(&container, "192.0.2.2:53", Protocol::Udp, false);
         assert!(finds("forward-path", "warn").summary.contains("to their DNS server"));
+        run("echo nameserver 127.0.0.53 >/etc/resolv.conf && mkdir -p /run/systemd/resolve
+             echo nameserver 192.0.2.2 >/run/systemd/resolve/resolv.conf");
+        assert!(finds("forward-path", "warn").summary.contains("192.0.2.2:53"));
         Nft.real("iptables -A DOCKER-USER -o eth0 -m conntrack --ctstate NEW -j DROP");
         finds("forward-path", "ok");
     });
@@ -289,7 +292,7 @@ fn a_host_must_reach_only_the_ports_that_are_published_on_its_loopback() {
         );
         assert!(advises("forward-path", "fail").summary.contains("8081, published on loopback"));
         Nft.real("iptables -A OUTPUT -o docker0 -j ACCEPT");
-        assert!(advises("forward-path", "fail").summary.contains("127.0.0.1 to 127.0.0.1:8081"));
+        assert!(advises("forward-path", "fail").fix.contains("the traffic of lo "));
         Nft.real("iptables -A OUTPUT -o lo -j ACCEPT");
         finds("forward-path", "ok");
     });
@@ -368,6 +371,8 @@ fn trace_follows_dockers_proxy_to_the_container() {
         Nft.real("iptables -A OUTPUT -o docker0 -j DROP");
         trace::says("127.0.0.1 127.0.0.1:8081", 1, "on docker-proxy's way");
         trace::says("127.0.0.1 127.0.0.1:8082", 0, "accept");
+        run("echo '{\"userland-proxy\": false}' >/etc/docker/daemon.json");
+        trace::says("127.0.0.1 127.0.0.1:8081", 1, "Docker runs no proxy");
     });
 }
 
@@ -427,6 +432,7 @@ fn a_notrack_is_blamed_and_not_dockers_guard() {
         dials(&container, "192.0.2.2:53", Protocol::Udp, false);
         let fix = advises("forward-path", "warn").fix;
         assert!(fix.contains("-j NOTRACK") && !fix.contains("-j DROP"), "{fix}");
+        trace::says("--udp 10.2.0.2 192.0.2.2:53", 1, "That may be the fault, and not the rule.");
     });
 }
 

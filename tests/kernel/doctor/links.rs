@@ -292,3 +292,32 @@ fn a_firewall_must_admit_neighbour_discovery() {
         finds("forward-path", "ok");
     });
 }
+
+#[test]
+fn one_dead_gateway_or_one_port_without_a_route_is_enough() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        outside.also_at("93.184.216.34/32").serve(80);
+        dials(&container, "93.184.216.34:80", Protocol::Tcp, true);
+        run("ip rule add ipproto tcp dport 80 lookup 7 && ip route add blackhole default table 7");
+        dials(&container, "93.184.216.34:80", Protocol::Tcp, false);
+        assert!(advises("forward-path", "fail").summary.contains("93.184.216.34:80"));
+
+        run("ip route flush table 7
+             ip route replace default nexthop via 192.0.2.2 nexthop via 192.0.2.254");
+        finds("forward-path", "ok");
+        dials(&Peer::host("192.0.2.1"), "192.0.2.254:80", Protocol::Tcp, false);
+        assert!(advises("forward-path", "warn").summary.contains("the gateway 192.0.2.254"));
+    });
+}
+
+#[test]
+fn a_source_of_another_subnet_may_be_routed_here() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        Nft.real("iptables -t nat -I POSTROUTING -o eth0 -j SNAT --to 203.0.113.129");
+        container.reaches(&outside);
+        finds("forward-path", "ok");
+        assert!(run("iptables-shim doctor | tail -n 1").contains("the way back to 203.0.113.129"));
+    });
+}

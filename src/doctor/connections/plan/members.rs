@@ -56,6 +56,12 @@ impl<'a> Planner<'_, 'a> {
                 .coverage
                 .leave_out(format!("the way back to {name}, which is not masqueraded"));
         }
+        let source = first.translated[0].map(|source| source.ip());
+        if let Some(source) = source.filter(|&ip| !self.walker.topology.routing.is_local(ip)) {
+            self.plan
+                .coverage
+                .leave_out(format!("the way back to {source}, which this host does not have"));
+        }
         self.add(Goal::Outside, format!("from {} out of {uplink}", self.name), cases);
         for (protocol, port) in self.ports_forwarded_for_all() {
             let phrase = format!("from {} to the port {port} outside", self.name);

@@ -25,6 +25,9 @@ impl<'a> Planner<'_, 'a> {
             }
             _ => Vec::new(),
         };
+        if servers.iter().any(|server| server.address.is_loopback()) {
+            self.plan.coverage.leave_out("the name servers behind the one on loopback");
+        }
         // Without an uplink, the host is off line itself.
         let is_on_line = self.node.uplink(self.family)?.is_some_and(|uplink| uplink.has_carrier);
         servers.retain(|&NameServer { address, .. }| {

@@ -43,6 +43,7 @@ pub fn published_ports<'a>(
             continue;
         }
         let own = bound.or(uplink.and_then(|link| link.addresses(family).next()).map(|own| own.ip));
+        let own = own.filter(|&own| walker.topology.routing.is_local(own));
         let server = rule.destination(family).filter(|_| [TCP, UDP].contains(&protocol));
         if let Some(own) = own.filter(|_| server.is_some_and(|server| servers.insert(server.ip())))
         {

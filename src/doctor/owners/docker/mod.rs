@@ -103,11 +103,6 @@ pub fn writes_rules(node: &Node) -> Captured<bool> {
     Ok(!node.daemons.docker_disables("iptables")?)
 }
 
-/// Whether docker-proxy serves a published port that is not translated. It does by default.
-pub fn has_proxy(node: &Node) -> bool {
-    node.daemons.docker_disables("userland-proxy") != Ok(true)
-}
-
 /// The table in which it masquerades, if it has written one.
 pub fn nat_table<'a>(node: &'a Node, family: Family) -> Captured<Option<&'a TableRules>> {
     let native =
