@@ -51,9 +51,11 @@ impl<'a> Daemons<'a> {
         Ok(is_off || configured == false)
     }
 
-    /// Whether docker-proxy serves a published port that is not translated. It does by default.
+    /// Whether docker-proxy serves a published port that is not translated. It does by default, and until
+    /// dockerd has been restarted with another setting.
     pub fn docker_has_proxy(&self) -> bool {
         self.docker_disables("userland-proxy") != Ok(true)
+            || self.is_running("docker-proxy") != Ok(false)
     }
 
     pub fn docker_uses_nftables(&self) -> Captured<bool> {

@@ -6,9 +6,14 @@ use super::{Captured, Machine, shim};
 
 const SYSTEMD_STUB: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53));
 
-/// Those in resolv.conf, or those that systemd-resolved asks if its stub is the only one.
+/// Those in resolv.conf.
 pub fn name_servers(machine: &Machine) -> Captured<Vec<IpAddr>> {
-    let servers = listed_in(machine, "/etc/resolv.conf")?;
+    listed_in(machine, "/etc/resolv.conf")
+}
+
+/// The same, for a namespace that cannot reach systemd-resolved's stub, and is given the servers behind it.
+pub fn name_servers_without_stub(machine: &Machine) -> Captured<Vec<IpAddr>> {
+    let servers = name_servers(machine)?;
     if servers != [SYSTEMD_STUB] {
         return Ok(servers);
     }

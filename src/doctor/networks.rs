@@ -7,7 +7,7 @@ use crate::doctor::owners::{self, begins, calico, cilium, cni_plugins, docker, l
 use crate::doctor::words;
 use crate::model::Family;
 use crate::ruleset::link_names::{self, POD_LINKS, is_bpf_datapath};
-use crate::ruleset::{Effect, Field, Interface, TableRules, Topology, family_of};
+use crate::ruleset::{Effect, Field, Interface, Span, TableRules, Topology, family_of};
 use crate::walk::Connection;
 
 /// How the links of a node that is itself a container are usually named. They lead to no pod.
@@ -103,7 +103,7 @@ pub fn find_guests(topology: &Topology, networks: &[Network]) -> Vec<Network> {
     found
 }
 
-/// The other links whose subnet a rule masquerades, such as a LAN's or a VPN server's. It is not known how
+/// The other links whose subnet a rule masquerades on its way out, such as a LAN's or a VPN server's. It is not known how
 /// many machines they have.
 pub fn find_masqueraded(
     topology: &Topology,
@@ -112,7 +112,14 @@ pub fn find_masqueraded(
 ) -> Vec<Network> {
     let rules =
         tables.iter().filter(|table| table.sees(Family::Ip)).flat_map(|table| table.rules());
-    let masquerades = rules.filter(|rule| rule.effect() == Effect::Snat);
+    let is_uplink = |name: &Span| {
+        topology.named(&name.to_pattern()).is_some_and(|link| link.has_default_route(Family::Ip))
+    };
+    let masquerades = rules.filter(|rule| {
+        rule.effect() == Effect::Snat
+            && rule.asks(Field::Destination).is_empty()
+            && rule.asks(Field::Output).iter().all(is_uplink)
+    });
     let sources = Vec::from_iter(masquerades.flat_map(|rule| rule.asks(Field::Source)));
     let is_masqueraded = |link: &&Interface| {
         !link.is_bridge()

@@ -32,5 +32,6 @@ pub fn is_flannels(interface: &Interface) -> bool {
 }
 
 pub fn is_vpn(interface: &Interface) -> bool {
-    matches!(&interface.kind[..], b"tun" | b"wireguard") || begins(&interface.name, "wg tun")
+    let has_kind = matches!(&interface.kind[..], b"tun" | b"wireguard");
+    (has_kind || begins(&interface.name, "wg tun")) && !is_overlay(interface)
 }

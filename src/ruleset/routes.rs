@@ -216,6 +216,13 @@ impl Routing {
         Ok(None)
     }
 
+    /// Whether the rule for the host's own addresses, which the kernel starts with, is gone.
+    pub fn ignores_local_table(&self, family: Family) -> bool {
+        let mut rules = self.rules.iter().filter(|rule| rule.family == family.number()).peekable();
+        let is_for_local = |rule: &RoutingRule| matches!(rule.action, RoutingAction::LookUp { table, .. } if table == u32::from(libc::RT_TABLE_LOCAL));
+        rules.peek().is_some() && !rules.any(is_for_local)
+    }
+
     /// The route in one table that a flow takes.
     fn select(&self, table: u32, flow: &Flow) -> Result<Option<&Route>, UnknownRoute> {
         let source = flow.source.ip();

@@ -14,6 +14,8 @@ pub struct Set {
     pub name: Vec<u8>,
     /// An ipset's type, such as `hash:ip,port`.
     pub kind: Vec<u8>,
+    /// Its elements expire, or it is made for rules to fill.
+    pub is_dynamic: bool,
     pub elements: Vec<Element>,
     /// Made by the first search. The elements must not change after that.
     pub index: OnceCell<Vec<IndexEntry>>,

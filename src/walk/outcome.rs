@@ -34,6 +34,9 @@ pub enum Cause {
     /// A rule sends it to a queue that no program reads.
     UnreadQueue,
     Routing,
+    /// No routing rule leads to the local table. The kernel finds its routes all the same while it keeps
+    /// that table merged with the main one, which no dump shows.
+    LocalTable,
     NoCarrier,
     /// Nothing on the link has the destination's address.
     NoSuchHost,
@@ -56,6 +59,13 @@ pub enum Cause {
     /// The walk was given up at one of its own limits, which the reason names.
     Limit,
     NotModelled,
+}
+
+impl Cause {
+    /// Whether an `unknown` of this cause is something wrong with the host, and not a limit of the walker.
+    pub fn is_risk(self) -> bool {
+        matches!(self, Self::Order | Self::Arp | Self::Chance | Self::LostSocket | Self::LocalTable)
+    }
 }
 
 #[derive(Clone)]

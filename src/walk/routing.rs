@@ -86,6 +86,16 @@ impl<'a> Run<'_, 'a> {
             .first()
             .map(|first| &hops[usize::from(self.choices.pick(first, hops.len() as u16))]);
         self.require_route_home(destination, route)?;
+        let routing = &self.walker.topology.routing;
+        if route.is_none_or(|route| route.kind != libc::RTN_LOCAL)
+            && routing.ignores_local_table(packet.family())
+            && routing.is_local(destination)
+        {
+            let reason = format!(
+                "{destination} is this host's own, but no rule of `ip rule` looks up the local table"
+            );
+            return Err(Stop::doubt(Cause::LocalTable, reason));
+        }
         let Some(route) = route else { return refuse(format!("no route leads to {destination}")) };
         packet.next_hop = route.gateway;
         packet.output = match route.kind {

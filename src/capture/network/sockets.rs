@@ -40,7 +40,14 @@ pub fn udp_listeners(machine: &Machine) -> Captured<Vec<SocketAddr>> {
     Ok(all)
 }
 
-/// The kernel lists those first. A node can have 100,000 other sockets, which also name its visitors.
+/// Whether one of `sockets` takes what comes for an address of the host's.
+pub fn any_takes(sockets: &[SocketAddr], server: SocketAddr) -> bool {
+    sockets.iter().any(|&socket| {
+        socket == server || socket.ip().is_unspecified() && socket.port() == server.port()
+    })
+}
+
+/// The kernel lists the listeners first. A node can have 100,000 other sockets, which also name its visitors.
 fn listening_lines(path: &Path) -> Captured<Vec<u8>> {
     let mut kept = Vec::new();
     for line in BufReader::new(open(path)?).lines().skip(1) {

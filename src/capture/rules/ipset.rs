@@ -61,10 +61,11 @@ pub fn read(machine: &Machine, index: u16) -> Captured<Set> {
             "the set {name} masks addresses, which is not modelled"
         )));
     }
-    if options.contains(&IPSET_ATTR_TIMEOUT) || machine.filled_ipsets.borrow().contains(&index) {
+    let is_dynamic = options.contains(&IPSET_ATTR_TIMEOUT);
+    if is_dynamic || machine.filled_ipsets.borrow().contains(&index) {
         machine.require_visitors()?;
     }
-    let mut set = Set { name: name.into(), ..Set::default() };
+    let mut set = Set { name: name.into(), is_dynamic, ..Set::default() };
     machine.dump(&request(IPSET_CMD_LIST, &by_name), |message| {
         parse(&mut set, message).map(|()| until_full(set.elements.len()))
     })?;

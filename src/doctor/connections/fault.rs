@@ -4,7 +4,7 @@ use std::mem;
 use std::net::SocketAddr;
 
 use super::policy::{is_careless_forward, is_collateral};
-use super::{Goal, Judge, Requirement, is_aimed};
+use super::{Goal, Judge, Requirement, Slip, is_aimed};
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, kube_proxy};
 use crate::ruleset::{BaseChainType, Place, Route, Rule, RuleVerdict, Statement, hook, link_names};
@@ -42,6 +42,8 @@ pub enum Flaw<'a> {
     StaleSnat(Place<'a>),
     /// It leads to a pod of another node, and only the default route covers that.
     NoRoute,
+    /// It ends on this host, where nothing listens.
+    NoListener,
     /// TPROXY hands it to this port, where nothing listens.
     NoProxy(u16),
     /// A rule drops it that looks meant, but the firewall was likely meant to admit it.
@@ -52,14 +54,6 @@ pub enum Flaw<'a> {
     ReplyAstray,
     /// It is likely to die, of the walk's cause.
     AtRisk,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Slip {
-    /// The rule drops all that is not in a set, and that is empty.
-    EmptySet,
-    /// A rule admits the published port, but forwarded packets have the container's own.
-    PortBeforeNat,
 }
 
 impl<'a> Fault<'a> {
@@ -86,8 +80,8 @@ impl<'a> Fault<'a> {
         self.walk.place().filter(|_| is_by_rule)
     }
 
-    /// The rule that keeps it from the tracking or the translation that it needs: a NOTRACK, or an
-    /// ACCEPT or RETURN that somebody has put ahead of the owner's rules.
+    /// The rule that keeps it from the tracking or the translation that it needs: a NOTRACK, a mark, or
+    /// an ACCEPT or RETURN that somebody has put ahead of the owner's rules.
     pub fn bypass(&self) -> Option<Place<'a>> {
         let hooks = match self.flaw {
             Flaw::NoDnat => &[hook::PREROUTING, hook::OUTPUT][..],
@@ -96,6 +90,7 @@ impl<'a> Fault<'a> {
             Flaw::Dropped if self.walk.leg() != Leg::Request && !is_aimed(&self.walk) => &[],
             _ => return None,
         };
+        let mut request = self.walk.steps.iter().filter(|step| step.leg == Leg::Request);
         let bypasses = |step: &&WalkStep| {
             let Some(place) = step.place else { return false };
             let is_base =
@@ -111,8 +106,17 @@ impl<'a> Fault<'a> {
             place.has(|rule| rule.statements.contains(&Statement::Untrack))
                 || place.has(ends_nat) && is_ahead_of_owner
         };
-        let mut request = self.walk.steps.iter().filter(|step| step.leg == Leg::Request);
-        request.find(bypasses)?.place
+        let wiping =
+            self.rule_that_wipes_the_mark().filter(|_| matches!(self.flaw, Flaw::NoMasquerade));
+        request.find(bypasses).and_then(|step| step.place).or(wiping)
+    }
+
+    /// Somebody's rule that sets the packet's mark after kube-proxy has marked it for masquerade.
+    fn rule_that_wipes_the_mark(&self) -> Option<Place<'a>> {
+        let after_marking = self.walk.places().skip_while(|&at| !kube_proxy::owns(at));
+        after_marking
+            .filter(|at| owners::of_chain(at.chain).is_none() && !kube_proxy::owns(*at))
+            .find(|at| at.has(kube_proxy::wipes_mark))
     }
 
     /// Whether one remedy would end both.
@@ -160,6 +164,7 @@ impl<'a> Fault<'a> {
             (_, Flaw::StaleDnat(by)) if kube_proxy::owns(by) => {
                 ", unless kube-proxy is about to catch up"
             }
+            (_, Flaw::NoListener) => ", unless its server is just restarting",
             (_, Flaw::NoRoute) => ", unless that node is just joining or leaving",
             (_, Flaw::StaleSnat(_)) => {
                 ", so replies come back only if the network routes them here"
@@ -255,6 +260,9 @@ impl<'a> Fault<'a> {
             }
             (Flaw::NoRoute, _) => {
                 format!("{these} lead to the pod {}, to whose node no route leads", server.ip())
+            }
+            (Flaw::NoListener, _) => {
+                format!("{these} end on this host at {server}, where nothing listens")
             }
             (Flaw::NoProxy(port), _) => {
                 format!("TPROXY hands {these} to port {port}, where nothing listens")

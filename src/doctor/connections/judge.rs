@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use once_cell::unsync::OnceCell;
 
-use super::{Case, Fault, Flaw, Goal, Requirement, masquerade, policy};
+use super::{Case, Fault, Flaw, Goal, Requirement, Slip, masquerade, policy};
 use crate::capture::Captured;
 use crate::doctor::Node;
 use crate::doctor::networks::NetworkKind;
@@ -199,7 +199,7 @@ impl<'a> Judge<'a> {
             (Verdict::Unknown, Cause::Arp) if self.is_peer_down(requirement, sample, &walk) => {
                 return Ok(Fate::Carried);
             }
-            (Verdict::Unknown, Cause::Order | Cause::Arp | Cause::Chance | Cause::LostSocket) => {
+            (Verdict::Unknown, cause) if cause.is_risk() => {
                 return dead(Flaw::AtRisk, walk);
             }
             (Verdict::Unknown, _) => return Ok(Fate::Unknown(walk)),
@@ -212,7 +212,7 @@ impl<'a> Judge<'a> {
         let goes_to_proxy = requirement.goal == Goal::Published
             && walk.translated[1].is_none()
             && walk.hook() != Some(hook::PREROUTING);
-        if let Some(slip) = policy::slip(self, requirement, sample, &walk) {
+        if let Some(slip) = Slip::of(self, requirement, sample, &walk) {
             return dead(Flaw::Slip(slip), walk);
         }
         let is_fault = match walk.cause {

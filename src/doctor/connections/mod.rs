@@ -10,6 +10,7 @@ mod judge;
 mod masquerade;
 mod plan;
 mod policy;
+mod slip;
 mod translation;
 
 use std::net::IpAddr;
@@ -21,10 +22,11 @@ use crate::model::Family;
 use crate::ruleset::{Interface, Route};
 use crate::walk::{self, Connection, HostChange, Verdict, Walker};
 pub use assessment::Assessment;
-pub use fault::{Fault, Flaw, Slip};
+pub use fault::{Fault, Flaw};
 pub use judge::{Judge, MOST_WORK};
 pub use plan::{Plan, published_ports};
 pub use policy::{is_aimed, overlooks};
+pub use slip::Slip;
 
 /// What a connection is for. It starts at a member of the network, unless that is said otherwise.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +53,8 @@ pub enum Goal {
     HostToApiServer,
     HostToService,
     HostToContainer,
+    /// From a node to its own servers on loopback, such as those that kubelet probes.
+    Loopback,
     /// From the host to a container whose port is published on loopback alone.
     LoopbackPort,
     NodesToApiServer,

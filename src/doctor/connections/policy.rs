@@ -5,14 +5,12 @@
 
 use std::ptr;
 
-use super::{Fault, Goal, Judge, Requirement, Slip};
+use super::{Fault, Goal, Judge, Requirement};
 use crate::doctor::asked;
 use crate::doctor::owners::{self, docker, firewalld, kubelet};
 use crate::model::Family;
-use crate::ruleset::{
-    Field, Place, Rule, RuleVerdict, Span, Statement, Test, Topology, from_port, hook, number,
-};
-use crate::walk::{Cause, Connection, HostChange, Leg, Walk};
+use crate::ruleset::{Field, Place, Rule, RuleVerdict, Span, Test, Topology, from_port};
+use crate::walk::{HostChange, Leg, Walk};
 
 /// Whether the rule that ends a walk looks intended by itself.
 pub fn is_meant<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'a>) -> bool {
@@ -29,46 +27,6 @@ pub fn is_meant<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'a
             (Goal::Kubelet, _) => walk.stack().any(names_port) || restricts_kubelet(judge, walk),
             _ => is_aimed(walk) && !is_collateral(judge, requirement, walk),
         }
-}
-
-/// A sign that the operator's allow list does not do what it was written to do.
-pub fn slip<'a>(
-    judge: &Judge<'a>,
-    requirement: &Requirement,
-    sample: &Connection,
-    walk: &Walk<'a>,
-) -> Option<Slip> {
-    let is_listed = matches!(requirement.goal, Goal::Published | Goal::NodePort | Goal::Outside);
-    let drop = walk
-        .place()
-        .filter(|_| is_listed && walk.cause == Cause::Rule && walk.leg() == Leg::Request)?;
-    if is_owners_policy(judge, requirement, walk) {
-        return None;
-    }
-    let excepts_nobody = |statement: &Statement| {
-        matches!(statement, Statement::Unless(_))
-            && asked::searched(&judge.walker, drop, statement)
-                .is_some_and(|(set, _)| set.elements.is_empty())
-    };
-    if drop.has(|rule| rule.statements.iter().any(excepts_nobody)) {
-        return Some(Slip::EmptySet);
-    }
-    let [before, after] =
-        [sample.destination, walk.translated[1]?].map(|end| from_port(end.port()));
-    let names_old_port = |rule: &Rule| {
-        let ports = rule.asks(Field::DestinationPort);
-        matches!(rule.verdict, RuleVerdict::Accept | RuleVerdict::Return)
-            && rule.asks(Field::Source).is_empty()
-            && rule.asks(Field::Destination).is_empty()
-            && rule
-                .asks(Field::Input)
-                .iter()
-                .all(|name| sample.input.is_some_and(|link| name.contains(number(&link.name))))
-            && ports.iter().any(|span| span.contains(before) && span.bits() == u16::BITS)
-            && !ports.iter().any(|span| span.contains(after))
-    };
-    (walk.hook() == Some(hook::FORWARD) && rules_ahead(judge, walk).any(names_old_port))
-        .then_some(Slip::PortBeforeNat)
 }
 
 /// Whether a policy would stop it even without the chain that drops it, as on an internal network.
@@ -166,7 +124,10 @@ pub fn overlooks<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'
 }
 
 /// The rules of the dropping table that a connection has come past, or may have.
-fn rules_ahead<'a>(judge: &Judge<'a>, walk: &Walk<'a>) -> impl Iterator<Item = &'a Rule> {
+pub(super) fn rules_ahead<'a>(
+    judge: &Judge<'a>,
+    walk: &Walk<'a>,
+) -> impl Iterator<Item = &'a Rule> {
     let drop = walk.place();
     let is_in_table = move |at: &&Place| drop.is_some_and(|drop| ptr::eq(at.table, drop.table));
     walk.entered.iter().filter(is_in_table).flat_map(|&place| {

@@ -4,7 +4,7 @@ use super::{Flaw, Goal, Judge, Requirement, masquerade, policy};
 use crate::capture::Captured;
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, docker, flannel, kube_proxy, podman};
-use crate::ruleset::{Chain, Effect, Place, hook};
+use crate::ruleset::{Chain, Effect, Field, Place, Rule, from_port, hook};
 use crate::walk::{Cause, Connection, Leg, Verdict, Walk};
 
 impl<'a> Judge<'a> {
@@ -30,6 +30,17 @@ impl<'a> Judge<'a> {
         if self.lacks_dnat(requirement, sample, walk) {
             return Ok(Some(Flaw::NoDnat));
         }
+        if self.is_unserved(requirement, sample, walk)? {
+            return Ok(Some(Flaw::NoListener));
+        }
+        // Its masquerade gives the pod another source than its own address.
+        let is_bare_hairpin = requirement.goal == Goal::Hairpin
+            && walk.cause == Cause::Routing
+            && walk.translated[0].is_none()
+            && requirement.network.has(walk.links[1]);
+        if is_bare_hairpin {
+            return Ok(Some(Flaw::NoMasquerade));
+        }
         let endpoint = walk.translated[1].filter(|_| requirement.goal.is_by_service());
         if endpoint.is_some_and(|endpoint| {
             flannel::lacks_route(self.node, self.walker.topology, endpoint.ip())
@@ -50,6 +61,20 @@ impl<'a> Judge<'a> {
             true => masquerade::flaw(self, requirement, sample, walk),
             false => Ok(None),
         }
+    }
+
+    /// Whether a connection that every pod needs ends on this host, where nothing takes it.
+    fn is_unserved(
+        &self,
+        requirement: &Requirement,
+        sample: &Connection,
+        walk: &Walk,
+    ) -> Captured<bool> {
+        let server = walk.server(sample.destination);
+        Ok(matches!(requirement.goal, Goal::ApiServer | Goal::Dns)
+            && walk.verdict == Verdict::Accept
+            && self.walker.topology.routing.is_local(server.ip())
+            && !self.node.is_listening(sample.protocol, server)?)
     }
 
     /// The port to which iptables' TPROXY hands a packet, if nothing listens there.
@@ -93,7 +118,7 @@ impl<'a> Judge<'a> {
         (!exists && (is_direct && is_absent || is_astray)).then_some(place)
     }
 
-    /// The rule of no known owner that takes the connection to a closed port of the host's, away from its
+    /// The rule, other than the connection's own, that takes the connection to a closed port of the host's, away from its
     /// service or container, or to a container when it is for the outside.
     fn diversion(
         &self,
@@ -101,12 +126,10 @@ impl<'a> Judge<'a> {
         sample: &Connection,
         walk: &Walk<'a>,
     ) -> Captured<Option<Place<'a>>> {
-        let has_owner = |place: &Place| {
-            owners::of_chain(place.chain).is_some()
-                || kube_proxy::owns(*place)
-                || owners::publisher(place.table, place.chain).is_some()
+        let is_publishers = |place: &Place| {
+            kube_proxy::owns(*place) || owners::publisher(place.table, place.chain).is_some()
         };
-        let Some(place) = walk.rule_with(Effect::Dnat).filter(|place| !has_owner(place)) else {
+        let Some(place) = walk.rule_with(Effect::Dnat).filter(|place| !is_publishers(place)) else {
             return Ok(None);
         };
         let server = walk.server(sample.destination);
@@ -124,6 +147,7 @@ impl<'a> Judge<'a> {
             _ if topology.routing.is_local(server.ip()) => {
                 !self.node.is_listening(sample.protocol, server)?
             }
+            _ if owners::of_chain(place.chain).is_some() => false,
             Goal::Published => !is_member,
             goal => goal.is_by_service(),
         };
@@ -143,6 +167,10 @@ impl<'a> Judge<'a> {
             let mut nat = walk.entered.iter().filter(|place| place.table.name != b"filter");
             nat.any(|place| place.table.targets(place.chain).any(is_target))
         };
+        // A jump that names the port, and is not taken, has a condition of the operator's.
+        let port = from_port(sample.destination.port());
+        let names_port =
+            |rule: &Rule| rule.asks(Field::DestinationPort).iter().any(|span| span.contains(port));
         let is_for_host = self.walker.topology.routing.is_local(sample.destination.ip());
         match (requirement.goal, requirement.network.kind) {
             (Goal::Published | Goal::HostToContainer | Goal::LoopbackPort, NetworkKind::Docker)
@@ -158,7 +186,10 @@ impl<'a> Judge<'a> {
             }
             (Goal::Published, NetworkKind::Podman | NetworkKind::Pods) => {
                 !has_jump_to(podman::is_ports_chain)
-                    || walk.entered.iter().any(|place| podman::is_ports_chain(place.chain))
+                    || walk.entered.iter().any(|place| {
+                        podman::is_ports_chain(place.chain)
+                            && !place.chain.rules.iter().any(names_port)
+                    })
             }
             (Goal::NodePort, _) => true,
             (goal, _) => goal.is_by_service() && !is_for_host,

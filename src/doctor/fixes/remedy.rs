@@ -108,7 +108,8 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
             )
             .and(remove_rule(judge, requirement, place));
     }
-    if let Some(bridge) = requirement.network.bridge().filter(|bridge| !bridge.is_up) {
+    let down = requirement.network.bridge().filter(|bridge| !bridge.is_up);
+    if let Some(bridge) = down.filter(|_| matches!(fault.flaw, Flaw::Dropped)) {
         return advice("Unless it was set down on purpose:")
             .suggest([format!("ip link set {} up", quote(&bridge.name))]);
     }
@@ -120,28 +121,16 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
         Flaw::Dropped if requirement.network.bridge().is_some_and(Interface::is_bare_docker0) => {
             docker::restore_bridge_address()
         }
-        // Its masquerade gives the pod another source than its own address.
-        Flaw::Dropped
-            if requirement.goal == Goal::Hairpin
-                && fault.walk.translated[0].is_none()
-                && requirement.network.has(fault.walk.links[1]) =>
-        {
-            kube_proxy::restart()
-        }
+        Flaw::NoMasquerade if requirement.goal == Goal::Hairpin => kube_proxy::restart(),
         Flaw::Dropped | Flaw::Misrouted if requirement.goal != Goal::PublishedBesideVpn => advice(
             "No rule is at fault. See `ip link`, `bridge link`, `ip route`, `ip rule`, and the link's sysctls under net.ipv4.conf.",
         ),
         Flaw::Dropped | Flaw::Misrouted | Flaw::ReplyAstray => advice(
             "A VPN has taken the default route. Mark the connections that come in by the uplink with CONNMARK, and have an `ip rule` route their replies by the uplink.",
         ),
-        Flaw::AtRisk if fault.walk.cause == Cause::Arp => advice(
-            "See `ip neighbour`, `ip route show table all`, and the link's ARP settings. For IPv6, INPUT must admit ICMPv6.",
-        ),
-        Flaw::AtRisk if fault.walk.cause == Cause::Chance => {
-            advice("That rule drops a share of the packets. Remove it, where it is set up.")
-        }
-        Flaw::AtRisk if fault.walk.cause == Cause::LostSocket => advice(
-            "If the proxy gets no connections, have it use REDIRECT, or turn bridge netfilter off where nothing needs it.",
+        Flaw::AtRisk => advice(for_risk(fault.walk.cause)),
+        Flaw::NoListener => advice(
+            "Start that server. If it is not meant to be on this host, take the address away, with any NOTRACK rule for it.",
         ),
         Flaw::NoProxy(_) => {
             advice("Start the proxy. If it is gone for good, remove its TPROXY rule.")
@@ -152,9 +141,6 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
         Flaw::Slip(Slip::PortBeforeNat) => advice(
             "Have the rule match the port as it was, by `-m conntrack --ctorigdstport PORT` or `ct original proto-dst PORT`.",
         ),
-        Flaw::AtRisk => {
-            advice("Remove the chain that is left over, or give the two different priorities.")
-        }
         Flaw::StaleSnat(_) => advice(
             "If the host's address has changed, correct the rule, or use a masquerade, which follows the address.",
         ),
@@ -180,6 +166,20 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
         Flaw::NoMasquerade => advice(
             "Restart the network plugin on this node. If it masquerades each pod by a rule of its own, recreate the pod.",
         ),
+    }
+}
+
+fn for_risk(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Arp => {
+            "See `ip neighbour`, `ip route show table all`, and the link's ARP settings. For IPv6, INPUT must admit ICMPv6."
+        }
+        Cause::Chance => "That rule drops a share of the packets. Remove it, where it is set up.",
+        Cause::LocalTable => "Put the rule back, with `ip rule add priority 0 lookup local`.",
+        Cause::LostSocket => {
+            "If the proxy gets no connections, have it use REDIRECT, or turn bridge netfilter off where nothing needs it."
+        }
+        _ => "Remove the chain that is left over, or give the two different priorities.",
     }
 }
 

@@ -74,10 +74,7 @@ impl Node<'_> {
 
     /// Whether a socket takes what comes for an address of the host's.
     pub fn is_listening(&self, protocol: u8, server: SocketAddr) -> Captured<bool> {
-        let takes = |socket: &SocketAddr| {
-            *socket == server || socket.ip().is_unspecified() && socket.port() == server.port()
-        };
-        Ok(self.listeners(protocol)?.iter().any(takes))
+        Ok(sockets::any_takes(self.listeners(protocol)?, server))
     }
 
     /// All routed interfaces but loopback, the overlay's and those of the networks that are `is_inner`.

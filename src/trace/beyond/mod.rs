@@ -53,6 +53,9 @@ impl<'w, 'a> Beyond<'w, 'a> {
             self.require_proxy(walk)?;
         }
         if walk.verdict == Verdict::Accept {
+            self.require_redirects_server(walk)?;
+        }
+        if walk.verdict == Verdict::Accept {
             self.follow_dockers_proxy(walk);
         }
         if let Some(what) = self.unmodelled(walk)? {

@@ -6,7 +6,7 @@ use super::{Beyond, Result, overrule};
 use crate::capture::daemons::Daemons;
 use crate::capture::docker::{self, PublishedPort};
 use crate::capture::network::sockets;
-use crate::ruleset::End;
+use crate::ruleset::{Effect, End};
 use crate::walk::{Connection, TCP, Verdict, Walk};
 
 impl<'a> Beyond<'_, 'a> {
@@ -14,11 +14,7 @@ impl<'a> Beyond<'_, 'a> {
     pub(super) fn require_proxy(&mut self, walk: &mut Walk) -> Result<()> {
         let Some(proxy) = walk.proxy() else { return Ok(()) };
         let port = if proxy.port == 0 { self.connection.destination.port() } else { proxy.port };
-        let listeners = match self.connection.protocol {
-            TCP => sockets::listeners(self.machine)?,
-            _ => sockets::udp_listeners(self.machine)?,
-        };
-        if listeners.iter().any(|listener| listener.port() == port) {
+        if self.listeners()?.iter().any(|listener| listener.port() == port) {
             self.note(format!("The socket on port {port} gets it only if it has IP_TRANSPARENT, which is not read."));
         } else {
             let verdict = if proxy.is_target { Verdict::Drop } else { Verdict::Unknown };
@@ -29,6 +25,27 @@ impl<'a> Beyond<'_, 'a> {
             );
         }
         Ok(())
+    }
+
+    /// A client asks for a port of its own accord, but a redirect is made for a program that should run.
+    pub(super) fn require_redirects_server(&mut self, walk: &mut Walk) -> Result<()> {
+        let redirect = walk.rule_with(Effect::Dnat).and_then(|place| place.rule?.1.redirect_port());
+        let server = walk.server(self.connection.destination);
+        if redirect.is_some() && !sockets::any_takes(&self.listeners()?, server) {
+            overrule(
+                walk,
+                Verdict::Unknown,
+                format!("it is redirected to {server}, where nothing listens now"),
+            );
+        }
+        Ok(())
+    }
+
+    fn listeners(&self) -> Result<Vec<SocketAddr>> {
+        Ok(match self.connection.protocol {
+            TCP => sockets::listeners(self.machine)?,
+            _ => sockets::udp_listeners(self.machine)?,
+        })
     }
 
     /// What comes to a published port without a translation goes on by a connection of the host's own.

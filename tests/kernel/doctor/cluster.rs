@@ -442,6 +442,9 @@ fn with_br_netfilter_a_host_port_needs_its_jump() {
 -A CNI-DN-GONE -p tcp --dport 82 -j DNAT --to 10.2.0.99:80");
         connects(&outside, "192.0.2.1:81");
         finds("forward-path", "ok");
+        // portmap's `conditionsV4`.
+        Nft.real("iptables -t nat -R CNI-HOSTPORT-DNAT 1 -s 192.0.2.0/24 -p tcp --dport 81 -j CNI-DN-WEB");
+        finds("forward-path", "ok");
         Nft.real("iptables -t nat -D PREROUTING -j CNI-HOSTPORT-DNAT");
         cannot_connect(&outside, "192.0.2.1:81");
         assert!(
@@ -463,5 +466,61 @@ fn with_br_netfilter_a_vpns_route_over_the_pods_is_not_accepted() {
         assert!(!names("fail", &["out of tailscale0, by the table 52"]).fix.contains("kube-proxy"));
         trace::says(&format!("10.2.0.2 {API}"), 1, "by the table 52");
         trace::says(&format!("192.0.2.2 {NODE_PORT}"), 3, "by the table 52");
+    });
+}
+
+#[test]
+fn with_br_netfilter_what_ends_on_the_node_needs_a_server_there() {
+    sandbox(|| {
+        let Worker { pods, host, .. } = Worker::new();
+        Nft.restore("ip", "nat", ":ISTIO_OUTPUT -\n-I OUTPUT -p tcp -j ISTIO_OUTPUT\n-A ISTIO_OUTPUT -p tcp -j REDIRECT --to-ports 15001");
+        cannot_connect(&host, API);
+        names("fail", &["ISTIO_OUTPUT", "15001, where nothing listens"]);
+        trace::says(&format!("192.0.2.1 {API}"), 3, "redirected to 127.0.0.1:15001");
+        Nft.real("iptables -t nat -D OUTPUT 1");
+
+        run("ip address add 192.0.2.3/32 dev eth0");
+        cannot_connect(&pods[0], "192.0.2.3:6443");
+        names("warn", &["end on this host at 192.0.2.3:6443"]);
+        Peer::host("192.0.2.3").serve(6443);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn with_br_netfilter_the_rule_that_wipes_kube_proxys_mark_is_blamed() {
+    sandbox(|| {
+        let Worker { pods, .. } = Worker::new();
+        Nft.real("iptables -t mangle -A POSTROUTING -j MARK --set-mark 10");
+        cannot_connect(&pods[1], WEB);
+        let fix =
+            names("warn", &["rule 1 of POSTROUTING in ip mangle", "from their masquerade"]).fix;
+        assert!(!fix.contains("Restart"), "{fix}");
+        Nft.real("iptables -t mangle -R POSTROUTING 1 -j MARK --set-mark 10/0xff");
+        connects(&pods[1], WEB);
+        finds("forward-path", "ok");
+        Nft.real("iptables -t nat -F KUBE-POSTROUTING");
+        names("warn", &["no rule masquerades"]);
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_node_needs_its_loopback_and_its_local_table() {
+    sandbox(|| {
+        let Worker { host, .. } = Worker::new();
+        let own = Peer::host("127.0.0.1");
+        own.serve(10248);
+        connects(&own, "127.0.0.1:10248");
+        finds("forward-path", "ok");
+        Nft.real("iptables -A INPUT -m conntrack --ctstate NEW -j DROP");
+        cannot_connect(&own, "127.0.0.1:10248");
+        names("fail", &["to its own loopback"]);
+
+        Nft.real("iptables -F INPUT");
+        run("ip rule add fwmark 9 lookup 9 && ip rule delete priority 0");
+        cannot_connect(&host, API);
+        names("warn", &["no rule of `ip rule` looks up the local table"]);
+        run("ip rule add priority 0 lookup local");
+        connects(&host, API);
     });
 }

@@ -492,7 +492,13 @@ fn an_allow_list_that_cannot_admit_what_it_names_is_named() {
             advises("forward-path", "warn").summary.contains("the set that it lets pass is empty")
         );
 
+        run("ipset create knocked hash:ip timeout 60");
+        Nft.real("iptables -R DOCKER-USER 2 -i eth0 -m set ! --match-set knocked src -j DROP");
+        finds("forward-path", "ok");
+
         Nft.real("iptables -R DOCKER-USER 2 -i eth0 -j DROP");
+        Nft.real("iptables -I DOCKER-USER -p udp --dport 8080 -j RETURN");
+        Nft.real("iptables -I DOCKER-USER -o eth0 -p tcp --dport 8080 -j RETURN");
         finds("forward-path", "ok");
         Nft.real("iptables -I DOCKER-USER -p tcp --dport 8080 -j RETURN");
         dials(&outside, PUBLISHED, Protocol::Tcp, false);
@@ -512,6 +518,7 @@ fn dockers_policy_must_not_cut_off_a_lan_that_the_host_masquerades() {
     sandbox(|| {
         let [_, outside] = docker_host();
         let laptop = Peer::routed("eth1", 7);
+        Nft.real("iptables -t nat -A POSTROUTING -s 10.1.7.0/24 -o docker0 -j MASQUERADE");
         finds("forward-path", "ok");
         Nft.real("iptables -t nat -A POSTROUTING -s 10.1.7.0/24 -j MASQUERADE");
         laptop.is_cut_off_from(&outside);
@@ -540,6 +547,9 @@ fn without_dockers_proxy_the_host_needs_the_translation_too() {
         run("echo '{\"userland-proxy\": false}' >/etc/docker/daemon.json");
         dials(&host, PUBLISHED, Protocol::Tcp, false);
         assert!(finds("forward-path", "fail").summary.contains("never meet Docker's nat rules"));
+        let proxy = Daemon::start("docker-proxy", &[]);
+        finds("forward-path", "ok");
+        drop(proxy);
         Nft.real("iptables -t nat -A OUTPUT -m addrtype --dst-type LOCAL -j DOCKER");
         dials(&host, PUBLISHED, Protocol::Tcp, true);
         finds("forward-path", "ok");
@@ -568,5 +578,10 @@ fn dockers_resolver_asks_from_the_host() {
         finds("forward-path", "ok");
         Nft.real("iptables -I OUTPUT -p udp -j DROP");
         assert!(finds("forward-path", "warn").summary.contains("192.0.2.1 to 192.0.2.2:53"));
+        // What systemd-resolved asks is its own affair.
+        run("echo nameserver 127.0.0.53 >/etc/resolv.conf && mkdir -p /run/systemd/resolve
+             echo nameserver 192.0.2.2 >/run/systemd/resolve/resolv.conf");
+        Nft.real("iptables -R OUTPUT 1 -o eth0 -p udp -j DROP");
+        finds("forward-path", "ok");
     });
 }

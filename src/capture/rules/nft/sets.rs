@@ -58,11 +58,12 @@ pub fn read(machine: &Machine, table: &TableRules, name: &[u8]) -> Captured<Set>
     let head = machine.get_part(&request(NFT_MSG_GETSET, &body), without_type)?;
     let flags = wire::split(&head)?.1.be32(NFTA_SET_FLAGS)?.unwrap_or(0);
     // Rules fill such a set from packets, as they do a `recent` list. What expires was added for its traffic too.
-    if flags & (NFT_SET_EVAL | NFT_SET_TIMEOUT) != 0 {
+    let is_dynamic = flags & (NFT_SET_EVAL | NFT_SET_TIMEOUT) != 0;
+    if is_dynamic {
         machine.require_visitors()?;
     }
     let mut count = 0;
-    let mut set = Set { name: name.into(), ..Set::default() };
+    let mut set = Set { name: name.into(), is_dynamic, ..Set::default() };
     machine.dump(&request(NFT_MSG_GETSETELEM, &body), |message| {
         let elements = parse(message, &|name| super::position(table, name))?;
         count += elements.iter().filter(|element| !element.is_excluded).count();

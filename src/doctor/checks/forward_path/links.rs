@@ -68,11 +68,15 @@ fn pods_without_route(node: &Node) -> Captured<Option<Finding>> {
 fn ports_without_address(node: &Node) -> Captured<Option<Finding>> {
     let routing = &node.topology()?.routing;
     let bound = node.docker_ports().iter().flatten().map(|port| port.on_host);
-    let is_gone = |at: &SocketAddr| {
-        at.is_ipv4()
-            && !at.ip().is_unspecified()
-            && !at.ip().is_loopback()
-            && !routing.is_local(at.ip())
+    let is_gone = |at: &SocketAddr| match at.ip() {
+        IpAddr::V4(ip) => {
+            !ip.is_unspecified()
+                && !ip.is_loopback()
+                && !ip.is_multicast()
+                && !ip.is_broadcast()
+                && routing.local(at.ip()).is_none()
+        }
+        IpAddr::V6(_) => false,
     };
     let lost = words::some_of(bound.filter(is_gone));
     if lost.is_empty() || node.sysctl("net.ipv4.ip_nonlocal_bind")? == Some(1) {

@@ -90,10 +90,10 @@ fn without_faults(judge: &Judge, plan: &Plan, assessment: &Assessment) -> Result
         return Ok(Finding::skip("no pod or container has a connection to follow"));
     }
     node.require_whole(Backend::Legacy)?;
-    // Few pods need their way to themselves, a host may close itself to its containers, and the bridges of
+    // Few pods need their way to themselves, a host may close or limit its own connections, and the bridges of
     // virtual machines often have VLANs. A doubt about those is left to the report's last line.
     let counts = |one: &Requirement| {
-        !matches!(one.goal, Goal::Hairpin | Goal::HostToContainer)
+        !matches!(one.goal, Goal::Hairpin | Goal::HostToContainer | Goal::Loopback)
             && one.network.kind != NetworkKind::Guests
     };
     if let Some((requirement, reason)) = assessment.unknown.iter().find(|(one, _)| counts(one)) {

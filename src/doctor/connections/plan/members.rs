@@ -9,7 +9,7 @@ use crate::doctor::connections::{Case, Goal, visitor};
 use crate::doctor::networks::Member;
 use crate::doctor::owners::{self, DNS_PORT, kubelet};
 use crate::doctor::words;
-use crate::ruleset::{Rule, hook};
+use crate::ruleset::{Rule, family_of, hook};
 use crate::walk::{self, Connection, TCP, Verdict};
 
 const MOST_FORWARDED_PORTS: usize = 8;
@@ -114,6 +114,16 @@ impl<'a> Planner<'_, 'a> {
             self.add(Goal::Kubelet, format!("from {} to kubelet", self.name), cases);
         }
         self.host_to_members(Goal::FromKubelet, "kubelet");
+        let sockets = self.node.listeners(TCP)?.iter();
+        let own = sockets
+            .filter(|socket| socket.ip().is_loopback() && family_of(socket.ip()) == self.family);
+        let samples =
+            own.take(INNER_PORTS.len()).map(|to| Connection::new(TCP, to.ip(), to.ip(), to.port()));
+        self.add(
+            Goal::Loopback,
+            "from the host to its own loopback".into(),
+            [Case::any_of(samples)],
+        );
         Ok(())
     }
 

@@ -58,7 +58,8 @@ impl<'a> Planner<'_, 'a> {
         if pods.is_empty() {
             return;
         }
-        let mut servers: Vec<IpAddr> = self.or_left_out(resolver::name_servers(self.node.machine));
+        let mut servers: Vec<IpAddr> =
+            self.or_left_out(resolver::name_servers_without_stub(self.node.machine));
         servers.retain(|&server| {
             family_of(server) == self.family
                 && !server.is_loopback()

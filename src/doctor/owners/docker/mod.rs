@@ -135,7 +135,10 @@ pub fn name_servers(node: &Node, bridge: &[u8]) -> Captured<Vec<NameServer>> {
     let mut addresses = node.daemons.docker_name_servers()?;
     let asks_all = addresses.is_empty() && has_resolver && is_28_or_later(node)?;
     if addresses.is_empty() {
-        addresses = resolver::name_servers(node.machine)?;
+        addresses = match has_resolver {
+            true => resolver::name_servers(node.machine)?,
+            false => resolver::name_servers_without_stub(node.machine)?,
+        };
     }
     addresses.retain(|address| has_resolver || !address.is_loopback());
     let server = |address: IpAddr| NameServer {

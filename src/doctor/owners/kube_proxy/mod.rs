@@ -10,6 +10,7 @@ use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::{Fix, Node, words};
 use crate::model::{Family, try_any};
 use crate::ruleset::{BaseChainType, Chain, Effect, Field, Place, Rule, TableRules, link_names};
+use crate::ruleset::{Statement, Value, from_word, number};
 
 pub use crate::capture::rules::nft::KUBE_PROXY as NATIVE_TABLE;
 pub use services::{MOST_NATIVE_SERVICES, Service, Services};
@@ -49,6 +50,19 @@ pub enum Loss {
 
 pub fn owns(place: Place) -> bool {
     OWNER.owns(place.chain) || place.table.name == NATIVE_TABLE.as_bytes()
+}
+
+/// Whether a rule clears the bit by which kube-proxy, by default, marks a packet for masquerade.
+pub fn wipes_mark(rule: &Rule) -> bool {
+    let has_bit = |bytes: &[u8; 16]| number(bytes) & from_word(0x4000) != 0;
+    rule.statements.iter().any(|statement| match statement {
+        Statement::Set(Field::Mark, value) => match &**value {
+            Value::Bitwise { mask, xor, .. } => has_bit(mask) == has_bit(xor),
+            Value::Constant(mark) => !has_bit(mark),
+            _ => false,
+        },
+        _ => false,
+    })
 }
 
 /// Whether it is a chain of one service or endpoint.
