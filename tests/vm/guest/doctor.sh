@@ -86,8 +86,8 @@ scenario_doctor_fixes_a_full_conntrack_table() {
     for _ in {1..10}; do prints answer wget -qO- http://127.0.0.1; done
     cat /proc/sys/net/netfilter/nf_conntrack_count >/proc/sys/net/netfilter/nf_conntrack_max
     not timeout 2 wget -qO- http://127.0.0.1
-    diagnoses conntrack fail "100% full"
     trace_ends 3 "the conntrack table is full" 127.0.0.1 127.0.0.1:80
+    diagnoses conntrack fail "100% full"
     run_fix
     prints answer wget -qO- http://127.0.0.1
     diagnoses conntrack ok "connections are tracked"

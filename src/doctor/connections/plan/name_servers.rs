@@ -10,7 +10,7 @@ use crate::doctor::networks::{Member, NetworkKind};
 use crate::doctor::owners::docker::{self, NameServer};
 use crate::doctor::owners::kube_proxy::Services;
 use crate::doctor::owners::{DNS_PORT, podman};
-use crate::ruleset::family_of;
+use crate::ruleset::{Route, family_of};
 use crate::walk::{Connection, UDP};
 
 impl<'a> Planner<'_, 'a> {
@@ -28,8 +28,10 @@ impl<'a> Planner<'_, 'a> {
         if servers.iter().any(|server| server.address.is_loopback()) {
             self.plan.coverage.leave_out("the name servers behind the one on loopback");
         }
-        // Without an uplink, the host is off line itself.
-        let is_on_line = self.node.uplink(self.family)?.is_some_and(|uplink| uplink.has_carrier);
+        // A host without a default route is off line itself, whatever its resolv.conf still names.
+        let uplink = self.node.uplink(self.family)?;
+        let is_on_line =
+            uplink.is_some_and(|link| link.routes(self.family).any(Route::is_main_default));
         servers.retain(|&NameServer { address, .. }| {
             family_of(address) == self.family
                 && (is_on_line || self.walker.route_to(address).is_some())
