@@ -15,6 +15,8 @@ pub struct Daemons<'a> {
     machine: &'a Machine<'a>,
     /// Only the reads' closures use it.
     processes: OnceCell<Vec<NamedProcess>>,
+    /// It is asked for each port that is not translated.
+    docker_has_proxy: OnceCell<bool>,
 }
 
 struct NamedProcess {
@@ -34,7 +36,7 @@ struct DockerSetting {
 
 impl<'a> Daemons<'a> {
     pub fn new(machine: &'a Machine<'a>) -> Self {
-        Self { machine, processes: OnceCell::new() }
+        Self { machine, processes: OnceCell::new(), docker_has_proxy: OnceCell::new() }
     }
 
     /// `name` is a process's `comm`, such as `kubelet`.
@@ -54,8 +56,10 @@ impl<'a> Daemons<'a> {
     /// Whether docker-proxy serves a published port that is not translated. It does by default, and until
     /// dockerd has been restarted with another setting.
     pub fn docker_has_proxy(&self) -> bool {
-        self.docker_disables("userland-proxy") != Ok(true)
-            || self.is_running("docker-proxy") != Ok(false)
+        *self.docker_has_proxy.get_or_init(|| {
+            self.docker_disables("userland-proxy") != Ok(true)
+                || self.is_running("docker-proxy") != Ok(false)
+        })
     }
 
     pub fn docker_uses_nftables(&self) -> Captured<bool> {

@@ -103,8 +103,8 @@ pub fn find_guests(topology: &Topology, networks: &[Network]) -> Vec<Network> {
     found
 }
 
-/// The other links whose subnet a rule masquerades on its way out, such as a LAN's or a VPN server's. It is not known how
-/// many machines they have.
+/// The other links whose subnet a rule masquerades on its way out, such as a LAN's or a VPN server's.
+/// It is not known how many machines they have.
 pub fn find_masqueraded(
     topology: &Topology,
     tables: &[&TableRules],

@@ -1,5 +1,6 @@
 //! Rules in a form that is the same for both backends, and for native tables.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::net::SocketAddr;
 
@@ -179,6 +180,11 @@ impl TableRules {
     /// The chains that the rules of `chain` jump or go to.
     pub fn targets(&self, chain: &Chain) -> impl Iterator<Item = &Chain> {
         chain.rules.iter().filter_map(|rule| self.target(rule))
+    }
+
+    /// The indexes of the chains that any rule jumps or goes to.
+    pub fn all_targets(&self) -> HashSet<usize> {
+        self.rules().filter_map(Rule::target).collect()
     }
 
     pub fn has_jump_to(&self, name: &str) -> bool {

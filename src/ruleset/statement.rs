@@ -108,6 +108,13 @@ impl NatKind {
     }
 }
 
+impl Tproxy {
+    /// The port that gets a packet for `destination_port`.
+    pub fn port_for(self, destination_port: u16) -> u16 {
+        if self.port == 0 { destination_port } else { self.port }
+    }
+}
+
 impl Queue {
     pub fn includes(self, number: u16) -> bool {
         number.wrapping_sub(self.first) < self.count.max(1)

@@ -189,6 +189,11 @@ impl<'a> Walker<'a> {
         route.preferred_source.or_else(|| self.address_for(route.interface, next_hop))
     }
 
+    /// A connection of this host's own, if a route leads to `server`.
+    pub fn dials(&self, protocol: u8, server: SocketAddr) -> Option<Connection<'a>> {
+        Some(Connection::new(protocol, self.source_for(server.ip())?, server.ip(), server.port()))
+    }
+
     /// The interface's address in the next hop's subnet, or else its first, or else any other's.
     pub(super) fn address_for(&self, interface: u32, next_hop: IpAddr) -> Option<IpAddr> {
         let family = family_of(next_hop);

@@ -1,6 +1,5 @@
 //! Whether a masquerade is missing. Routed pods need none, so there must be a sign that one is meant.
 
-use std::collections::HashSet;
 use std::net::IpAddr;
 
 use super::{Flaw, Judge, Requirement};
@@ -110,7 +109,7 @@ fn idle_sources(judge: &Judge, table: &TableRules) -> Vec<Span> {
     let exists = |span: &Span| interfaces.iter().any(|one| span.contains(number(&one.name)));
     let masquerades =
         |rule: &&Rule| rule.effect() == Effect::Snat && rule.asks(Field::Destination).is_empty();
-    let targets = HashSet::<usize>::from_iter(table.rules().filter_map(Rule::target));
+    let targets = table.all_targets();
     let mut sources = Vec::new();
     for (index, chain) in table.chains.iter().enumerate() {
         // A native chain may be entered by a verdict map.

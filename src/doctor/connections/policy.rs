@@ -64,7 +64,8 @@ pub fn is_aimed(walk: &Walk) -> bool {
 }
 
 /// Whether all that the dropping rule picks is a range of which the network is only a part, as in a
-/// filter for bogons, or a port that a service happens to use. One in Docker's chain for the operator is about containers all the same.
+/// filter for bogons, or a port that a service happens to use. One in Docker's chain for the operator
+/// is about containers all the same.
 pub fn is_collateral<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'a>) -> bool {
     const ADDRESSES: [Field; 2] = [Field::Source, Field::Destination];
     let Some((drop, (_, rule))) = walk.place().and_then(|at| Some((at, at.rule?))) else {

@@ -83,7 +83,7 @@ impl<'a> Judge<'a> {
         let Some(proxy) = walk.proxy().filter(|proxy| proxy.is_target && is_sure) else {
             return Ok(None);
         };
-        let port = if proxy.port == 0 { sample.destination.port() } else { proxy.port };
+        let port = proxy.port_for(sample.destination.port());
         let listens =
             self.node.listeners(sample.protocol)?.iter().any(|socket| socket.port() == port);
         Ok((!listens).then_some(port))
@@ -118,8 +118,8 @@ impl<'a> Judge<'a> {
         (!exists && (is_direct && is_absent || is_astray)).then_some(place)
     }
 
-    /// The rule, other than the connection's own, that takes the connection to a closed port of the host's, away from its
-    /// service or container, or to a container when it is for the outside.
+    /// Somebody else's rule that takes the connection to a closed port of the host's, away from its
+    /// service or container, or to a server here when it is for the outside.
     fn diversion(
         &self,
         requirement: &Requirement,

@@ -155,12 +155,11 @@ impl Copies<'_> {
                 writer.title()
             ));
         }
-        let [strays, hosts] =
-            [&self.strays, &self.hosts].map(|all| kube_proxy::service_chains(all));
-        if *owner == kube_proxy::OWNER
-            && self.kube_proxy_may_run_on_host
-            && !strays.is_subset(&hosts)
-        {
+        let has_more_services = || {
+            !kube_proxy::service_chains(&self.strays)
+                .is_subset(&kube_proxy::service_chains(&self.hosts))
+        };
+        if *owner == kube_proxy::OWNER && self.kube_proxy_may_run_on_host && has_more_services() {
             return Some(format!(
                 "The chains of {name} stay, because {other} has services or endpoints that {backend} lacks, and kube-proxy may be writing them. See that its `iptables` leads to {backend}, then drain the node and reboot it."
             ));

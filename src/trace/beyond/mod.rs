@@ -9,14 +9,17 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::net::{IpAddr, SocketAddr};
 
+use once_cell::unsync::OnceCell;
+
 use super::{Result, services};
+use crate::capture::flannel::{self, Lease};
 use crate::capture::network::conntrack::{self, Usage};
 use crate::capture::network::unmodelled;
-use crate::capture::{Machine, flannel};
+use crate::capture::{Captured, Machine};
 use crate::ruleset::{End, Interface, link_names};
 use crate::walk::{Connection, Verdict, Walk, Walker};
 
-/// A service's endpoints share most of their way, so each link is looked at once.
+/// A service's endpoints share most of their way, so each link and setting is looked at once.
 pub struct Beyond<'w, 'a> {
     machine: &'w Machine<'w>,
     walker: &'w Walker<'a>,
@@ -25,6 +28,8 @@ pub struct Beyond<'w, 'a> {
     tunnels: HashMap<(u32, IpAddr), [Walk<'a>; 2]>,
     /// By an interface's index, what else sees its packets.
     attached: HashMap<u32, Option<String>>,
+    flannel_lease: OnceCell<Captured<Option<Lease>>>,
+    conntrack_usage: OnceCell<Option<Usage>>,
     pub notes: Vec<String>,
 }
 
@@ -40,6 +45,8 @@ impl<'w, 'a> Beyond<'w, 'a> {
             connection,
             tunnels: HashMap::new(),
             attached: HashMap::new(),
+            flannel_lease: OnceCell::new(),
+            conntrack_usage: OnceCell::new(),
             notes: Vec::new(),
         }
     }
@@ -84,9 +91,7 @@ impl<'w, 'a> Beyond<'w, 'a> {
                 overrule(walk, Verdict::Unknown, doubt);
             }
         }
-        if walk.verdict == Verdict::Accept
-            && conntrack::usage(self.machine)?.is_some_and(Usage::is_full)
-        {
+        if walk.verdict == Verdict::Accept && self.is_conntrack_full()? {
             overrule(
                 walk,
                 Verdict::Unknown,
@@ -108,13 +113,18 @@ impl<'w, 'a> Beyond<'w, 'a> {
         }
     }
 
+    fn is_conntrack_full(&self) -> Captured<bool> {
+        let usage = self.conntrack_usage.get_or_try_init(|| conntrack::usage(self.machine))?;
+        Ok(usage.is_some_and(Usage::is_full))
+    }
+
     fn require_route_to_node(&mut self, walk: &mut Walk) {
         let server = walk.server(self.connection.destination).ip();
         let topology = self.walker.topology;
         if !topology.interfaces.iter().any(link_names::is_flannels) {
             return;
         }
-        match flannel::lease(self.machine) {
+        match self.flannel_lease.get_or_init(|| flannel::lease(self.machine)) {
             Ok(Some(lease)) if lease.lacks_route(topology, server) => {
                 let reason = format!("{server} is a pod's address, and no route leads to its node");
                 overrule(walk, Verdict::Unknown, reason);

@@ -13,7 +13,7 @@ impl<'a> Beyond<'_, 'a> {
     /// Without a socket to hand a packet to, iptables' TPROXY drops it, and nft's rule does not match.
     pub(super) fn require_proxy(&mut self, walk: &mut Walk) -> Result<()> {
         let Some(proxy) = walk.proxy() else { return Ok(()) };
-        let port = if proxy.port == 0 { self.connection.destination.port() } else { proxy.port };
+        let port = proxy.port_for(self.connection.destination.port());
         if self.listeners()?.iter().any(|listener| listener.port() == port) {
             self.note(format!("The socket on port {port} gets it only if it has IP_TRANSPARENT, which is not read."));
         } else {
@@ -76,10 +76,7 @@ impl<'a> Beyond<'_, 'a> {
         }
         let mut walker = self.walker.clone();
         walker.uid = Some(0);
-        let onward = |server: &SocketAddr| {
-            let source = walker.source_for(server.ip())?;
-            Some(walker.walk(&Connection::new(protocol, source, server.ip(), server.port())))
-        };
+        let onward = |&server| Some(walker.walk(&walker.dials(protocol, server)?));
         let servers = ports.iter().filter(serves).flat_map(|port| &port.in_container);
         let attached = servers.filter(|server| !topology.homes(server.ip()).is_empty());
         let walks = Vec::from_iter(attached.filter_map(onward));

@@ -1,6 +1,6 @@
 //! The connections of each pod or container: to the others, to the outside, and to this host.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::{INNER_PORTS, OUTER_PORTS, Planner};
 use crate::capture::Captured;
@@ -49,19 +49,7 @@ impl<'a> Planner<'_, 'a> {
         let Some((uplink, far)) = uplink.zip(far) else { return Ok(()) };
         let cases =
             self.for_each_member(|member| OUTER_PORTS.map(|port| member.dials(TCP, far, port)));
-        let first = self.walker.walk(&self.members[0].dials(TCP, far, OUTER_PORTS[0]));
-        if first.verdict == Verdict::Accept && first.translated == [None, None] {
-            let name = &self.name;
-            self.plan
-                .coverage
-                .leave_out(format!("the way back to {name}, which is not masqueraded"));
-        }
-        let source = first.translated[0].map(|source| source.ip());
-        if let Some(source) = source.filter(|&ip| !self.walker.topology.routing.is_local(ip)) {
-            self.plan
-                .coverage
-                .leave_out(format!("the way back to {source}, which this host does not have"));
-        }
+        self.leave_out_way_back(far);
         self.add(Goal::Outside, format!("from {} out of {uplink}", self.name), cases);
         for (protocol, port) in self.ports_forwarded_for_all() {
             let phrase = format!("from {} to the port {port} outside", self.name);
@@ -69,6 +57,21 @@ impl<'a> Planner<'_, 'a> {
             self.add(Goal::Outside, phrase, [Case::any_of(samples)]);
         }
         Ok(())
+    }
+
+    /// Replies to any other source than this host's own address depend on the network outside.
+    fn leave_out_way_back(&mut self, far: IpAddr) {
+        let walk = self.walker.walk(&self.members[0].dials(TCP, far, OUTER_PORTS[0]));
+        let target = match walk.translated {
+            [None, None] if walk.verdict == Verdict::Accept => {
+                format!("{}, which is not masqueraded", self.name)
+            }
+            [Some(source), _] if !self.walker.topology.routing.is_local(source.ip()) => {
+                format!("{}, which this host does not have", source.ip())
+            }
+            _ => return,
+        };
+        self.plan.coverage.leave_out(format!("the way back to {target}"));
     }
 
     /// The first few ports that an operator's rule forwards to a server here, whoever connects to whom.
@@ -129,11 +132,11 @@ impl<'a> Planner<'_, 'a> {
 
     /// `client` names the program on the host that connects.
     pub(super) fn host_to_members(&mut self, goal: Goal, client: &str) {
+        let walker = self.walker;
         let cases = self.for_each_member(|Member { address, .. }| {
-            let source = self.walker.source_for(address);
             INNER_PORTS
                 .into_iter()
-                .filter_map(move |port| Some(Connection::new(TCP, source?, address, port)))
+                .filter_map(move |port| walker.dials(TCP, (address, port).into()))
         });
         self.add(goal, format!("from {client} to {}", self.name), cases);
     }

@@ -53,8 +53,7 @@ impl<'a> Planner<'_, 'a> {
 
     /// By default, the cluster's DNS passes other names on to the servers in its node's resolv.conf.
     pub(super) fn upstream_dns(&mut self, services: &Services) {
-        let dns = services.cluster_ips.iter().find(|service| service.is_cluster_dns());
-        let endpoints = dns.map_or(&[][..], |dns| dns.endpoints());
+        let endpoints = services.cluster_dns().map_or(&[][..], |dns| dns.endpoints());
         let serves = |pod: &Member| endpoints.iter().any(|endpoint| endpoint.ip() == pod.address);
         let pods = Vec::from_iter(self.members.iter().copied().filter(serves));
         if pods.is_empty() {

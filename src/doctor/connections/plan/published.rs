@@ -30,9 +30,11 @@ pub fn published_ports<'a>(
         let Some((protocol, port)) = owners::port_of(rule) else { continue };
         let bound =
             rule.asks(Field::Destination).first().map(|span| to_address(family, span.first));
+        let server = rule.destination(family).filter(|_| [TCP, UDP].contains(&protocol));
         if let Some(loopback) = bound.filter(IpAddr::is_loopback) {
             let to_port = Connection::new(protocol, loopback, loopback, port);
-            let sample = to_container(walker, rule, protocol, family);
+            // A proxy's connection to the container, whose way a translation from loopback takes too.
+            let sample = server.and_then(|server| walker.dials(protocol, server));
             requirements.extend(sample.map(|sample| Requirement {
                 goal: Goal::LoopbackPort,
                 network,
@@ -44,7 +46,6 @@ pub fn published_ports<'a>(
         }
         let own = bound.or(uplink.and_then(|link| link.addresses(family).next()).map(|own| own.ip));
         let own = own.filter(|&own| walker.topology.routing.is_local(own));
-        let server = rule.destination(family).filter(|_| [TCP, UDP].contains(&protocol));
         if let Some(own) = own.filter(|_| server.is_some_and(|server| servers.insert(server.ip())))
         {
             requirements.push(Requirement {
@@ -98,18 +99,6 @@ pub fn published_ports<'a>(
     Ok(requirements)
 }
 
-/// The connection that a proxy on the host makes to where `rule` leads. A translation from loopback
-/// takes the same way.
-fn to_container<'a>(
-    walker: &Walker,
-    rule: &Rule,
-    protocol: u8,
-    family: Family,
-) -> Option<Connection<'a>> {
-    let server = rule.destination(family).filter(|_| [TCP, UDP].contains(&protocol))?;
-    Some(Connection::new(protocol, walker.source_for(server.ip())?, server.ip(), server.port()))
-}
-
 /// The rules that translate a published port, each with the largest network of its engine.
 fn rules<'a>(
     node: &'a Node,
@@ -130,7 +119,7 @@ fn rules<'a>(
     };
     let mut found = Vec::new();
     for table in walker.tables.iter().filter(|table| table.sees(family)).filter(is_live) {
-        let entered = HashSet::<usize>::from_iter(table.rules().filter_map(Rule::target));
+        let entered = table.all_targets();
         for (index, chain) in table.chains.iter().enumerate() {
             let is_entered = entered.contains(&index) || chain.hook.is_some();
             let Some(kind) = owners::publisher(table, chain) else { continue };

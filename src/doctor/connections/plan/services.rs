@@ -48,7 +48,7 @@ impl<'a> Planner<'_, 'a> {
     }
 
     pub(super) fn cluster_dns(&mut self, services: &Services) {
-        if let Some(dns) = services.cluster_ips.iter().find(|service| service.is_cluster_dns()) {
+        if let Some(dns) = services.cluster_dns() {
             let phrase = format!("from {} to the cluster's DNS", self.name);
             self.add(Goal::Dns, phrase, self.for_all(dns));
         }

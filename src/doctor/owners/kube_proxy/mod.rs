@@ -130,7 +130,7 @@ fn cut_off_services(nat: &TableRules) -> Vec<&Chain> {
     if endpoints.count() > MOST_ENDPOINTS_WITHOUT_LEFTOVERS {
         return Vec::new();
     }
-    let targets = HashSet::<usize>::from_iter(nat.rules().filter_map(Rule::target));
+    let targets = nat.all_targets();
     let listed = HashSet::<usize>::from_iter(services.rules.iter().filter_map(Rule::target));
     let is_cut_off = |&(index, chain): &(usize, &Chain)| {
         // The chain that serves the cluster IP names it, in its rule for masquerade.

@@ -73,6 +73,10 @@ impl<'a> Services<'a> {
         Ok(reader.services)
     }
 
+    pub fn cluster_dns(&self) -> Option<&Service<'a>> {
+        self.cluster_ips.iter().find(|service| service.is_cluster_dns())
+    }
+
     pub fn api_server(&self) -> Option<&Service<'a>> {
         self.cluster_ips.iter().find(|service| service.is_api_server())
     }
