@@ -4,7 +4,7 @@
 
 need_kernel_tests() {
     need strace:strace setpriv:util-linux script:bsdutils sysctl:procps setcap:libcap2-bin readelf:binutils
-    need ipset:ipset crun:crun busybox:busybox-static
+    need ipset:ipset conntrack:conntrack crun:crun busybox:busybox-static
     need_sandbox
     need_rust
 }

@@ -83,3 +83,11 @@ pub fn optional<T>(reply: Captured<T>, means_nothing: fn(Errno) -> bool) -> Capt
         reply => reply.map(Some),
     }
 }
+
+/// Gives `None` for a read that a capture lacks because an earlier release did not make it.
+pub fn if_captured<T>(reply: Captured<T>) -> Captured<Option<T>> {
+    match reply {
+        Err(ReadError::NotCaptured(_)) => Ok(None),
+        reply => reply.map(Some),
+    }
+}

@@ -103,7 +103,7 @@ fn read_network(machine: &Machine) {
     _ = docker::published_ports(machine, &daemons);
     daemons.docker_has_proxy();
     _ = names::containers(machine);
-    _ = conntrack::each(machine, |_, _| ControlFlow::Continue(()));
+    _ = conntrack::each(machine, |_| ControlFlow::Continue(()));
     _ = unmodelled::may_query_bpf(machine);
     _ = unmodelled::has_ipsec_policy(machine, &[]);
     let Ok(topology) = network::topology(machine) else { return };

@@ -47,6 +47,10 @@ pub enum Field {
     Tos,
     /// The upper six bits of that, as a number from 0 to 63.
     Dscp,
+    /// IPv4's time to live, or IPv6's hop limit.
+    Ttl,
+    /// That of the whole IP packet.
+    Length,
     PacketType,
     Mark,
     CtMark,
@@ -94,7 +98,7 @@ impl Field {
     pub fn is_in_packet(self) -> bool {
         use Field::*;
         matches!(self, Source | Destination | SourcePort | DestinationPort | Family | EtherType)
-            || matches!(self, Protocol | TcpFlags | Fragment | Tos | Dscp)
+            || matches!(self, Protocol | TcpFlags | Fragment | Tos | Dscp | Ttl | Length)
     }
 
     pub fn is_interface(self) -> bool {
@@ -162,9 +166,10 @@ impl Printer<'_> {
         let link = self.topology.interface(word).filter(|_| field.is_interface());
         match field {
             _ if is_address(field) => to_address(self.family, value).to_string(),
-            Field::SourcePort | Field::DestinationPort | Field::Tuple { .. } => {
+            Field::SourcePort | Field::DestinationPort | Field::Tuple { .. } | Field::Length => {
                 to_port(value).to_string()
             }
+            Field::Ttl => byte.to_string(),
             Field::Protocol => protocol_name(byte),
             Field::Family => if byte == Family::Ip.number() { "ipv4" } else { "ipv6" }.into(),
             Field::EtherType | Field::Fragment => format!("{:#06x}", to_port(value)),
@@ -207,6 +212,7 @@ impl Printer<'_> {
         let on = |side| [" . iif", " . oif"][side as usize];
         match field {
             Field::Source | Field::Destination => format!("{ip} {}", names(field).0),
+            Field::Ttl if self.family == Family::Ip6 => "ip6 hoplimit".into(),
             Field::Tuple { is_reply, end, is_port } => {
                 let port = ["proto-src", "proto-dst"][end as usize];
                 let part = if is_port { port.into() } else { format!("{ip} {}", address(end)) };
@@ -263,6 +269,8 @@ pub(super) fn names(field: Field) -> (&'static str, &'static str, &'static str) 
         Field::Owner | Field::SocketUid => ("meta skuid", "-m owner ", "--uid-owner"),
         Field::Tos => ("ip dscp", "-m tos ", "--tos"),
         Field::Dscp => ("ip dscp", "-m dscp ", "--dscp"),
+        Field::Ttl => ("ip ttl", "-m ttl ", "--ttl-eq"),
+        Field::Length => ("ip length", "-m length ", "--length"),
         Field::PacketType => ("meta pkttype", "-m pkttype ", "--pkt-type"),
         Field::Fragment => ("ip frag-off", "", "..."),
         Field::Family => ("meta nfproto", "", "..."),

@@ -91,6 +91,8 @@ pub struct Interface {
     pub peer_addresses: Vec<IpAddr>,
     /// The hosts that have answered on it.
     pub neighbours: Vec<IpAddr>,
+    /// Those of them that an operator has entered, and that are never asked.
+    pub permanent_neighbours: Vec<IpAddr>,
     /// The hosts that were asked for on it, and have not answered.
     pub silent_neighbours: Vec<IpAddr>,
     /// The namespaces on it whose permanent neighbour entry is not their hardware address.

@@ -118,6 +118,10 @@ impl Printer<'_> {
                 }
                 _ => "ip dscp set ...".into(),
             },
+            Statement::Set(Field::Ttl, value) if self.place.is_iptables() => {
+                let target = if self.family == Family::Ip { "TTL --ttl" } else { "HL --hl" };
+                format!("-j {target}-set {}", self.value(value, Field::Ttl))
+            }
             Statement::Set(field, value) if self.place.is_iptables() => {
                 let target = if *field == Field::Mark { "MARK" } else { "CONNMARK" };
                 let word = |bytes: &[u8]| to_word(number(bytes));
@@ -148,6 +152,10 @@ impl Printer<'_> {
             Statement::Tproxy(Tproxy { port, .. }) => format!("tproxy to :{port}"),
             Statement::Queue(_) => self.either("-j NFQUEUE ...", "queue ...").into(),
             Statement::Untrack => self.action("notrack"),
+            Statement::Zone(0) if self.place.is_iptables() => "-j CT".into(),
+            Statement::Zone(zone) => {
+                format!("{} {zone}", self.either("-j CT --zone", "ct zone set"))
+            }
             Statement::Nat(nat) => self.nat(nat),
             Statement::Dispatch(lookup) => self.lookup(lookup, "vmap "),
             Statement::Other(name) => self.action(name),

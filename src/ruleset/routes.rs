@@ -1,6 +1,7 @@
 //! This namespace's routes and routing rules, and the lookup that the kernel would make in them.
 
 use std::cmp::Reverse;
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
@@ -96,6 +97,22 @@ pub enum RoutingAction {
 #[derive(Debug, PartialEq)]
 pub struct UnknownRoute(pub &'static str);
 
+/// Where a lookup ends.
+pub enum RouteOutcome<'a> {
+    Route(&'a Route),
+    /// The rule with this priority refuses the flow.
+    Refused(u32),
+    NoRoute,
+}
+
+/// What tells an operator which route is meant.
+#[derive(Clone, Copy, PartialEq)]
+pub struct RouteName {
+    pub family: Family,
+    pub destination: Span,
+    pub table: u32,
+}
+
 pub struct Routing {
     pub routes: Vec<Route>,
     pub rules: Vec<RoutingRule>,
@@ -125,15 +142,38 @@ impl Flow {
     }
 }
 
+impl RouteName {
+    /// The plain default route, which no `ip rule` has to select.
+    pub fn is_main_default(self) -> bool {
+        self.destination.bits() == 0 && self.table == u32::from(libc::RT_TABLE_MAIN)
+    }
+}
+
+impl fmt::Display for RouteName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.destination.bits() {
+            0 => write!(formatter, "the default route")?,
+            _ => write!(formatter, "the route {}", self.destination.to_prefix(self.family))?,
+        }
+        match self.table == u32::from(libc::RT_TABLE_MAIN) {
+            true => Ok(()),
+            false => write!(formatter, " of the table {}", self.table),
+        }
+    }
+}
+
 impl Route {
+    pub fn name(&self) -> RouteName {
+        RouteName { family: self.family, destination: self.destination, table: self.table }
+    }
+
     /// A default route, or one of the two halves with which a VPN overrides it.
     pub fn is_default(&self) -> bool {
         self.destination.bits() <= 1
     }
 
-    /// The plain default route, which no `ip rule` has to select.
     pub fn is_main_default(&self) -> bool {
-        self.destination.bits() == 0 && self.table == u32::from(libc::RT_TABLE_MAIN)
+        self.name().is_main_default()
     }
 
     /// Whether it leads to a subnet that takes no router to reach.
@@ -186,12 +226,20 @@ impl RoutingRule {
 impl Routing {
     /// The route that the kernel would take. Of several next hops, it is the first.
     pub fn lookup(&self, flow: &Flow) -> Result<Option<&Route>, UnknownRoute> {
+        Ok(match self.outcome(flow)? {
+            RouteOutcome::Route(route) => Some(route),
+            RouteOutcome::Refused(_) | RouteOutcome::NoRoute => None,
+        })
+    }
+
+    pub fn outcome(&self, flow: &Flow) -> Result<RouteOutcome<'_>, UnknownRoute> {
         let family = flow.family().number();
         let rules = self.rules.iter().filter(|rule| rule.family == family);
         // A kernel without policy routing.
         if rules.clone().next().is_none() {
             let local = self.select(libc::RT_TABLE_LOCAL.into(), flow)?;
-            return Ok(local.or(self.select(libc::RT_TABLE_MAIN.into(), flow)?));
+            let route = local.or(self.select(libc::RT_TABLE_MAIN.into(), flow)?);
+            return Ok(route.map_or(RouteOutcome::NoRoute, RouteOutcome::Route));
         }
         let mut skipped_to = 0;
         for rule in rules.clone() {
@@ -199,7 +247,7 @@ impl Routing {
                 continue;
             }
             match rule.action {
-                RoutingAction::Refuse => return Ok(None),
+                RoutingAction::Refuse => return Ok(RouteOutcome::Refused(rule.priority)),
                 RoutingAction::Goto(to) if rules.clone().any(|rule| rule.priority == to) => {
                     skipped_to = to;
                 }
@@ -208,12 +256,12 @@ impl Routing {
                     let Some(route) = self.select(table, flow)? else { continue };
                     let is_suppressed = Some(route.destination.bits()) <= longest_ignored;
                     if route.kind != libc::RTN_THROW && !is_suppressed {
-                        return Ok(Some(route));
+                        return Ok(RouteOutcome::Route(route));
                     }
                 }
             }
         }
-        Ok(None)
+        Ok(RouteOutcome::NoRoute)
     }
 
     /// Whether the rule for the host's own addresses, which the kernel starts with, is gone.

@@ -94,6 +94,8 @@ pub struct Rule {
     pub origin: Origin,
     /// nf_tables' number for it, and 0 in legacy.
     pub handle: u64,
+    /// Whether its counter shows a packet, if it has a counter.
+    pub has_counted: Option<bool>,
 }
 
 /// A chain is given by its index in the table. The fields are narrow because every rule has one.
@@ -120,7 +122,7 @@ pub enum Effect {
     Snat,
     /// DNAT or a redirect.
     Dnat,
-    /// It changes a mark or a set, stops connection tracking, or has a verdict map.
+    /// It changes a field, a mark or a set, steers connection tracking, or has a verdict map.
     Other,
 }
 
@@ -158,6 +160,7 @@ impl TableRules {
     pub fn family_name(&self) -> &'static str {
         match self.family.into() {
             libc::NFPROTO_INET => "inet",
+            libc::NFPROTO_ARP => "arp",
             libc::NFPROTO_BRIDGE => "bridge",
             libc::NFPROTO_NETDEV => "netdev",
             _ => Family::from_number(self.family).map_or("other", Family::name),
@@ -193,9 +196,14 @@ impl TableRules {
 
     /// For each chain, whether it is of this kind or can be reached from one that is.
     pub fn reached_from(&self, kind: ChainKind) -> Vec<bool> {
+        self.reached_from_any(|chain| chain.kind == kind)
+    }
+
+    /// The same for the chains that pass `is_start`.
+    pub fn reached_from_any(&self, is_start: impl Fn(&Chain) -> bool) -> Vec<bool> {
         let mut reached = vec![false; self.chains.len()];
         let mut ahead: Vec<_> =
-            (0..self.chains.len()).filter(|&index| self.chains[index].kind == kind).collect();
+            (0..self.chains.len()).filter(|&index| is_start(&self.chains[index])).collect();
         while let Some(index) = ahead.pop() {
             if !std::mem::replace(&mut reached[index], true) {
                 ahead.extend(self.chains[index].rules.iter().filter_map(Rule::target));

@@ -125,6 +125,11 @@ impl Span {
         (self.first ^ self.last).leading_zeros()
     }
 
+    /// Such as `10.0.0.0/8`.
+    pub fn to_prefix(self, family: Family) -> String {
+        format!("{}/{}", to_address(family, self.first), self.bits())
+    }
+
     /// As an interface in iptables' notation, where a final `+` is a wildcard.
     pub fn to_pattern(self) -> Vec<u8> {
         let mut name = until_nul(&self.first.to_be_bytes()).to_vec();

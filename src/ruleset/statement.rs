@@ -79,9 +79,11 @@ pub enum Statement {
     /// The rest of the rule applies only if the test passes.
     If(Test),
     Unless(Test),
-    /// Sets the packet's mark or type of service, or the connection's mark.
+    /// Sets the packet's mark, type of service or TTL, or the connection's mark.
     Set(Field, Box<Value>),
     Untrack,
+    /// Has conntrack look for the packet's connection in this zone alone.
+    Zone(u16),
     Nat(Box<Nat>),
     /// It adds to a set or deletes from it. An ipset is given by the bytes of its index.
     Update(Box<[u8]>),

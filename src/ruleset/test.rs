@@ -1,6 +1,9 @@
 //! The tests that a rule makes of a packet, and how iptables and nft write them.
 
-use super::{End, Field, Lookup, NO_OWNER, Printer, Span, Statement, Value, field, number};
+use super::{
+    End, Field, Lookup, NO_OWNER, Printer, Span, Statement, Value, field, number, to_byte,
+};
+use crate::model::Family;
 use crate::model::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,10 +35,13 @@ pub enum Test {
     Chance,
     /// Whether a list of the `recent` match has enough hits for an address.
     Recent(Box<Recent>),
-    /// A rate limit, whose state the kernel does not show. It passes either over the rate or under it.
+    /// A limit on a rate, on open connections or on bytes, whose state is not read. It passes either
+    /// over the limit or under it.
     Rate {
         name: &'static str,
         passes_over: bool,
+        /// Each source has a limit of its own.
+        is_per_source: bool,
     },
     /// The name of a match on an IPv6 extension header, which ordinary packets lack.
     Never(Box<str>),
@@ -83,6 +89,11 @@ impl Test {
 
     pub fn among(field: Field, spans: impl IntoIterator<Item = Span>) -> Self {
         Self::Among(Value::Field(field).into(), spans.into_iter().collect())
+    }
+
+    /// A limit that all packets share.
+    pub fn shared_rate(name: &'static str, passes_over: bool) -> Statement {
+        Statement::If(Self::Rate { name, passes_over, is_per_source: false })
     }
 
     /// The values of `field` that pass. Empty if it is a test of something else.
@@ -142,6 +153,7 @@ impl Printer<'_> {
             Test::Is(field @ (Field::HasBridgePort(_) | Field::ReversePath { .. }), span) => {
                 compare(field, self.either("", &self.span(field, span)))
             }
+            Test::Is(Field::Ttl, span) if self.place.is_iptables() => self.ttl(not, span),
             Test::Is(field, span) => compare(field, &self.span(field, span)),
             Test::Bits {
                 field: field @ (Field::Mark | Field::CtMark | Field::Group(_)),
@@ -195,18 +207,24 @@ impl Printer<'_> {
             }
             Test::Chance => "-m statistic ...".into(),
             Test::Recent(ref recent) => self.recent(not, recent),
-            Test::Rate { name, passes_over } => {
-                let over = self.either(" --hashlimit-above", " rate over");
-                format!(
-                    "{}{name}{} ...",
-                    self.either("-m ", ""),
-                    if passes_over { over } else { "" }
-                )
-            }
+            Test::Rate { name, .. } => format!("{}{name} ...", self.either("-m ", "")),
             Test::Never(ref name) | Test::Unknown(ref name) => {
                 format!("{}{name} ...", self.either("-m ", ""))
             }
         }
+    }
+
+    /// iptables can only ask for one value, or for all below or above one.
+    fn ttl(&self, not: &str, span: Span) -> String {
+        let name = if self.family == Family::Ip { "ttl" } else { "hl" };
+        let (not, relation, value) = match [span.first, span.last].map(to_byte) {
+            [first, last] if first == last => (not, "eq", first),
+            [first, u8::MAX] if not.is_empty() => ("", "gt", first.saturating_sub(1)),
+            [first, u8::MAX] => ("", "lt", first),
+            [_, last] if not.is_empty() => ("", "lt", last + 1),
+            [_, last] => ("", "gt", last),
+        };
+        format!("-m {name} {not}--{name}-{relation} {value}")
     }
 
     pub(super) fn recent(&self, not: &str, recent: &Recent) -> String {

@@ -93,7 +93,9 @@ impl<'a> Run<'_, 'a> {
             Statement::If(test) if !passes(test)? => return Err(NoValue::Absent),
             Statement::Unless(test) if passes(test)? => return Err(NoValue::Absent),
             Statement::Set(field, value) => self.set(*field, value, packet, table)?,
+            Statement::Untrack | Statement::Zone(_) if packet.zone.is_some() => {}
             Statement::Untrack if packet.state == state::INVALID => packet.state = state::UNTRACKED,
+            Statement::Zone(zone) if packet.state == state::INVALID => packet.zone = Some(*zone),
             Statement::Update(set) if !packet.updated.contains(set) => {
                 packet.updated.push(set.clone())
             }
@@ -123,6 +125,7 @@ impl<'a> Run<'_, 'a> {
         let is_tracked = packet.tracked().is_some();
         match (field, &mut packet.entry) {
             (Field::Tos, _) => packet.tos = value.ok().map(to_byte),
+            (Field::Ttl, _) => packet.ttl = Some(to_byte(value?)),
             (Field::CtMark, Some(entry)) if is_tracked => entry.mark = to_word(value?),
             // CONNMARK passes over a packet that has no connection.
             (Field::CtMark, _) => {}

@@ -29,6 +29,8 @@ pub struct Walker<'a> {
     pub uid: Option<u32>,
     /// Whether every rate limit is taken to be exceeded, or none. Else they cannot be judged.
     pub is_over_rates: Option<bool>,
+    /// Packets have the usual lengths and TTL. Else those cannot be judged.
+    pub assumes_usual_packets: bool,
     /// An entry that conntrack has already. A connection with one of its tuples takes it over.
     pub known_entry: Option<ConntrackEntry>,
     /// After so many tests of a packet against a rule, a walk ends with `Cause::Limit`.
@@ -98,6 +100,7 @@ impl<'a> Walker<'a> {
             changes: Vec::new(),
             uid: None,
             is_over_rates: None,
+            assumes_usual_packets: false,
             known_entry: None,
             most_work: MOST_WORK,
         }

@@ -156,6 +156,13 @@ impl<'a> Run<'_, 'a> {
         {
             let reason = format!("nothing on {output} has the address {destination}");
             Err(Stop::drop(Cause::NoSuchHost, reason))
+        } else if let (Some(ttl @ ..=1), Some(gateway)) =
+            (branch.packet.ttl, branch.packet.next_hop)
+        {
+            Err(Stop::doubt(
+                Cause::Expiry,
+                format!("its TTL of {ttl} ends at the gateway {gateway}"),
+            ))
         } else {
             require_arp(topology, &branch.packet, output)
         }

@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use super::{Link, Packet, Run, TCP};
+use super::{Choices, Link, PSH, Packet, Run, TCP, Walker};
 use crate::ruleset::hook::{INPUT, PREROUTING};
-use crate::ruleset::{ECN_BITS, Flow, NO_OWNER, from_byte, to_word};
+use crate::ruleset::{ECN_BITS, Flow, NO_OWNER, Rule, from_byte, to_word};
 use crate::ruleset::{Element, End, Field, Lookup, MapData, Set, Span, TableRules, Test, Value};
 use crate::ruleset::{from_address, from_port, from_word, ipset_dimensions, number, state};
 
@@ -25,6 +25,23 @@ const IP_DF: u16 = 0x4000;
 /// The states that the `conntrack` match has beyond those in `state`. The first two are by `End`.
 const XT_STATE_NAT: [u32; 2] = [1 << 6, 1 << 7];
 const XT_STATE_UNTRACKED: u32 = 1 << 8;
+
+impl Walker<'_> {
+    /// The tests of a rule that a packet is not sure to pass, each with whether it is negated.
+    pub fn failed_tests<'r>(
+        &self,
+        rule: &'r Rule,
+        table: &TableRules,
+        packet: &Packet,
+    ) -> Vec<(&'r Test, bool)> {
+        let choices = Choices::default();
+        let run = Run::new(self, &choices);
+        let fails = |&(test, is_negated): &(&Test, bool)| {
+            run.passes(test, packet, table) != Ok(!is_negated)
+        };
+        rule.tests().filter(fails).collect()
+    }
+}
 
 impl Run<'_, '_> {
     pub fn passes(&self, test: &Test, packet: &Packet, table: &TableRules) -> Evaluated<bool> {
@@ -116,6 +133,10 @@ impl Run<'_, '_> {
         let link = |side| [packet.input, packet.output][side as usize];
         Ok(match field {
             _ if self.below_ip.is_some() && !field.is_in_packet() => return Err(NoValue::Unknown),
+            Field::EtherType if packet.is_arp => from_port(libc::ETH_P_ARP as u16),
+            Field::Protocol | Field::SourcePort | Field::DestinationPort if packet.is_arp => {
+                return Err(NoValue::Absent);
+            }
             Field::Input => packet.input.name,
             Field::Output => packet.output.name,
             Field::InputIndex => from_word(packet.input.index),
@@ -136,6 +157,12 @@ impl Run<'_, '_> {
             Field::Fragment => from_port(IP_DF),
             Field::Tos => from_byte(packet.tos.ok_or(NoValue::Unknown)?),
             Field::Dscp => from_byte(packet.tos.ok_or(NoValue::Unknown)? >> ECN_BITS),
+            // nft may load it together with the protocol, which follows it in IPv4's header.
+            Field::Ttl => {
+                let ttl = packet.ttl.or(self.usual_ttl(packet)).ok_or(NoValue::Unknown)?;
+                number(&[ttl, packet.protocol])
+            }
+            Field::Length => from_port(self.usual_length(packet).ok_or(NoValue::Unknown)?),
             Field::PacketType => from_byte(libc::PACKET_HOST),
             Field::BalancerChoice(_) => from_word(self.choice.ok_or(NoValue::Unknown)?.into()),
             Field::TcpFlags => return Err(NoValue::Unknown),
@@ -177,6 +204,25 @@ impl Run<'_, '_> {
             Field::Owner => number(&self.owner(packet)?.unwrap_or(NO_OWNER).to_be_bytes()),
             Field::SocketUid => from_word(self.owner(packet)?.ok_or(NoValue::Absent)?),
         })
+    }
+
+    /// That of Linux, for a packet from this host or a container here. Others have come some way.
+    fn usual_ttl(&self, packet: &Packet) -> Option<u8> {
+        const FIRST: u8 = 64;
+        let is_sent = packet.input == Link::NONE || packet.input.index == Link::LOOPBACK;
+        let is_near =
+            is_sent || !self.walker.topology.homes(packet.address(End::Source)).is_empty();
+        let is_routed = !is_sent && packet.output != Link::NONE && packet.switched_from.is_none();
+        (self.walker.assumes_usual_packets && is_near).then_some(FIRST - u8::from(is_routed))
+    }
+
+    fn usual_length(&self, packet: &Packet) -> Option<u16> {
+        let length = match (packet.protocol, packet.tcp_flags & PSH) {
+            (TCP, 0) => 60,
+            (TCP, _) => 1280,
+            _ => 100,
+        };
+        self.walker.assumes_usual_packets.then_some(length)
     }
 
     /// The uid of the packet's socket. One that this host forwards has none.

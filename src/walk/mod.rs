@@ -5,6 +5,7 @@
 //! end differently.
 
 mod actions;
+mod arp_filters;
 mod below_ip;
 mod bridge;
 mod chains;
@@ -56,7 +57,8 @@ impl<'a> Walker<'a> {
         branch.packet.entry = self.known_entry.clone().filter(|entry| entry.tuples.contains(&ends));
         let mut branches = run.leg(vec![branch]);
         for Branch { packet, .. } in &mut branches {
-            packet.server = Some(Arrival { ends: packet.ends, link: packet.output });
+            let Packet { ends, output: link, route, next_hop, .. } = *packet;
+            packet.server = Some(Arrival { ends, link, route, next_hop });
         }
         let later_flags = match protocol {
             _ if connection.is_one_way => &[][..],
@@ -67,7 +69,7 @@ impl<'a> Walker<'a> {
             run.leg = if turn == 0 { Leg::Reply } else { Leg::Established };
             for Branch { packet, .. } in &mut branches {
                 *packet = match packet.server.filter(|_| !packet.is_from_server) {
-                    Some(Arrival { ends: [from, to], link }) => {
+                    Some(Arrival { ends: [from, to], link, .. }) => {
                         packet.next([to, from], link, flags)
                     }
                     None => packet.next(ends, run.client, flags),
@@ -80,8 +82,11 @@ impl<'a> Walker<'a> {
             });
         }
         let mut walk = run.accept(branches);
-        if source.is_ipv6() && !connection.is_one_way && walk.verdict == Verdict::Accept {
-            self.require_discovery(&mut walk);
+        if !connection.is_one_way && walk.verdict == Verdict::Accept {
+            match walk.family {
+                Family::Ip => self.require_arp_to_pass(&mut walk),
+                Family::Ip6 => self.require_discovery(&mut walk),
+            }
         }
         walk
     }

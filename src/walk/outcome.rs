@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::Packet;
 use crate::model::Family;
 use crate::ruleset::{Effect, End, Interface, NatKind, Place, Statement, Tproxy, nat_end};
 
@@ -34,6 +35,12 @@ pub enum Cause {
     /// A rule sends it to a queue that no program reads.
     UnreadQueue,
     Routing,
+    /// A route or a routing rule is there to refuse it.
+    NullRoute,
+    /// No route covers its destination.
+    NoRoute,
+    /// A rule has left it too low a TTL for the next router.
+    Expiry,
     /// No routing rule leads to the local table. The kernel finds its routes all the same while it keeps
     /// that table merged with the main one, which no dump shows.
     LocalTable,
@@ -64,7 +71,12 @@ pub enum Cause {
 impl Cause {
     /// Whether an `unknown` of this cause is something wrong with the host, and not a limit of the walker.
     pub fn is_risk(self) -> bool {
-        matches!(self, Self::Order | Self::Arp | Self::Chance | Self::LostSocket | Self::LocalTable)
+        use Cause::*;
+        matches!(self, Order | Arp | Chance | LostSocket | LocalTable | Expiry)
+    }
+
+    pub fn is_routing(self) -> bool {
+        matches!(self, Self::Routing | Self::NullRoute | Self::NoRoute)
     }
 }
 
@@ -94,6 +106,8 @@ pub struct Walk<'a> {
     pub translated: [Option<SocketAddr>; 2],
     /// The indexes of the interfaces that the last packet came in by and was to leave by, or 0.
     pub links: [u32; 2],
+    /// The last packet, as it was at the end.
+    pub packet: Packet,
     /// What it cost, in tests of a packet against a rule.
     pub work: usize,
     /// A load balancer chose its endpoint.

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::recent::Hit;
 use crate::model::Family;
-use crate::ruleset::{End, Interface, family_of, number, state};
+use crate::ruleset::{End, Interface, RouteName, family_of, number, state};
 
 pub const TCP: u8 = libc::IPPROTO_TCP as u8;
 pub const UDP: u8 = libc::IPPROTO_UDP as u8;
@@ -51,8 +51,15 @@ pub struct Packet {
     pub tcp_flags: u8,
     pub input: Link,
     pub output: Link,
+    pub route: Option<RouteName>,
     pub next_hop: Option<IpAddr>,
     pub mark: u32,
+    /// `None` until a rule sets it.
+    pub ttl: Option<u8>,
+    /// It is the search for a neighbour, and has nothing of IP but the two addresses.
+    pub is_arp: bool,
+    /// The conntrack zone that a rule has chosen for it. The first choice holds.
+    pub zone: Option<u16>,
     /// `None` once a rule has set it to something that is not modelled.
     pub tos: Option<u8>,
     pub state: u32,
@@ -80,6 +87,8 @@ pub struct Arrival {
     pub ends: [SocketAddr; 2],
     /// The interface that it left this host by.
     pub link: Link,
+    pub route: Option<RouteName>,
+    pub next_hop: Option<IpAddr>,
 }
 
 /// A conntrack entry.
@@ -89,6 +98,7 @@ pub struct ConntrackEntry {
     pub tuples: [[SocketAddr; 2]; 2],
     pub mark: u32,
     pub status: u32,
+    pub zone: u16,
 }
 
 impl ConntrackEntry {
@@ -107,8 +117,12 @@ impl Packet {
             tcp_flags: SYN,
             input: Link::NONE,
             output: Link::NONE,
+            route: None,
             next_hop: None,
             mark: 0,
+            ttl: None,
+            is_arp: false,
+            zone: None,
             tos: Some(0),
             // That is what rules see before conntrack has run.
             state: state::INVALID,
@@ -166,7 +180,9 @@ impl Packet {
             return;
         }
         let ends @ [source, destination] = self.ends;
-        match self.entry.as_mut().filter(|entry| entry.tuples.contains(&ends)) {
+        let zone = self.zone.unwrap_or(0);
+        match self.entry.as_mut().filter(|entry| entry.zone == zone && entry.tuples.contains(&ends))
+        {
             Some(entry) if entry.tuples[REPLY] == ends => {
                 entry.status |= IPS_SEEN_REPLY;
                 self.state = state::ESTABLISHED;
@@ -185,7 +201,7 @@ impl Packet {
             None if self.protocol == ICMPV6 => self.state = state::UNTRACKED,
             None => {
                 let tuples = [ends, [destination, source]];
-                self.entry = Some(ConntrackEntry { tuples, mark: 0, status: 0 });
+                self.entry = Some(ConntrackEntry { tuples, mark: 0, status: 0, zone });
                 self.state = state::NEW;
             }
         }

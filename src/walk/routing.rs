@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use super::{Branch, Cause, Connection, Link, Packet, Run, Stop};
 use crate::model::Family;
-use crate::ruleset::{End, Flow, Interface, Route, Side, Span, UnknownRoute, link_names, number};
+use crate::ruleset::{
+    End, Flow, Interface, Route, RouteOutcome, Side, Span, UnknownRoute, link_names, number,
+};
 
 /// The value of `rp_filter` at which only the interface that leads back to a source may bring it.
 const STRICT: u32 = 1;
@@ -81,7 +83,8 @@ impl<'a> Run<'_, 'a> {
     /// Sets the packet's output, unless it is for this host.
     pub fn find_route(&self, packet: &mut Packet, input: Option<&Interface>) -> Result<(), Stop> {
         let destination = packet.address(End::Destination);
-        let hops = self.next_hops(&self.flow(packet, input))?;
+        let flow = self.flow(packet, input);
+        let hops = self.next_hops(&flow)?;
         let route = hops
             .first()
             .map(|first| &hops[usize::from(self.choices.pick(first, hops.len() as u16))]);
@@ -96,7 +99,16 @@ impl<'a> Run<'_, 'a> {
             );
             return Err(Stop::doubt(Cause::LocalTable, reason));
         }
-        let Some(route) = route else { return refuse(format!("no route leads to {destination}")) };
+        let Some(route) = route else {
+            return Err(match routing.outcome(&flow) {
+                Ok(RouteOutcome::Refused(priority)) => Stop::drop(
+                    Cause::NullRoute,
+                    format!("`ip rule` refuses {destination}, at the priority {priority}"),
+                ),
+                _ => Stop::drop(Cause::NoRoute, format!("no route leads to {destination}")),
+            });
+        };
+        packet.route = Some(route.name());
         packet.next_hop = route.gateway;
         packet.output = match route.kind {
             _ if route.is_unmodelled => {
@@ -106,8 +118,10 @@ impl<'a> Run<'_, 'a> {
             libc::RTN_LOCAL => Link::NONE,
             libc::RTN_UNICAST => Link::of(self.interface(route.interface)?),
             libc::RTN_BLACKHOLE.. => {
-                let reason = format!("the route to {destination} is a blackhole, or unreachable");
-                return refuse(reason);
+                let name = route.name();
+                let reason =
+                    format!("{destination} takes {name}, which is a blackhole, or unreachable");
+                return Err(Stop::drop(Cause::NullRoute, reason));
             }
             _ => return Err(Stop::unknown(format!("{destination} is not a unicast address"))),
         };
@@ -188,6 +202,16 @@ impl<'a> Run<'_, 'a> {
                 return refuse(format!("forwarding is off on {input}"));
             }
             self.filter_source(packet, input)?;
+            let is_bridged = is_from_port && packet.output == packet.input;
+            if let Some(ttl) = packet.ttl.filter(|_| packet.output != Link::NONE && !is_bridged) {
+                if ttl <= 1 {
+                    return Err(Stop::drop(
+                        Cause::Expiry,
+                        format!("its TTL of {ttl} ends on this host"),
+                    ));
+                }
+                packet.ttl = Some(ttl - 1);
+            }
         }
         // br_netfilter also bridges a packet whose translated destination is on the same bridge.
         let note = if is_from_port && packet.output == packet.input {

@@ -259,6 +259,7 @@ impl<'w, 'a> Run<'w, 'a> {
             steps,
             translated: [End::Source, End::Destination].map(translation),
             links: [packet.input.index, packet.output.index],
+            packet: packet.clone(),
             entered: self.entered,
             crossed: self.crossed,
             work: self.work + self.set_work.get(),

@@ -293,6 +293,7 @@ fn an_entry_in_conntrack_overrules_the_nat_chains() {
     let mut walker = host.walker();
     assert_eq!(walker.walk(&asked).verdict, Verdict::Accept);
     walker.known_entry = Some(ConntrackEntry {
+        zone: 0,
         tuples: [[asked.source, asked.destination], [gone, asked.source]],
         mark: 0,
         status: IPS_NAT[1] | IPS_NAT_DONE[0] | IPS_NAT_DONE[1],

@@ -19,7 +19,9 @@ const CTA_TUPLE_ORIG: u16 = 1;
 const CTA_TUPLE_REPLY: u16 = 2;
 const CTA_STATUS: u16 = 3;
 const CTA_PROTOINFO: u16 = 4;
+const CTA_TIMEOUT: u16 = 7;
 const CTA_MARK: u16 = 8;
+const CTA_ZONE: u16 = 18;
 const CTA_TUPLE_IP: u16 = 1;
 const CTA_TUPLE_PROTO: u16 = 2;
 /// Each pair is for the source and the destination.
@@ -30,7 +32,16 @@ const CTA_PROTO_NUM: u16 = 1;
 const CTA_PROTOINFO_TCP: u16 = 1;
 const CTA_PROTOINFO_TCP_STATE: u16 = 1;
 /// `TCP_CONNTRACK_TIME_WAIT` and `TCP_CONNTRACK_CLOSE`. A SYN replaces such an entry with a new one.
-const ENDED: [u8; 2] = [7, 8];
+const ENDED: [Option<u8>; 2] = [Some(7), Some(8)];
+
+/// An entry as the kernel lists it.
+pub struct Listed {
+    pub protocol: u8,
+    pub entry: ConntrackEntry,
+    /// A `TCP_CONNTRACK_*` number.
+    pub tcp_state: Option<u8>,
+    pub seconds_left: u32,
+}
 
 /// The entry that a first packet with these ends would be given, if there is one already.
 pub fn entry(
@@ -39,8 +50,8 @@ pub fn entry(
     ends: [SocketAddr; 2],
 ) -> Captured<Option<ConntrackEntry>> {
     let mut found = None;
-    each(machine, |own, entry| {
-        if own != protocol || !entry.tuples.contains(&ends) {
+    each(machine, |Listed { protocol: own, entry, tcp_state, .. }| {
+        if own != protocol || !entry.tuples.contains(&ends) || ENDED.contains(&tcp_state) {
             return ControlFlow::Continue(());
         }
         found = Some(entry);
@@ -49,12 +60,9 @@ pub fn entry(
     Ok(found)
 }
 
-/// Gives `visit` each live entry that has ports, with its protocol.
-pub fn each(
-    machine: &Machine,
-    mut visit: impl FnMut(u8, ConntrackEntry) -> ControlFlow<()>,
-) -> Captured<()> {
-    if sysctl(machine, "net.netfilter.nf_conntrack_count")? <= Some(0) {
+/// Gives `visit` each entry that has ports.
+pub fn each(machine: &Machine, mut visit: impl FnMut(Listed) -> ControlFlow<()>) -> Captured<()> {
+    if sysctl(machine, COUNT_SYSCTL)? <= Some(0) {
         return Ok(());
     }
     machine.require_visitors()?;
@@ -68,29 +76,27 @@ pub fn each(
         body: &wire::about_family(wire::ANY_FAMILY),
         what: "listing conntrack's entries",
     };
-    machine.dump(&request, |body| {
-        Ok(parse(body)?
-            .map_or(ControlFlow::Continue(()), |(protocol, entry)| visit(protocol, entry)))
-    })
+    machine.dump(&request, |body| Ok(parse(body)?.map_or(ControlFlow::Continue(()), &mut visit)))
 }
 
-fn parse(body: &[u8]) -> Probed<Option<(u8, ConntrackEntry)>> {
+fn parse(body: &[u8]) -> Probed<Option<Listed>> {
     let attributes = wire::split(body)?.1;
     let original = attributes.nested(CTA_TUPLE_ORIG)?;
     let [protocol] = original.nested(CTA_TUPLE_PROTO)?.array(CTA_PROTO_NUM)?.ok_or(MALFORMED)?;
     let tcp = attributes.nested(CTA_PROTOINFO)?.nested(CTA_PROTOINFO_TCP)?;
-    let has_ended =
-        tcp.array(CTA_PROTOINFO_TCP_STATE)?.is_some_and(|[state]| ENDED.contains(&state));
+    let tcp_state = tcp.array(CTA_PROTOINFO_TCP_STATE)?.map(u8::from_ne_bytes);
     let tuples = tuple(original)?.zip(tuple(attributes.nested(CTA_TUPLE_REPLY)?)?);
-    let Some(tuples) = tuples.filter(|_| !has_ended) else { return Ok(None) };
+    let Some(tuples) = tuples else { return Ok(None) };
     let status = attributes.be32(CTA_STATUS)?.ok_or(MALFORMED)?;
     let entry = ConntrackEntry {
         tuples: tuples.into(),
         mark: attributes.be32(CTA_MARK)?.unwrap_or(0),
+        zone: attributes.array(CTA_ZONE)?.map_or(0, u16::from_be_bytes),
         // No nat chain changes an entry that is in the table, even one that it has never seen.
         status: IPS_NAT_DONE.iter().fold(status, |status, done| status | done),
     };
-    Ok(Some((protocol, entry)))
+    let seconds_left = attributes.be32(CTA_TIMEOUT)?.unwrap_or(0);
+    Ok(Some(Listed { protocol, entry, tcp_state, seconds_left }))
 }
 
 fn tuple(attributes: Attributes) -> Probed<Option<[SocketAddr; 2]>> {
@@ -104,6 +110,7 @@ fn tuple(attributes: Attributes) -> Probed<Option<[SocketAddr; 2]>> {
     Ok(end(0)?.zip(end(1)?).map(Into::into))
 }
 
+const COUNT_SYSCTL: &str = "net.netfilter.nf_conntrack_count";
 pub const MAX_SYSCTL: &str = "net.netfilter.nf_conntrack_max";
 
 #[derive(Clone, Copy)]
@@ -123,6 +130,11 @@ impl Usage {
 /// `None` if connections are not tracked.
 pub fn usage(machine: &Machine) -> Captured<Option<Usage>> {
     super::require_sysctls(machine)?;
-    let count = super::sysctl(machine, "net.netfilter.nf_conntrack_count")?;
+    let count = super::sysctl(machine, COUNT_SYSCTL)?;
     Ok(count.zip(super::sysctl(machine, MAX_SYSCTL)?).map(|(count, max)| Usage { count, max }))
+}
+
+/// The sysctl that says for how many seconds an entry is kept. `kind` is such as `udp_timeout`.
+pub fn timeout_sysctl(kind: &str) -> String {
+    format!("net.netfilter.nf_conntrack_{kind}")
 }

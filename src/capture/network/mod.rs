@@ -1,5 +1,6 @@
 //! Interfaces, routes, sockets, and what else acts on packets outside the rules.
 
+pub mod attempts;
 pub mod conntrack;
 pub mod links;
 pub mod names;
@@ -9,4 +10,4 @@ pub mod sockets;
 mod topology;
 pub mod unmodelled;
 
-pub use topology::{require_sysctls, sysctl, topology};
+pub use topology::{has_rp_filter_dropped, require_sysctls, sysctl, topology};

@@ -71,6 +71,7 @@ impl Neighbour {
         }
         let Some(hardware) = self.hardware else { return link.silent_neighbours.push(ip) };
         link.neighbours.push(ip);
+        link.permanent_neighbours.extend(self.is_permanent.then_some(ip));
         if link.tunnel_port.is_some() {
             let far_ends = far_ends.of(self.link, hardware);
             link.tunnel_neighbours.push(TunnelNeighbour { ip, far_ends });

@@ -13,6 +13,7 @@ use crate::capture::{Captured, Machine, optional};
 use crate::model::Family;
 use crate::netfilter::Probed;
 use crate::netfilter::netlink::{Attributes, MALFORMED, push};
+use crate::os::files;
 use crate::ruleset::{Interface, Routing, Topology, bridge_sysctl, forwarding_sysctl, number};
 
 const IFA_TARGET_NETNSID: u16 = 10;
@@ -29,6 +30,20 @@ fn list_neighbours(machine: &Machine, family: i32) -> Captured<Vec<Neighbour>> {
 pub fn sysctl(machine: &Machine, name: &str) -> Captured<Option<u64>> {
     let text = machine.file(format!("/proc/sys/{}", name.replace('.', "/")))?;
     Ok(text.and_then(|text| String::from_utf8_lossy(text.trim_ascii()).parse().ok()))
+}
+
+/// Whether `rp_filter` has dropped a packet since this namespace was made.
+pub fn has_rp_filter_dropped(machine: &Machine) -> Captured<bool> {
+    // A line of names is followed by the line of their values.
+    let has_counted = |table: &[u8]| {
+        let mut lines = files::lines(table);
+        let names = lines.next().into_iter().flat_map(files::words);
+        let mut counters = names.zip(lines.next().into_iter().flat_map(files::words));
+        let is_above_zero = |(name, value)| name == b"IPReversePathFilter" && value != b"0";
+        counters.any(is_above_zero).to_string().into_bytes()
+    };
+    let answer = machine.file_part("/proc/self/net/netstat", "rp-filter", has_counted)?;
+    Ok(answer.is_some_and(|answer| answer == b"true"))
 }
 
 /// A sysctl that is missing means something only if this passes.

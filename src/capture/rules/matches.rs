@@ -60,27 +60,30 @@ impl Extension<'_> {
     fn read_match(&self, all: &mut Vec<Statement>) -> Option<()> {
         match (self.name, self.revision) {
             (b"addrtype", 1) => self.addrtype(all)?,
+            (b"connlimit", 1) => all.push(self.connlimit()?),
             (b"connmark", 1) => all.push(self.mark(Field::CtMark)?),
             (b"conntrack", 3) => self.conntrack(all)?,
             (b"devgroup", 0) => self.devgroup(all)?,
             (b"dscp", 0) => all.push(self.dscp_match()?),
             (b"hashlimit", 1..=3) => all.push(self.hashlimit()?),
             (b"iprange", 1) => self.iprange(all)?,
-            (b"limit", 0) => {
-                all.push(Statement::If(Test::Rate { name: "limit", passes_over: false }))
-            }
+            (b"length", 0) => all.push(self.length()?),
+            (b"limit", 0) => all.push(Test::shared_rate("limit", false)),
             (b"mark", 1) => all.push(self.mark(Field::Mark)?),
             (b"multiport", 1) => all.push(self.multiport()?),
             (b"nfacct", _) => {}
             (b"owner", 1) => self.owner(all)?,
             (b"physdev", 0) => self.physdev(all)?,
             (b"pkttype", 0) => all.push(self.pkttype()?),
+            // `xt_quota_info` begins with its flag for `!`.
+            (b"quota", 0) => all.push(Test::shared_rate("quota", self.word(0)? != 0)),
             (b"recent", 0 | 1) => self.recent(all)?,
             (b"rpfilter", 0) => all.push(self.rpfilter()?),
             (b"set", 1..=4) => all.push(self.set()?),
             (b"state", 0) => all.push(Statement::any_bit(Field::CtState, self.word(0)?, false)),
             (b"statistic", 0) => self.statistic(all)?,
             (b"tcp", 0) => self.tcp(all)?,
+            (b"ttl" | b"hl", 0) => all.push(self.ttl_match()?),
             (b"udp", 0) => self.udp(all)?,
             (b"rt" | b"frag" | b"hbh" | b"dst" | b"ah", _) => {
                 all.push(Statement::If(Test::Never(text::printable(self.name).into())));
@@ -111,6 +114,20 @@ impl Extension<'_> {
             all.extend((types != 0).then(|| test.negated_if(flags & invert != 0)));
         }
         Some(())
+    }
+
+    /// `xt_connlimit_info`
+    fn connlimit(&self) -> Option<Statement> {
+        const MASK: usize = 0;
+        const FLAGS: usize = 20;
+        const INVERT: u32 = 1;
+        const DADDR: u32 = 2;
+        let flags = self.word(FLAGS)?;
+        Some(Statement::If(Test::Rate {
+            name: "connlimit",
+            passes_over: flags & INVERT == 0,
+            is_per_source: flags & DADDR == 0 && number(self.address(MASK)?) != 0,
+        }))
     }
 
     /// `xt_conntrack_mtinfo3`. It has four addresses, each with its mask, and four ranges of ports.
@@ -221,9 +238,12 @@ impl Extension<'_> {
     fn hashlimit(&self) -> Option<Statement> {
         const MODE_V1: usize = 16;
         const MODE: usize = 272;
+        const HASH_SIP: u32 = 1 << 2;
         const INVERT: u32 = 1 << 4;
         let mode = self.word(if self.revision == 1 { MODE_V1 } else { MODE })?;
-        Some(Statement::If(Test::Rate { name: "hashlimit", passes_over: mode & INVERT != 0 }))
+        let passes_over = mode & INVERT != 0;
+        let name = if passes_over { "hashlimit --hashlimit-above" } else { "hashlimit" };
+        Some(Statement::If(Test::Rate { name, passes_over, is_per_source: mode & HASH_SIP != 0 }))
     }
 
     /// `xt_iprange_mtinfo`
@@ -242,6 +262,15 @@ impl Extension<'_> {
             all.extend((flags & flag != 0).then_some(range));
         }
         Some(())
+    }
+
+    /// `xt_length_info`
+    fn length(&self) -> Option<Statement> {
+        const MIN: usize = 0;
+        const MAX: usize = 2;
+        const INVERT: usize = 4;
+        let lengths = Span::ports(self.half_word(MIN)?, self.half_word(MAX)?);
+        Some(Test::Is(Field::Length, lengths).negated_if(self.byte(INVERT)? != 0))
     }
 
     /// `xt_mark_mtinfo1` and `xt_connmark_mtinfo1`
@@ -447,6 +476,20 @@ impl Extension<'_> {
             all.push(flags.negated_if(negated & INV_FLAGS != 0));
         }
         Some(())
+    }
+
+    /// `ipt_ttl_info` and `ip6t_hl_info`
+    fn ttl_match(&self) -> Option<Statement> {
+        const EQ: u8 = 0;
+        const NE: u8 = 1;
+        const LT: u8 = 2;
+        let &[mode, ttl, ..] = self.data else { return None };
+        let (first, last) = match mode {
+            EQ | NE => (ttl, ttl),
+            LT => (ttl, u8::MAX),
+            _ => (0, ttl),
+        };
+        Some(Test::Is(Field::Ttl, Span::between(&[first], &[last])).negated_if(mode != EQ))
     }
 
     /// `xt_udp`

@@ -59,13 +59,15 @@ struct Draft {
     pub statements: Vec<Statement>,
     pub verdict: RuleVerdict,
     pub comment: Box<[u8]>,
+    pub has_counted: Option<bool>,
 }
 
 impl Draft {
     pub fn finish(mut self, origin: Origin, handle: u64) -> Rule {
         // A copy of the exact size. Shrinking in place would leave a gap after every rule.
         let statements = self.statements.drain(..).collect();
-        Rule { statements, verdict: self.verdict, comment: self.comment, origin, handle }
+        let Self { verdict, comment, has_counted, .. } = self;
+        Rule { statements, verdict, comment, origin, handle, has_counted }
     }
 }
 

@@ -94,19 +94,19 @@ impl Extension<'_> {
         })
     }
 
-    /// `xt_ct_target_info`. Zones are not modelled: a reply in another one finds no entry.
+    /// `xt_ct_target_info`. A zone for one direction, or by the packet's mark, is not modelled.
     fn ct(&self) -> Option<Statement> {
         const FLAGS: usize = 0;
         const ZONE: usize = 2;
         /// `XT_CT_NOTRACK` and `XT_CT_NOTRACK_ALIAS`.
         const NOTRACK: u16 = 0b11;
-        const ZONE_MARK: u16 = 1 << 4;
+        /// `XT_CT_ZONE_DIR_ORIG`, `XT_CT_ZONE_DIR_REPL` and `XT_CT_ZONE_MARK`.
+        const ZONE_OPTIONS: u16 = 0b111 << 2;
         let flags = self.half_word(FLAGS)?;
         if flags & NOTRACK != 0 {
             return Some(Statement::Untrack);
         }
-        let has_zone = self.half_word(ZONE)? != 0 || flags & ZONE_MARK != 0;
-        (!has_zone).then(|| Statement::Other("CT".into()))
+        (flags & ZONE_OPTIONS == 0).then_some(Statement::Zone(self.half_word(ZONE)?))
     }
 
     /// `xt_NFQ_info_v1`, to which the later revisions add flags
@@ -192,12 +192,17 @@ impl Extension<'_> {
         }))
     }
 
-    /// `ipt_TTL_info`. Setting it to more than 1, or raising it, does no harm on this host.
+    /// `ipt_TTL_info`. Raising it does no harm on this host.
     fn ttl(&self) -> Option<Statement> {
         const SET: u8 = 0;
         const INC: u8 = 1;
-        let is_harmless = matches!(self.data, [SET, 2..=255, ..] | [INC, ..]);
-        is_harmless.then(|| Statement::Other(text::printable(self.name).into()))
+        match *self.data {
+            [SET, ttl, ..] => {
+                Some(Statement::Set(Field::Ttl, Value::constant(from_byte(ttl)).into()))
+            }
+            [INC, ..] => Some(Statement::Other(text::printable(self.name).into())),
+            _ => None,
+        }
     }
 }
 

@@ -79,6 +79,13 @@ fn is_named_in(comments: &[&[u8]], pod: &Attachment) -> bool {
 
 fn lost_by_kube_proxy(node: &Node) -> Result<Option<Finding>> {
     let summary = match kube_proxy::loss(node)? {
+        None if kube_proxy::has_stopped(node)? => {
+            let summary =
+                "kubelet runs and kube-proxy does not, so its rules no longer follow the services";
+            let remedy =
+                "Start it again. If another program has replaced it, run `kube-proxy --cleanup`.";
+            return Ok(Some(Finding::warn(summary).note(remedy)));
+        }
         None => return Ok(None),
         Some(Loss::Everything) => "kube-proxy runs and has no rules for services, so none answers",
         Some(Loss::Nat) => {

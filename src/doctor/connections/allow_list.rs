@@ -23,7 +23,7 @@ pub fn admits_others(judge: &Judge, requirement: &Requirement, fault: &Fault) ->
     use Goal::*;
     let others = match (requirement.goal, fault.walk.leg()) {
         _ if fault.dropped_by().is_none() => return Ok(false),
-        (Published | NodePort | NodesToApiServer | NodesToKubelet, Leg::Request) => {
+        (Published | Forward | NodePort | NodesToApiServer | NodesToKubelet, Leg::Request) => {
             other_clients(judge, requirement, fault)?
         }
         (Outside, Leg::Request) => other_servers(judge, requirement, fault)?,

@@ -8,21 +8,22 @@ use std::ptr;
 use super::fault::MAY_BE_MEANT;
 use super::fault::OTHERS_PASS;
 use super::judge::Fate;
-use super::{Case, Fault, Flaw, Goal, Judge, Requirement, allow_list, is_aimed, policy};
-use crate::capture::Captured;
+use super::{Case, Fault, Flaw, Goal, Judge, Plan, Requirement, Slip};
+use super::{allow_list, is_aimed, optional, policy};
+use crate::capture::{Captured, if_captured};
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{docker, kube_proxy};
-use crate::walk::{HostChange, Leg};
+use crate::walk::{Cause, HostChange, Leg};
 
 /// How many faults in a row one connection is followed past.
 const MOST_ROUNDS: usize = 6;
+const MOST_DENIALS: usize = 1000;
 
-#[derive(Default)]
 pub struct Assessment<'r, 'a> {
     /// One for each group of connections that die alike.
     pub faults: Vec<(&'r Requirement<'a>, Fault<'a>)>,
-    /// The requirements that meet a drop which looks meant, and the first such drop of each.
-    pub denied: Vec<(&'r Requirement<'a>, String)>,
+    /// The drops that look meant, each with the first connection that meets it.
+    pub denials: Vec<Denial<'r, 'a>>,
     /// The requirements whose fate cannot be told, and why.
     pub unknown: Vec<(&'r Requirement<'a>, String)>,
     /// The requirements of which some connection passes.
@@ -31,17 +32,46 @@ pub struct Assessment<'r, 'a> {
     pub denied_connections: usize,
     /// How many requirements were left when the limit on work was reached.
     pub unwalked: usize,
+    /// The same for the optional ones.
+    pub unwalked_optional: usize,
+    /// It looks for slips, within an allowance of its own.
+    proofreader: Judge<'a>,
+}
+
+pub struct Denial<'r, 'a> {
+    pub requirement: &'r Requirement<'a>,
+    pub reason: String,
+    pub is_optional: bool,
+    /// A network policy or an engine's isolation gives it, and no rule of an operator's.
+    pub is_owners: bool,
 }
 
 impl<'r, 'a> Assessment<'r, 'a> {
-    pub fn of(judge: &Judge<'a>, requirements: &'r [Requirement<'a>]) -> Captured<Self> {
-        let mut assessment = Self::default();
-        for requirement in requirements {
+    pub fn of(judge: &Judge<'a>, plan: &'r Plan<'a>) -> Captured<Self> {
+        let mut assessment = Self {
+            faults: Vec::new(),
+            denials: Vec::new(),
+            unknown: Vec::new(),
+            carried: Vec::new(),
+            walked_connections: 0,
+            denied_connections: 0,
+            unwalked: 0,
+            unwalked_optional: 0,
+            proofreader: judge.aside(),
+        };
+        for requirement in &plan.requirements {
             if assessment.is_needed(requirement) {
                 assessment.assess(&judge.for_goal(requirement.goal), requirement)?;
             }
         }
         assessment.excuse_chosen_ports();
+        let aside = judge.aside();
+        for requirement in &plan.optional {
+            let judge = aside.for_goal(requirement.goal);
+            let is_walked = !judge.is_exhausted()
+                && if_captured(assessment.assess_optional(&judge, requirement))?.is_some();
+            assessment.unwalked_optional += usize::from(!is_walked);
+        }
         // What is certain comes first.
         assessment.faults.sort_by_key(|(_, fault)| fault.doubt.is_some());
         Ok(assessment)
@@ -104,6 +134,33 @@ impl<'r, 'a> Assessment<'r, 'a> {
         Ok(())
     }
 
+    fn assess_optional(
+        &mut self,
+        judge: &Judge<'a>,
+        requirement: &'r Requirement<'a>,
+    ) -> Captured<()> {
+        for case in &requirement.cases {
+            for fate in judge.fates(requirement, case)? {
+                self.walked_connections += 1;
+                let (mut fault, is_meant) = match fate {
+                    Fate::Carried | Fate::Unknown(_) => continue,
+                    Fate::Denied(sample, walk) => (Fault::new(Flaw::Dropped, &sample, walk), true),
+                    Fate::Dead(fault) => (fault, false),
+                };
+                fault.is_optional = true;
+                if self.faults.iter().any(|(_, known)| known.is_like(&fault)) {
+                    continue;
+                } else if !is_meant && optional::is_fault(judge, requirement, &fault)? {
+                    fault.doubt = fault.usual_doubt(judge, requirement).or(Some(""));
+                    self.faults.push((requirement, fault));
+                } else if fault.dropped_by().is_some() || fault.walk.cause == Cause::NullRoute {
+                    self.deny(requirement, fault);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Records the fates that are no fault. Returns one of each group of the others, with its case.
     fn sift<'c>(
         &mut self,
@@ -118,7 +175,9 @@ impl<'r, 'a> Assessment<'r, 'a> {
             let mut fault = match fate {
                 Fate::Carried => continue,
                 Fate::Unknown(walk) => {
-                    note(&mut self.unknown, requirement, walk.reason);
+                    if self.unknown.last().is_none_or(|(last, _)| !ptr::eq(*last, requirement)) {
+                        self.unknown.push((requirement, walk.reason));
+                    }
                     continue;
                 }
                 // Nobody means a service to fail for a share of its connections.
@@ -129,8 +188,8 @@ impl<'r, 'a> Assessment<'r, 'a> {
                 {
                     Fault { doubt: Some(OTHERS_PASS), ..Fault::new(Flaw::Dropped, &sample, walk) }
                 }
-                Fate::Denied(_, walk) => {
-                    self.deny(requirement, walk.reason);
+                Fate::Denied(sample, walk) => {
+                    self.deny(requirement, Fault::new(Flaw::Dropped, &sample, walk));
                     continue;
                 }
                 Fate::Dead(fault) => fault,
@@ -146,26 +205,40 @@ impl<'r, 'a> Assessment<'r, 'a> {
                 || by_allow_list.iter().any(|known| known.is_like(&fault))
                 || policy::is_denied_anyway(judge, requirement, &fault)
             {
-                self.deny(requirement, fault.walk.reason);
+                self.deny(requirement, fault);
                 continue;
             }
             if allow_list::admits_others(judge, requirement, &fault)? {
-                self.deny(requirement, fault.walk.reason.clone());
-                by_allow_list.push(fault);
+                by_allow_list.push(fault.clone());
+                self.deny(requirement, fault);
                 continue;
             }
             let may_be_meant = is_selective && (is_aimed(&fault.walk) || !requirement.is_vital());
             let doubt = fault.usual_doubt(judge, requirement).or(fault.doubt);
             fault.doubt = doubt.or(may_be_meant.then_some(OTHERS_PASS));
             fault.is_selective = is_selective;
+            fault.slip = Slip::of(&self.proofreader, requirement, &fault);
             faults.push((case, fault));
         }
         Ok(faults)
     }
 
-    fn deny(&mut self, requirement: &'r Requirement<'a>, reason: String) {
-        self.denied_connections += 1;
-        note(&mut self.denied, requirement, reason);
+    /// Records a drop that looks meant, unless there is a sign that it is not.
+    fn deny(&mut self, requirement: &'r Requirement<'a>, mut fault: Fault<'a>) {
+        fault.slip = fault.slip.take().or_else(|| Slip::of(&self.proofreader, requirement, &fault));
+        if fault.slip.is_some() {
+            return self.add(requirement, Fault { doubt: Some(""), is_optional: true, ..fault });
+        }
+        self.denied_connections += usize::from(!fault.is_optional) * (1 + fault.alike);
+        let is_known = |known: &Denial| known.reason == fault.walk.reason;
+        if self.denials.len() < MOST_DENIALS && !self.denials.iter().any(is_known) {
+            self.denials.push(Denial {
+                requirement,
+                is_optional: fault.is_optional,
+                is_owners: policy::is_owners_policy(&self.proofreader, requirement, &fault.walk),
+                reason: fault.walk.reason,
+            });
+        }
     }
 
     /// Ports or services that die alike are reported once.
@@ -203,24 +276,12 @@ impl<'r, 'a> Assessment<'r, 'a> {
                     || admits(Goal::Service) && requirement.goal == Goal::Service
             });
             if is_chosen {
-                self.denied_connections += fault.alike;
-                self.deny(requirement, fault.walk.reason);
+                self.deny(requirement, fault);
             } else {
                 fault.doubt = fault.doubt.or(may_be_chosen.then_some(MAY_BE_MEANT));
                 self.faults.push((requirement, fault));
             }
         }
-    }
-}
-
-/// Keeps the first reason for each requirement.
-fn note<'r, 'a>(
-    list: &mut Vec<(&'r Requirement<'a>, String)>,
-    requirement: &'r Requirement<'a>,
-    reason: String,
-) {
-    if list.last().is_none_or(|(last, _)| !ptr::eq(*last, requirement)) {
-        list.push((requirement, reason));
     }
 }
 

@@ -7,12 +7,16 @@ use super::policy::{is_careless_forward, is_collateral};
 use super::{Goal, Judge, Requirement, Slip, is_aimed};
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, kube_proxy};
-use crate::ruleset::{BaseChainType, Place, Route, Rule, RuleVerdict, Statement, hook, link_names};
+use crate::doctor::words;
+use crate::ruleset::{
+    BaseChainType, End, Field, Place, Route, Rule, RuleVerdict, Statement, hook, link_names,
+};
 use crate::walk::{Cause, Connection, HostChange, Leg, Walk, WalkStep};
 
 pub(super) const MAY_BE_MEANT: &str = ", which may be meant";
 pub(super) const OTHERS_PASS: &str = ", while others like them pass, so it may be meant";
 
+#[derive(Clone)]
 pub struct Fault<'a> {
     pub flaw: Flaw<'a>,
     pub sample: Connection<'a>,
@@ -23,6 +27,10 @@ pub struct Fault<'a> {
     pub is_selective: bool,
     /// How many other ports or services were found to have the same fault.
     pub alike: usize,
+    /// A sign that the firewall which drops it was meant to admit it.
+    pub slip: Option<Slip>,
+    /// The host need not carry it, or a rule that looks meant drops it. No fix then changes anything.
+    pub is_optional: bool,
     /// The fixes of the other faults on the same way, as changes to the host.
     pub other_fixes: Vec<HostChange<'a>>,
 }
@@ -38,7 +46,7 @@ pub enum Flaw<'a> {
     StaleDnat(Place<'a>),
     /// This rule, which is not its owner's, translates it to somewhere else.
     Diverted(Place<'a>),
-    /// This rule gives it a source address that is not the host's.
+    /// This rule gives it a source address that is not the host's, or is an inner network's.
     StaleSnat(Place<'a>),
     /// It leads to a pod of another node, and only the default route covers that.
     NoRoute,
@@ -46,8 +54,10 @@ pub enum Flaw<'a> {
     NoListener,
     /// TPROXY hands it to this port, where nothing listens.
     NoProxy(u16),
-    /// A rule drops it that looks meant, but the firewall was likely meant to admit it.
-    Slip(Slip),
+    /// This rule leaves all connections to one server only so many source ports.
+    FewPorts(Place<'a>, usize),
+    /// It is subject to a limit that has been reached. The walk is that of a packet over the limit.
+    OverLimit,
     /// It leads to a container here, whose address is routed somewhere else.
     Misrouted,
     /// Its replies leave by another interface than it came in by.
@@ -65,6 +75,8 @@ impl<'a> Fault<'a> {
             doubt: None,
             is_selective: false,
             alike: 0,
+            slip: None,
+            is_optional: false,
             other_fixes: Vec::new(),
         }
     }
@@ -78,6 +90,11 @@ impl<'a> Fault<'a> {
     pub fn dropped_by(&self) -> Option<Place<'a>> {
         let is_by_rule = matches!(self.flaw, Flaw::Dropped) && self.walk.cause == Cause::Rule;
         self.walk.place().filter(|_| is_by_rule)
+    }
+
+    /// Whether a rule or a policy drops its very first packet.
+    pub fn is_refused(&self) -> bool {
+        self.dropped_by().is_some() && self.walk.leg() == Leg::Request
     }
 
     /// The rule that keeps it from the tracking or the translation that it needs: a NOTRACK, a mark, or
@@ -119,6 +136,26 @@ impl<'a> Fault<'a> {
             .find(|at| at.has(kube_proxy::wipes_mark))
     }
 
+    /// The operator's rule that has changed the packet, and so led to its fate.
+    pub fn meddler(&self) -> Option<Place<'a>> {
+        let walk = &self.walk;
+        let is_behind_it = |statement: &Statement| match *statement {
+            // Only on loopback does a filter come after the translation of a source.
+            Statement::Nat(ref nat) => {
+                nat.kind.end() == Some(End::Source)
+                    && self.is_refused()
+                    && walk.hook() == Some(hook::INPUT)
+            }
+            Statement::Set(Field::Ttl, _) => walk.cause == Cause::Expiry,
+            Statement::Set(Field::Mark, _) => walk.cause.is_routing() && walk.packet.mark != 0,
+            Statement::Zone(zone) => zone != 0 && walk.leg() != Leg::Request && !is_aimed(walk),
+            _ => false,
+        };
+        let is_plain = matches!(self.flaw, Flaw::Dropped | Flaw::AtRisk) && self.bypass().is_none();
+        let own = walk.places().filter(|at| is_plain && owners::is_operators(at.table, at.chain));
+        own.filter(|at| at.has(|rule| rule.statements.iter().any(is_behind_it))).last()
+    }
+
     /// Whether one remedy would end both.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         let server = |fault: &Self| fault.walk.server(fault.sample.destination).ip();
@@ -133,7 +170,6 @@ impl<'a> Fault<'a> {
                     && is_same(self.dropped_by(), other.dropped_by())
             }
             (Flaw::StaleDnat(_), Flaw::StaleDnat(_)) => server(self) == server(other),
-            (Flaw::Slip(own), Flaw::Slip(others)) => own == others,
             (Flaw::Diverted(own), Flaw::Diverted(others)) => own.is(others),
             (Flaw::StaleSnat(own), Flaw::StaleSnat(others)) => own.is(others),
             (own, others) => {
@@ -169,9 +205,9 @@ impl<'a> Fault<'a> {
             (_, Flaw::StaleSnat(_)) => {
                 ", so replies come back only if the network routes them here"
             }
-            (_, Flaw::AtRisk | Flaw::Slip(_)) | (Goal::Hairpin, _) => "",
-            (Goal::PublishedBesideVpn, _) => {
-                ", if visitors from the internet are meant to come that way"
+            (_, Flaw::AtRisk | Flaw::OverLimit | Flaw::FewPorts(..)) | (Goal::Hairpin, _) => "",
+            (Goal::PublishedBesideVpn | Goal::OtherEntrance, _) => {
+                ", if visitors are meant to come that way"
             }
             (_, Flaw::Diverted(_)) if !is_for_host => MAY_BE_MEANT,
             (Goal::Outside, Flaw::Diverted(_)) => MAY_BE_MEANT,
@@ -256,7 +292,18 @@ impl<'a> Fault<'a> {
             (Flaw::Diverted(by), _) => format!("{by} sends {these} to {server}, ahead of {rules}"),
             (Flaw::StaleSnat(by), _) => {
                 let source = walk.translated[0].unwrap_or(sample.source).ip();
-                format!("{by} gives {these} the source {source}, which this host does not have")
+                let whose = match judge.walker.topology.routing.is_local(source) {
+                    true => "is an inner network's",
+                    false => "this host does not have",
+                };
+                format!("{by} gives {these} the source {source}, which {whose}")
+            }
+            (Flaw::FewPorts(by, count), _) => {
+                let ports = words::count(count, "source port");
+                format!("{by} leaves {these} only {ports}, and drops what does not fit")
+            }
+            (Flaw::OverLimit, _) => {
+                format!("{these} are subject to a limit, over which {reason} has dropped packets")
             }
             (Flaw::NoRoute, _) => {
                 format!("{these} lead to the pod {}, to whose node no route leads", server.ip())
@@ -267,14 +314,6 @@ impl<'a> Fault<'a> {
             (Flaw::NoProxy(port), _) => {
                 format!("TPROXY hands {these} to port {port}, where nothing listens")
             }
-            (Flaw::Slip(Slip::EmptySet), _) => {
-                format!("{reason} drops {these}, since the set that it lets pass is empty")
-            }
-            (Flaw::Slip(Slip::PortBeforeNat), _) => format!(
-                "{reason} drops {these}: a rule admits the port {}, but by then it is {}",
-                sample.destination.port(),
-                server.port()
-            ),
             (Flaw::Misrouted, _) => {
                 format!(
                     "{these} are for the container {}, but are routed out of {output}",
@@ -292,6 +331,11 @@ impl<'a> Fault<'a> {
             }
             (Flaw::Dropped, _) => format!("{reason} drops {these}"),
         };
-        sentence + self.doubt.unwrap_or_default()
+        let why = match (&self.slip, self.meddler()) {
+            (Some(slip), _) => format!(": {}", slip.reason),
+            (_, Some(by)) => format!(", after {by} has acted on them"),
+            _ => String::new(),
+        };
+        sentence + &why + self.doubt.unwrap_or_default()
     }
 }

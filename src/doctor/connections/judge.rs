@@ -1,12 +1,12 @@
 //! The fate of one connection: what its walk means for the pod or container that needs it.
 
 use std::cell::Cell;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
 use once_cell::unsync::OnceCell;
 
-use super::{Case, Fault, Flaw, Goal, Requirement, Slip, masquerade, policy};
+use super::{Case, Fault, Flaw, Goal, Requirement, limits, masquerade, policy};
 use crate::capture::Captured;
 use crate::doctor::Node;
 use crate::doctor::networks::NetworkKind;
@@ -18,6 +18,7 @@ use crate::walk::{Cause, Connection, HostChange, Leg, Verdict, Walk, Walker};
 /// How many rules may be tried in all, which takes about a second. Thousands of published ports
 /// would otherwise take time in the square of their number.
 pub const MOST_WORK: usize = 30_000_000;
+const MOST_WORK_ASIDE: usize = 3_000_000;
 /// A walk takes as long as so many rules, even if it meets none.
 pub(super) const WORK_OF_A_WALK: usize = 1000;
 /// The daemons on a host run as root.
@@ -64,6 +65,7 @@ impl<'a> Judge<'a> {
         // Forwarding is taken to be on, since it has a check of its own.
         let mut walker = node.walker()?.with(&[HostChange::Forwarding]);
         walker.uid = Some(ROOT);
+        walker.assumes_usual_packets = true;
         let tables = walker.tables.iter().copied();
         let service_lists = tables.filter_map(kube_proxy::plain_services_chain).collect();
         Ok(Self {
@@ -86,7 +88,14 @@ impl<'a> Judge<'a> {
         use Goal::*;
         let is_unrelated = matches!(
             goal,
-            Neighbour | Overlay | OtherNode | Outside | Kubelet | FromKubelet | Tunnel
+            Neighbour
+                | Overlay
+                | OtherNode
+                | Outside
+                | Kubelet
+                | FromKubelet
+                | Tunnel
+                | HostToOutside
         );
         let lists = self.service_lists.iter().filter(|_| is_unrelated);
         self.with(&Vec::from_iter(lists.map(|&chain| HostChange::Without(chain))))
@@ -97,12 +106,28 @@ impl<'a> Judge<'a> {
     }
 
     fn charge(&self, walk: Walk<'a>) -> Walk<'a> {
-        self.work.set(self.work.get() + walk.work + WORK_OF_A_WALK);
+        self.spend(walk.work + WORK_OF_A_WALK);
         walk
+    }
+
+    pub(super) fn spend(&self, rules: usize) {
+        self.work.set(self.work.get() + rules);
+    }
+
+    /// A judge for what is only worth a look, with a smaller allowance of its own.
+    pub fn aside(&self) -> Self {
+        Self { work: Rc::new(Cell::new(MOST_WORK - MOST_WORK_ASIDE)), ..self.clone() }
     }
 
     pub fn is_exhausted(&self) -> bool {
         self.work.get() >= MOST_WORK
+    }
+
+    /// The link of the pod or container that has an address. An uplink may lead to a namespace too.
+    pub(super) fn home(&self, address: IpAddr) -> Option<&'a Interface> {
+        let networks = self.node.networks().unwrap_or_default();
+        let is_members = |link: &&Interface| networks.iter().any(|one| one.has(link.index));
+        self.walker.topology.homes(address).into_iter().find(is_members)
     }
 
     /// Whether a table is native or in the host's backend, and so not left over.
@@ -127,9 +152,8 @@ impl<'a> Judge<'a> {
             for walk in self.walks(requirement, case, sample) {
                 let endpoint = walk.translated[1].filter(|_| case.is_for_each_endpoint);
                 let fate = self.fate(requirement, sample, walk)?;
-                // Only a rule can be meant for one port of the outside. Any other fault stands.
-                if is_outward && matches!(&fate, Fate::Dead(fault) if fault.dropped_by().is_none())
-                {
+                // Only the drop of a request can be meant for one port of the outside.
+                if is_outward && matches!(&fate, Fate::Dead(fault) if !fault.is_refused()) {
                     return Ok(vec![fate]);
                 }
                 match best.iter_mut().find(|(known, _)| *known == endpoint) {
@@ -186,7 +210,7 @@ impl<'a> Judge<'a> {
                 _ => Ok(Fate::Carried),
             };
         }
-        if requirement.goal == Goal::PublishedBesideVpn {
+        if matches!(requirement.goal, Goal::PublishedBesideVpn | Goal::OtherEntrance) {
             return match flaw_beside_vpn(sample, &walk) {
                 Some(flaw) => dead(flaw, walk),
                 None => Ok(Fate::Carried),
@@ -202,6 +226,12 @@ impl<'a> Judge<'a> {
             (Verdict::Unknown, cause) if cause.is_risk() => {
                 return dead(Flaw::AtRisk, walk);
             }
+            (Verdict::Unknown, Cause::Rate) => {
+                return match limits::reached_by(self, sample, &walk) {
+                    Some(over) => dead(Flaw::OverLimit, over),
+                    None => Ok(Fate::Unknown(walk)),
+                };
+            }
             (Verdict::Unknown, _) => return Ok(Fate::Unknown(walk)),
             _ => {}
         }
@@ -212,9 +242,6 @@ impl<'a> Judge<'a> {
         let goes_to_proxy = requirement.goal == Goal::Published
             && walk.translated[1].is_none()
             && walk.hook() != Some(hook::PREROUTING);
-        if let Some(slip) = Slip::of(self, requirement, sample, &walk) {
-            return dead(Flaw::Slip(slip), walk);
-        }
         let is_fault = match walk.cause {
             _ if goes_to_proxy => false,
             Cause::Rule if policy::is_meant(self, requirement, &walk) => {
@@ -270,7 +297,7 @@ fn flaw_beside_vpn<'a>(sample: &Connection, walk: &Walk) -> Option<Flaw<'a>> {
     let leaves_as_it_came = sample.input.is_some_and(|input| input.index == walk.links[1]);
     match walk.cause {
         _ if walk.translated[1].is_none() => None,
-        Cause::Routing => Some(Flaw::Dropped),
+        cause if cause.is_routing() => Some(Flaw::Dropped),
         Cause::Delivered if !leaves_as_it_came => Some(Flaw::ReplyAstray),
         _ => None,
     }

@@ -7,8 +7,12 @@ use crate::capture::Captured;
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, cni_plugins, docker, flannel, podman};
 use crate::model::Family;
-use crate::ruleset::{Effect, Field, Place, Rule, RuleVerdict, Span, TableRules, number};
+use crate::ruleset::{Effect, Field, Place, Rule, RuleVerdict, Span, Statement, TableRules};
+use crate::ruleset::{Value, number, to_port};
 use crate::walk::{Connection, Walk};
+
+/// A port stays taken for two minutes after its connection, so fewer allow about one a second to a server.
+const FEWEST_SOURCE_PORTS: usize = 128;
 
 /// What the rules of one family show of the masquerades that are meant. Finding it takes a pass over
 /// every rule, so that is done once for all members.
@@ -51,12 +55,26 @@ pub fn flaw<'a>(
             !topology.routing.is_local(new.ip())
                 && topology.interfaces.iter().any(|link| link.is_in_subnet(new.ip()))
         });
-        return Ok((is_private && is_foreign).then_some(Flaw::StaleSnat(place)));
+        let links = judge.node.networks()?.iter().flat_map(|network| &network.links);
+        let mut inner = links.flat_map(|link| &link.addresses);
+        let is_inner = walk.translated[0].is_some_and(|new| inner.any(|own| own.ip == new.ip()));
+        let few_ports = source_ports(place).filter(|&count| count < FEWEST_SOURCE_PORTS);
+        return Ok((is_private && (is_foreign || is_inner))
+            .then_some(Flaw::StaleSnat(place))
+            .or(few_ports.map(|count| Flaw::FewPorts(place, count))));
     }
     let is_guarded = requirement.network.kind == NetworkKind::Docker
         && walk.place().is_some_and(|place| docker::is_guard(place, requirement.family));
     let is_missing = is_guarded || is_private && is_meant(judge, requirement, source)?;
     Ok(is_missing.then_some(Flaw::NoMasquerade))
+}
+
+/// How many source ports a rule translates to, if it names any.
+fn source_ports(place: Place) -> Option<usize> {
+    let Some(Statement::Nat(nat)) = place.rule?.1.statements.last() else { return None };
+    let Some(Value::Constant(first)) = &nat.port else { return None };
+    let first = to_port(number(first));
+    Some((first..=nat.last_port.unwrap_or(first).max(first)).len())
 }
 
 /// An operator who routes the network names it in a rule ahead of the owner's masquerade.

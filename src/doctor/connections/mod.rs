@@ -1,15 +1,19 @@
 //! The connections that this host must carry for its pods and containers, and whether it does.
 //!
 //! `plan` lists them, `judge` gives one connection's fate, `policy` tells an intended drop from a fault,
-//! `translation` finds faults in NAT, and `assessment` gathers the faults of all.
+//! `translation` finds faults in NAT, and `assessment` gathers the faults of all. `optional` says what
+//! counts for a connection that the host need not carry, and `recent` judges those that were really tried.
 
 mod allow_list;
 mod assessment;
 mod fault;
 mod judge;
+mod limits;
 mod masquerade;
+mod optional;
 mod plan;
 mod policy;
+pub mod recent;
 mod slip;
 mod translation;
 
@@ -17,6 +21,7 @@ use std::net::IpAddr;
 
 use crate::capture::Captured;
 use crate::doctor::Node;
+use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::model::Family;
 use crate::ruleset::{Interface, Route};
@@ -26,7 +31,7 @@ pub use fault::{Fault, Flaw};
 pub use judge::{Judge, MOST_WORK};
 pub use plan::{Plan, published_ports};
 pub use policy::{is_aimed, overlooks};
-pub use slip::Slip;
+use slip::Slip;
 
 /// What a connection is for. It starts at a member of the network, unless that is said otherwise.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,6 +58,8 @@ pub enum Goal {
     HostToApiServer,
     HostToService,
     HostToContainer,
+    /// From the host to the internet, or to its name server.
+    HostToOutside,
     /// From a node to its own servers on loopback, such as those that kubelet probes.
     Loopback,
     /// From the host to a container whose port is published on loopback alone.
@@ -67,6 +74,10 @@ pub enum Goal {
     Published,
     /// The same, by an uplink whose default route a VPN's has replaced.
     PublishedBesideVpn,
+    /// The same, by another interface or from the neighbours there.
+    OtherEntrance,
+    /// From the outside to a port that an operator's own rule forwards.
+    Forward,
 }
 
 impl Goal {
@@ -85,7 +96,7 @@ impl Goal {
         matches!(
             self,
             Service | Hairpin | NodePort | Published | PublishedBesideVpn | LoopbackPort | HostPort
-        )
+        ) || matches!(self, HostToService | Forward)
     }
 }
 
@@ -127,7 +138,7 @@ impl Requirement<'_> {
             // Docker's containers may be kept from each other by design.
             Neighbour => self.network.kind == NetworkKind::Pods,
             ApiServer | Dns | EngineDns | Overlay | FromKubelet | Tunnel => true,
-            HostToApiServer | NodesToApiServer | NodesToKubelet => true,
+            HostToApiServer | NodesToApiServer | NodesToKubelet | Loopback => true,
             _ => false,
         }
     }
@@ -148,6 +159,21 @@ fn visitor(walker: &Walker, interface: &Interface, family: Family) -> Option<IpA
         None if interface.routes(family).any(Route::is_main_default) => Some(outside),
         _ => interface.routes(family).find_map(|route| walker.topology.hosts_in(route).next()),
     }
+}
+
+/// The command that shows a connection's steps.
+pub fn trace_command(sample: &Connection) -> String {
+    let Connection { protocol, source, mut destination, input, .. } = *sample;
+    let mut options = match protocol {
+        walk::TCP => String::new(),
+        walk::UDP => " --udp".into(),
+        _ => " --ipip".into(),
+    };
+    options.extend(input.map(|input| format!(" --interface {}", quote(&input.name))));
+    destination.set_port(destination.port().max(1));
+    // A shell would take brackets for a pattern.
+    let quote = if destination.is_ipv6() { "'" } else { "" };
+    format!("iptables-shim trace{options} {} {quote}{destination}{quote}", source.ip())
 }
 
 /// A sentence about a connection of a pod or container that works now and would not after `changes`,

@@ -43,8 +43,8 @@ pub fn is_denied_anyway<'a>(
 /// Whether a network policy drops it, or an engine that keeps its networks apart.
 pub fn is_owners_policy(judge: &Judge, requirement: &Requirement, walk: &Walk) -> bool {
     // Docker drops what goes to unpublished ports, so for a published one or a reply it has lost a rule.
-    let has_lost_rule = (requirement.goal == Goal::Published || walk.leg() != Leg::Request)
-        && ends_in_dockers_ports(walk);
+    let is_for_port = matches!(requirement.goal, Goal::Published | Goal::Forward);
+    let has_lost_rule = (is_for_port || walk.leg() != Leg::Request) && ends_in_dockers_ports(walk);
     let is_policy = |at: Place| owners::is_policy(at.table, at.chain, judge.is_live(at.table));
     !has_lost_rule && walk.stack().any(is_policy)
 }
@@ -121,26 +121,27 @@ pub fn overlooks<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'
         !rule.drops()
             && (names.any(is_own_name) || rule.asks(Field::Source).iter().any(is_own_subnet))
     };
-    !is_aimed(walk) && !rules_ahead(judge, walk).any(admits_some)
+    !is_aimed(walk) && !rules_ahead(judge, walk).any(|at| at.has(admits_some))
 }
 
 /// The rules of the dropping table that a connection has come past, or may have.
 pub(super) fn rules_ahead<'a>(
     judge: &Judge<'a>,
     walk: &Walk<'a>,
-) -> impl Iterator<Item = &'a Rule> {
+) -> impl Iterator<Item = Place<'a>> {
     let drop = walk.place();
     let is_in_table = move |at: &&Place| drop.is_some_and(|drop| ptr::eq(at.table, drop.table));
     walk.entered.iter().filter(is_in_table).flat_map(|&place| {
         let exit = walk.stack().find(|at| ptr::eq(at.chain, place.chain)).and_then(|at| at.rule);
         let rules = judge.walker.rules(place).unwrap_or_default();
-        rules.iter().take(exit.map_or(usize::MAX, |(index, _)| index))
+        let ahead = rules.iter().enumerate().take(exit.map_or(usize::MAX, |(index, _)| index));
+        ahead.map(move |rule| Place { rule: Some(rule), ..place })
     })
 }
 
 /// Whether the firewall opens kubelet's port to some addresses, and so has chosen who may use it.
 fn restricts_kubelet<'a>(judge: &Judge<'a>, walk: &Walk<'a>) -> bool {
-    rules_ahead(judge, walk).any(|rule| {
+    rules_ahead(judge, walk).filter_map(|at| at.rule).any(|(_, rule)| {
         let has_port = |span: &Span| span.contains(from_port(kubelet::PORT));
         rule.verdict == RuleVerdict::Accept
             && !rule.asks(Field::Source).is_empty()

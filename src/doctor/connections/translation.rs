@@ -5,7 +5,7 @@ use crate::capture::Captured;
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, docker, flannel, kube_proxy, podman};
 use crate::ruleset::{Chain, Effect, Field, Place, Rule, from_port, hook};
-use crate::walk::{Cause, Connection, Leg, Verdict, Walk};
+use crate::walk::{Cause, Connection, HostChange, Leg, Verdict, Walk};
 
 impl<'a> Judge<'a> {
     /// A translation that is missing or wrong. A drop that follows from it is not at fault.
@@ -63,7 +63,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Whether a connection that every pod needs ends on this host, where nothing takes it.
+    /// Whether a connection that pods or containers need ends on this host, where nothing takes it.
     fn is_unserved(
         &self,
         requirement: &Requirement,
@@ -71,7 +71,17 @@ impl<'a> Judge<'a> {
         walk: &Walk,
     ) -> Captured<bool> {
         let server = walk.server(sample.destination);
-        Ok(matches!(requirement.goal, Goal::ApiServer | Goal::Dns)
+        let mut published = self.node.docker_ports().iter().flatten();
+        let needs_server = match requirement.goal {
+            Goal::ApiServer | Goal::Dns => true,
+            // podman starts its own only for the containers that need it.
+            Goal::EngineDns => {
+                requirement.network.kind != NetworkKind::Podman && !server.ip().is_loopback()
+            }
+            Goal::LoopbackPort => published.any(|port| port.on_host == server),
+            _ => false,
+        };
+        Ok(needs_server
             && walk.verdict == Verdict::Accept
             && self.walker.topology.routing.is_local(server.ip())
             && !self.node.is_listening(sample.protocol, server)?)
@@ -148,7 +158,11 @@ impl<'a> Judge<'a> {
                 !self.node.is_listening(sample.protocol, server)?
             }
             _ if owners::of_chain(place.chain).is_some() => false,
-            Goal::Published => !is_member,
+            Goal::Published if is_member => {
+                let owners = self.with(&[HostChange::Skip(place)]).walk(sample);
+                owners.translated[1].is_some_and(|own| own != server)
+            }
+            Goal::Published => true,
             goal => goal.is_by_service(),
         };
         Ok(is_lost.then_some(place))

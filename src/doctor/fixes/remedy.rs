@@ -5,15 +5,13 @@
 
 use crate::capture::Captured;
 use crate::doctor::Fix;
-use crate::doctor::connections::{
-    Fault, Flaw, Goal, Judge, Requirement, Slip, is_aimed, overlooks,
-};
+use crate::doctor::connections::{Fault, Flaw, Goal, Judge, Requirement, is_aimed, overlooks};
 use crate::doctor::fixes::accept_rule::{self, Admission, Insertions};
 use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::owners::{self, Owner, cni_plugins, docker, firewalld, kube_proxy, podman, ufw};
 use crate::model::ChainKind;
-use crate::ruleset::{Interface, Place, hook, protocol_name, to_address};
+use crate::ruleset::{Interface, Place, hook, protocol_name};
 use crate::walk::{Cause, Leg, Link};
 
 /// Whose a dropping rule is.
@@ -81,11 +79,17 @@ impl Remedies {
         requirement: &Requirement,
         fault: &Fault,
     ) -> Captured<Fix> {
-        let fix = match fault.dropped_by().filter(|_| fault.bypass().is_none()) {
-            Some(place) => {
-                DroppedBy { judge, requirement, fault, place }.remedy(&mut self.insertions)?
+        let is_to_blame = fault.bypass().or(fault.meddler()).is_none();
+        let slip = fault.slip.as_ref().map(|slip| slip.remedy());
+        let fix = match (fault.dropped_by().filter(|_| is_to_blame), slip) {
+            (Some(_), Some(slip)) if fault.is_optional => slip,
+            (Some(place), None) if fault.is_optional => admit_optional(requirement, place),
+            (Some(place), slip) => {
+                let drop = DroppedBy { judge, requirement, fault, place };
+                slip.unwrap_or_default().and(drop.remedy(&mut self.insertions)?)
             }
-            None => for_flaw(judge, requirement, fault),
+            (None, _) if fault.is_optional => for_flaw(judge, requirement, fault).suggested(),
+            (None, _) => for_flaw(judge, requirement, fault),
         };
         if self.given.contains(&fix) {
             return Ok(Fix::new());
@@ -93,6 +97,17 @@ impl Remedies {
         self.given.push(fix.clone());
         Ok(fix)
     }
+}
+
+/// For a connection that the host need not carry. Whether it should is the operator's to say.
+fn admit_optional(requirement: &Requirement, place: Place) -> Fix {
+    let what = if requirement.goal == Goal::Forward { "these connections" } else { "the replies" };
+    Fix::new().note(match Firewall::of(place, requirement.network.kind) {
+        Firewall::Docker => {
+            format!("Docker admits only what it has published. Accept {what} in DOCKER-USER.")
+        }
+        _ => format!("Accept {what} ahead of this drop, in whatever sets up {}.", place.table),
+    })
 }
 
 /// For a connection that no dropping rule is to blame for.
@@ -108,6 +123,12 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
             )
             .and(remove_rule(judge, requirement, place));
     }
+    if let Some(place) = fault.meddler() {
+        return match fault.walk.cause.is_routing() {
+            true => advice("See where `ip rule` sends that mark, and `ip route show table all`."),
+            false => remove_rule(judge, requirement, place),
+        };
+    }
     let down = requirement.network.bridge().filter(|bridge| !bridge.is_up);
     if let Some(bridge) = down.filter(|_| matches!(fault.flaw, Flaw::Dropped)) {
         return advice("Unless it was set down on purpose:")
@@ -122,24 +143,28 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
             docker::restore_bridge_address()
         }
         Flaw::NoMasquerade if requirement.goal == Goal::Hairpin => kube_proxy::restart(),
+        Flaw::Dropped if requirement.goal == Goal::OtherEntrance => advice(
+            "rp_filter has dropped packets here. Route the replies by the interface that a connection came in by, or set rp_filter to 2 there.",
+        ),
         Flaw::Dropped | Flaw::Misrouted if requirement.goal != Goal::PublishedBesideVpn => advice(
-            "No rule is at fault. See `ip link`, `bridge link`, `ip route`, `ip rule`, and the link's sysctls under net.ipv4.conf.",
+            "No firewall rule is at fault. See `ip link`, `bridge link`, `ip route show table all`, `ip rule`, and the link's sysctls under net.ipv4.conf.",
         ),
         Flaw::Dropped | Flaw::Misrouted | Flaw::ReplyAstray => advice(
-            "A VPN has taken the default route. Mark the connections that come in by the uplink with CONNMARK, and have an `ip rule` route their replies by the uplink.",
+            "A VPN has taken the route back. Mark the connections that come in by the uplink with CONNMARK, and have an `ip rule` route their replies by the uplink.",
         ),
         Flaw::AtRisk => advice(for_risk(fault.walk.cause)),
+        Flaw::NoListener if requirement.goal == Goal::LoopbackPort => {
+            advice("Restart the container, which starts its docker-proxy again.")
+        }
         Flaw::NoListener => advice(
             "Start that server. If it is not meant to be on this host, take the address away, with any NOTRACK rule for it.",
         ),
         Flaw::NoProxy(_) => {
             advice("Start the proxy. If it is gone for good, remove its TPROXY rule.")
         }
-        Flaw::Slip(Slip::EmptySet) => {
-            advice("Fill the set again, and see that this happens at boot.")
-        }
-        Flaw::Slip(Slip::PortBeforeNat) => advice(
-            "Have the rule match the port as it was, by `-m conntrack --ctorigdstport PORT` or `ct original proto-dst PORT`.",
+        Flaw::FewPorts(..) => advice("Widen the rule's range of ports, or leave it out."),
+        Flaw::OverLimit => advice(
+            "Raise the limit, or keep it to visitors. If the drops are old, zero the rule's counter.",
         ),
         Flaw::StaleSnat(_) => advice(
             "If the host's address has changed, correct the rule, or use a masquerade, which follows the address.",
@@ -172,7 +197,7 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
 fn for_risk(cause: Cause) -> &'static str {
     match cause {
         Cause::Arp => {
-            "See `ip neighbour`, `ip route show table all`, and the link's ARP settings. For IPv6, INPUT must admit ICMPv6."
+            "See `ip neighbour`, `ip route show table all`, and the link's ARP settings. No chain may drop ARP, nor for IPv6 ICMPv6."
         }
         Cause::Chance => "That rule drops a share of the packets. Remove it, where it is set up.",
         Cause::LocalTable => "Put the rule back, with `ip rule add priority 0 lookup local`.",
@@ -348,7 +373,7 @@ impl DroppedBy<'_> {
 
     fn nodes_subnet(&self) -> Option<String> {
         let subnet = accept_rule::nodes_subnet(self.judge, self.fault.sample.source.ip())?;
-        Some(format!("{}/{}", to_address(self.requirement.family, subnet.first), subnet.bits()))
+        Some(subnet.to_prefix(self.requirement.family))
     }
 }
 

@@ -3,6 +3,7 @@
 use super::{BackendChoice, Owner};
 
 pub const OWNER: Owner = Owner {
+    processes: &["calico-node", "calico-felix", "calico"],
     chains: &["cali-"],
     policy_chains: &["cali-"],
     policy_tables: &["calico"],

@@ -6,6 +6,7 @@ use crate::ruleset::Interface;
 const HOST_LINK: &str = "cilium_host";
 
 pub const OWNER: Owner = Owner {
+    processes: &["cilium-agent"],
     chains: &["CILIUM_"],
     policy_chains: &["CILIUM_"],
     node_interfaces: &[HOST_LINK],

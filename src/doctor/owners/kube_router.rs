@@ -5,6 +5,7 @@ use super::Owner;
 const CHAINS: &[&str] = &["KUBE-ROUTER-", "KUBE-NWPLCY-", "KUBE-POD-FW-"];
 
 pub const OWNER: Owner = Owner {
+    processes: &["kube-router"],
     chains: CHAINS,
     policy_chains: CHAINS,
     pod_bridges: &["kube-bridge"],

@@ -20,7 +20,10 @@ mod others;
 pub mod podman;
 pub mod ufw;
 
+use crate::capture::{Captured, if_captured};
+use crate::doctor::Node;
 use crate::doctor::networks::NetworkKind;
+use crate::model::try_any;
 use crate::ruleset::{Chain, Field, Rule, TableRules, to_port};
 
 pub const DNS_PORT: u16 = 53;
@@ -57,6 +60,8 @@ pub struct Owner {
     pub name: &'static str,
     /// A word that the name of its container or image is likely to have.
     pub image: &'static str,
+    /// The whole names of the processes, one of which runs on a node while it keeps its rules up.
+    pub processes: &'static [&'static str],
     pub chains: &'static [&'static str],
     /// The chains in which it drops what its user has asked to have dropped.
     pub policy_chains: &'static [&'static str],
@@ -90,6 +95,7 @@ impl Owner {
         Self {
             name,
             image: name,
+            processes: &[],
             chains: &[],
             policy_chains: &[],
             policy_tables: &[],
@@ -103,6 +109,15 @@ impl Owner {
 
     pub fn owns(&self, chain: &Chain) -> bool {
         of_chain(chain).is_some_and(|owner| owner == self)
+    }
+
+    /// Whether it is known not to run. A caller that sees kubelet's process would see its own too, and a
+    /// distribution that builds kubelet into another program shows neither.
+    pub fn has_stopped(&self, node: &Node) -> Captured<bool> {
+        let is_running = |name: &&str| node.daemons.is_running(name);
+        let has_stopped =
+            || Ok(is_running(&kubelet::PROCESS)? && !try_any(self.processes, is_running)?);
+        Ok(!self.processes.is_empty() && if_captured(has_stopped())? == Some(true))
     }
 
     pub fn has_chains_in(&self, table: &TableRules) -> bool {
@@ -134,6 +149,14 @@ pub fn is_policy(table: &TableRules, chain: &Chain, is_live: bool) -> bool {
             || counts && begins(&chain.name, owner.policy_chains)
     };
     !docker::is_user_chain(chain) && ALL.iter().any(enforces)
+}
+
+/// Whether an operator has written a chain's rules, by hand or through ufw.
+pub fn is_operators(table: &TableRules, chain: &Chain) -> bool {
+    let is_owners_table = ALL.iter().any(|owner| begins(&table.name, owner.policy_tables))
+        || begins(&table.name, &[kube_proxy::NATIVE_TABLE, podman::NATIVE_TABLE]);
+    !is_owners_table
+        && (of_chain(chain).is_none() || docker::is_user_chain(chain) || ufw::is_user_chain(chain))
 }
 
 /// Whose published ports a chain holds, if anybody's.

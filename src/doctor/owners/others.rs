@@ -4,6 +4,7 @@ use super::{BackendChoice, Owner};
 
 pub const WEAVE: Owner = Owner {
     image: "weave",
+    processes: &["weave-npc", "weaver"],
     chains: &["WEAVE"],
     policy_chains: &["WEAVE-NPC"],
     pod_bridges: &["weave"],

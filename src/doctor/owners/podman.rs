@@ -10,7 +10,7 @@ use crate::model::Family;
 use crate::ruleset::{Chain, Field, Interface, Span, TableRules};
 use crate::walk::UDP;
 
-const NATIVE_TABLE: &str = "netavark";
+pub const NATIVE_TABLE: &str = "netavark";
 
 pub const OWNER: Owner = Owner {
     chains: &["NETAVARK"],

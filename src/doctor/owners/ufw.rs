@@ -2,10 +2,16 @@
 
 use std::net::SocketAddr;
 
-use super::Owner;
+use super::{Owner, begins};
 use crate::doctor::Fix;
+use crate::ruleset::Chain;
 
 pub const OWNER: Owner = Owner { chains: &["ufw"], ..Owner::named("ufw") };
+
+/// Whether it holds the rules that `ufw allow` and its kin have made.
+pub fn is_user_chain(chain: &Chain) -> bool {
+    begins(&chain.name, &["ufw-user-", "ufw6-user-"])
+}
 
 /// Admits a port of the host's. With no `clients`, it is for the operator to say who may come.
 pub fn allow(input: &str, clients: Option<&str>, port: u16, protocol: &str) -> Fix {

@@ -52,6 +52,8 @@ pub struct EntryLayout {
     pub inverted: usize,
     pub target_offset: usize,
     pub next_offset: usize,
+    /// Those of packets and of bytes.
+    pub counters: usize,
 }
 
 impl EntryLayout {
@@ -65,6 +67,7 @@ impl EntryLayout {
             inverted: offset_of!(Entry<ADDRESS, FLAGS>, flags) + FLAGS - 1,
             target_offset: offset_of!(Entry<ADDRESS, FLAGS>, target_offset),
             next_offset: offset_of!(Entry<ADDRESS, FLAGS>, next_offset),
+            counters: offset_of!(Entry<ADDRESS, FLAGS>, counters),
         }
     }
 

@@ -64,14 +64,6 @@ fn cannot_connect(client: &Peer, server: &str) {
     );
 }
 
-/// `forward-path` has this status, and all of `words` in its summary.
-#[track_caller]
-fn names(status: &str, words: &[&str]) -> Found {
-    let found = finds("forward-path", status);
-    assert!(words.iter().all(|word| found.summary.contains(word)), "{}", found.summary);
-    found
-}
-
 #[test]
 fn with_br_netfilter_the_last_line_says_what_was_walked_and_what_was_not() {
     sandbox(|| {
@@ -522,5 +514,87 @@ fn with_br_netfilter_a_node_needs_its_loopback_and_its_local_table() {
         names("warn", &["no rule of `ip rule` looks up the local table"]);
         run("ip rule add priority 0 lookup local");
         connects(&host, API);
+    });
+}
+
+#[test]
+fn with_br_netfilter_kube_proxy_must_run_beside_kubelet() {
+    sandbox(|| {
+        Worker::new();
+        let _kubelet = Daemon::start("kubelet", &[]);
+        assert!(advises("flushed", "warn").summary.contains("kube-proxy does not"));
+        let _kube_proxy = Daemon::start("kube-proxy", &[]);
+        finds("flushed", "ok");
+    });
+}
+
+#[test]
+fn with_br_netfilter_the_host_must_reach_each_port_that_endpoints_have() {
+    sandbox(|| {
+        let Worker { host, .. } = Worker::new();
+        Nft.restore(
+            "ip",
+            "nat",
+            ":KUBE-SVC-OLD -\n-A KUBE-SVC-OLD -p tcp -j DNAT --to 192.0.2.2:80
+-I KUBE-SERVICES -d 10.96.0.21 -p tcp --dport 80 -j KUBE-SVC-OLD",
+        );
+        Nft.restore(
+            "ip",
+            "filter",
+            ":OUTPUT DROP\n-A OUTPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT
+-A OUTPUT -p tcp -m multiport --dports 80,6443 -j ACCEPT",
+        );
+        cannot_connect(&host, WEB);
+        names("warn", &["DROP policy of OUTPUT", "default/web:http"]);
+        Nft.real("iptables -A OUTPUT -d 10.2.0.0/24 -j ACCEPT");
+        connects(&host, WEB);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_network_policy_needs_its_program() {
+    sandbox(|| {
+        let Worker { pods, outside, .. } = Worker::new();
+        Nft.restore(
+            "ip",
+            "filter",
+            ":KUBE-POD-FW-C -\n-A KUBE-POD-FW-C -j DROP\n-I FORWARD -s 10.2.0.4 -j KUBE-POD-FW-C",
+        );
+        pods[2].is_cut_off_from(&outside);
+        let _kubelet = Daemon::start("kubelet", &[]);
+        names("warn", &["a network policy of kube-router's, which does not run"]);
+        let _kube_router = Daemon::start("kube-router", &[]);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_masquerade_of_loopback_is_blamed_and_not_kubelets_guard() {
+    sandbox(|| {
+        Worker::new();
+        let own = Peer::host("127.0.0.1");
+        own.serve(10248);
+        Nft.real("iptables -A INPUT ! -s 127.0.0.0/8 -d 127.0.0.0/8 -j DROP");
+        Nft.real("iptables -t nat -A POSTROUTING -j MASQUERADE");
+        cannot_connect(&own, "127.0.0.1:10248");
+        assert!(
+            names("fail", &["to its own loopback"]).fix.contains("-A POSTROUTING -j MASQUERADE")
+        );
+        Nft.real("iptables -t nat -R POSTROUTING 3 ! -o lo -j MASQUERADE");
+        connects(&own, "127.0.0.1:10248");
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn with_br_netfilter_node_ports_need_an_address_that_the_node_has() {
+    sandbox(|| {
+        let Worker { outside, .. } = Worker::new();
+        Nft.real("iptables -t nat -R KUBE-SERVICES 3 -d 192.0.2.77 -j KUBE-NODEPORTS");
+        cannot_connect(&outside, NODE_PORT);
+        names("fail", &["node port 30080/tcp"]);
+        Nft.real("iptables -t nat -R KUBE-SERVICES 3 -d 127.0.0.1 -j KUBE-NODEPORTS");
+        finds("forward-path", "ok");
     });
 }

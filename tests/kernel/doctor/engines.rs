@@ -2,7 +2,7 @@
 
 use super::*;
 
-const PUBLISHED: &str = "192.0.2.1:8080";
+pub const PUBLISHED: &str = "192.0.2.1:8080";
 
 /// A container whose port 80 is published as 8080, and the outside.
 pub fn docker_host() -> [Peer; 2] {
@@ -252,15 +252,181 @@ fn a_queue_that_no_program_reads_is_a_drop_unless_it_has_a_bypass() {
 }
 
 #[test]
-fn a_conntrack_zone_is_not_accepted() {
-    sandbox(|| {
+fn a_reply_must_be_in_its_requests_conntrack_zone() {
+    on_each_backend(|backend| {
         let [container, outside] = docker_host();
-        Nft.real("iptables -t raw -A PREROUTING -i docker0 -j CT --ctevents new");
+        backend.real("iptables -t raw -A PREROUTING -i docker0 -j CT --ctevents new");
+        // The first choice holds.
+        backend.real("iptables -t raw -A PREROUTING -i docker0 -j CT --zone 5");
         container.reaches(&outside);
         trace::says("10.2.0.2 192.0.2.2:80", 0, "accept");
-        Nft.real("iptables -t raw -R PREROUTING 1 -i docker0 -j CT --zone 5");
+        backend.real("iptables -t raw -D PREROUTING 1");
         container.is_cut_off_from(&outside);
-        trace::says("10.2.0.2 192.0.2.2:80", 3, "-j CT");
+        trace::says("10.2.0.2 192.0.2.2:80", 1, "-j CT --zone 5");
+        assert!(names("fail", &["after rule 1 of PREROUTING in ip raw"]).fix.contains("--zone 5"));
+        run(
+            "nft 'table ip z { chain p { type filter hook prerouting priority -310; iifname eth0 ct zone set 5; }; }'",
+        );
+        container.reaches(&outside);
+        trace::says("10.2.0.2 192.0.2.2:80", 0, "ct zone set 5");
+        run("nft 'flush table ip z; add rule ip z p iifname eth0 ct reply zone set 5'");
+        trace::says("10.2.0.2 192.0.2.2:80", 3, "not modelled");
+    });
+}
+
+#[test]
+fn a_packet_needs_a_ttl_and_room_for_its_data() {
+    on_each_backend(|backend| {
+        let [container, outside] = docker_host();
+        backend.real("iptables -t mangle -A PREROUTING -i docker0 -j TTL --ttl-set 2");
+        container.reaches(&outside);
+        trace::says("10.2.0.2 192.0.2.2:80", 0, "-j TTL --ttl-set 2");
+        names("warn", &["ends at the gateway 192.0.2.2"]);
+        run(
+            "nft 'table ip t { chain p { type filter hook prerouting priority 0; ip ttl set 1; }; }'",
+        );
+        container.is_cut_off_from(&outside);
+        names("fail", &["TTL of 1 ends on this host", "after rule 1 of p in ip t"]);
+        run("nft delete table ip t");
+
+        for (matches, passes) in [
+            ("-i docker0 -m ttl --ttl-lt 64", true),
+            ("-i docker0 -m ttl --ttl-gt 63", false),
+            ("-m length --length 0:20", true),
+        ] {
+            backend.real(&format!("iptables -t mangle -R PREROUTING 1 {matches} -j DROP"));
+            engines::dials(&outside, PUBLISHED, Protocol::Tcp, passes);
+            trace::says("10.2.0.2 192.0.2.2:80", 3, &matches[matches.find("-m").unwrap()..]);
+            finds("forward-path", if passes { "ok" } else { "fail" });
+        }
+        backend.real("iptables -t mangle -R PREROUTING 1 -m length --length 1000:65535 -j DROP");
+        names("fail", &["rule 1 of PREROUTING in ip mangle"]);
+    });
+}
+
+#[test]
+fn a_limit_that_has_dropped_packets_is_named() {
+    on_each_backend(|backend| {
+        let [container, outside] = docker_host();
+        for (limit, is_reached) in [
+            ("-m connlimit --connlimit-above 500 --connlimit-mask 0", false),
+            ("-m connlimit --connlimit-above 0 --connlimit-mask 0", true),
+            ("-m quota ! --quota 1", true),
+        ] {
+            backend.real("iptables -t mangle -F FORWARD");
+            backend.real(&format!("iptables -t mangle -A FORWARD -i docker0 {limit} -j DROP"));
+            finds("forward-path", "unknown");
+            if is_reached {
+                container.is_cut_off_from(&outside);
+                names("warn", &["subject to a limit", "rule 1 of FORWARD in ip mangle"]);
+            } else {
+                container.reaches(&outside);
+                finds("forward-path", "unknown");
+            }
+        }
+        // One visitor's excess says nothing of the others.
+        backend.real(
+            "iptables -t mangle -R FORWARD 1 -p tcp --syn -m connlimit --connlimit-above 0 -j DROP",
+        );
+        dials(&outside, PUBLISHED, Protocol::Tcp, false);
+        finds("forward-path", "unknown");
+    });
+}
+
+#[test]
+fn a_chain_must_let_arp_pass() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        for (table, rule) in [
+            (
+                "arp a { chain c { type filter hook input priority 0;",
+                "arp daddr ip 10.2.0.1 accept; iifname eth0 accept",
+            ),
+            ("bridge a { chain c { type filter hook input priority 0;", "ether type arp accept"),
+        ] {
+            let load = |rule: &str| {
+                run(&format!("nft 'table {table} policy drop; {rule}; meta l4proto tcp accept; meta l4proto udp accept; }}; }}'
+                              ip -n port0-1 neighbour flush all && ip neighbour flush dev docker0"))
+            };
+            load("counter");
+            container.is_cut_off_from(&outside);
+            names("warn", &["it needs ARP on", "the DROP policy of c"]);
+            load(rule);
+            container.reaches(&outside);
+            finds("forward-path", "ok");
+            run(&format!("nft delete table {}", table.split(" {").next().unwrap()));
+        }
+    });
+}
+
+#[test]
+fn a_source_translation_needs_an_outer_address_and_enough_ports() {
+    sandbox(|| {
+        docker_host();
+        Nft.real(
+            "iptables -t nat -I POSTROUTING -o eth0 -p tcp -j SNAT --to 192.0.2.1:20000-60000",
+        );
+        finds("forward-path", "ok");
+        for (to, words) in
+            [("192.0.2.1:20000-20001", "only 2 source ports"), ("10.2.0.1", "an inner network's")]
+        {
+            Nft.real(&format!("iptables -t nat -R POSTROUTING 1 -o eth0 -p tcp -j SNAT --to {to}"));
+            names("warn", &[words]);
+        }
+    });
+}
+
+#[test]
+fn a_published_port_must_lead_to_its_own_container() {
+    sandbox(|| {
+        let [_, outside] = docker_host();
+        Peer::bridged("docker0", 0, 2);
+        let _dockerd = dockerd_with_a_port("0.0.0.0", 8080);
+        let forward = "-p tcp -i eth0 --dport 8080 -j DNAT --to";
+        Nft.real(&format!("iptables -t nat -I PREROUTING {forward} 10.2.0.2:80"));
+        dials(&outside, PUBLISHED, Protocol::Tcp, true);
+        finds("forward-path", "ok");
+        Nft.real(&format!("iptables -t nat -R PREROUTING 1 {forward} 10.2.0.3:80"));
+        dials(&outside, PUBLISHED, Protocol::Tcp, false);
+        names("warn", &["to 10.2.0.3:80, ahead of Docker's nat rules"]);
+
+        Nft.real("iptables -t nat -I DOCKER -p tcp --dport 8080 -j DNAT --to 10.2.0.3:80");
+        assert!(finds("flushed", "fail").summary.contains("8080 leads to 10.2.0.3:80"));
+    });
+}
+
+#[test]
+fn a_port_on_loopback_and_a_name_server_on_the_host_need_their_listeners() {
+    sandbox(|| {
+        docker_host();
+        let _dockerd = dockerd_with_a_port("127.0.0.1", 8081);
+        Nft.real(
+            "iptables -t nat -A DOCKER -d 127.0.0.1 -p tcp --dport 8081 -j DNAT --to 10.2.0.2:80",
+        );
+        assert!(
+            names("warn", &["127.0.0.1:8081, where nothing listens"]).fix.contains("docker-proxy")
+        );
+        Peer::host("127.0.0.1").serve(8081);
+        finds("forward-path", "ok");
+
+        Nft.real("iptables -I INPUT -i docker0 -j ACCEPT");
+        run("echo nameserver 10.2.0.1 >/etc/resolv.conf");
+        names("warn", &["10.2.0.1:53, where nothing listens"]);
+        Peer::host("10.2.0.1").serve(53);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn conntrack_must_not_forget_a_connection_at_once() {
+    sandbox(|| {
+        docker_host();
+        run("sysctl -w net.netfilter.nf_conntrack_tcp_timeout_established=600");
+        finds("conntrack", "ok");
+        run("sysctl -w net.netfilter.nf_conntrack_tcp_timeout_established=5");
+        assert!(
+            advises("conntrack", "warn").summary.contains("idle TCP connection after 5 seconds")
+        );
     });
 }
 
@@ -326,7 +492,7 @@ fn podmans_list_of_ports_must_lead_to_each() {
 }
 
 /// dockerd runs, and has a record of the container `web`, whose port 80 it has published.
-fn dockerd_with_a_port(host_ip: &str, host_port: u16) -> Daemon {
+pub fn dockerd_with_a_port(host_ip: &str, host_port: u16) -> Daemon {
     let record = serde_json::json!({
         "Name": "/web",
         "State": { "Running": true },
@@ -387,6 +553,7 @@ fn a_port_forward_must_leave_the_containers_own_connections_alone() {
         dials(&client, "192.0.2.2:25", Protocol::Tcp, false);
         assert!(advises("forward-path", "warn").summary.contains("names no interface or address"));
         Nft.real(&format!("iptables -t nat -R {forward} -i eth0"));
+        Nft.real("iptables -A DOCKER-USER -p tcp --dport 2525 -j ACCEPT");
         dials(&client, "192.0.2.2:25", Protocol::Tcp, true);
         finds("forward-path", "ok");
 
@@ -476,40 +643,6 @@ fn with_br_netfilter_a_transparent_proxy_needs_a_listener_and_no_masquerade() {
         finds("forward-path", "ok");
         run("sysctl -w net.bridge.bridge-nf-call-iptables=1");
         assert!(advises("forward-path", "warn").summary.contains("bridge netfilter on docker0"));
-    });
-}
-
-#[test]
-fn an_allow_list_that_cannot_admit_what_it_names_is_named() {
-    sandbox(|| {
-        let [_, outside] = docker_host();
-        run("ipset create office hash:net && ipset add office 198.51.100.0/24");
-        Nft.real("iptables -A DOCKER-USER -m conntrack --ctstate ESTABLISHED -j RETURN");
-        Nft.real("iptables -A DOCKER-USER -i eth0 -m set ! --match-set office src -j DROP");
-        finds("forward-path", "ok");
-        run("ipset flush office");
-        assert!(
-            advises("forward-path", "warn").summary.contains("the set that it lets pass is empty")
-        );
-
-        run("ipset create knocked hash:ip timeout 60");
-        Nft.real("iptables -R DOCKER-USER 2 -i eth0 -m set ! --match-set knocked src -j DROP");
-        finds("forward-path", "ok");
-
-        Nft.real("iptables -R DOCKER-USER 2 -i eth0 -j DROP");
-        Nft.real("iptables -I DOCKER-USER -p udp --dport 8080 -j RETURN");
-        Nft.real("iptables -I DOCKER-USER -o eth0 -p tcp --dport 8080 -j RETURN");
-        finds("forward-path", "ok");
-        Nft.real("iptables -I DOCKER-USER -p tcp --dport 8080 -j RETURN");
-        dials(&outside, PUBLISHED, Protocol::Tcp, false);
-        assert!(
-            advises("forward-path", "warn")
-                .summary
-                .contains("admits the port 8080, but by then it is 80")
-        );
-        Nft.real("iptables -R DOCKER-USER 1 -p tcp -m conntrack --ctorigdstport 8080 -j RETURN");
-        dials(&outside, PUBLISHED, Protocol::Tcp, true);
-        finds("forward-path", "ok");
     });
 }
 

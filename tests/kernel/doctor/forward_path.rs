@@ -110,11 +110,9 @@ fn denying_some_pods_or_a_match_that_cannot_be_evaluated_is_no_fault() {
         backend.restore(
             "ip",
             "filter",
-            "-F\n-A FORWARD -m length --length 1 -j ACCEPT\n-A FORWARD -j DROP",
+            "-F\n-A FORWARD -m u32 --u32 0=1 -j ACCEPT\n-A FORWARD -j DROP",
         );
-        assert!(
-            finds("forward-path", "unknown").summary.contains("`-m length ...` cannot be judged")
-        );
+        assert!(finds("forward-path", "unknown").summary.contains("`-m u32 ...` cannot be judged"));
         has_no_problem();
         // With no way out of the node, the two pods have only each other.
         backend.restore("ip", "filter", "-F FORWARD\n-A FORWARD -i calia -j DROP");

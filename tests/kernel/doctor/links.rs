@@ -76,7 +76,9 @@ fn a_default_route_that_is_overridden_or_leads_to_nobody_is_named() {
         says("10.2.0.2 93.184.216.34:443", 3, silent);
 
         // A host may do without one.
-        run("ip route delete default && echo nameserver 198.51.100.53 >/etc/resolv.conf");
+        run(
+            "conntrack -F && ip route delete default && echo nameserver 198.51.100.53 >/etc/resolv.conf",
+        );
         finds("forward-path", "ok");
         assert!(run("iptables-shim doctor | tail -n 1").contains("there is no default route"));
     });

@@ -16,8 +16,11 @@ mod limits;
 mod links;
 mod network;
 mod non_root;
+mod optional;
 mod output;
+mod recent;
 mod rules;
+mod slips;
 mod snapshot;
 mod strays;
 mod trace;
@@ -100,6 +103,21 @@ fn finds_with(prefix: &str, id: &str, status: &str) -> Found {
     assert_eq!(found.fix.is_empty(), !matches!(status, "warn" | "fail"), "{check:#}");
     sh("sh -n").write_stdin(&*found.fix).assert().success();
     found
+}
+
+/// `forward-path` has this status, and all of `words` in its summary.
+#[track_caller]
+fn names(status: &str, words: &[&str]) -> Found {
+    let found = finds("forward-path", status);
+    assert!(words.iter().all(|word| found.summary.contains(word)), "{}", found.summary);
+    found
+}
+
+/// The last line has these words.
+#[track_caller]
+fn owns_up_to(words: &str) {
+    let line = run("iptables-shim doctor | tail -n 1");
+    assert!(line.contains(words), "{line}");
 }
 
 /// The check has this status until its own fix is run.

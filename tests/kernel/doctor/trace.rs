@@ -112,7 +112,7 @@ fn what_is_not_modelled_is_never_accepted() {
         run("ip rule add ipproto tcp dport 81 table 7 suppress_ifgroup 5");
         says("10.1.0.2 10.1.1.2:81", 3, "ip rule");
         says("10.1.0.2 10.1.1.2:82", 0, "accept");
-        run("nft add rule ip site pass tcp dport 83 ip ttl set 1");
+        run("nft add rule ip site pass tcp dport 83 tcp dport set 84");
         says("10.1.0.2 10.1.1.2:83", 3, "payload set");
     });
 }
@@ -125,6 +125,9 @@ fn a_ttl_that_may_run_out_is_not_accepted() {
         a.reaches(&b);
         says("10.1.0.2 10.1.1.2:80", 0, "accept");
         Legacy.real("iptables -t mangle -A PREROUTING -j TTL --ttl-set 1");
+        a.is_cut_off_from(&b);
+        says("10.1.0.2 10.1.1.2:80", 1, "-j TTL --ttl-set 1");
+        Legacy.real("iptables -t mangle -R PREROUTING 2 -j TTL --ttl-dec 63");
         a.is_cut_off_from(&b);
         says("10.1.0.2 10.1.1.2:80", 3, "-j TTL");
     });
@@ -556,7 +559,7 @@ fn a_rule_is_spelled_as_it_was_written() {
             ("meta l4proto tcp drop comment \"no tcp from there\"", 1, None),
             ("iif \"calia\" drop", 1, None),
             ("ct status ! dnat drop", 1, None),
-            ("ip ttl & 1 == 1 drop", 3, Some("ip ttl ... drop")),
+            ("ip ttl & 1 == 1 drop", 3, None),
         ] {
             run(&format!(
                 "nft 'flush ruleset; table ip site {{ chain pass {{ type filter hook forward priority 5; {rule}; }}; }}'"

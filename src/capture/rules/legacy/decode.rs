@@ -97,6 +97,7 @@ fn rule(family: Family, entry: &Entry, starts: &[usize], next: usize) -> Option<
     let layout = EntryLayout::of(family);
     let (fields, mut matches) = entry.conditions.split_at_checked(layout.size)?;
     let mut rule = Draft { statements: fixed_matches(&layout, fields)?, ..Draft::default() };
+    rule.has_counted = Some(fields[layout.counters..].iter().any(|&byte| byte != 0));
     let flags = fields[layout.flags];
     if family == Family::Ip && flags & IPT_F_FRAG != 0 {
         let is_whole = Test::masked(Field::Fragment, 0, from_port(IP_OFFMASK));

@@ -16,11 +16,15 @@ const NFTA_PAYLOAD_LEN: u16 = 4;
 const NFTA_FIB_RESULT: u16 = 2;
 const NFTA_FIB_FLAGS: u16 = 3;
 
-/// The offsets of fields in the headers of TCP, IPv4 and IPv6.
+/// The offsets of fields in the headers of Ethernet, ARP, TCP, IPv4 and IPv6.
+const ETHER_TYPE: u32 = 12;
+const ARP_SENDER_IP: u32 = 14;
+const ARP_TARGET_IP: u32 = 24;
 const TH_SPORT: u32 = 0;
 const TH_DPORT: u32 = 2;
 const TH_FLAGS: u32 = 13;
 const IP_TOS: u32 = 1;
+const IP_LENGTH: u32 = 2;
 const IP_FRAG_OFF: u32 = 6;
 const IP_TTL: u32 = 8;
 const IP_PROTOCOL: u32 = 9;
@@ -30,6 +34,14 @@ const IP6_NEXTHDR: u32 = 6;
 const IP6_HOPLIMIT: u32 = 7;
 const IP6_SADDR: u32 = 8;
 const IP6_DADDR: u32 = 24;
+
+/// The headers that a `payload` expression counts from.
+const LINK: i32 = libc::NFT_PAYLOAD_LL_HEADER;
+const NETWORK: i32 = libc::NFT_PAYLOAD_NETWORK_HEADER;
+const TRANSPORT: i32 = libc::NFT_PAYLOAD_TRANSPORT_HEADER;
+
+/// How ARP for IPv4 on Ethernet begins: with the two types of address, and their lengths.
+const ARP_START: [u8; 6] = [0, 1, 8, 0, 6, 4];
 
 /// What a register holds.
 #[derive(Clone)]
@@ -120,11 +132,7 @@ impl Loaded {
 
     /// One load may cover both addresses, or both ports.
     pub fn payload(data: Attributes, family: Option<Family>) -> Probed<Self> {
-        const NETWORK: i32 = libc::NFT_PAYLOAD_NETWORK_HEADER;
-        const TRANSPORT: i32 = libc::NFT_PAYLOAD_TRANSPORT_HEADER;
-        let base = data.be32(NFTA_PAYLOAD_BASE)?.ok_or(MALFORMED)? as i32;
-        let offset = data.be32(NFTA_PAYLOAD_OFFSET)?.ok_or(MALFORMED)?;
-        let length = data.be32(NFTA_PAYLOAD_LEN)?.ok_or(MALFORMED)? as usize;
+        let (base, offset, length) = extent(data)?;
         let field = match (base, family, offset, length) {
             (TRANSPORT, _, TH_SPORT, 1..=4) => Field::SourcePort,
             (TRANSPORT, _, TH_DPORT, 1..=2) => Field::DestinationPort,
@@ -136,10 +144,12 @@ impl Loaded {
             (NETWORK, Some(Family::Ip6), IP6_NEXTHDR, 1) => Field::Protocol,
             (NETWORK, Some(Family::Ip6), IP6_SADDR, 1..=16) => Field::Source,
             (NETWORK, Some(Family::Ip6), IP6_DADDR, 1..=16) => Field::Destination,
-            (NETWORK, Some(Family::Ip), IP_TTL, _) => return Ok(Self::unknown("ip ttl")),
-            (NETWORK, Some(Family::Ip6), IP6_HOPLIMIT, _) => {
-                return Ok(Self::unknown("ip6 hoplimit"));
+            (NETWORK, Some(Family::Ip), IP_TTL, 1..=2) => Field::Ttl,
+            (NETWORK, Some(Family::Ip6), IP6_HOPLIMIT, 1) => Field::Ttl,
+            (NETWORK, Some(Family::Ip), IP_LENGTH, 2) => {
+                return Ok(Self::field(Field::Length, length).unusual());
             }
+            (LINK, _, ETHER_TYPE, 2) => return Ok(Self::field(Field::EtherType, length).unusual()),
             _ => {
                 let header = ["ll", "nh", "th"].get(base as usize).unwrap_or(&"ih");
                 let name = format!("@{header},{},{}", 8 * u64::from(offset), 8 * length as u64);
@@ -147,6 +157,18 @@ impl Loaded {
             }
         };
         Ok(Self::field(field, length))
+    }
+
+    /// A `payload` expression in a table of the arp family.
+    pub fn arp(data: Attributes) -> Probed<Self> {
+        let (base, offset, length) = extent(data)?;
+        let fixed = ARP_START.get(offset as usize..).and_then(|rest| rest.get(..length));
+        Ok(match (base, offset, length, fixed) {
+            (NETWORK, ARP_SENDER_IP, 1..=4, _) => Self::field(Field::Source, length),
+            (NETWORK, ARP_TARGET_IP, 1..=4, _) => Self::field(Field::Destination, length),
+            (NETWORK, .., Some(bytes)) => Self::constant(bytes),
+            _ => Self::unknown("arp"),
+        })
     }
 
     pub fn fib(data: Attributes) -> Probed<Self> {
@@ -176,10 +198,36 @@ impl Loaded {
     }
 }
 
+/// The header, the offset and the length of what a `payload` expression covers.
+fn extent(data: Attributes) -> Probed<(i32, u32, usize)> {
+    let number = |attribute| data.be32(attribute)?.ok_or(MALFORMED);
+    let base = number(NFTA_PAYLOAD_BASE)? as i32;
+    Ok((base, number(NFTA_PAYLOAD_OFFSET)?, number(NFTA_PAYLOAD_LEN)? as usize))
+}
+
+/// Whether a `ct` expression is about the zone, and if so whether for both directions.
+pub fn zone_is_whole(data: Attributes) -> Probed<Option<bool>> {
+    let is_zone = data.be32(NFTA_CT_KEY)? == Some(libc::NFT_CT_ZONE as u32);
+    Ok(is_zone.then_some(data.get(NFTA_CT_DIRECTION)?.is_none()))
+}
+
 /// Whether a `payload` expression covers the type of service, or IPv6's traffic class.
 pub fn is_about_tos(data: Attributes) -> Probed<bool> {
-    let is_network = data.be32(NFTA_PAYLOAD_BASE)? == Some(libc::NFT_PAYLOAD_NETWORK_HEADER as u32);
-    Ok(is_network && data.be32(NFTA_PAYLOAD_OFFSET)? <= Some(IP_TOS))
+    Ok(matches!(extent(data)?, (NETWORK, ..=IP_TOS, _)))
+}
+
+/// The TTL that a `payload` expression stores, if it stores nothing else. For IPv4's checksum, nft writes
+/// the protocol back with it.
+pub fn new_ttl(data: Attributes, family: Option<Family>, stored: &Value) -> Probed<Option<u8>> {
+    Ok(match (extent(data)?, family, stored) {
+        ((NETWORK, IP6_HOPLIMIT, 1), Some(Family::Ip6), Value::Constant([ttl, ..])) => Some(*ttl),
+        (
+            (NETWORK, IP_TTL, 2),
+            Some(Family::Ip),
+            Value::Bitwise { mask: [0, u8::MAX, ..], xor: [ttl, 0, ..], .. },
+        ) => Some(*ttl),
+        _ => None,
+    })
 }
 
 pub fn within(value: Value, span: Span) -> Test {

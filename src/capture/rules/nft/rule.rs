@@ -3,7 +3,7 @@
 
 use libc::{NFT_CMP_EQ, NFT_CMP_GT, NFT_CMP_LT, NFT_CMP_LTE, NFT_CMP_NEQ};
 
-use super::expression::{Loaded, equals, is_about_tos, value_of, within};
+use super::expression::{Loaded, equals, is_about_tos, new_ttl, value_of, within, zone_is_whole};
 use crate::capture::rules::Draft;
 use crate::capture::rules::matches::Extension;
 use crate::model::{Family, text, until_nul};
@@ -11,7 +11,7 @@ use crate::netfilter::Probed;
 use crate::netfilter::netlink::{Attributes, MALFORMED};
 use crate::netfilter::nft::wire;
 use crate::ruleset::{Field, Lookup, Nat, NatKind, Origin, Rule, RuleVerdict, Span, Statement};
-use crate::ruleset::{Queue, Test, Tproxy, Value, number, to_port};
+use crate::ruleset::{Queue, Test, Tproxy, Value, from_byte, number, to_port};
 
 const NFTA_RULE_HANDLE: u16 = 3;
 const NFTA_RULE_EXPRESSIONS: u16 = 4;
@@ -23,6 +23,8 @@ const NFTA_VERDICT_CODE: u16 = 1;
 const NFTA_VERDICT_CHAIN: u16 = 2;
 const NFT_REG_VERDICT: u32 = 0;
 const NFT_QUEUE_FLAG_BYPASS: u16 = 1;
+/// The flag for `over`, in a limit, a quota and a count of connections.
+const OVER: u32 = 1;
 const NF_NAT_RANGE_NETMAP: u32 = 1 << 6;
 /// `NFT_OBJECT_COUNTER`, `NFT_OBJECT_CT_HELPER` and `NFT_OBJECT_CT_TIMEOUT`.
 const HARMLESS_OBJECTS: [u32; 3] = [1, 3, 7];
@@ -46,6 +48,8 @@ const NFTA_BITWISE_XOR: u16 = 5;
 const NFTA_BYTEORDER_SIZE: u16 = 5;
 const NFTA_CMP_OP: u16 = 2;
 const NFTA_CMP_DATA: u16 = 3;
+const NFTA_CONNLIMIT_FLAGS: u16 = 2;
+const NFTA_COUNTER_PACKETS: u16 = 2;
 const NFTA_CT_SREG: u16 = 4;
 const NFTA_DYNSET_SET_NAME: u16 = 1;
 const NFTA_DYNSET_EXPR: u16 = 7;
@@ -80,6 +84,7 @@ const NFTA_QUEUE_NUM: u16 = 1;
 const NFTA_QUEUE_TOTAL: u16 = 2;
 const NFTA_QUEUE_FLAGS: u16 = 3;
 const NFTA_QUEUE_SREG_QNUM: u16 = 4;
+const NFTA_QUOTA_FLAGS: u16 = 2;
 const NFTA_RANGE_OP: u16 = 2;
 const NFTA_RANGE_FROM_DATA: u16 = 3;
 const NFTA_RANGE_TO_DATA: u16 = 4;
@@ -98,14 +103,18 @@ struct RuleDecoder {
     family: Option<Family>,
     /// By the number of the first four-byte register that each fills.
     registers: Vec<(usize, Loaded)>,
-    has_counter: bool,
+    is_arp: bool,
     is_unusual: bool,
 }
 
 /// `hash` is given the parts that the rule's copies share.
 pub fn parse(body: &[u8], chains: Chains, hash: &mut dyn FnMut(&[u8])) -> Probed<Rule> {
     let (family, attributes) = wire::split(body)?;
-    let mut decoder = RuleDecoder { family: Family::from_number(family), ..RuleDecoder::default() };
+    let mut decoder = RuleDecoder {
+        family: Family::from_number(family),
+        is_arp: i32::from(family) == libc::NFPROTO_ARP,
+        ..RuleDecoder::default()
+    };
     decoder.rule.statements.reserve(8);
     let mut is_readable = true;
     // A comment of nft's is a type, a length and a string.
@@ -132,7 +141,7 @@ pub fn parse(body: &[u8], chains: Chains, hash: &mut dyn FnMut(&[u8])) -> Probed
         }
     }
     let handle = u64::from_be_bytes(attributes.array(NFTA_RULE_HANDLE)?.ok_or(MALFORMED)?);
-    let origin = match (is_readable, decoder.has_counter, decoder.is_unusual) {
+    let origin = match (is_readable, decoder.rule.has_counted.is_some(), decoder.is_unusual) {
         (true, true, false) => Origin::Iptables,
         (true, true, true) => Origin::Unusual,
         (true, false, false) => Origin::Readable,
@@ -165,7 +174,10 @@ fn slot(register: u32) -> usize {
 impl RuleDecoder {
     fn read(&mut self, name: &[u8], data: Attributes, chains: Chains) -> Probed<()> {
         match name {
-            b"counter" => self.has_counter = true,
+            b"counter" => {
+                let packets = data.array(NFTA_COUNTER_PACKETS)?.map(u64::from_be_bytes);
+                self.rule.has_counted = Some(packets > Some(0));
+            }
             // A target's attributes have the same numbers.
             b"match" | b"target" => {
                 let extension = Extension {
@@ -180,8 +192,12 @@ impl RuleDecoder {
                 }
             }
             b"meta" => self.load_or_store(data, NFTA_META_SREG, Loaded::meta(data)?)?,
-            b"ct" => self.load_or_store(data, NFTA_CT_SREG, Loaded::ct(data, self.family)?)?,
+            b"ct" => match (zone_is_whole(data)?, self.argument(data, NFTA_CT_SREG)?) {
+                (Some(is_whole), Some(zone)) => self.set_zone(is_whole, &zone),
+                _ => self.load_or_store(data, NFTA_CT_SREG, Loaded::ct(data, self.family)?)?,
+            },
             b"payload" if data.get(NFTA_PAYLOAD_SREG)?.is_some() => self.store_payload(data)?,
+            b"payload" if self.is_arp => self.load(data.be32(DREG)?, Loaded::arp(data)?),
             b"payload" => self.load(data.be32(DREG)?, Loaded::payload(data, self.family)?),
             b"fib" => self.load(data.be32(DREG)?, Loaded::fib(data)?),
             b"numgen" => {
@@ -239,7 +255,15 @@ impl RuleDecoder {
                 let passes_over = data.be32(NFTA_LIMIT_FLAGS)? > Some(0);
                 // iptables has no limit in bytes, and no `over`.
                 self.is_unusual |= passes_over || data.be32(NFTA_LIMIT_TYPE)? > Some(0);
-                self.add(Statement::If(Test::Rate { name: "limit", passes_over }));
+                let name = if passes_over { "limit rate over" } else { "limit" };
+                self.add(Test::shared_rate(name, passes_over));
+            }
+            b"connlimit" | b"quota" => {
+                let (name, flags) = match name {
+                    b"quota" => ("quota", NFTA_QUOTA_FLAGS),
+                    _ => ("ct count", NFTA_CONNLIMIT_FLAGS),
+                };
+                self.add(Test::shared_rate(name, data.be32(flags)?.unwrap_or(0) & OVER != 0));
             }
             b"queue" if data.get(NFTA_QUEUE_SREG_QNUM)?.is_none() => self.queue(data)?,
             b"queue" | b"synproxy" | b"fwd" => self.give_up(name),
@@ -322,11 +346,24 @@ impl RuleDecoder {
         Ok(())
     }
 
-    /// A new address, port or TTL may change a packet's fate in any way.
+    fn set_zone(&mut self, is_whole: bool, zone: &Value) {
+        self.is_unusual = true;
+        match *zone {
+            Value::Constant([first, second, ..]) if is_whole => {
+                self.add(Statement::Zone(u16::from_ne_bytes([first, second])));
+            }
+            _ => self.give_up(b"ct zone set"),
+        }
+    }
+
+    /// A new address or port may change a packet's fate in any way.
     fn store_payload(&mut self, data: Attributes) -> Probed<()> {
         self.is_unusual = true;
+        let new = self.argument(data, NFTA_PAYLOAD_SREG)?;
         if is_about_tos(data)? {
             self.add(Statement::Set(Field::Tos, Value::Unknown("dscp".into()).into()));
+        } else if let Some(ttl) = new.and_then(|new| new_ttl(data, self.family, &new).transpose()) {
+            self.add(Statement::Set(Field::Ttl, Value::constant(from_byte(ttl?)).into()));
         } else {
             self.give_up(b"payload set");
         }

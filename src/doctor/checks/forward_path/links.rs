@@ -167,7 +167,7 @@ fn masqueraded(table: &TableRules, member: IpAddr) -> Option<Span> {
 
 /// Only IPv4 counts, since a part of the uplink's IPv6 prefix is often handed on with a proxy for discovery.
 fn overlap_with_uplink(node: &Node, bridge: &Interface) -> Captured<Option<Finding>> {
-    let prefix = |span: Span| format!("{}/{}", to_address(Family::Ip, span.first), span.bits());
+    let prefix = |span: Span| span.to_prefix(Family::Ip);
     for uplink in node.uplinks(Family::Ip)? {
         for outer in uplink.addresses(Family::Ip) {
             let mut inner = bridge.addresses(Family::Ip).map(|own| own.subnet);

@@ -6,14 +6,15 @@ use std::net::Ipv4Addr;
 use std::ptr;
 
 use crate::capture::Captured;
-use crate::doctor::connections::{Assessment, Goal, Judge, MOST_WORK, Plan, Requirement};
+use crate::doctor::connections::{
+    Assessment, Goal, Judge, MOST_WORK, Plan, Requirement, recent, trace_command,
+};
 use crate::doctor::fixes::remedy::{self, Remedies};
-use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{self, Network, NetworkKind};
 use crate::doctor::owners::{docker, firewalld, kubelet};
 use crate::doctor::{Finding, Fix, Node, Result, Role, Status, words};
 use crate::model::{Backend, Family};
-use crate::walk::{self, Connection, HostChange};
+use crate::walk::{self, HostChange};
 
 /// How many faults the fix deals with. On a host with more, most follow from the first few.
 const MOST_FAULTS: usize = 24;
@@ -26,17 +27,24 @@ pub fn check(node: &Node) -> Result<Finding> {
     let bare_drops = tables.iter().flat_map(|table| kubelet::bare_drops(table));
     let judge = Judge::new(node)?.with(&Vec::from_iter(bare_drops.map(HostChange::Skip)));
     let plan = Plan::new(node, &judge.walker)?;
-    let assessment = Assessment::of(&judge, &plan.requirements)?;
+    let assessment = Assessment::of(&judge, &plan)?;
+    let mut coverage = plan.coverage.clone();
 
     let mut problems = Vec::from_iter(bare_drop(node)?);
     problems.extend(faults(&judge, &assessment)?);
     problems.extend(links::problems(node, plan.has_pods())?);
+    // A known fault explains the connections that have failed.
+    if problems.is_empty() && !plan.requirements.is_empty() {
+        match recent::problems(&judge.aside()) {
+            Ok(found) => problems.extend(found),
+            Err(error) => coverage.leave_out(format!("recent connections, since {error}")),
+        }
+    }
     let finding = match Finding::merge(problems) {
         Some(finding) => finding,
         None => without_faults(&judge, &plan, &assessment)?,
     };
 
-    let mut coverage = plan.coverage.clone();
     coverage.connections = assessment.walked_connections;
     coverage.denied = assessment.denied_connections;
     if !assessment.unknown.is_empty() {
@@ -45,6 +53,19 @@ pub fn check(node: &Node) -> Result<Finding> {
     }
     if assessment.unwalked > 0 {
         coverage.leave_out(unwalked(&assessment));
+    }
+    if assessment.unwalked_optional > 0 {
+        coverage.leave_out(format!(
+            "{} connections that rules or routes name",
+            assessment.unwalked_optional
+        ));
+    }
+    let by_operator = assessment.denials.iter().filter(|denial| !denial.is_owners);
+    let drops = words::some_of(
+        by_operator.map(|one| format!("{} ({})", one.reason, one.requirement.subject())),
+    );
+    if !drops.is_empty() {
+        coverage.leave_out(format!("whether these drops are meant: {drops}"));
     }
     links::leave_out_hidden_hosts(node, &mut coverage)?;
     if let Err(error) = coverage.leave_out_unmodelled(node, &plan.requirements) {
@@ -111,7 +132,8 @@ fn without_faults(judge: &Judge, plan: &Plan, assessment: &Assessment) -> Result
     let all = node.networks()?.iter().chain(node.guest_networks()?);
     let names = networks::names(&Vec::from_iter(all.filter(is_followed)));
     let mut summary = format!("no fault in the connections of {names}");
-    if let Some((Requirement { phrase, .. }, reason)) = assessment.denied.first() {
+    if let Some(denial) = assessment.denials.iter().find(|denial| !denial.is_optional) {
+        let (phrase, reason) = (&denial.requirement.phrase, &denial.reason);
         summary += &format!("; those {phrase} meet {reason}, which looks meant");
     }
     Ok(Finding::ok(summary))
@@ -122,20 +144,6 @@ fn unwalked(assessment: &Assessment) -> String {
         "{} more kinds of connection within the limit of {MOST_WORK} rules to try",
         assessment.unwalked
     )
-}
-
-fn trace_command(sample: &Connection) -> String {
-    let Connection { protocol, source, mut destination, input, .. } = *sample;
-    let mut options = match protocol {
-        walk::TCP => String::new(),
-        walk::UDP => " --udp".into(),
-        _ => " --ipip".into(),
-    };
-    options.extend(input.map(|input| format!(" --interface {}", quote(&input.name))));
-    destination.set_port(destination.port().max(1));
-    // A shell would take brackets for a pattern.
-    let quote = if destination.is_ipv6() { "'" } else { "" };
-    format!("iptables-shim trace{options} {} {quote}{destination}{quote}", source.ip())
 }
 
 /// Only what drops everybody's connections can be told then.

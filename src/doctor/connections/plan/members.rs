@@ -1,18 +1,18 @@
 //! The connections of each pod or container: to the others, to the outside, and to this host.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use super::{INNER_PORTS, OUTER_PORTS, Planner};
-use crate::capture::Captured;
-use crate::doctor::connections::policy::is_careless_forward;
+use crate::capture::{Captured, resolver};
 use crate::doctor::connections::{Case, Goal, visitor};
 use crate::doctor::networks::Member;
-use crate::doctor::owners::{self, DNS_PORT, kubelet};
+use crate::doctor::owners::{DNS_PORT, kubelet};
 use crate::doctor::words;
-use crate::ruleset::{Rule, family_of, hook};
-use crate::walk::{self, Connection, TCP, Verdict};
+use crate::ruleset::family_of;
+use crate::walk::{self, Connection, TCP, UDP, Verdict};
 
-const MOST_FORWARDED_PORTS: usize = 8;
+const MOST_SHARED_PORTS: usize = 16;
 
 impl<'a> Planner<'_, 'a> {
     /// From each member, and to each.
@@ -51,11 +51,6 @@ impl<'a> Planner<'_, 'a> {
             self.for_each_member(|member| OUTER_PORTS.map(|port| member.dials(TCP, far, port)));
         self.leave_out_way_back(far);
         self.add(Goal::Outside, format!("from {} out of {uplink}", self.name), cases);
-        for (protocol, port) in self.ports_forwarded_for_all() {
-            let phrase = format!("from {} to the port {port} outside", self.name);
-            let samples = self.clients().map(|member| member.dials(protocol, far, port));
-            self.add(Goal::Outside, phrase, [Case::any_of(samples)]);
-        }
         Ok(())
     }
 
@@ -74,20 +69,51 @@ impl<'a> Planner<'_, 'a> {
         self.plan.coverage.leave_out(format!("the way back to {target}"));
     }
 
-    /// The first few ports that an operator's rule forwards to a server here, whoever connects to whom.
-    fn ports_forwarded_for_all(&self) -> Vec<(u8, u16)> {
-        let tables = self.walker.tables.iter().filter(|table| table.sees(self.family));
-        let chains = tables.flat_map(|table| &table.chains);
-        let entrances = chains.filter(|chain| chain.hook == Some(hook::PREROUTING));
-        let is_careless =
-            |rule: &&Rule| is_careless_forward(self.walker.topology, rule, self.family);
-        let forwards = entrances.flat_map(|chain| &chain.rules).filter(is_careless);
-        forwards.filter_map(owners::port_of).take(MOST_FORWARDED_PORTS).collect()
+    /// The host fetches images, and asks its name servers for Docker's resolver.
+    pub(super) fn host_to_outside(&mut self) -> Captured<()> {
+        // Whoever needs resolv.conf has said if it could not be read.
+        let servers = resolver::name_servers_without_stub(self.node.machine).unwrap_or_default();
+        let server =
+            servers.into_iter().find(|&one| family_of(one) == self.family && !one.is_loopback());
+        let ends = [
+            (TCP, Some(walk::outside(self.family)), OUTER_PORTS[0], "the internet"),
+            (UDP, server, DNS_PORT, "its name server"),
+        ];
+        for (protocol, address, port, name) in ends {
+            if let Some(sample) =
+                address.and_then(|ip| self.walker.dials(protocol, (ip, port).into()))
+            {
+                self.add_optional(
+                    Goal::HostToOutside,
+                    format!("from the host to {name}"),
+                    &[sample],
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The ports that the host serves at all of its addresses, the published ones among them.
+    pub(super) fn shared_host_ports(&mut self) -> Captured<()> {
+        let Some(own) = self.node_address()? else { return Ok(()) };
+        let sockets =
+            self.node.listeners(TCP)?.iter().filter(|socket| socket.ip().is_unspecified());
+        let ports = BTreeSet::from_iter(sockets.map(SocketAddr::port));
+        if ports.len() > MOST_SHARED_PORTS {
+            let most =
+                format!("all but {MOST_SHARED_PORTS} of the ports that the host serves to all");
+            self.plan.coverage.leave_out(format!("containers' way to {most}"));
+        }
+        for port in ports.into_iter().take(MOST_SHARED_PORTS) {
+            let sample = self.members[0].dials(TCP, own, port);
+            let phrase = format!("from {} to the host's port {port}", self.name);
+            self.add_optional(Goal::HostPort, phrase, &[sample]);
+        }
+        Ok(())
     }
 
     /// A server that listens on the bridge's address, and on no other, is there for the members.
     pub(super) fn host_ports(&mut self) -> Captured<()> {
-        self.plan.coverage.leave_out("containers' way to ports that the host serves to all");
         let Some(bridge) = self.network.bridge() else { return Ok(()) };
         let sockets = self.node.listeners(TCP)?;
         for own in bridge.addresses(self.family) {

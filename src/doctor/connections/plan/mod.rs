@@ -1,21 +1,22 @@
 //! Choosing the connections: real addresses where the host shows them, and plausible ones where not.
 
+mod entrances;
 mod guests;
 mod likeness;
 mod members;
 mod name_servers;
+mod named;
 mod nodes;
 mod published;
 mod services;
 
-use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 
 use super::{Case, Goal, Requirement};
 use crate::capture::Captured;
 use crate::doctor::networks::{self, Member, Network, NetworkKind};
 use crate::doctor::owners::kube_proxy::Services;
-use crate::doctor::{Coverage, Node, words};
+use crate::doctor::{Coverage, Node};
 use crate::model::Family;
 use crate::ruleset::{family_of, link_names};
 use crate::walk::{Connection, TCP, Walker};
@@ -25,7 +26,7 @@ pub use published::published_ports;
 /// The ports that members are taken to serve, and those of the outside. There are two of each, so that
 /// a rule about one port decides nothing.
 const INNER_PORTS: [u16; 2] = [80, 8080];
-const OUTER_PORTS: [u16; 2] = [443, 80];
+pub(super) const OUTER_PORTS: [u16; 2] = [443, 80];
 /// How many members try a far end, since a network policy may keep some of them from it.
 const MOST_CLIENTS: usize = 3;
 
@@ -33,6 +34,8 @@ const MOST_CLIENTS: usize = 3;
 #[derive(Default)]
 pub struct Plan<'a> {
     pub requirements: Vec<Requirement<'a>>,
+    /// What it may refuse, but should not lose by accident.
+    pub optional: Vec<Requirement<'a>>,
     /// What those stand for, and what could not be worked out.
     pub coverage: Coverage,
 }
@@ -65,6 +68,8 @@ impl<'a> Plan<'a> {
             let likeness = Likeness::new(walker, family);
             // The services are the same for every network of pods, so only the first walks them all.
             let mut is_first_of_pods = true;
+            let mut is_first = true;
+            let named = named::servers(node, walker, family)?;
             for &network in &in_use {
                 let members = network.members(walker.topology, family);
                 if members.is_empty() {
@@ -87,6 +92,12 @@ impl<'a> Plan<'a> {
                     NetworkKind::Docker | NetworkKind::Podman => planner.containers()?,
                     NetworkKind::Guests => planner.guests()?,
                 }
+                if network.kind != NetworkKind::Guests && network.size > 0 {
+                    planner.named_servers(&named)?;
+                    if std::mem::take(&mut is_first) {
+                        planner.host_to_outside()?;
+                    }
+                }
             }
             let published = published_ports(node, walker, family)?;
             let is_port =
@@ -94,6 +105,8 @@ impl<'a> Plan<'a> {
             let ports = published.iter().filter(is_port).count();
             plan.coverage.published_ports = plan.coverage.published_ports.max(ports);
             plan.requirements.extend(published);
+            plan.add_other_entrances(node, walker, family)?;
+            plan.add_forwards(node, walker, family)?;
         }
         plan.leave_out_other_entrances(node)?;
         if let Some(Err(error)) = node.runs_docker()?.then(|| node.docker_ports()) {
@@ -117,20 +130,6 @@ impl<'a> Plan<'a> {
 
     pub fn has_pods(&self) -> bool {
         self.requirements.iter().any(|one| one.network.kind == NetworkKind::Pods)
-    }
-
-    /// A port is tried by one interface, since any other may be closed on purpose.
-    fn leave_out_other_entrances(&mut self, node: &Node) -> Captured<()> {
-        let is_port = |one: &&Requirement| matches!(one.goal, Goal::Published | Goal::NodePort);
-        let cases = self.requirements.iter().filter(is_port).flat_map(|one| &one.cases);
-        let inputs = cases.flat_map(|case| &case.samples).filter_map(|sample| sample.input);
-        let tried = HashSet::<u32>::from_iter(inputs.map(|link| link.index));
-        let mut others = node.outer_interfaces(&|_| true)?;
-        others.retain(|link| !tried.contains(&link.index));
-        if !tried.is_empty() && !others.is_empty() {
-            self.coverage.leave_out(format!("visitors who come in by {}", words::some_of(others)));
-        }
-        Ok(())
     }
 
     fn count_members(&mut self, walker: &Walker, network: &Network) {
@@ -166,6 +165,7 @@ impl<'a> Planner<'_, 'a> {
         self.upstream_dns(&services);
         self.cluster_ips(&services, has_all_services);
         self.kubelet()?;
+        self.shared_host_ports()?;
         self.tunnels();
         self.hairpins(&services);
         if has_all_services {
@@ -185,6 +185,7 @@ impl<'a> Planner<'_, 'a> {
         self.outside()?;
         self.host_to_members(Goal::HostToContainer, "the host");
         self.host_ports()?;
+        self.shared_host_ports()?;
         self.engine_dns()
     }
 
@@ -194,6 +195,12 @@ impl<'a> Planner<'_, 'a> {
             let Self { network, family, .. } = *self;
             self.plan.requirements.push(Requirement { goal, network, family, phrase, cases });
         }
+    }
+
+    fn add_optional(&mut self, goal: Goal, phrase: String, samples: &[Connection<'a>]) {
+        let Self { network, family, .. } = *self;
+        let cases = vec![Case::any_of(samples.iter().copied())];
+        self.plan.optional.push(Requirement { goal, network, family, phrase, cases });
     }
 
     /// A case for each group of members, with the samples that `samples` makes for one of them.

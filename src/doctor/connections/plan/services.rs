@@ -1,7 +1,7 @@
 //! The connections that kube-proxy's rules take: to cluster IPs, node ports and external addresses.
 
 use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::Planner;
 use crate::capture::Captured;
@@ -17,6 +17,7 @@ use crate::walk::{Connection, TCP};
 /// A pod's way to itself takes a walk to each endpoint of its service. In a service with more than this,
 /// it is walked only for each kind of link.
 const MOST_HAIRPINS_OF_A_SERVICE: usize = 8;
+const MOST_SERVICES_OF_THE_HOST: usize = 8;
 
 fn dial<'a>(member: Member<'a>, service: &Service) -> Connection<'a> {
     member.dials(service.protocol, service.address.ip(), service.address.port())
@@ -127,13 +128,22 @@ impl<'a> Planner<'_, 'a> {
 
     /// Pods on the host's network use the API's service, and often others.
     pub(super) fn host_to_services(&mut self, services: &Services) -> Captured<()> {
-        let other = services.cluster_ips.iter().filter(|service| !service.is_api_server());
-        let other =
-            other.min_by_key(|service| (!service.is_cluster_dns(), service.endpoints().len()));
+        let mut others =
+            Vec::from_iter(services.cluster_ips.iter().filter(|one| !one.is_api_server()));
+        others.sort_by_key(|service| (!service.is_cluster_dns(), service.endpoints().len()));
+        // The smallest for each port that endpoints have, since the host's firewall sees that one.
+        let mut ports = HashSet::new();
+        others.retain(|one| {
+            ports.insert((one.protocol, one.endpoints().first().map(SocketAddr::port)))
+        });
+        let count =
+            (1..MOST_SERVICES_OF_THE_HOST).take_while(|&count| self.likeness.can_afford(count + 1));
+        others.truncate(1 + count.count());
+        let api = services.api_server().map(|api| (Goal::HostToApiServer, api));
         for (goal, service) in
-            [(Goal::HostToApiServer, services.api_server()), (Goal::HostToService, other)]
+            api.into_iter().chain(others.into_iter().map(|one| (Goal::HostToService, one)))
         {
-            let Some(service @ Service { protocol, address, .. }) = service else { continue };
+            let Service { protocol, address, .. } = service;
             // The host needs a route even to an address that will be translated. The walk shows its lack.
             let source = self.walker.source_for(address.ip()).or(self.node_address()?);
             let Some(source) = source else { continue };
@@ -149,9 +159,10 @@ impl<'a> Planner<'_, 'a> {
         if ports.is_empty() {
             return Ok(());
         }
-        let serves = |ip: &IpAddr| {
-            services.node_addresses.is_empty() || services.node_addresses.contains(ip)
-        };
+        // If the node has none of the addresses that the rules name, the walk will show that.
+        let routing = &self.walker.topology.routing;
+        let is_restricted = services.node_addresses.iter().any(|&own| routing.is_local(own));
+        let serves = |ip: &IpAddr| !is_restricted || services.node_addresses.contains(ip);
         let mut links = self
             .node
             .uplink(self.family)?

@@ -27,12 +27,20 @@ pub fn losses<'a>(node: &'a Node) -> Captured<Losses<'a>> {
     let Some(nat) = nat_table(node, Family::Ip)? else { return Ok(losses) };
     // By the protocol and the host's port.
     let mut servers = HashMap::<_, Vec<_>>::new();
-    for chain in nat.chains.iter().filter(|chain| publishes(nat, chain)) {
-        for (port, server) in
-            chain.rules.iter().filter_map(|rule| port_of(rule).zip(rule.destination(Family::Ip)))
-        {
+    // The ports that a rule has taken at every address. No later rule counts for those.
+    let mut taken = HashSet::new();
+    let mut translated = HashSet::new();
+    let chains = nat.chains.iter().filter(|chain| publishes(nat, chain));
+    for rule in chains.flat_map(|chain| &chain.rules) {
+        let Some((port, server)) = port_of(rule).zip(rule.destination(Family::Ip)) else {
+            continue;
+        };
+        translated.insert(server);
+        if !taken.contains(&port) {
             servers.entry(port).or_default().push(server);
         }
+        let names_address = [Field::Source, Field::Destination].map(|field| rule.asks(field));
+        taken.extend(names_address.concat().is_empty().then_some(port));
     }
     let topology = node.topology()?;
     let exists = |server: &SocketAddr| !topology.homes(server.ip()).is_empty();
@@ -49,7 +57,6 @@ pub fn losses<'a>(node: &'a Node) -> Captured<Losses<'a>> {
             None => _ = losses.untranslated.insert(own),
         }
     }
-    let translated = HashSet::<&SocketAddr>::from_iter(servers.values().flatten());
     let admitted = admitted_ports(node, nat)?.into_iter();
     losses.untranslated.extend(admitted.filter(|port| !translated.contains(port) && exists(port)));
     Ok(losses)

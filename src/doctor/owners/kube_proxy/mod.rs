@@ -17,6 +17,7 @@ pub use services::{MOST_NATIVE_SERVICES, Service, Services};
 
 pub const OWNER: Owner = Owner {
     image: "kube-proxy",
+    processes: &[PROCESS, "hyperkube"],
     chains: &["KUBE-"],
     serves_pods: true,
     ..Owner::named("Kubernetes")
@@ -181,6 +182,14 @@ fn runs(node: &Node) -> Captured<bool> {
         && topology.virtual_services.is_empty();
     Ok(node.daemons.is_running(PROCESS)?
         || needs_built_in && try_any(K3S_PROCESSES, |name| node.daemons.is_running(name))?)
+}
+
+/// Whether its rules serve pods, and nothing keeps them up to date.
+pub fn has_stopped(node: &Node) -> Captured<bool> {
+    let has_rules = node.has_chain("mangle", "KUBE-PROXY-CANARY")?
+        && node.table(Family::Ip, "nat")?.is_some_and(|nat| nat.has_jump_to(SERVICES))
+        || node.native_table(NATIVE_TABLE)?.is_some();
+    Ok(has_rules && OWNER.has_stopped(node)?)
 }
 
 /// Whether it may run as a process of the host's, whose backend nothing shows.
