@@ -153,6 +153,10 @@ impl Interface {
         !self.routes.is_empty()
     }
 
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.addresses.iter().any(|own| own.ip == address)
+    }
+
     /// Whether `address` is in the subnet of one of its own. That holds even while it is down.
     pub fn is_in_subnet(&self, address: IpAddr) -> bool {
         self.addresses(family_of(address)).any(|own| own.subnet.has(address))

@@ -120,7 +120,8 @@ impl Printer<'_> {
             },
             Statement::Set(Field::Ttl, value) if self.place.is_iptables() => {
                 let target = if self.family == Family::Ip { "TTL --ttl" } else { "HL --hl" };
-                format!("-j {target}-set {}", self.value(value, Field::Ttl))
+                let how = if matches!(**value, Value::Constant(_)) { "set" } else { "inc" };
+                format!("-j {target}-{how} {}", self.value(value, Field::Ttl))
             }
             Statement::Set(field, value) if self.place.is_iptables() => {
                 let target = if *field == Field::Mark { "MARK" } else { "CONNMARK" };

@@ -40,8 +40,8 @@ pub enum Test {
     Rate {
         name: &'static str,
         passes_over: bool,
-        /// Each source has a limit of its own.
-        is_per_source: bool,
+        /// Each source has a limit of its own, or the limit is far above ordinary traffic.
+        is_for_floods: bool,
     },
     /// The name of a match on an IPv6 extension header, which ordinary packets lack.
     Never(Box<str>),
@@ -91,9 +91,14 @@ impl Test {
         Self::Among(Value::Field(field).into(), spans.into_iter().collect())
     }
 
-    /// A limit that all packets share.
-    pub fn shared_rate(name: &'static str, passes_over: bool) -> Statement {
-        Statement::If(Self::Rate { name, passes_over, is_per_source: false })
+    /// A limit that all packets share. `per_second` is its rate, if it counts packets.
+    pub fn shared_limit(
+        name: &'static str,
+        passes_over: bool,
+        per_second: Option<u64>,
+    ) -> Statement {
+        const FLOOD: u64 = 25;
+        Statement::If(Self::Rate { name, passes_over, is_for_floods: per_second >= Some(FLOOD) })
     }
 
     /// The values of `field` that pass. Empty if it is a test of something else.

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::matches::{Evaluated, NoValue};
-use super::{Branch, Cause, Packet, Run, TCP, UDP};
+use super::{Branch, Cause, Packet, Run, TCP, Ttl, UDP};
 use crate::model::Family;
 use crate::ruleset::{End, Field, Nat, NatKind, Place, Rule, RuleVerdict, Statement, TableRules};
 use crate::ruleset::{Test, Tproxy, Value, address_step, from_address, nat_end, state};
@@ -125,7 +125,9 @@ impl<'a> Run<'_, 'a> {
         let is_tracked = packet.tracked().is_some();
         match (field, &mut packet.entry) {
             (Field::Tos, _) => packet.tos = value.ok().map(to_byte),
-            (Field::Ttl, _) => packet.ttl = Some(to_byte(value?)),
+            (Field::Ttl, _) => {
+                packet.ttl = value.map_or(Ttl::Changed, |ttl| Ttl::Set(to_byte(ttl)))
+            }
             (Field::CtMark, Some(entry)) if is_tracked => entry.mark = to_word(value?),
             // CONNMARK passes over a packet that has no connection.
             (Field::CtMark, _) => {}

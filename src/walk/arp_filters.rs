@@ -12,7 +12,7 @@ use crate::ruleset::{Interface, Place, Side};
 const HOOKS: [u32; 2] = [0, 1];
 
 impl<'a> Walker<'a> {
-    /// If a chain is sure to drop ARP on one of its links, a connection works only while both sides
+    /// If a chain drops ARP on one of its links, a connection works only while both sides
     /// remember each other's hardware address.
     pub(super) fn require_arp_to_pass(&self, walk: &mut Walk<'a>) {
         let is_below_ip = |base: &&Place| !Family::BOTH.iter().any(|&one| base.table.sees(one));
@@ -20,6 +20,7 @@ impl<'a> Walker<'a> {
         for &base in self.bases.iter().filter(is_below_ip) {
             for &(link, ends) in links.iter().filter(|(link, _)| link.has_discovery) {
                 let Some(packet) = self.arp_for(base, link, ends) else { continue };
+                let ends_of_arp = packet.ends;
                 let choices = Choices::default();
                 let mut trial = Run::new(self, &choices);
                 trial.below_ip =
@@ -27,10 +28,17 @@ impl<'a> Walker<'a> {
                 let passed = trial.base_chain(base, vec![Branch::new(packet)]);
                 let asked = trial.accept(passed);
                 walk.work += asked.work;
-                if asked.verdict == Verdict::Drop {
+                if asked.verdict != Verdict::Accept {
+                    let is_needed = ends_of_arp
+                        .iter()
+                        .all(|end| !link.permanent_neighbours.contains(&end.ip()));
+                    let is_lost = asked.verdict == Verdict::Drop;
                     walk.verdict = Verdict::Unknown;
-                    walk.cause = Cause::Arp;
-                    walk.reason = format!("it needs ARP on {link}, which meets {}", asked.reason);
+                    walk.cause = if is_lost && is_needed { Cause::Arp } else { Cause::NotModelled };
+                    walk.reason = match is_lost {
+                        true => format!("it needs ARP on {link}, which meets {}", asked.reason),
+                        false => format!("it needs ARP on {link}, and {}", asked.reason),
+                    };
                     return;
                 }
             }

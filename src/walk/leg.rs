@@ -2,7 +2,7 @@
 
 use super::neighbours::require_arp;
 use super::routing::{refuse, refuse_loopback};
-use super::{Branch, Cause, Leg, Link, Packet, Run, Stop};
+use super::{Branch, Cause, Leg, Link, Packet, Run, Stop, Ttl};
 use crate::model::Family;
 use crate::ruleset::hook::{FORWARD, INPUT, OUTPUT, POSTROUTING, PREROUTING};
 use crate::ruleset::{End, Interface, Side, VirtualService, number};
@@ -156,7 +156,7 @@ impl<'a> Run<'_, 'a> {
         {
             let reason = format!("nothing on {output} has the address {destination}");
             Err(Stop::drop(Cause::NoSuchHost, reason))
-        } else if let (Some(ttl @ ..=1), Some(gateway)) =
+        } else if let (Ttl::Set(ttl @ ..=1), Some(gateway)) =
             (branch.packet.ttl, branch.packet.next_hop)
         {
             Err(Stop::doubt(

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Choices, Link, PSH, Packet, Run, TCP, Walker};
+use super::{Choices, Link, PSH, Packet, Run, TCP, Ttl, Walker};
 use crate::ruleset::hook::{INPUT, PREROUTING};
 use crate::ruleset::{ECN_BITS, Flow, NO_OWNER, Rule, from_byte, to_word};
 use crate::ruleset::{Element, End, Field, Lookup, MapData, Set, Span, TableRules, Test, Value};
@@ -158,10 +158,7 @@ impl Run<'_, '_> {
             Field::Tos => from_byte(packet.tos.ok_or(NoValue::Unknown)?),
             Field::Dscp => from_byte(packet.tos.ok_or(NoValue::Unknown)? >> ECN_BITS),
             // nft may load it together with the protocol, which follows it in IPv4's header.
-            Field::Ttl => {
-                let ttl = packet.ttl.or(self.usual_ttl(packet)).ok_or(NoValue::Unknown)?;
-                number(&[ttl, packet.protocol])
-            }
+            Field::Ttl => number(&[self.ttl(packet).ok_or(NoValue::Unknown)?, packet.protocol]),
             Field::Length => from_port(self.usual_length(packet).ok_or(NoValue::Unknown)?),
             Field::PacketType => from_byte(libc::PACKET_HOST),
             Field::BalancerChoice(_) => from_word(self.choice.ok_or(NoValue::Unknown)?.into()),
@@ -206,9 +203,14 @@ impl Run<'_, '_> {
         })
     }
 
-    /// That of Linux, for a packet from this host or a container here. Others have come some way.
-    fn usual_ttl(&self, packet: &Packet) -> Option<u8> {
+    /// The usual one is that of Linux, for a packet from this host or a container here.
+    fn ttl(&self, packet: &Packet) -> Option<u8> {
         const FIRST: u8 = 64;
+        match packet.ttl {
+            Ttl::Set(ttl) => return Some(ttl),
+            Ttl::Changed => return None,
+            Ttl::AsSent => {}
+        }
         let is_sent = packet.input == Link::NONE || packet.input.index == Link::LOOPBACK;
         let is_near =
             is_sent || !self.walker.topology.homes(packet.address(End::Source)).is_empty();
@@ -218,7 +220,7 @@ impl Run<'_, '_> {
 
     fn usual_length(&self, packet: &Packet) -> Option<u16> {
         let length = match (packet.protocol, packet.tcp_flags & PSH) {
-            (TCP, 0) => 60,
+            (TCP, 0) => [60, 80][packet.family() as usize],
             (TCP, _) => 1280,
             _ => 100,
         };

@@ -10,6 +10,7 @@ pub const TCP: u8 = libc::IPPROTO_TCP as u8;
 pub const UDP: u8 = libc::IPPROTO_UDP as u8;
 pub const IPIP: u8 = libc::IPPROTO_IPIP as u8;
 pub const ICMPV6: u8 = libc::IPPROTO_ICMPV6 as u8;
+pub const DNS_PORT: u16 = 53;
 pub const SYN: u8 = 0x02;
 pub const PSH: u8 = 0x08;
 pub const ACK: u8 = 0x10;
@@ -54,8 +55,7 @@ pub struct Packet {
     pub route: Option<RouteName>,
     pub next_hop: Option<IpAddr>,
     pub mark: u32,
-    /// `None` until a rule sets it.
-    pub ttl: Option<u8>,
+    pub ttl: Ttl,
     /// It is the search for a neighbour, and has nothing of IP but the two addresses.
     pub is_arp: bool,
     /// The conntrack zone that a rule has chosen for it. The first choice holds.
@@ -79,6 +79,14 @@ pub struct Packet {
     pub updated: Vec<Box<[u8]>>,
     pub hits: Vec<Hit>,
     pub server: Option<Arrival>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ttl {
+    AsSent,
+    Set(u8),
+    /// A rule has raised it, or set it to something that is not modelled.
+    Changed,
 }
 
 /// How a connection's first packet reached the server.
@@ -120,7 +128,7 @@ impl Packet {
             route: None,
             next_hop: None,
             mark: 0,
-            ttl: None,
+            ttl: Ttl::AsSent,
             is_arp: false,
             zone: None,
             tos: Some(0),

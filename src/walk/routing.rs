@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Branch, Cause, Connection, Link, Packet, Run, Stop};
+use super::{Branch, Cause, Connection, Link, Packet, Run, Stop, Ttl};
 use crate::model::Family;
 use crate::ruleset::{
     End, Flow, Interface, Route, RouteOutcome, Side, Span, UnknownRoute, link_names, number,
@@ -203,14 +203,15 @@ impl<'a> Run<'_, 'a> {
             }
             self.filter_source(packet, input)?;
             let is_bridged = is_from_port && packet.output == packet.input;
-            if let Some(ttl) = packet.ttl.filter(|_| packet.output != Link::NONE && !is_bridged) {
+            if let (Ttl::Set(ttl), true) = (packet.ttl, packet.output != Link::NONE && !is_bridged)
+            {
                 if ttl <= 1 {
                     return Err(Stop::drop(
                         Cause::Expiry,
                         format!("its TTL of {ttl} ends on this host"),
                     ));
                 }
-                packet.ttl = Some(ttl - 1);
+                packet.ttl = Ttl::Set(ttl - 1);
             }
         }
         // br_netfilter also bridges a packet whose translated destination is on the same bridge.

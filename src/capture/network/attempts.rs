@@ -11,13 +11,12 @@ use super::conntrack::{self, Listed, timeout_sysctl};
 use super::sysctl;
 use crate::capture::{Captured, Machine, ReadError};
 use crate::ruleset::End;
-use crate::walk::{IPS_ASSURED, IPS_SEEN_REPLY, TCP, UDP};
+use crate::walk::{DNS_PORT, IPS_ASSURED, IPS_SEEN_REPLY, TCP, UDP};
 
 /// Listing so many entries takes about a quarter of a second.
 const MOST_ENTRIES: u64 = 100_000;
 /// The kernel gives whole seconds, so this is at least one.
 const SECONDS_TO_ANSWER: u64 = 2;
-const DNS_PORT: u16 = 53;
 
 /// By the number of a TCP state, from 1 on.
 const TCP_STATES: [&str; 8] = [
@@ -59,6 +58,18 @@ pub struct Attempt {
     pub server: SocketAddr,
     /// What the client's address was translated to.
     pub new_source: Option<IpAddr>,
+    /// Packets have followed the first answer.
+    pub is_stream: bool,
+}
+
+impl Attempt {
+    pub fn has_failed(&self) -> bool {
+        self.progress <= Progress::HalfOpen
+    }
+
+    pub fn is_dns(&self) -> bool {
+        self.protocol == UDP && self.asked.port() == DNS_PORT
+    }
 }
 
 /// The failures come first, and then the latest.
@@ -117,10 +128,11 @@ impl Timeouts {
     fn attempt(&self, listed: &Listed) -> Option<Attempt> {
         let Listed { protocol, ref entry, tcp_state, seconds_left } = *listed;
         let left = u64::from(seconds_left);
+        let is_stream = entry.status & IPS_ASSURED != 0;
         let timeout = match (protocol, tcp_state) {
             (TCP, Some(ESTABLISHED)) if left <= self.unacknowledged => self.unacknowledged,
             (TCP, state) => *self.tcp.get(usize::from(state?.checked_sub(1)?))?,
-            (UDP, _) if entry.status & IPS_ASSURED != 0 && left > self.udp => self.udp_stream,
+            (UDP, _) if is_stream && left > self.udp => self.udp_stream,
             (UDP, _) => self.udp,
             _ => return None,
         };
@@ -143,6 +155,7 @@ impl Timeouts {
             protocol,
             client,
             asked,
+            is_stream,
             server: entry.translation(End::Destination).unwrap_or(asked),
             new_source: new_source.filter(|&source| source != client.ip()),
         })

@@ -68,7 +68,7 @@ impl Extension<'_> {
             (b"hashlimit", 1..=3) => all.push(self.hashlimit()?),
             (b"iprange", 1) => self.iprange(all)?,
             (b"length", 0) => all.push(self.length()?),
-            (b"limit", 0) => all.push(Test::shared_rate("limit", false)),
+            (b"limit", 0) => all.push(self.limit()?),
             (b"mark", 1) => all.push(self.mark(Field::Mark)?),
             (b"multiport", 1) => all.push(self.multiport()?),
             (b"nfacct", _) => {}
@@ -76,7 +76,7 @@ impl Extension<'_> {
             (b"physdev", 0) => self.physdev(all)?,
             (b"pkttype", 0) => all.push(self.pkttype()?),
             // `xt_quota_info` begins with its flag for `!`.
-            (b"quota", 0) => all.push(Test::shared_rate("quota", self.word(0)? != 0)),
+            (b"quota", 0) => all.push(Test::shared_limit("quota", self.word(0)? != 0, None)),
             (b"recent", 0 | 1) => self.recent(all)?,
             (b"rpfilter", 0) => all.push(self.rpfilter()?),
             (b"set", 1..=4) => all.push(self.set()?),
@@ -126,7 +126,7 @@ impl Extension<'_> {
         Some(Statement::If(Test::Rate {
             name: "connlimit",
             passes_over: flags & INVERT == 0,
-            is_per_source: flags & DADDR == 0 && number(self.address(MASK)?) != 0,
+            is_for_floods: flags & DADDR == 0 && number(self.address(MASK)?) != 0,
         }))
     }
 
@@ -243,7 +243,7 @@ impl Extension<'_> {
         let mode = self.word(if self.revision == 1 { MODE_V1 } else { MODE })?;
         let passes_over = mode & INVERT != 0;
         let name = if passes_over { "hashlimit --hashlimit-above" } else { "hashlimit" };
-        Some(Statement::If(Test::Rate { name, passes_over, is_per_source: mode & HASH_SIP != 0 }))
+        Some(Statement::If(Test::Rate { name, passes_over, is_for_floods: mode & HASH_SIP != 0 }))
     }
 
     /// `xt_iprange_mtinfo`
@@ -271,6 +271,12 @@ impl Extension<'_> {
         const INVERT: usize = 4;
         let lengths = Span::ports(self.half_word(MIN)?, self.half_word(MAX)?);
         Some(Test::Is(Field::Length, lengths).negated_if(self.byte(INVERT)? != 0))
+    }
+
+    /// `xt_rateinfo`, which begins with the time between two packets
+    fn limit(&self) -> Option<Statement> {
+        const XT_LIMIT_SCALE: u64 = 10_000;
+        Some(Test::shared_limit("limit", false, XT_LIMIT_SCALE.checked_div(self.word(0)?.into())))
     }
 
     /// `xt_mark_mtinfo1` and `xt_connmark_mtinfo1`

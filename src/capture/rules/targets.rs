@@ -200,7 +200,7 @@ impl Extension<'_> {
             [SET, ttl, ..] => {
                 Some(Statement::Set(Field::Ttl, Value::constant(from_byte(ttl)).into()))
             }
-            [INC, ..] => Some(Statement::Other(text::printable(self.name).into())),
+            [INC, ..] => Some(Statement::Set(Field::Ttl, Value::Unknown("...".into()).into())),
             _ => None,
         }
     }

@@ -5,8 +5,7 @@
 
 use std::ptr;
 
-use super::fault::MAY_BE_MEANT;
-use super::fault::OTHERS_PASS;
+use super::fault::{MAY_BE_MEANT, OTHERS_PASS, UNSAID};
 use super::judge::Fate;
 use super::{Case, Fault, Flaw, Goal, Judge, Plan, Requirement, Slip};
 use super::{allow_list, is_aimed, optional, policy};
@@ -151,7 +150,7 @@ impl<'r, 'a> Assessment<'r, 'a> {
                 if self.faults.iter().any(|(_, known)| known.is_like(&fault)) {
                     continue;
                 } else if !is_meant && optional::is_fault(judge, requirement, &fault)? {
-                    fault.doubt = fault.usual_doubt(judge, requirement).or(Some(""));
+                    fault.doubt = fault.usual_doubt(judge, requirement).or(Some(UNSAID));
                     self.faults.push((requirement, fault));
                 } else if fault.dropped_by().is_some() || fault.walk.cause == Cause::NullRoute {
                     self.deny(requirement, fault);
@@ -227,7 +226,8 @@ impl<'r, 'a> Assessment<'r, 'a> {
     fn deny(&mut self, requirement: &'r Requirement<'a>, mut fault: Fault<'a>) {
         fault.slip = fault.slip.take().or_else(|| Slip::of(&self.proofreader, requirement, &fault));
         if fault.slip.is_some() {
-            return self.add(requirement, Fault { doubt: Some(""), is_optional: true, ..fault });
+            return self
+                .add(requirement, Fault { doubt: Some(UNSAID), is_optional: true, ..fault });
         }
         self.denied_connections += usize::from(!fault.is_optional) * (1 + fault.alike);
         let is_known = |known: &Denial| known.reason == fault.walk.reason;

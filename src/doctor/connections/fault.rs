@@ -13,6 +13,8 @@ use crate::ruleset::{
 };
 use crate::walk::{Cause, Connection, HostChange, Leg, Walk, WalkStep};
 
+/// The doubt of a fault whose sentence says enough.
+pub(super) const UNSAID: &str = "";
 pub(super) const MAY_BE_MEANT: &str = ", which may be meant";
 pub(super) const OTHERS_PASS: &str = ", while others like them pass, so it may be meant";
 
@@ -205,7 +207,7 @@ impl<'a> Fault<'a> {
             (_, Flaw::StaleSnat(_)) => {
                 ", so replies come back only if the network routes them here"
             }
-            (_, Flaw::AtRisk | Flaw::OverLimit | Flaw::FewPorts(..)) | (Goal::Hairpin, _) => "",
+            (_, Flaw::AtRisk | Flaw::OverLimit | Flaw::FewPorts(..)) | (Goal::Hairpin, _) => UNSAID,
             (Goal::PublishedBesideVpn | Goal::OtherEntrance, _) => {
                 ", if visitors are meant to come that way"
             }

@@ -7,8 +7,8 @@ use super::Judge;
 use crate::ruleset::{Field, Place, Rule, Test};
 use crate::walk::{Cause, Connection, Walk};
 
-/// The walk of `sample` over the limit at which `walk` stopped, if that limit has dropped packets and is
-/// no visitor's own.
+/// The walk of `sample` over the limit at which `walk` stopped, if that limit has dropped packets. One
+/// that is there for floods counts only if it is aimed at pods or containers.
 pub fn reached_by<'a>(judge: &Judge<'a>, sample: &Connection, walk: &Walk<'a>) -> Option<Walk<'a>> {
     let (limit, (_, rule)) = walk.place().and_then(|at| Some((at, at.rule?)))?;
     let mut over = judge.clone();
@@ -19,13 +19,13 @@ pub fn reached_by<'a>(judge: &Judge<'a>, sample: &Connection, walk: &Walk<'a>) -
     let counts_only_these = |own: &Rule| conditions(own).eq(conditions(rule));
     let is_reached = ptr::eq(drop.chain, limit.chain)
         && drop.has(|own| own.has_counted == Some(true) && counts_only_these(own));
-    let is_per_source =
-        rule.tests().any(|(test, _)| matches!(test, Test::Rate { is_per_source: true, .. }));
+    let is_for_floods =
+        rule.tests().any(|(test, _)| matches!(test, Test::Rate { is_for_floods: true, .. }));
     let picks_sender = |at: Place| {
         at.has(|own| [Field::Source, Field::Input].iter().any(|&field| !own.asks(field).is_empty()))
     };
     let is_for_members = judge.home(sample.source.ip()).is_some() && over.stack().any(picks_sender);
-    (is_reached && (!is_per_source || is_for_members)).then_some(over)
+    (is_reached && (!is_for_floods || is_for_members)).then_some(over)
 }
 
 fn conditions(rule: &Rule) -> impl Iterator<Item = (&Test, bool)> {

@@ -5,7 +5,7 @@ use super::{Fault, Flaw, Goal, Judge, Requirement, allow_list, is_aimed};
 use crate::capture::{Captured, network};
 use crate::doctor::owners;
 use crate::ruleset::link_names;
-use crate::walk::{self, Cause};
+use crate::walk::{self, Cause, HostChange, Verdict};
 
 pub fn is_fault(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Captured<bool> {
     let Fault { flaw, sample, walk, .. } = fault;
@@ -32,7 +32,11 @@ pub fn is_fault(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Capt
             _ => false,
         },
         // A rule has marked it for a table that should have had a way for it.
-        (Flaw::Dropped, Cause::NullRoute | Cause::NoRoute) => walk.packet.mark != 0,
+        (Flaw::Dropped, Cause::NullRoute | Cause::NoRoute) => {
+            fault.meddler().is_some_and(|marker| {
+                judge.with(&[HostChange::Skip(marker)]).walk(sample).verdict == Verdict::Accept
+            })
+        }
         (Flaw::Dropped, Cause::NoCarrier | Cause::NoSuchHost | Cause::BridgePort) => false,
         (Flaw::Dropped, _) => true,
         _ => false,

@@ -24,9 +24,8 @@ use crate::capture::{Captured, if_captured};
 use crate::doctor::Node;
 use crate::doctor::networks::NetworkKind;
 use crate::model::try_any;
-use crate::ruleset::{Chain, Field, Rule, TableRules, to_port};
-
-pub const DNS_PORT: u16 = 53;
+use crate::ruleset::{Chain, Field, Place, Rule, TableRules, to_port};
+pub use crate::walk::DNS_PORT;
 
 /// The first one with a matching prefix owns a chain, so kube-router comes before kube-proxy.
 pub const ALL: &[&Owner] = &[
@@ -157,6 +156,19 @@ pub fn is_operators(table: &TableRules, chain: &Chain) -> bool {
         || begins(&table.name, &[kube_proxy::NATIVE_TABLE, podman::NATIVE_TABLE]);
     !is_owners_table
         && (of_chain(chain).is_none() || docker::is_user_chain(chain) || ufw::is_user_chain(chain))
+}
+
+/// The operator's rules that a packet can meet on these hooks.
+pub fn operators_rules<'a>(
+    table: &'a TableRules,
+    hooks: &[u32],
+) -> impl Iterator<Item = Place<'a>> + use<'a> {
+    let reached = table.reached_from_any(|chain| chain.hook.is_some_and(|on| hooks.contains(&on)));
+    let chains = table.chains.iter().zip(reached);
+    let own = chains.filter(|&(chain, is_reached)| is_reached && is_operators(table, chain));
+    own.flat_map(move |(chain, _)| {
+        chain.rules.iter().enumerate().map(move |rule| Place { table, chain, rule: Some(rule) })
+    })
 }
 
 /// Whose published ports a chain holds, if anybody's.

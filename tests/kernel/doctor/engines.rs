@@ -288,6 +288,11 @@ fn a_packet_needs_a_ttl_and_room_for_its_data() {
         container.is_cut_off_from(&outside);
         names("fail", &["TTL of 1 ends on this host", "after rule 1 of p in ip t"]);
         run("nft delete table ip t");
+        backend.real("iptables -t mangle -R PREROUTING 1 -j TTL --ttl-set 1");
+        backend.real("iptables -t mangle -A PREROUTING -j TTL --ttl-inc 5");
+        container.reaches(&outside);
+        trace::says("10.2.0.2 192.0.2.2:80", 0, "-j TTL --ttl-inc ...");
+        backend.real("iptables -t mangle -D PREROUTING 2");
 
         for (matches, passes) in [
             ("-i docker0 -m ttl --ttl-lt 64", true),
@@ -324,6 +329,13 @@ fn a_limit_that_has_dropped_packets_is_named() {
                 finds("forward-path", "unknown");
             }
         }
+        for (rate, status) in [("1/hour", "warn"), ("25/second", "unknown")] {
+            let limit = format!("-A FORWARD -p tcp --syn -m limit --limit {rate} -j ACCEPT");
+            let counted = "-A FORWARD -p tcp --syn -c 9 540 -j DROP";
+            backend.restore("ip", "mangle", &format!("-F FORWARD\n{limit}\n{counted}"));
+            finds("forward-path", status);
+        }
+        backend.real("iptables -t mangle -D FORWARD 2");
         // One visitor's excess says nothing of the others.
         backend.real(
             "iptables -t mangle -R FORWARD 1 -p tcp --syn -m connlimit --connlimit-above 0 -j DROP",
@@ -351,6 +363,8 @@ fn a_chain_must_let_arp_pass() {
             load("counter");
             container.is_cut_off_from(&outside);
             names("warn", &["it needs ARP on", "the DROP policy of c"]);
+            load("arp operation reply accept");
+            trace::says("10.2.0.2 192.0.2.2:80", 3, "it needs ARP on");
             load(rule);
             container.reaches(&outside);
             finds("forward-path", "ok");

@@ -36,7 +36,9 @@ fn a_port_that_a_rule_steers_must_get_somewhere() {
             "warn",
             &["5432/tcp", "the default route of the table 7", "after rule 1 of PREROUTING"],
         );
-        Nft.real("iptables -t mangle -F");
+        Nft.real("iptables -t mangle -R PREROUTING 1 -i docker0 -j MARK --set-mark 8");
+        run("ip route add blackhole 198.51.100.0/24");
+        finds("forward-path", "ok");
 
         run("ip rule add priority 5 ipproto tcp dport 5432 prohibit");
         finds("forward-path", "ok");

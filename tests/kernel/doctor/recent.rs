@@ -136,6 +136,9 @@ fn a_udp_sender_must_not_be_held_to_an_old_translation() {
         run("ip link delete port0-2");
         Nft.real("iptables -t nat -D DOCKER 1");
         publish(3);
+        // That exchange is over, until the same socket sends again.
+        finds("forward-path", "ok");
+        std::thread::sleep(Duration::from_secs(2));
         assert!(!sends(BRIEF));
         let fix = names("warn", &["an old entry in conntrack", "not to 10.2.0.4:514"]).fix;
         run(fix.lines().last().unwrap().trim_start_matches('#'));
@@ -154,6 +157,37 @@ fn a_visitors_replies_must_go_back_the_way_that_it_came() {
         names("warn", &["the address of eth1, but its replies leave by eth0"]);
         run("ip route add 198.51.100.0/24 via 10.1.7.2");
         dials(&visitor, "10.1.7.1:8080", Protocol::Tcp, true);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn servers_that_never_answered_blame_neither_an_exemption_nor_a_route_nor_a_forward() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        run("ip route add 172.20.0.0/16 via 192.0.2.2");
+        Nft.real("iptables -t nat -I POSTROUTING -d 172.16.0.0/12 -j RETURN");
+        let machine = Peer::routed("eth1", 7);
+        machine.inside(|| {
+            run("nft 'table ip t { chain c { type filter hook input priority 0; policy drop; }; }'")
+        });
+        Nft.real("iptables -t nat -I PREROUTING -i eth0 -p tcp --dport 22 -j DNAT --to 10.1.7.2");
+        Nft.real("iptables -A DOCKER-USER -o eth1 -j ACCEPT");
+        dials(&outside, "192.0.2.1:22", Protocol::Tcp, false);
+        dials(&container, "172.20.6.6:80", Protocol::Tcp, false);
+        tries_in_vain(&container, CORP);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_range_of_source_addresses_leaves_no_entry_stale() {
+    sandbox(|| {
+        let [container, _] = docker_host();
+        Nft.real("iptables -t nat -I POSTROUTING -o eth0 -j SNAT --to 203.0.113.1-203.0.113.200");
+        for server in 1..5 {
+            dials(&container, &format!("198.51.100.{server}:514"), Protocol::Udp, false);
+        }
         finds("forward-path", "ok");
     });
 }

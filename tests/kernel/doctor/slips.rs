@@ -89,6 +89,7 @@ fn a_rule_must_name_the_interface_and_the_addresses_of_today() {
         );
         is_policy(&["-i wg0 -p tcp --dport 80 -j RETURN", rest]);
         is_policy(&["-i eth1 -j RETURN", CLOSE]);
+        is_policy(&["-o br-+ -j RETURN", rest]);
 
         let to = |address| format!("-d {address} -p tcp --dport 80 -j RETURN");
         slips(&outside, &[&to("10.2.0.9"), CLOSE], "10.2.0.9, which no container has");

@@ -58,6 +58,8 @@ const NFTA_HASH_DREG: u16 = 2;
 const NFTA_HASH_MODULUS: u16 = 4;
 const NFTA_HASH_OFFSET: u16 = 6;
 const NFTA_IMMEDIATE_DATA: u16 = 2;
+const NFTA_LIMIT_RATE: u16 = 1;
+const NFTA_LIMIT_UNIT: u16 = 2;
 const NFTA_LIMIT_TYPE: u16 = 4;
 const NFTA_LIMIT_FLAGS: u16 = 5;
 const NFTA_LOG_GROUP: u16 = 1;
@@ -251,19 +253,17 @@ impl RuleDecoder {
                 if data
                     .be32(NFTA_OBJREF_IMM_TYPE)?
                     .is_some_and(|kind| HARMLESS_OBJECTS.contains(&kind)) => {}
-            b"limit" => {
-                let passes_over = data.be32(NFTA_LIMIT_FLAGS)? > Some(0);
-                // iptables has no limit in bytes, and no `over`.
-                self.is_unusual |= passes_over || data.be32(NFTA_LIMIT_TYPE)? > Some(0);
-                let name = if passes_over { "limit rate over" } else { "limit" };
-                self.add(Test::shared_rate(name, passes_over));
-            }
+            b"limit" => self.limit(data)?,
             b"connlimit" | b"quota" => {
                 let (name, flags) = match name {
                     b"quota" => ("quota", NFTA_QUOTA_FLAGS),
                     _ => ("ct count", NFTA_CONNLIMIT_FLAGS),
                 };
-                self.add(Test::shared_rate(name, data.be32(flags)?.unwrap_or(0) & OVER != 0));
+                self.add(Test::shared_limit(
+                    name,
+                    data.be32(flags)?.unwrap_or(0) & OVER != 0,
+                    None,
+                ));
             }
             b"queue" if data.get(NFTA_QUEUE_SREG_QNUM)?.is_none() => self.queue(data)?,
             b"queue" | b"synproxy" | b"fwd" => self.give_up(name),
@@ -281,6 +281,18 @@ impl RuleDecoder {
 
     fn other(&mut self, name: &[u8]) {
         self.add(Statement::Other(text::printable(name).into()));
+    }
+
+    fn limit(&mut self, data: Attributes) -> Probed<()> {
+        let passes_over = data.be32(NFTA_LIMIT_FLAGS)?.unwrap_or(0) & OVER != 0;
+        let counts_bytes = data.be32(NFTA_LIMIT_TYPE)? > Some(0);
+        // iptables has no limit in bytes, and no `over`.
+        self.is_unusual |= passes_over || counts_bytes;
+        let number = |kind| data.array(kind).map(|bytes| bytes.map_or(0, u64::from_be_bytes));
+        let per_second = number(NFTA_LIMIT_RATE)?.checked_div(number(NFTA_LIMIT_UNIT)?);
+        let name = if passes_over { "limit rate over" } else { "limit" };
+        self.add(Test::shared_limit(name, passes_over, per_second.filter(|_| !counts_bytes)));
+        Ok(())
     }
 
     fn queue(&mut self, data: Attributes) -> Probed<()> {

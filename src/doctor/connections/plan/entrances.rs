@@ -86,11 +86,8 @@ impl<'a> Plan<'a> {
             })
         };
         for table in walker.tables.iter().filter(|table| table.sees(family)) {
-            let reached = table.reached_from_any(|chain| chain.hook == Some(hook::PREROUTING));
-            let chains = table.chains.iter().zip(reached);
-            let own = chains
-                .filter(|&(chain, is_reached)| is_reached && owners::is_operators(table, chain));
-            let rules = own.flat_map(|(chain, _)| &chain.rules);
+            let rules = owners::operators_rules(table, &[hook::PREROUTING])
+                .filter_map(|at| Some(at.rule?.1));
             let translations = rules.filter(|rule| rule.effect() == Effect::Dnat);
             self.optional.extend(translations.filter_map(forward).take(MOST_FORWARDS));
         }

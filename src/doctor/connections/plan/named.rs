@@ -58,7 +58,7 @@ pub fn servers(node: &Node, walker: &Walker, family: Family) -> Captured<Vec<Nam
     };
 
     let [mut steered, mut dropped, mut routed] = [const { Vec::new() }; 3];
-    for place in operators_rules(walker, family).take(MOST_RULES) {
+    for place in acting_rules(walker, family).take(MOST_RULES) {
         let list = if place.has(Rule::drops) { &mut dropped } else { &mut steered };
         keep_new(list, by_rule(walker, place, outsider));
     }
@@ -89,25 +89,17 @@ fn is_reserved(address: IpAddr) -> bool {
     }
 }
 
-/// Those that a forwarded packet can meet, and that do more than admit or count it.
-fn operators_rules<'a>(walker: &Walker<'a>, family: Family) -> impl Iterator<Item = Place<'a>> {
+/// The operator's rules that a forwarded packet can meet, and that do more than admit or count it.
+fn acting_rules<'a>(walker: &Walker<'a>, family: Family) -> impl Iterator<Item = Place<'a>> {
     const HOOKS: [u32; 3] = [hook::PREROUTING, hook::FORWARD, hook::POSTROUTING];
     let tables = walker.tables.iter().copied().filter(move |table| table.sees(family));
     tables.flat_map(|table| {
-        let reached =
-            table.reached_from_any(|chain| chain.hook.is_some_and(|on| HOOKS.contains(&on)));
-        let chains = table.chains.iter().zip(reached);
-        let own =
-            chains.filter(|&(chain, is_reached)| is_reached && owners::is_operators(table, chain));
-        let places = own.flat_map(move |(chain, _)| {
-            chain.rules.iter().enumerate().map(move |rule| Place { table, chain, rule: Some(rule) })
-        });
         let acts = |rule: &Rule| match rule.verdict {
             RuleVerdict::Continue => rule.effect() != Effect::None,
             RuleVerdict::Accept | RuleVerdict::Return => table.name == b"nat",
             _ => true,
         };
-        places.filter(move |place| place.has(acts))
+        owners::operators_rules(table, &HOOKS).filter(move |place| place.has(acts))
     })
 }
 

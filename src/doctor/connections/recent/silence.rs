@@ -1,8 +1,7 @@
 //! A connection that this host lets pass, and that got no answer. Its server may just be down. So something
 //! is blamed only if it sets the connection apart, and no other that shares it is being answered.
 
-use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
+use std::collections::HashSet;
 
 use super::{Explanation, Tried, is_private};
 use crate::capture::Captured;
@@ -12,56 +11,54 @@ use crate::doctor::connections::{Fault, Flaw};
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners;
 use crate::ruleset::{Effect, Interface, Span, from_address, link_names};
-use crate::walk::{self, Arrival, Connection};
+use crate::walk::Arrival;
 
 /// A subnet on one link that is wider than this more likely has a wrong mask.
 const WIDEST_SUBNET_BITS: u32 = 16;
 
+/// How many servers on one way do not answer.
+#[derive(Clone, Copy)]
+struct Silent {
+    all: usize,
+    /// Those that did a short while ago.
+    newly: usize,
+}
+
 pub(super) fn explanation(tried: &Tried) -> Captured<Option<Explanation>> {
-    let Some(arrival) = tried.walk.packet.server else { return Ok(None) };
-    if tried.attempt.progress == Progress::HalfOpen {
+    let Tried { judge, history, attempt, walk, .. } = tried;
+    if attempt.progress == Progress::HalfOpen {
         return Ok(reply_astray(tried));
     }
-    let outer = tried.judge.node.outer_interfaces(&|_| true)?;
+    let Some(arrival) = walk.packet.server else { return Ok(None) };
+    let outer = judge.node.outer_interfaces(&|_| true)?;
     let Some(link) = outer.into_iter().find(|link| link.index == arrival.link.index) else {
         return Ok(None);
     };
-    let server = tried.attempt.server;
-    let by_operator =
-        tried.walk.rule_with(Effect::Dnat).filter(|at| owners::is_operators(at.table, at.chain));
-    if let Some(by) =
-        by_operator.filter(|_| !is_any_answered(tried, |other| other.server == server))
-    {
-        let advice = "If that server is up, see that its replies come back through this host.";
-        let reason = format!("{by} sends it to {server}, which does not answer");
-        return Ok(Some(Explanation::new(reason, advice)));
+    if let Some(found) = dead_forward(tried) {
+        return Ok(Some(found));
     }
-    let Some(home) = tried.home.filter(|_| !is_to_other_node(tried)) else { return Ok(None) };
-    let way = |ip| tried.judge.walker.route_to(ip).map(|route| (route.interface, route.gateway));
-    let own_way = way(server.ip());
-    let goes_same_way = |other: &Attempt| {
-        other.new_source == tried.attempt.new_source
-            && (other.client.ip() == tried.attempt.client.ip()
-                || home.is_in_subnet(other.client.ip()))
-            && way(other.server.ip()) == own_way
-    };
-    if is_any_answered(tried, goes_same_way) {
-        return Ok(None);
-    }
-    let is_links = |source| link.addresses.iter().any(|own| own.ip == source);
-    Ok(match (tried.attempt.new_source, tried.walk.rule_with(Effect::Snat)) {
-        (None, _) if lacks_masquerade(tried) => Some(not_masqueraded(tried)),
-        (Some(source), Some(by)) if !is_links(source) => Some(Explanation::new(
-            format!(
-                "{by} gives it the source {source}, which is not {link}'s, and no reply comes to that"
-            ),
-            "Correct the rule, or use a masquerade, which takes the interface's own address.",
-        )),
-        _ => {
-            let failing = tried.all.iter().filter(|other| other.progress == Progress::Unanswered);
-            let failing = Vec::from_iter(failing.filter(|other| goes_same_way(other)));
-            dead_way(tried, link, arrival, &failing)?
+    let Some(silent) = silent_servers(tried) else { return Ok(None) };
+    let was_masqueraded =
+        history.last_answer(attempt).is_some_and(|last| last.new_source.is_some());
+    Ok(match (attempt.new_source, walk.rule_with(Effect::Snat)) {
+        // A private server may have a route back.
+        (None, _)
+            if is_private(attempt.client.ip())
+                && (was_masqueraded || !is_private(attempt.server.ip())) =>
+        {
+            Some(not_masqueraded(tried))
         }
+        (Some(source), Some(by))
+            if !link.has_address(source) && (silent.newly > 0 || silent.all > 1) =>
+        {
+            Some(Explanation::new(
+                format!(
+                    "{by} gives it the source {source}, which is not {link}'s, and no reply comes to that"
+                ),
+                "Correct the rule, or use a masquerade, which takes the interface's own address.",
+            ))
+        }
+        _ => dead_way(tried, link, arrival, silent)?,
     })
 }
 
@@ -76,114 +73,108 @@ pub(super) fn not_masqueraded(tried: &Tried) -> Explanation {
     )
 }
 
-/// Whether it leaves with a private address, where the same client's way to the internet is masqueraded,
-/// or to the internet itself.
-fn lacks_masquerade(tried: &Tried) -> bool {
-    let destination = (walk::outside(tried.walk.family), tried.attempt.asked.port()).into();
-    let is_masqueraded = || {
-        let usual = tried.judge.walk(&Connection { destination, ..tried.sample });
-        usual.rule_with(Effect::Snat).is_some()
+/// An operator's rule sends it to a server elsewhere. Anybody may try a forward to a machine that is off,
+/// so a visitor counts only if this is new.
+fn dead_forward(Tried { history, attempt, walk, home, .. }: &Tried) -> Option<Explanation> {
+    let by = walk.rule_with(Effect::Dnat).filter(|at| owners::is_operators(at.table, at.chain))?;
+    let server = attempt.server;
+    let has_changed = history
+        .last_answer(attempt)
+        .is_some_and(|last| last.server != server || last.new_source != attempt.new_source);
+    ((home.is_some() || has_changed) && !history.any_works(|other| other.server == server)).then(
+        || {
+            let advice = "If that server is up, see that its replies come back through this host.";
+            Explanation::new(format!("{by} sends it to {server}, which does not answer"), advice)
+        },
+    )
+}
+
+/// For the connections of the same network that go the same way, unless one of those works.
+fn silent_servers(tried: &Tried) -> Option<Silent> {
+    let Tried { judge, history, attempt, .. } = tried;
+    let home = tried.home.filter(|&home| !is_to_other_node(tried, home))?;
+    let way = history.way_to(attempt.server.ip());
+    let goes_same_way = |other: &Attempt| {
+        other.new_source == attempt.new_source
+            && (other.client.ip() == attempt.client.ip() || home.is_in_subnet(other.client.ip()))
+            && history.way_to(other.server.ip()) == way
     };
-    is_private(tried.attempt.client.ip())
-        && (!is_private(tried.attempt.server.ip()) || is_masqueraded())
+    if history.any_works(goes_same_way) {
+        return None;
+    }
+    let failing =
+        history.unanswered.iter().inspect(|_| judge.spend(1)).take_while(|_| !judge.is_exhausted());
+    let failing = Vec::from_iter(failing.filter(|other| goes_same_way(other)));
+    let count = |is_counted: &dyn Fn(&Attempt) -> bool| {
+        let counted = failing.iter().filter(|one| is_counted(one));
+        HashSet::<_>::from_iter(counted.map(|one| one.server.ip())).len()
+    };
+    Some(Silent { all: count(&|_| true), newly: count(&|one| history.last_answer(one).is_some()) })
 }
 
 /// Another node's pods come and go, and that node may be down.
-fn is_to_other_node(tried: &Tried) -> bool {
-    let client = tried.attempt.client.ip();
+fn is_to_other_node(Tried { judge, attempt, .. }: &Tried, home: &Interface) -> bool {
+    let client = attempt.client.ip();
     let cluster = Span::around(from_address(client), if client.is_ipv4() { 16 } else { 48 });
-    let networks = tried.judge.node.networks().into_iter().flatten();
-    let mut pods = networks.filter(|network| network.kind == NetworkKind::Pods);
-    pods.any(|network| tried.home.is_some_and(|home| network.has(home.index)))
-        && (cluster.has(tried.attempt.server.ip()) || tried.walk.rule_with(Effect::Dnat).is_some())
+    let mut networks = judge.node.networks().into_iter().flatten();
+    networks.any(|network| network.kind == NetworkKind::Pods && network.has(home.index))
+        && (cluster.has(attempt.server.ip()) || attempt.server != attempt.asked)
 }
 
-/// `failing` has the connections that go the same way, of which none is answered.
 fn dead_way(
-    tried: &Tried,
+    Tried { judge, history, attempt, .. }: &Tried,
     link: &Interface,
     Arrival { route, next_hop, .. }: Arrival,
-    failing: &[&Attempt],
+    silent: Silent,
 ) -> Captured<Option<Explanation>> {
     let Some(route) = route else { return Ok(None) };
-    let servers = |attempts: &mut dyn Iterator<Item = &&Attempt>| {
-        HashSet::<IpAddr>::from_iter(attempts.map(|attempt| attempt.server.ip())).len()
+    let old_source = history.last_answer(attempt).and_then(|last| last.new_source);
+    let sources = attempt.new_source.zip(old_source).filter(|(new, old)| new != old);
+    let suspect = if next_hop.is_some_and(|gateway| link.permanent_neighbours.contains(&gateway)) {
+        Some("the gateway's neighbour entry is permanent, and may be out of date".into())
+    } else if let Some((new, old)) = sources {
+        Some(format!("it leaves from {new}, and was answered when it left from {old}"))
+    } else {
+        unmodelled::on_interface(judge.node.machine, link)?
+            .map(|what| format!("it also meets {what}"))
     };
-    let answered = tried.all.iter().filter(|other| other.progress == Progress::Answered);
-    let &Attempt { client, asked, new_source, .. } = tried.attempt;
-    let earlier =
-        answered.clone().find(|other| other.client.ip() == client.ip() && other.asked == asked);
-    let old_source =
-        earlier.and_then(|earlier| earlier.new_source).filter(|&old| Some(old) != new_source);
-    let answered = HashSet::<_>::from_iter(answered.map(|other| other.asked));
-    let lost = servers(&mut failing.iter().filter(|attempt| answered.contains(&attempt.asked)));
-    let is_permanent = next_hop.is_some_and(|gateway| link.permanent_neighbours.contains(&gateway));
     let is_own_subnet = link.addresses.iter().any(|own| own.subnet == route.destination)
         && route.destination.bits() >= WIDEST_SUBNET_BITS;
-    let attached = unmodelled::on_interface(tried.judge.node.machine, link)?;
-    let is_usual = (is_own_subnet || route.is_main_default() && next_hop.is_some())
-        && !is_permanent
-        && attached.is_none()
-        && old_source.is_none();
-    let is_dead = match is_usual {
-        true => lost > 1,
-        false => lost > 0 || servers(&mut failing.iter()) > 1,
+    let is_usual = is_own_subnet || route.is_main_default() && next_hop.is_some();
+    let is_dead = silent.newly > usize::from(is_usual && suspect.is_none());
+    let by = match next_hop {
+        Some(gateway) => format!(", by {gateway}"),
+        None if link_names::is_vpn(link) || is_own_subnet => String::new(),
+        None => ", with no gateway".into(),
     };
-    let by = next_hop.map_or(", with no gateway".into(), |gateway| format!(", by {gateway}"));
-    let by = if link_names::is_vpn(link) { "" } else { &by };
-    let suspect = match (attached, new_source.zip(old_source)) {
-        _ if is_permanent => {
-            "; the gateway's neighbour entry is permanent, and may be out of date".into()
-        }
-        (_, Some((new, old))) => {
-            format!("; it leaves from {new}, and was answered when it left from {old}")
-        }
-        (Some(what), _) => format!("; it also meets {what}"),
-        _ => String::new(),
-    };
+    let suspect = suspect.map_or(String::new(), |suspect| format!("; {suspect}"));
     Ok(is_dead.then(|| {
         Explanation::new(
-            format!("it takes {route} out of {link}{by}, and nothing that goes that way is answered{suspect}"),
+            format!("it takes {route} out of {link}{by}, and nothing that goes that way is answered any more{suspect}"),
             "See whether that route is still right, and whether what lies behind it is up.",
         )
     }))
 }
 
 /// A visitor's connection whose replies leave by another interface, where none such has come about.
-fn reply_astray(tried: &Tried) -> Option<Explanation> {
-    let &Attempt { client, asked, .. } = tried.attempt;
-    let walker = &tried.judge.walker;
-    let has_address = |link: &&Interface| link.addresses.iter().any(|own| own.ip == asked.ip());
-    let entrance =
-        walker.topology.interfaces.iter().find(has_address).filter(|_| tried.home.is_none())?;
-    let (exit, _) = tried.walk.crossed.iter().rev().find(|(_, ends)| *ends == [asked, client])?;
-    let way = |ip| walker.link_to(ip).map(|link| link.index);
-    let is_alike = |other: &Attempt| {
-        other.asked.ip() == asked.ip() && way(other.client.ip()) == way(client.ip())
+fn reply_astray(Tried { judge, history, attempt, walk, home, .. }: &Tried) -> Option<Explanation> {
+    let &&Attempt { client, asked, .. } = attempt;
+    // An address may be kept on an interface by which nothing comes.
+    let is_entrance = |link: &&Interface| {
+        let is_used = link.has_discovery && !link.neighbours.is_empty() || link_names::is_vpn(link);
+        is_used && link.has_address(asked.ip())
     };
-    (exit.index != entrance.index && entrance.name != b"lo" && !is_any_answered(tried, is_alike)).then(|| {
+    let entrance =
+        judge.walker.topology.interfaces.iter().find(is_entrance).filter(|_| home.is_none())?;
+    let (exit, _) = walk.crossed.iter().rev().find(|(_, ends)| *ends == [asked, client])?;
+    let is_alike = |other: &Attempt| {
+        other.asked.ip() == asked.ip()
+            && history.way_to(other.client.ip()) == history.way_to(client.ip())
+    };
+    (exit.index != entrance.index && !history.any_works(is_alike)).then(|| {
         Explanation::new(
             format!("it is for the address of {entrance}, but its replies leave by {exit}"),
             "Mark such connections with CONNMARK, and have an `ip rule` route their replies the way that they came.",
         )
     })
-}
-
-/// Whether some connection that `is_alike` has been answered, and has not failed since.
-fn is_any_answered(tried: &Tried, is_alike: impl Fn(&Attempt) -> bool) -> bool {
-    let failures = tried.all.iter().take_while(|one| one.progress <= Progress::HalfOpen);
-    let mut latest_failures = HashMap::new();
-    for failure in failures {
-        latest_failures.entry((failure.client.ip(), failure.asked)).or_insert(failure.idle);
-    }
-    let still_holds = |one: &&Attempt| {
-        latest_failures.get(&(one.client.ip(), one.asked)).is_none_or(|&idle| idle > one.idle)
-    };
-    tried.judge.spend(tried.all.len());
-    tried
-        .all
-        .iter()
-        .filter(|one| one.progress == Progress::Answered)
-        .filter(still_holds)
-        .any(is_alike)
 }

@@ -72,6 +72,7 @@ impl<'a> Refusal<'_, 'a> {
             verdict => verdict == Some(RuleVerdict::Accept),
         };
         let ahead = policy::rules_ahead(self.judge, walk).inspect(|_| self.judge.spend(1));
+        let ahead = ahead.take_while(|_| !self.judge.is_exhausted());
         ahead.filter(saves).filter(|at| owners::is_operators(at.table, at.chain))
     }
 

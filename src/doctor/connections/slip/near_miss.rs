@@ -10,7 +10,7 @@ use crate::ruleset::{link_names, number, to_address, to_byte, to_port, to_word};
 use crate::walk::{Connection, TCP, UDP};
 
 /// How interfaces of one kind are named. A rule that names a missing one may have meant another.
-const KINDRED_NAMES: [&str; 2] = ["en eth bond wl", "br- docker podman cni"];
+const KINDRED_NAMES: [&str; 3] = ["en eth bond wl", "br-", "podman"];
 const RENAME: &str = "If the interface has been renamed or made anew, correct the rule. If it is a VPN's, start that.";
 
 impl<'a> Refusal<'_, 'a> {
@@ -54,7 +54,7 @@ impl<'a> Refusal<'_, 'a> {
             _ => {
                 // One list among others may well be empty.
                 let is_only_one =
-                    || self.allowing_rules().filter(|&at| names_clients(at)).count() == 1;
+                    || self.allowing_rules().filter(|&at| names_clients(at)).nth(1).is_none();
                 (self.searches_empty_set(&Statement::If(test.clone())) && is_only_one())
                     .then(|| empty_set(format!("the set that {allow} lets pass is empty")))
             }
@@ -108,10 +108,11 @@ impl<'a> Refusal<'_, 'a> {
                 // A kill switch does its work, but nobody wants it to.
                 let is_way_out =
                     !is_input && self.is_to_web() && link_names::begins(&name, "wg tun");
+                // A wildcard may stand for interfaces that are yet to come.
+                let is_replaced = !name.ends_with(b"+") && KINDRED_NAMES.iter().any(is_kindred);
                 let exists = |link: &Interface| span.contains(number(&link.name));
-                ((KINDRED_NAMES.iter().any(is_kindred) || is_way_out)
-                    && !topology.interfaces.iter().any(exists))
-                .then(|| printable(&name))
+                ((is_replaced || is_way_out) && !topology.interfaces.iter().any(exists))
+                    .then(|| printable(&name))
             }
             Field::InputIndex | Field::OutputIndex => {
                 let index = to_word(span.first);
