@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use super::daemons::Daemons;
-use super::network::{self, conntrack, names, sockets, unmodelled};
+use super::network::{self, attempts, conntrack, names, sockets, unmodelled};
 use super::rules::{self, ipset, nft, recent};
 use super::{Captured, Machine, docker, shim};
 use crate::model::Backend;
@@ -104,6 +104,7 @@ fn read_network(machine: &Machine) {
     daemons.docker_has_proxy();
     _ = names::containers(machine);
     _ = conntrack::each(machine, |_| ControlFlow::Continue(()));
+    _ = attempts::recent(machine);
     _ = unmodelled::may_query_bpf(machine);
     _ = unmodelled::has_ipsec_policy(machine, &[]);
     let Ok(topology) = network::topology(machine) else { return };

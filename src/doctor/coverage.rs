@@ -11,7 +11,7 @@ use crate::doctor::{Node, words};
 use crate::ruleset::link_names;
 
 /// What doctor checks on no host.
-const NEVER_CHECKED: &str = "MTU, ARP, open connections, other ports and outside addresses, containers' own rules and routes, other machines";
+const NEVER_CHECKED: &str = "MTU, ARP, open connections, visitors to the host's own ports, other ports and outside addresses, macvlan, containers' own rules and routes, other machines";
 
 /// The members and ports count also if they were walked as part of a group that the rules treat alike.
 #[derive(Clone, Default, Serialize)]

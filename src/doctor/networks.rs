@@ -7,7 +7,9 @@ use crate::doctor::owners::{self, begins, calico, cilium, cni_plugins, docker, l
 use crate::doctor::words;
 use crate::model::Family;
 use crate::ruleset::link_names::{self, POD_LINKS, is_bpf_datapath};
-use crate::ruleset::{Effect, Field, Interface, Span, TableRules, Topology, family_of};
+use crate::ruleset::{
+    Effect, Field, Interface, Span, TableRules, Topology, family_of, from_address,
+};
 use crate::walk::Connection;
 
 /// How the links of a node that is itself a container are usually named. They lead to no pod.
@@ -251,6 +253,11 @@ impl Network {
     pub fn is_routed(&self, family: Family) -> bool {
         self.links.iter().any(|link| link.is_routed(family))
     }
+}
+
+/// The range that the other nodes' pods are likely to have their addresses in.
+pub fn cluster_around(pod: IpAddr) -> Span {
+    Span::around(from_address(pod), if pod.is_ipv4() { 16 } else { 48 })
 }
 
 /// The networks' interfaces, for a summary.

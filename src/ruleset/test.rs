@@ -97,7 +97,7 @@ impl Test {
         passes_over: bool,
         per_second: Option<u64>,
     ) -> Statement {
-        const FLOOD: u64 = 25;
+        const FLOOD: u64 = 10;
         Statement::If(Self::Rate { name, passes_over, is_for_floods: per_second >= Some(FLOOD) })
     }
 

@@ -36,7 +36,9 @@ fn routed_as_root(
 fn hidden_client(topology: &Topology, walk: &Walk, client: IpAddr) -> Option<String> {
     let homes = topology.homes(client);
     let (input, _) = walk.crossed.first()?;
-    let home = homes.iter().find(|home| home.index != input.index)?;
+    let home = homes
+        .iter()
+        .find(|home| home.index != input.index && !home.has_default_route(walk.family))?;
     Some(format!(
         "A container on {home} has {client} too. To follow that one, name its link with --interface."
     ))

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::Packet;
+use super::{Arrival, Packet};
 use crate::model::Family;
 use crate::ruleset::{Effect, End, Interface, NatKind, Place, Statement, Tproxy, nat_end};
 
@@ -153,6 +153,17 @@ impl<'a> Walk<'a> {
             Statement::Tproxy(proxy) => Some(*proxy),
             _ => None,
         })
+    }
+
+    /// Whether a DNAT sends it back out to a router on the link that it came by, with its client's address.
+    /// The server then answers that client, and not this host.
+    pub fn turns_back_unmasked(&self) -> bool {
+        let entrance = self.crossed.first().map(|(link, _)| link.index);
+        let turns_back =
+            |server: Arrival| server.next_hop.is_some() && Some(server.link.index) == entrance;
+        matches!(self.translated, [None, Some(_)])
+            && self.crossed.first().is_some_and(|(_, [_, to])| Some(*to) != self.translated[1])
+            && self.packet.server.is_some_and(turns_back)
     }
 
     /// Whether it shows the way to only one of a service's endpoints.

@@ -40,6 +40,13 @@ pub fn udp_listeners(machine: &Machine) -> Captured<Vec<SocketAddr>> {
     Ok(all)
 }
 
+/// The first and the last port that this host gives a connection of its own.
+pub fn local_port_range(machine: &Machine) -> Captured<Option<[u16; 2]>> {
+    let text = machine.file("/proc/sys/net/ipv4/ip_local_port_range")?.unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    Ok(Vec::from_iter(text.split_whitespace().flat_map(str::parse)).try_into().ok())
+}
+
 /// Whether one of `sockets` takes what comes for an address of the host's.
 pub fn any_takes(sockets: &[SocketAddr], server: SocketAddr) -> bool {
     sockets.iter().any(|&socket| {

@@ -25,6 +25,8 @@ pub struct Assessment<'r, 'a> {
     pub denials: Vec<Denial<'r, 'a>>,
     /// The requirements whose fate cannot be told, and why.
     pub unknown: Vec<(&'r Requirement<'a>, String)>,
+    /// The same for the optional ones, once for each reason.
+    pub doubts: Vec<(&'r Requirement<'a>, String)>,
     /// The requirements of which some connection passes.
     carried: Vec<&'r Requirement<'a>>,
     pub walked_connections: usize,
@@ -51,6 +53,7 @@ impl<'r, 'a> Assessment<'r, 'a> {
             faults: Vec::new(),
             denials: Vec::new(),
             unknown: Vec::new(),
+            doubts: Vec::new(),
             carried: Vec::new(),
             walked_connections: 0,
             denied_connections: 0,
@@ -142,7 +145,12 @@ impl<'r, 'a> Assessment<'r, 'a> {
             for fate in judge.fates(requirement, case)? {
                 self.walked_connections += 1;
                 let (mut fault, is_meant) = match fate {
-                    Fate::Carried | Fate::Unknown(_) => continue,
+                    Fate::Carried => continue,
+                    Fate::Unknown(walk) => {
+                        let is_new = self.doubts.iter().all(|(_, reason)| *reason != walk.reason);
+                        self.doubts.extend(is_new.then_some((requirement, walk.reason)));
+                        continue;
+                    }
                     Fate::Denied(sample, walk) => (Fault::new(Flaw::Dropped, &sample, walk), true),
                     Fate::Dead(fault) => (fault, false),
                 };

@@ -9,7 +9,7 @@ use once_cell::unsync::OnceCell;
 use super::{Case, Fault, Flaw, Goal, Requirement, limits, masquerade, policy};
 use crate::capture::Captured;
 use crate::doctor::Node;
-use crate::doctor::networks::NetworkKind;
+use crate::doctor::networks::{self, NetworkKind};
 use crate::doctor::owners::kube_proxy;
 use crate::model::{Backend, Family};
 use crate::ruleset::{Chain, Interface, Route, TableRules, hook, link_names};
@@ -263,8 +263,18 @@ impl<'a> Judge<'a> {
         let Some(link) = self.walker.topology.interface(walk.links[1]) else { return false };
         let ends = [sample.source, walk.server(sample.destination)];
         let mut routes = ends.iter().filter_map(|end| self.walker.route_to(end.ip()));
+        let pod = ends.iter().map(SocketAddr::ip).find(|&end| self.home(end).is_some());
+        let subnet = requirement
+            .network
+            .links
+            .iter()
+            .flat_map(|link| link.routes(requirement.family))
+            .next();
+        let near = pod.or(subnet.map(|route| route.destination.middle(route.family)));
+        let Some(cluster) = near.map(networks::cluster_around) else { return false };
         let is_to_silent_peer = |route: &Route| {
             !route.is_default()
+                && route.destination.overlaps(cluster)
                 && route.gateway.is_some_and(|peer| link.silent_neighbours.contains(&peer))
         };
         requirement.network.kind == NetworkKind::Pods
@@ -298,6 +308,7 @@ fn flaw_beside_vpn<'a>(sample: &Connection, walk: &Walk) -> Option<Flaw<'a>> {
     match walk.cause {
         _ if walk.translated[1].is_none() => None,
         cause if cause.is_routing() => Some(Flaw::Dropped),
+        Cause::NoCarrier if walk.leg() == Leg::Reply && !leaves_as_it_came => Some(Flaw::Dropped),
         Cause::Delivered if !leaves_as_it_came => Some(Flaw::ReplyAstray),
         _ => None,
     }

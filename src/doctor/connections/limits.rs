@@ -4,11 +4,11 @@
 use std::ptr;
 
 use super::Judge;
-use crate::ruleset::{Field, Place, Rule, Test};
+use crate::ruleset::{Field, Place, Rule, Test, from_port, hook};
 use crate::walk::{Cause, Connection, Walk};
 
 /// The walk of `sample` over the limit at which `walk` stopped, if that limit has dropped packets. One
-/// that is there for floods counts only if it is aimed at pods or containers.
+/// that is there for floods counts only if no visitor can have reached it.
 pub fn reached_by<'a>(judge: &Judge<'a>, sample: &Connection, walk: &Walk<'a>) -> Option<Walk<'a>> {
     let (limit, (_, rule)) = walk.place().and_then(|at| Some((at, at.rule?)))?;
     let mut over = judge.clone();
@@ -24,8 +24,23 @@ pub fn reached_by<'a>(judge: &Judge<'a>, sample: &Connection, walk: &Walk<'a>) -
     let picks_sender = |at: Place| {
         at.has(|own| [Field::Source, Field::Input].iter().any(|&field| !own.asks(field).is_empty()))
     };
-    let is_for_members = judge.home(sample.source.ip()).is_some() && over.stack().any(picks_sender);
-    (is_reached && (!is_for_floods || is_for_members)).then_some(over)
+    let meets_no_visitor =
+        || over.stack().any(picks_sender) || is_for_unserved_port(judge, rule, walk);
+    let is_for_members = || judge.home(sample.source.ip()).is_some() && meets_no_visitor();
+    (is_reached && (!is_for_floods || is_for_members())).then_some(over)
+}
+
+/// Whether a rule on the forward hook names ports to which nothing is translated.
+fn is_for_unserved_port(judge: &Judge, rule: &Rule, walk: &Walk) -> bool {
+    let ports = rule.asks(Field::DestinationPort);
+    let mut rules =
+        judge.walker.tables.iter().flat_map(|table| table.rules()).inspect(|_| judge.spend(1));
+    let serves = |other: &Rule| {
+        let server = other.destination(walk.family);
+        server
+            .is_some_and(|server| ports.iter().any(|span| span.contains(from_port(server.port()))))
+    };
+    walk.hook() == Some(hook::FORWARD) && !ports.is_empty() && !rules.any(serves)
 }
 
 fn conditions(rule: &Rule) -> impl Iterator<Item = (&Test, bool)> {

@@ -26,7 +26,7 @@ use crate::doctor::networks::{Network, NetworkKind};
 use crate::model::Family;
 use crate::ruleset::{Interface, Route};
 use crate::walk::{self, Connection, HostChange, Verdict, Walker};
-pub use assessment::Assessment;
+pub use assessment::{Assessment, Denial};
 pub use fault::{Fault, Flaw};
 pub use judge::{Judge, MOST_WORK};
 pub use plan::{Plan, published_ports};
@@ -39,6 +39,7 @@ pub enum Goal {
     ApiServer,
     /// The cluster's DNS service.
     Dns,
+    NodeLocalDns,
     /// The name server that a container's engine gives it, or that the cluster's DNS asks.
     EngineDns,
     /// Another member of the same network.
@@ -137,7 +138,7 @@ impl Requirement<'_> {
         match self.goal {
             // Docker's containers may be kept from each other by design.
             Neighbour => self.network.kind == NetworkKind::Pods,
-            ApiServer | Dns | EngineDns | Overlay | FromKubelet | Tunnel => true,
+            ApiServer | Dns | NodeLocalDns | EngineDns | Overlay | FromKubelet | Tunnel => true,
             HostToApiServer | NodesToApiServer | NodesToKubelet | Loopback => true,
             _ => false,
         }
@@ -173,7 +174,12 @@ pub fn trace_command(sample: &Connection) -> String {
     destination.set_port(destination.port().max(1));
     // A shell would take brackets for a pattern.
     let quote = if destination.is_ipv6() { "'" } else { "" };
-    format!("iptables-shim trace{options} {} {quote}{destination}{quote}", source.ip())
+    let client = if source.port() == walk::CLIENT_PORT {
+        source.ip().to_string()
+    } else {
+        format!("{quote}{source}{quote}")
+    };
+    format!("iptables-shim trace{options} {client} {quote}{destination}{quote}")
 }
 
 /// A sentence about a connection of a pod or container that works now and would not after `changes`,

@@ -14,6 +14,7 @@ pub fn is_fault(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Capt
     Ok(match (*flaw, walk.cause) {
         (Flaw::Diverted(_) | Flaw::NoProxy(_) | Flaw::AtRisk | Flaw::OverLimit, _) => true,
         (Flaw::StaleDnat(by), _) => owners::is_operators(by.table, by.chain),
+        (Flaw::NoMasquerade, _) if goal == Goal::Forward => true,
         // A network nearby may have a route back to the containers.
         (Flaw::NoMasquerade | Flaw::StaleSnat(_), _) => {
             sample.destination.ip() == walk::outside(requirement.family)
@@ -37,6 +38,7 @@ pub fn is_fault(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Capt
                 judge.with(&[HostChange::Skip(marker)]).walk(sample).verdict == Verdict::Accept
             })
         }
+        (Flaw::Dropped, Cause::NoCarrier) if goal == Goal::OtherEntrance => true,
         (Flaw::Dropped, Cause::NoCarrier | Cause::NoSuchHost | Cause::BridgePort) => false,
         (Flaw::Dropped, _) => true,
         _ => false,

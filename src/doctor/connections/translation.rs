@@ -41,6 +41,12 @@ impl<'a> Judge<'a> {
         if is_bare_hairpin {
             return Ok(Some(Flaw::NoMasquerade));
         }
+        if requirement.goal == Goal::Forward
+            && walk.verdict == Verdict::Accept
+            && walk.turns_back_unmasked()
+        {
+            return Ok(Some(Flaw::NoMasquerade));
+        }
         let endpoint = walk.translated[1].filter(|_| requirement.goal.is_by_service());
         if endpoint.is_some_and(|endpoint| {
             flannel::lacks_route(self.node, self.walker.topology, endpoint.ip())

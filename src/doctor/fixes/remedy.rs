@@ -11,7 +11,7 @@ use crate::doctor::fixes::shell::quote;
 use crate::doctor::networks::{Network, NetworkKind};
 use crate::doctor::owners::{self, Owner, cni_plugins, docker, firewalld, kube_proxy, podman, ufw};
 use crate::model::ChainKind;
-use crate::ruleset::{Interface, Place, hook, protocol_name};
+use crate::ruleset::{Field, Interface, Place, hook, protocol_name};
 use crate::walk::{Cause, Leg, Link};
 
 /// Whose a dropping rule is.
@@ -143,9 +143,16 @@ fn for_flaw(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Fix {
             docker::restore_bridge_address()
         }
         Flaw::NoMasquerade if requirement.goal == Goal::Hairpin => kube_proxy::restart(),
-        Flaw::Dropped if requirement.goal == Goal::OtherEntrance => advice(
-            "rp_filter has dropped packets here. Route the replies by the interface that a connection came in by, or set rp_filter to 2 there.",
+        Flaw::NoMasquerade if requirement.goal == Goal::Forward => advice(
+            "The server answers the visitor directly. Masquerade these connections, by the address and port that they are forwarded to.",
         ),
+        Flaw::Dropped
+            if requirement.goal == Goal::OtherEntrance && fault.walk.cause == Cause::Routing =>
+        {
+            advice(
+                "rp_filter has dropped packets here. Route the replies by the interface that a connection came in by, or set rp_filter to 2 there.",
+            )
+        }
         Flaw::Dropped | Flaw::Misrouted if requirement.goal != Goal::PublishedBesideVpn => advice(
             "No firewall rule is at fault. See `ip link`, `bridge link`, `ip route show table all`, `ip rule`, and the link's sysctls under net.ipv4.conf.",
         ),
@@ -224,7 +231,19 @@ impl DroppedBy<'_> {
             return Ok(firewalld::end_panic());
         }
         if firewall == Firewall::DockerUser {
-            return Ok(docker::narrow_user_rule(fault.walk.leg() != Leg::Request));
+            let is_ban = place.has(|rule| !rule.asks(Field::Source).is_empty());
+            return Ok(docker::narrow_user_rule(fault.walk.leg() != Leg::Request && !is_ban));
+        }
+        let is_from_nodes =
+            matches!(requirement.goal, Goal::NodesToApiServer | Goal::NodesToKubelet);
+        if is_aimed(&fault.walk)
+            && is_from_nodes
+            && place.has(|rule| rule.asks(Field::Source).is_empty())
+        {
+            return Ok(Fix::new().note(format!(
+                "Admit the other nodes to the port {} ahead of this drop. If a rule should do so, check its addresses and its set.",
+                self.port()
+            )));
         }
         if is_aimed(&fault.walk) && !docker::is_ports_chain(place.chain) {
             return Ok(remove_rule(judge, requirement, place));
@@ -244,6 +263,7 @@ impl DroppedBy<'_> {
         let subject = match (requirement.goal, self.port()) {
             _ if fault.walk.links.contains(&Link::LOOPBACK) => "lo".into(),
             _ if firewall == Firewall::Firewalld => self.network()?,
+            (_, port) if is_from_nodes => format!("the other nodes to the port {port}"),
             (Goal::Tunnel, 0) => "the IP-in-IP tunnel, protocol 4".into(),
             (Goal::Tunnel, port) => format!("the tunnel's port {port}/{}", self.protocol()),
             _ => self.network()?,

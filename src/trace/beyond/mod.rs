@@ -2,6 +2,7 @@
 //! missing proxy or service, and what the walker does not model.
 
 mod proxies;
+mod silence;
 mod tunnel;
 mod way_back;
 
@@ -13,6 +14,7 @@ use once_cell::unsync::OnceCell;
 
 use super::{Result, services};
 use crate::capture::flannel::{self, Lease};
+use crate::capture::network::attempts::Attempt;
 use crate::capture::network::conntrack::{self, Usage};
 use crate::capture::network::unmodelled;
 use crate::capture::{Captured, Machine};
@@ -30,6 +32,7 @@ pub struct Beyond<'w, 'a> {
     attached: HashMap<u32, Option<String>>,
     flannel_lease: OnceCell<Captured<Option<Lease>>>,
     conntrack_usage: OnceCell<Option<Usage>>,
+    attempts: OnceCell<Vec<Attempt>>,
     pub notes: Vec<String>,
 }
 
@@ -47,6 +50,7 @@ impl<'w, 'a> Beyond<'w, 'a> {
             attached: HashMap::new(),
             flannel_lease: OnceCell::new(),
             conntrack_usage: OnceCell::new(),
+            attempts: OnceCell::new(),
             notes: Vec::new(),
         }
     }
@@ -87,7 +91,8 @@ impl<'w, 'a> Beyond<'w, 'a> {
             self.require_route_to_node(walk);
         }
         if walk.verdict == Verdict::Accept {
-            if let Some(doubt) = way_back::doubt(self.walker, self.connection, walk) {
+            let doubt = way_back::doubt(self.walker, self.connection, walk);
+            if let Some(doubt) = doubt.or_else(|| self.silence(walk)) {
                 overrule(walk, Verdict::Unknown, doubt);
             }
         }

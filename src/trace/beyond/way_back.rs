@@ -4,7 +4,13 @@ use crate::ruleset::{End, link_names};
 use crate::walk::{Connection, Walk, Walker};
 
 pub fn doubt(walker: &Walker, connection: &Connection, walk: &Walk) -> Option<String> {
-    foreign_source(walker, walk).or_else(|| reply_into_vpn(connection, walk))
+    let turns_back = || {
+        walk.turns_back_unmasked().then(|| {
+            "it leaves the way that it came without a masquerade, so its replies miss this host"
+                .into()
+        })
+    };
+    foreign_source(walker, walk).or_else(|| reply_into_vpn(connection, walk)).or_else(turns_back)
 }
 
 /// A neighbour asks for an address of its own subnet, and this host answers only for those that it has.

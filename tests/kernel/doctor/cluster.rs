@@ -598,3 +598,64 @@ fn with_br_netfilter_node_ports_need_an_address_that_the_node_has() {
         finds("forward-path", "ok");
     });
 }
+
+#[test]
+fn with_br_netfilter_a_service_must_not_take_a_port_that_the_node_serves() {
+    sandbox(|| {
+        Worker::new();
+        Nft.real("iptables -t nat -I KUBE-SERVICES -d 192.0.2.1 -p tcp --dport 22 -j KUBE-EXT-WEB");
+        finds("forward-path", "ok");
+        Peer::host("0.0.0.0").serve(22);
+        names("warn", &["takes 192.0.2.1:22"]);
+    });
+}
+
+#[test]
+fn with_br_netfilter_pods_need_the_nodes_dns_cache() {
+    sandbox(|| {
+        let Worker { pods, .. } = Worker::new();
+        run(
+            "ip link add nodelocaldns type bridge && ip address add 169.254.20.10/32 dev nodelocaldns",
+        );
+        Peer::host("169.254.20.10").serve(53);
+        Nft.real("iptables -t mangle -A PREROUTING -d 169.254.169.254 -j DROP");
+        engines::dials(&pods[0], "169.254.20.10:53", Protocol::Udp, true);
+        finds("forward-path", "ok");
+        Nft.real("iptables -t mangle -R PREROUTING 1 -d 169.254.0.0/16 -j DROP");
+        engines::dials(&pods[0], "169.254.20.10:53", Protocol::Udp, false);
+        names("fail", &["to the node's DNS cache"]);
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_silent_gateway_is_excused_only_as_another_node() {
+    sandbox(|| {
+        let Worker { pods, .. } = Worker::new();
+        run("ip route add 10.2.7.0/24 via 192.0.2.254");
+        cannot_connect(&pods[0], "10.2.7.2:80");
+        finds("forward-path", "ok");
+        run("ip route add 172.18.0.0/16 via 192.0.2.254");
+        names("warn", &["172.18.", "the gateway 192.0.2.254 on eth0 does not answer"]);
+    });
+}
+
+#[test]
+fn with_br_netfilter_a_tunnel_needs_its_routes_and_a_pod_an_address_of_its_own() {
+    sandbox(|| {
+        Worker::new();
+        run(
+            "ip link add flannel.1 up type vxlan id 1 dstport 8472 && ip address add 10.2.0.0/32 dev flannel.1",
+        );
+        finds("forward-path", "ok");
+        run("bridge fdb add 02:00:00:00:00:07 dev flannel.1 dst 192.0.2.2 permanent");
+        names("warn", &["flannel.1 leads to 192.0.2.2, but no route"]);
+        run("ip link delete flannel.1");
+
+        Peer::routed("calia", 7).also_at("10.2.0.4/32");
+        Nft.real("iptables -t nat -A POSTROUTING -s 10.1.7.0/24 -o eth0 -j MASQUERADE");
+        finds("forward-path", "ok");
+        run("ip route add 10.2.0.4 dev calia");
+        let report = run("iptables-shim doctor --only forward-path || :");
+        assert!(report.contains("two pods have 10.2.0.4, on cni0 and on calia"), "{report}");
+    });
+}

@@ -329,7 +329,7 @@ fn a_limit_that_has_dropped_packets_is_named() {
                 finds("forward-path", "unknown");
             }
         }
-        for (rate, status) in [("1/hour", "warn"), ("25/second", "unknown")] {
+        for (rate, status) in [("1/hour", "warn"), ("10/second", "unknown")] {
             let limit = format!("-A FORWARD -p tcp --syn -m limit --limit {rate} -j ACCEPT");
             let counted = "-A FORWARD -p tcp --syn -c 9 540 -j DROP";
             backend.restore("ip", "mangle", &format!("-F FORWARD\n{limit}\n{counted}"));
@@ -342,6 +342,12 @@ fn a_limit_that_has_dropped_packets_is_named() {
         );
         dials(&outside, PUBLISHED, Protocol::Tcp, false);
         finds("forward-path", "unknown");
+        // No visitor comes to this port.
+        let limit = "-p tcp --dport 5432 -m connlimit --connlimit-above 0 -j DROP";
+        backend.real(&format!("iptables -t mangle -R FORWARD 1 {limit}"));
+        owns_up_to("to the port 5432/tcp outside, since `-m connlimit ...` cannot be judged");
+        dials(&container, "192.0.2.2:5432", Protocol::Tcp, false);
+        names("warn", &["5432/tcp", "subject to a limit"]);
     });
 }
 
@@ -730,5 +736,22 @@ fn dockers_resolver_asks_from_the_host() {
              echo nameserver 192.0.2.2 >/run/systemd/resolve/resolv.conf");
         Nft.real("iptables -R OUTPUT 1 -o eth0 -p udp -j DROP");
         finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_port_that_docker_has_left_unpublished_is_named() {
+    sandbox(|| {
+        docker_host();
+        let _dockerd = dockerd_with_a_port("0.0.0.0", 8080);
+        let ask_for = |port: &str| {
+            let settings =
+                serde_json::json!({ "PortBindings": { port: [{ "HostPort": "8080" }] } });
+            std::fs::write("/run/data/containers/a/hostconfig.json", settings.to_string()).unwrap();
+        };
+        ask_for("80/tcp");
+        finds("forward-path", "ok");
+        ask_for("81/tcp");
+        names("warn", &["asked to publish the port 81/tcp of web"]);
     });
 }

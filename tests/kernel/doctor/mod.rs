@@ -72,7 +72,13 @@ fn a_capture_agrees(prefix: &str, options: &str, live: &Value) {
             check["fix"] = fix.strip_prefix(&caution).expect("a caution").into();
         }
     }
-    assert_eq!(&replayed, live, "the capture's report, and the live one");
+    // An entry in conntrack comes to count as unanswered by itself.
+    let mut live = live.clone();
+    for report in [&mut replayed, &mut live] {
+        let left_out = report["coverage"]["not_checked"].as_array_mut().unwrap();
+        left_out.retain(|what| !what.as_str().unwrap().starts_with("why recent connections"));
+    }
+    assert_eq!(replayed, live, "the capture's report, and the live one");
 }
 
 struct Found {

@@ -122,3 +122,46 @@ fn a_second_uplinks_visitors_count_once_rp_filter_has_dropped_one() {
         finds("forward-path", "ok");
     });
 }
+
+#[test]
+fn a_forward_back_out_of_the_uplink_needs_a_masquerade() {
+    sandbox(|| {
+        docker_host();
+        Nft.real("iptables -A DOCKER-USER -i eth0 -o eth0 -j ACCEPT");
+        Nft.real(
+            "iptables -t nat -I PREROUTING -i eth0 -p tcp --dport 5432 -j DNAT --to 198.51.100.9",
+        );
+        names("warn", &["no rule masquerades connections from outside to the forwarded port 5432"]);
+        trace::says("93.184.216.34 192.0.2.1:5432", 3, "its replies miss this host");
+        Nft.real("iptables -t nat -A POSTROUTING -d 198.51.100.9 -j MASQUERADE");
+        finds("forward-path", "ok");
+        trace::says("93.184.216.34 192.0.2.1:5432", 0, "accept");
+    });
+}
+
+#[test]
+fn an_unplugged_interface_must_not_take_the_neighbours_route() {
+    sandbox(|| {
+        let [_, outside] = docker_host();
+        run(
+            "ip link add eth1 up type veth peer name unplugged && ip address add 192.0.2.129/32 dev eth1",
+        );
+        finds("forward-path", "ok");
+        run("ip route add 192.0.2.0/25 dev eth1");
+        dials(&outside, engines::PUBLISHED, Protocol::Tcp, false);
+        names("warn", &["over eth0 to the port 8080", "eth1 has no carrier"]);
+    });
+}
+
+#[test]
+fn a_firewall_without_state_must_admit_replies_to_every_local_port() {
+    sandbox(|| {
+        docker_host();
+        Nft.restore("ip", "filter", "-F INPUT\n-A INPUT -i lo -j ACCEPT\n-A INPUT -p udp -j ACCEPT\n-A INPUT -i docker0 -j ACCEPT
+-A INPUT -p tcp ! --syn --dport 32768:60999 -j ACCEPT");
+        finds("forward-path", "ok");
+        run("sysctl -w net.ipv4.ip_local_port_range='1024 60999'");
+        let fix = names("warn", &["replies to connections from the host's port 1024"]).fix;
+        assert!(fix.contains("trace 192.0.2.1:1024 "), "{fix}");
+    });
+}

@@ -67,8 +67,11 @@ fn a_server_that_is_down_is_no_fault_unless_its_way_is_special() {
         run(
             "ip netns exec eth0 nft 'table ip t { chain c { type filter hook input priority 0; policy drop; }; }'",
         );
+        trace::says(&format!("10.2.0.2 {CORP}"), 0, "accept");
         tries_in_vain(&container, CORP);
         finds("forward-path", "ok");
+        owns_up_to(&format!("got no answer: 10.2.0.2 to {CORP}"));
+        trace::says(&format!("10.2.0.2 {CORP}"), 3, "has left and got no answer");
         run("ip route add 172.20.0.0/16 via 192.0.2.2");
         names("warn", &["the route 172.20.0.0/16 out of eth0, by 192.0.2.2"]);
         run("ip route delete 172.20.0.0/16 && ip route replace default via 192.0.2.254
@@ -87,7 +90,11 @@ fn a_server_that_has_answered_must_keep_its_route_and_its_address() {
                 "route add default via 192.0.2.2",
                 "now no route leads to 172.20.5.5",
             ),
-            ("address add 172.20.5.5 dev lo", "address delete 172.20.5.5/32 dev lo", "for its own"),
+            (
+                "address add 172.20.5.5 dev lo",
+                "address delete 172.20.5.5/32 dev lo",
+                "lo has 172.20.5.5/32 for its own",
+            ),
             (
                 "link add br-0123456789ab up type bridge && ip address add 172.20.0.1/16 dev br-0123456789ab",
                 "link delete br-0123456789ab",
@@ -189,5 +196,45 @@ fn a_range_of_source_addresses_leaves_no_entry_stale() {
             dials(&container, &format!("198.51.100.{server}:514"), Protocol::Udp, false);
         }
         finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_servers_route_needs_its_gateway_and_its_table_a_rule() {
+    sandbox(|| {
+        let [container, _] = docker_host();
+        run("ip route add 172.20.0.0/16 via 192.0.2.2 table 52");
+        finds("forward-path", "ok");
+        tries_in_vain(&container, CORP);
+        names("warn", &["172.20.0.0/16 of the table 52 is for its server"]);
+        run("ip rule add lookup 52");
+        finds("forward-path", "ok");
+
+        run("ip route replace 172.20.0.0/16 dev eth0 table 52");
+        tries_in_vain(&container, CORP);
+        names("warn", &["172.20.5.5 sought on eth0 itself"]);
+        trace::says("10.2.0.2 172.20.5.5:80", 3, "172.20.5.5 has not answered on eth0");
+    });
+}
+
+#[test]
+fn a_vpns_peer_and_the_host_itself_count_too() {
+    sandbox(|| {
+        let [_, outside] = with_a_server();
+        outside.also_at("198.51.100.7/32").serve(443);
+        let peer = Peer::routed("wg0", 5);
+        Nft.restore(
+            "ip",
+            "filter",
+            "-A DOCKER-USER -i wg0 -j ACCEPT\n-A DOCKER-USER -o wg0 -j ACCEPT",
+        );
+        tries_in_vain(&peer, "198.51.100.7:443");
+        names("warn", &["from 10.1.5.2", "no rule masquerades it"]);
+        Nft.real("iptables -t nat -A POSTROUTING -s 10.1.5.0/24 -j MASQUERADE");
+        finds("forward-path", "ok");
+
+        Nft.real("iptables -t nat -A OUTPUT -d 172.20.5.5 -j DNAT --to 192.0.2.10");
+        tries_in_vain(&Peer::host("192.0.2.1"), CORP);
+        names("warn", &["rule 1 of OUTPUT", "192.0.2.10:5432, which does not answer"]);
     });
 }

@@ -70,6 +70,8 @@ fn an_exception_must_stand_ahead_of_its_drop() {
         is_policy(&[office, CLOSE]);
         slips(&outside, &[CLOSE, office], "the exception in rule 3 stands behind it");
         slips(&outside, &[CLOSE, "-p tcp --dport 80 -j RETURN"], "stands behind it");
+        let port = "-i eth0 -p tcp -m conntrack --ctorigdstport 8080 --ctdir ORIGINAL";
+        slips(&outside, &[&format!("{port} -j DROP"), &format!("{port} {office}")], "behind it");
         // These come by other interfaces, or are wider than the drop.
         is_policy(&[CLOSE, "-s 10.2.0.0/24 -j RETURN", "-j RETURN"]);
         is_policy(&[CLOSE, "-p tcp --dport 80 -j RETURN", "-i eth1 -j DROP"]);
@@ -122,14 +124,17 @@ fn a_guard_for_visitors_must_leave_the_containers_way_to_the_web_alone() {
         outside.serve(443);
         for rules in [
             &["! -s 198.51.100.0/24 -j DROP"][..],
+            &["-o eth0 ! -s 198.51.100.0/24 -j DROP"],
             &["-s 198.51.100.0/24 -p tcp --dport 443 -j RETURN", "-p tcp --dport 443 -j DROP"],
         ] {
             user_rules(rules);
             dials(&container, "192.0.2.2:443", Protocol::Tcp, false);
-            names("warn", &["looks meant for visitors, but names no interface"]);
+            names("warn", &["looks meant for visitors"]);
         }
         is_policy(&["-i eth0 ! -s 198.51.100.0/24 -j DROP"]);
         is_policy(&["-p tcp --dport 443 -j DROP"]);
+        Peer::routed("eth1", 7);
+        is_policy(&["-o eth0 ! -s 10.1.7.0/24 -j DROP"]);
     });
 }
 
@@ -162,6 +167,49 @@ fn a_kill_switch_needs_its_vpn() {
         container.is_cut_off_from(&outside);
         names("warn", &["it spares only wg0, which does not exist"]);
         Peer::routed("wg0", 5);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn a_guard_against_guessing_must_name_its_port() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        Peer::bridged("docker0", 0, 2);
+        outside.serve(443);
+        let guard = |port: &str| {
+            let list = format!("-p tcp {port} -m recent --name SSH");
+            user_rules(&[
+                &format!("{list} --set"),
+                &format!("{list} --update --hitcount 3 -j DROP"),
+            ]);
+        };
+        guard("");
+        for works in [true, true, false] {
+            dials(&container, "192.0.2.2:443", Protocol::Tcp, works);
+        }
+        names("warn", &["its `recent` list counts all of their connections"]);
+        guard("--dport 22");
+        dials(&container, "192.0.2.2:443", Protocol::Tcp, true);
+        finds("forward-path", "ok");
+    });
+}
+
+#[test]
+fn iptables_wildcard_is_no_wildcard_to_nft() {
+    sandbox(|| {
+        let [container, outside] = docker_host();
+        let load = |name| {
+            run(&format!(
+                "nft 'table ip fw; delete table ip fw; table ip fw {{ chain f {{ type filter hook forward priority 5;
+                    iifname \"{name}\" accept; ip saddr 10.2.0.0/24 ct state new drop; }}; }}'"
+            ))
+        };
+        load("docker+");
+        container.is_cut_off_from(&outside);
+        names("warn", &["admits them on docker+, which does not exist"]);
+        load("docker*");
+        container.reaches(&outside);
         finds("forward-path", "ok");
     });
 }

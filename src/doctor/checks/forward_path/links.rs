@@ -1,16 +1,16 @@
 //! Faults in links and addresses that no walk finds, because they leave no connection to follow.
 
-use std::net::{IpAddr, SocketAddr};
+use std::collections::HashMap;
+use std::net::IpAddr;
 
 use crate::capture::Captured;
 use crate::doctor::fixes::shell::quote;
-use crate::doctor::networks::{Network, NetworkKind};
+use crate::doctor::networks::{Member, Network, NetworkKind};
 use crate::doctor::owners::begins;
-use crate::doctor::{Coverage, Finding, Node, words};
+use crate::doctor::{Finding, Node, words};
 use crate::model::Family;
 use crate::ruleset::{
-    Effect, Field, Interface, Rule, Span, TableRules, address_step, from_address, link_names,
-    to_address,
+    Effect, Field, Interface, Route, Rule, Span, TableRules, address_step, link_names, to_address,
 };
 
 /// A masquerade for more than this is not one network's.
@@ -20,9 +20,10 @@ pub fn problems(node: &Node, has_pods: bool) -> Captured<Vec<Finding>> {
     let mut problems = Vec::new();
     if has_pods {
         problems.extend(tunnel_that_is_down(node)?);
+        problems.extend(tunnel_without_routes(node)?);
         problems.extend(pods_without_route(node)?);
+        problems.extend(shared_address(node)?);
     }
-    problems.extend(ports_without_address(node)?);
     for network in node.networks()? {
         let Some(bridge) = network.bridge() else { continue };
         problems.extend(lost_ports(node, bridge)?);
@@ -64,30 +65,44 @@ fn pods_without_route(node: &Node) -> Captured<Option<Finding>> {
     }))
 }
 
-/// A host that may bind to others' addresses stands by for one that moves between hosts.
-fn ports_without_address(node: &Node) -> Captured<Option<Finding>> {
-    let routing = &node.topology()?.routing;
-    let bound = node.docker_ports().iter().flatten().map(|port| port.on_host);
-    let is_gone = |at: &SocketAddr| match at.ip() {
-        IpAddr::V4(ip) => {
-            !ip.is_unspecified()
-                && !ip.is_loopback()
-                && !ip.is_multicast()
-                && !ip.is_broadcast()
-                && routing.local(at.ip()).is_none()
-        }
-        IpAddr::V6(_) => false,
+/// A link that goes down loses its routes, and keeps its address and its forwarding database.
+fn tunnel_without_routes(node: &Node) -> Captured<Option<Finding>> {
+    let mut tunnels =
+        node.interfaces()?.iter().filter(|one| link_names::is_overlay(one) && one.is_up);
+    let is_to_others = |link: &Interface, route: &Route| {
+        route.gateway.is_some()
+            || link.addresses.iter().all(|own| route.destination != Span::host(own.ip))
     };
-    let lost = words::some_of(bound.filter(is_gone));
-    if lost.is_empty() || node.sysctl("net.ipv4.ip_nonlocal_bind")? == Some(1) {
-        return Ok(None);
+    let is_lost = |link: &&Interface| {
+        !link.far_ends.is_empty()
+            && !link.addresses.is_empty()
+            && !link.routes.iter().any(|route| is_to_others(link, route))
+    };
+    Ok(tunnels.find(is_lost).map(|tunnel| {
+        let nodes = words::some_of(tunnel.all_far_ends());
+        Finding::warn(format!("{tunnel} leads to {nodes}, but no route leads to any pod there"))
+            .note("Restart the network plugin on this node, and keep the host's network manager from managing that link.")
+    }))
+}
+
+/// Only one of the two gets the host's packets.
+fn shared_address(node: &Node) -> Captured<Option<Finding>> {
+    let topology = node.topology()?;
+    let mut seen = HashMap::new();
+    let networks =
+        node.networks()?.iter().filter(|one| one.kind == NetworkKind::Pods && !one.may_bypass);
+    let members = networks.flat_map(|network| network.members(topology, Family::Ip));
+    for Member { address, link, .. } in members.filter(|member| member.is_real) {
+        if let Some(other) = seen.insert(address, link).filter(|other| other.index != link.index) {
+            return Ok(Some(
+                Finding::warn(format!(
+                    "two pods have {address}, on {other} and on {link}, so one is out of reach"
+                ))
+                .note("Delete the link of the one that is left over, or recreate the other."),
+            ));
+        }
     }
-    Ok(Some(
-        Finding::warn(format!(
-            "Docker publishes a port on {lost}, but this host no longer has that address"
-        ))
-        .note("Give the address back, or create the container again with the new one."),
-    ))
+    Ok(None)
 }
 
 /// The links whose far end has an address of this bridge's, and that are on no bridge or on another
@@ -188,26 +203,4 @@ fn overlap_with_uplink(node: &Node, bridge: &Interface) -> Captured<Option<Findi
         }
     }
     Ok(None)
-}
-
-/// Notes an address that was asked for in vain on an engine's bridge, far from those in use. It may be a
-/// host elsewhere that the subnet hides, or only a container that has ended.
-pub fn leave_out_hidden_hosts(node: &Node, coverage: &mut Coverage) -> Captured<()> {
-    const NEAR_BITS: u32 = 22;
-    let topology = node.topology()?;
-    let engines = node.networks()?.iter().filter(|network| network.kind != NetworkKind::Pods);
-    for bridge in engines.filter_map(Network::bridge) {
-        let members = topology.ports(bridge).flat_map(|port| &port.peer_addresses);
-        let in_use = members.chain(bridge.addresses.iter().map(|own| &own.ip));
-        let is_far = |&&address: &&IpAddr| {
-            let near = Span::around(from_address(address), NEAR_BITS);
-            address.is_ipv4() && !in_use.clone().any(|&known| near.has(known))
-        };
-        if let Some(address) = bridge.silent_neighbours.iter().find(is_far) {
-            coverage.leave_out(format!(
-                "whether the subnet of {bridge} hides {address}, which was asked for there in vain"
-            ));
-        }
-    }
-    Ok(())
 }

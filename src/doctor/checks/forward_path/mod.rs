@@ -1,13 +1,15 @@
 //! `forward-path`: a connection that this host must carry for its pods or containers, and does not.
 
+mod last_line;
 mod links;
+mod ports;
 
 use std::net::Ipv4Addr;
 use std::ptr;
 
 use crate::capture::Captured;
 use crate::doctor::connections::{
-    Assessment, Goal, Judge, MOST_WORK, Plan, Requirement, recent, trace_command,
+    Assessment, Goal, Judge, Plan, Requirement, recent, trace_command,
 };
 use crate::doctor::fixes::remedy::{self, Remedies};
 use crate::doctor::networks::{self, Network, NetworkKind};
@@ -28,14 +30,15 @@ pub fn check(node: &Node) -> Result<Finding> {
     let judge = Judge::new(node)?.with(&Vec::from_iter(bare_drops.map(HostChange::Skip)));
     let plan = Plan::new(node, &judge.walker)?;
     let assessment = Assessment::of(&judge, &plan)?;
-    let mut coverage = plan.coverage.clone();
+    let mut coverage = last_line::coverage(node, &plan, &assessment)?;
 
     let mut problems = Vec::from_iter(bare_drop(node)?);
     problems.extend(faults(&judge, &assessment)?);
     problems.extend(links::problems(node, plan.has_pods())?);
+    problems.extend(ports::problems(node, &judge.walker)?);
     // A known fault explains the connections that have failed.
     if problems.is_empty() && !plan.requirements.is_empty() {
-        match recent::problems(&judge.aside()) {
+        match recent::problems(&judge.aside(), &mut coverage) {
             Ok(found) => problems.extend(found),
             Err(error) => coverage.leave_out(format!("recent connections, since {error}")),
         }
@@ -44,33 +47,6 @@ pub fn check(node: &Node) -> Result<Finding> {
         Some(finding) => finding,
         None => without_faults(&judge, &plan, &assessment)?,
     };
-
-    coverage.connections = assessment.walked_connections;
-    coverage.denied = assessment.denied_connections;
-    if !assessment.unknown.is_empty() {
-        let unknown = assessment.unknown.iter().map(|(requirement, _)| requirement.subject());
-        coverage.leave_out(format!("{}, which cannot be judged", words::some_of(unknown)));
-    }
-    if assessment.unwalked > 0 {
-        coverage.leave_out(unwalked(&assessment));
-    }
-    if assessment.unwalked_optional > 0 {
-        coverage.leave_out(format!(
-            "{} connections that rules or routes name",
-            assessment.unwalked_optional
-        ));
-    }
-    let by_operator = assessment.denials.iter().filter(|denial| !denial.is_owners);
-    let drops = words::some_of(
-        by_operator.map(|one| format!("{} ({})", one.reason, one.requirement.subject())),
-    );
-    if !drops.is_empty() {
-        coverage.leave_out(format!("whether these drops are meant: {drops}"));
-    }
-    links::leave_out_hidden_hosts(node, &mut coverage)?;
-    if let Err(error) = coverage.leave_out_unmodelled(node, &plan.requirements) {
-        coverage.leave_out(format!("tc, BPF and IPsec, since {error}"));
-    }
     Ok(Finding { coverage: Some(coverage), ..finding })
 }
 
@@ -124,7 +100,7 @@ fn without_faults(judge: &Judge, plan: &Plan, assessment: &Assessment) -> Result
     if assessment.unwalked > 0 {
         return Ok(Finding::new(
             Status::Unknown,
-            format!("could not walk {}", unwalked(assessment)),
+            format!("could not walk {}", last_line::unwalked(assessment)),
         ));
     }
     let is_followed =
@@ -137,13 +113,6 @@ fn without_faults(judge: &Judge, plan: &Plan, assessment: &Assessment) -> Result
         summary += &format!("; those {phrase} meet {reason}, which looks meant");
     }
     Ok(Finding::ok(summary))
-}
-
-fn unwalked(assessment: &Assessment) -> String {
-    format!(
-        "{} more kinds of connection within the limit of {MOST_WORK} rules to try",
-        assessment.unwalked
-    )
 }
 
 /// Only what drops everybody's connections can be told then.

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use super::{INNER_PORTS, OUTER_PORTS, Planner};
-use crate::capture::{Captured, resolver};
+use crate::capture::network::sockets;
+use crate::capture::{Captured, if_captured, resolver};
 use crate::doctor::connections::{Case, Goal, visitor};
 use crate::doctor::networks::Member;
 use crate::doctor::owners::{DNS_PORT, kubelet};
 use crate::doctor::words;
 use crate::ruleset::family_of;
-use crate::walk::{self, Connection, TCP, UDP, Verdict};
+use crate::walk::{self, CLIENT_PORT, Connection, TCP, UDP, Verdict};
 
 const MOST_SHARED_PORTS: usize = 16;
 
@@ -75,21 +76,21 @@ impl<'a> Planner<'_, 'a> {
         let servers = resolver::name_servers_without_stub(self.node.machine).unwrap_or_default();
         let server =
             servers.into_iter().find(|&one| family_of(one) == self.family && !one.is_loopback());
-        let ends = [
-            (TCP, Some(walk::outside(self.family)), OUTER_PORTS[0], "the internet"),
-            (UDP, server, DNS_PORT, "its name server"),
-        ];
-        for (protocol, address, port, name) in ends {
-            if let Some(sample) =
-                address.and_then(|ip| self.walker.dials(protocol, (ip, port).into()))
-            {
-                self.add_optional(
-                    Goal::HostToOutside,
-                    format!("from the host to {name}"),
-                    &[sample],
-                );
-            }
+        let web = self.walker.dials(TCP, (walk::outside(self.family), OUTER_PORTS[0]).into());
+        // A firewall that keeps no state admits replies by their port.
+        let range = if_captured(sockets::local_port_range(self.node.machine))?.flatten();
+        for port in range.unwrap_or([CLIENT_PORT; 2]) {
+            let from =
+                |one: Connection<'a>| Connection { source: (one.source.ip(), port).into(), ..one };
+            let phrase = format!("from the host's port {port} to the internet");
+            self.add_optional(Goal::HostToOutside, phrase, web.map(from).as_slice());
         }
+        let dns = server.and_then(|server| self.walker.dials(UDP, (server, DNS_PORT).into()));
+        self.add_optional(
+            Goal::HostToOutside,
+            "from the host to its name server".into(),
+            dns.as_slice(),
+        );
         Ok(())
     }
 

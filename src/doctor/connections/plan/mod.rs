@@ -163,6 +163,7 @@ impl<'a> Planner<'_, 'a> {
         self.pods_of_other_nodes();
         self.cluster_dns(&services);
         self.upstream_dns(&services);
+        self.node_local_dns()?;
         self.cluster_ips(&services, has_all_services);
         self.kubelet()?;
         self.shared_host_ports()?;
@@ -200,7 +201,8 @@ impl<'a> Planner<'_, 'a> {
     fn add_optional(&mut self, goal: Goal, phrase: String, samples: &[Connection<'a>]) {
         let Self { network, family, .. } = *self;
         let cases = vec![Case::any_of(samples.iter().copied())];
-        self.plan.optional.push(Requirement { goal, network, family, phrase, cases });
+        let requirement = Requirement { goal, network, family, phrase, cases };
+        self.plan.optional.extend((!samples.is_empty()).then_some(requirement));
     }
 
     /// A case for each group of members, with the samples that `samples` makes for one of them.

@@ -13,6 +13,8 @@ use crate::doctor::owners::{DNS_PORT, podman};
 use crate::ruleset::{Route, family_of};
 use crate::walk::{Connection, UDP};
 
+const NODE_LOCAL_DNS: &str = "nodelocaldns";
+
 impl<'a> Planner<'_, 'a> {
     pub(super) fn engine_dns(&mut self) -> Captured<()> {
         let mut servers = match (self.network.kind, self.network.bridge()) {
@@ -70,6 +72,24 @@ impl<'a> Planner<'_, 'a> {
             |pod: Member<'a>| Case::any_of(servers.iter().map(|&to| pod.dials(UDP, to, DNS_PORT)));
         let cases = Vec::from_iter(pods.into_iter().map(ask));
         self.add(Goal::EngineDns, "from the cluster's DNS to the node's name server".into(), cases);
+    }
+
+    /// NodeLocal DNSCache serves the pods at the addresses of a link of its own.
+    pub(super) fn node_local_dns(&mut self) -> Captured<()> {
+        let Some(link) = self.walker.topology.named(NODE_LOCAL_DNS.as_bytes()) else {
+            return Ok(());
+        };
+        for own in link.addresses(self.family) {
+            if self.node.is_listening(UDP, (own.ip, DNS_PORT).into())? {
+                let cases = self.for_each_member(|pod| [pod.dials(UDP, own.ip, DNS_PORT)]);
+                self.add(
+                    Goal::NodeLocalDns,
+                    format!("from {} to the node's DNS cache", self.name),
+                    cases,
+                );
+            }
+        }
+        Ok(())
     }
 
     /// A container with narrow mounts does not see the host's settings, and can judge all else.

@@ -6,12 +6,12 @@ use std::net::IpAddr;
 use super::{INNER_PORTS, Planner};
 use crate::capture::Captured;
 use crate::doctor::connections::{Case, Goal};
-use crate::doctor::networks::Member;
+use crate::doctor::networks::{self, Member};
 use crate::doctor::owners::kube_proxy::Services;
 use crate::doctor::owners::kubelet;
 use crate::doctor::words;
 use crate::ruleset::link_names::is_overlay;
-use crate::ruleset::{Interface, Route, Span, family_of, from_address};
+use crate::ruleset::{Interface, Route, family_of};
 use crate::walk::{Connection, TCP};
 
 /// How many other nodes try a port of this one's.
@@ -48,7 +48,7 @@ impl<'a> Planner<'_, 'a> {
     /// Without a tunnel, a route to another node's pods can only be told by its likeness to this one's.
     fn routes_to_pods(&self, link: &'a Interface) -> impl Iterator<Item = &'a Route> + use<'a> {
         let own = self.members[0].address;
-        let cluster = Span::around(from_address(own), if own.is_ipv4() { 16 } else { 48 });
+        let cluster = networks::cluster_around(own);
         let is_alike = move |route: &Route| {
             route.gateway.is_some()
                 && !route.is_configured

@@ -29,9 +29,11 @@ pub(super) fn explanation(tried: &Tried) -> Option<Explanation> {
             let advice = "Accept the packets of established connections ahead of that drop.";
             Explanation::new(format!("{reason} drops its later packets"), advice)
         }),
-        (Cause::NoCarrier, _) if judge.home(attempt.server.ip()).is_none() => {
+        (Cause::NoCarrier, _) if judge.home(walk.packet.address(End::Destination)).is_none() => {
             Some(Explanation::new(reason.clone(), "Bring that link up, or remove its routes."))
         }
+        // `bridge-netfilter` reports the replies that pass no hook.
+        (Cause::Untranslated, _) if walk.links[0] == walk.links[1] => None,
         (Cause::Routing | Cause::NoRoute | Cause::Untranslated, _) if !is_request => {
             let advice = "See `ip route show table all`, `ip rule`, and the link's rp_filter.";
             Some(Explanation::new(format!("its reply dies: {reason}"), advice))
@@ -75,11 +77,11 @@ fn lost_server(Tried { judge, attempt, walk, .. }: &Tried) -> Option<Explanation
     if !has_left || asked != server || walk.translated[End::Destination as usize].is_some() {
         return None;
     }
-    let place = match judge.walker.link_to(server.ip())? {
-        _ if topology.routing.is_local(server.ip()) => (judge.node.is_listening(protocol, server)
-            == Ok(false))
-        .then(|| "this host takes that address for its own".into()),
-        link => (!is_uplink(link)
+    let link = judge.walker.link_to(server.ip())?;
+    let place = match topology.routing.local(server.ip()) {
+        Some(own) => (judge.node.is_listening(protocol, server) == Ok(false))
+            .then(|| format!("{link} has {} for its own", own.destination.to_prefix(own.family))),
+        None => (!is_uplink(link)
             && link.is_in_subnet(server.ip())
             && topology.lacks(link, server.ip()))
         .then(|| format!("the subnet of {link} hides it")),

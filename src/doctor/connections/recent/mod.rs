@@ -9,14 +9,14 @@ mod loss;
 mod silence;
 mod stale;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use super::{Judge, trace_command};
 use crate::capture::Captured;
-use crate::capture::network::attempts::{self, Attempt};
-use crate::doctor::{Finding, Fix};
-use crate::ruleset::{End, Interface, family_of, protocol_name};
+use crate::capture::network::attempts::{self, Attempt, Progress};
+use crate::doctor::{Coverage, Finding, Fix, words};
+use crate::ruleset::{End, Interface, family_of, link_names, protocol_name};
 use crate::walk::{Connection, Verdict, Walk};
 use history::History;
 
@@ -44,12 +44,13 @@ struct Tried<'t, 'a> {
     history: &'t History<'t, 'a>,
     attempt: &'t Attempt,
     sample: Connection<'a>,
-    /// The link of its client, if that is a pod or a container.
+    /// The link of its client, if that is a pod, a container or another machine that this host is the router of.
     home: Option<&'a Interface>,
     walk: Walk<'a>,
 }
 
-pub fn problems(judge: &Judge) -> Captured<Vec<Finding>> {
+/// The failures that nothing here explains go into `coverage`.
+pub fn problems(judge: &Judge, coverage: &mut Coverage) -> Captured<Vec<Finding>> {
     // BPF routes and translates in its own way.
     if judge.node.networks()?.iter().any(|network| network.may_bypass) {
         return Ok(Vec::new());
@@ -59,12 +60,13 @@ pub fn problems(judge: &Judge) -> Captured<Vec<Finding>> {
     let mut walked = HashSet::new();
     let mut fixes = Vec::new();
     let mut problems = Vec::new();
+    let mut unexplained = BTreeSet::new();
     for attempt in all.iter().take(MOST_ATTEMPTS) {
         if walked.len() == MOST_WALKS || problems.len() == MOST_PROBLEMS || judge.is_exhausted() {
             break;
         }
         let &Attempt { progress, protocol, client, asked, server, new_source, .. } = attempt;
-        let home = judge.home(client.ip());
+        let home = judge.home(client.ip()).or_else(|| guests_link(judge, attempt));
         // A visitor's entry counts if it is translated, or should have been.
         let counts = home.is_some() || server != asked || stale::is_in_use(attempt);
         let kind = (progress, protocol, home.map(|link| link.index), asked, server, new_source);
@@ -75,7 +77,11 @@ pub fn problems(judge: &Judge) -> Captured<Vec<Finding>> {
         let sample =
             Connection { protocol, source: client, destination: asked, input, is_one_way: false };
         let tried = Tried { judge, history, attempt, sample, home, walk: judge.walk(&sample) };
-        let Some(Explanation { reason, fix }) = tried.explanation()? else { continue };
+        let Some(Explanation { reason, fix }) = tried.explanation()? else {
+            let is_open = progress == Progress::Unanswered && home.is_some() && tried.is_silent();
+            unexplained.extend(is_open.then(|| format!("{} to {asked}", client.ip())));
+            continue;
+        };
         if !fixes.contains(&fix) {
             fixes.push(fix.clone());
             let steps = format!("To see each step: {}", trace_command(&sample));
@@ -84,7 +90,25 @@ pub fn problems(judge: &Judge) -> Captured<Vec<Finding>> {
             );
         }
     }
+    if !unexplained.is_empty() {
+        let connections = words::some_of(unexplained);
+        coverage.leave_out(format!("why recent connections left and got no answer: {connections}"));
+    }
     Ok(problems)
+}
+
+/// The link of a virtual machine, a LAN or a VPN's peer, for a connection of theirs that has failed outside.
+fn guests_link<'a>(judge: &Judge<'a>, attempt: &Attempt) -> Option<&'a Interface> {
+    let &Attempt { progress, client, asked, server, .. } = attempt;
+    let topology = judge.walker.topology;
+    let is_its = |link: &&Interface| {
+        link.is_in_subnet(client.ip())
+            && !link.has_address(client.ip())
+            && !link.has_default_route(family_of(client.ip()))
+            && !link_names::is_overlay(link)
+    };
+    let is_outward = progress == Progress::Unanswered && asked == server && !is_private(asked.ip());
+    topology.interfaces.iter().filter(|_| is_outward).find(is_its)
 }
 
 /// A visitor comes in by the uplink whose address it asks for.
@@ -109,10 +133,14 @@ impl Tried<'_, '_> {
 
     fn explanation(&self) -> Captured<Option<Explanation>> {
         let found = stale::explanation(self).or_else(|| loss::explanation(self));
-        let is_silent = self.walk.verdict == Verdict::Accept
+        if found.is_none() && self.is_silent() { silence::explanation(self) } else { Ok(found) }
+    }
+
+    /// Whether it has failed, though this host lets it pass.
+    fn is_silent(&self) -> bool {
+        self.walk.verdict == Verdict::Accept
             && self.attempt.has_failed()
-            && self.is_translated_as(&self.walk);
-        if found.is_none() && is_silent { silence::explanation(self) } else { Ok(found) }
+            && self.is_translated_as(&self.walk)
     }
 
     fn is_translated_as(&self, walk: &Walk) -> bool {

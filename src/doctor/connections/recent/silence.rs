@@ -8,9 +8,11 @@ use crate::capture::Captured;
 use crate::capture::network::attempts::{Attempt, Progress};
 use crate::capture::network::unmodelled;
 use crate::doctor::connections::{Fault, Flaw};
-use crate::doctor::networks::NetworkKind;
+use crate::doctor::networks::{self, NetworkKind};
 use crate::doctor::owners;
-use crate::ruleset::{Effect, Interface, Span, from_address, link_names};
+use crate::ruleset::{
+    Effect, Interface, Route, RouteName, RoutingAction, RoutingRule, Span, family_of, link_names,
+};
 use crate::walk::Arrival;
 
 /// A subnet on one link that is wider than this more likely has a wrong mask.
@@ -34,7 +36,8 @@ pub(super) fn explanation(tried: &Tried) -> Captured<Option<Explanation>> {
     let Some(link) = outer.into_iter().find(|link| link.index == arrival.link.index) else {
         return Ok(None);
     };
-    if let Some(found) = dead_forward(tried) {
+    let own_fault = || idle_table(tried).or_else(|| not_on_link(tried, link, arrival));
+    if let Some(found) = dead_forward(tried).or_else(|| tried.home.and_then(|_| own_fault())) {
         return Ok(Some(found));
     }
     let Some(silent) = silent_servers(tried) else { return Ok(None) };
@@ -75,18 +78,69 @@ pub(super) fn not_masqueraded(tried: &Tried) -> Explanation {
 
 /// An operator's rule sends it to a server elsewhere. Anybody may try a forward to a machine that is off,
 /// so a visitor counts only if this is new.
-fn dead_forward(Tried { history, attempt, walk, home, .. }: &Tried) -> Option<Explanation> {
+fn dead_forward(Tried { judge, history, attempt, walk, home, .. }: &Tried) -> Option<Explanation> {
     let by = walk.rule_with(Effect::Dnat).filter(|at| owners::is_operators(at.table, at.chain))?;
     let server = attempt.server;
     let has_changed = history
         .last_answer(attempt)
         .is_some_and(|last| last.server != server || last.new_source != attempt.new_source);
-    ((home.is_some() || has_changed) && !history.any_works(|other| other.server == server)).then(
+    let is_visitor = home.is_none() && !judge.walker.topology.routing.is_local(attempt.client.ip());
+    ((!is_visitor || has_changed) && !history.any_works(|other| other.server == server)).then(
         || {
             let advice = "If that server is up, see that its replies come back through this host.";
             Explanation::new(format!("{by} sends it to {server}, which does not answer"), advice)
         },
     )
+}
+
+/// A table has a route for this very server, and no routing rule leads to that table.
+fn idle_table(Tried { judge, attempt, .. }: &Tried) -> Option<Explanation> {
+    let topology = judge.walker.topology;
+    let is_used = |table| {
+        let leads_there = |rule: &RoutingRule| matches!(rule.action, RoutingAction::LookUp { table: own, .. } if own == table);
+        topology.routing.rules.iter().any(leads_there)
+    };
+    // A VRF's table needs no rule of its own.
+    let is_plain = |route: &Route| {
+        topology.interface(route.interface).is_some_and(|link| link.master.is_none())
+    };
+    let is_idle = |route: &&Route| {
+        route.destination.has(attempt.server.ip())
+            && !route.is_default()
+            && !is_used(route.table)
+            && is_plain(route)
+    };
+    let routes = topology.routing.routes.iter().filter(|_| !topology.routing.rules.is_empty());
+    let route =
+        routes.filter(|route| route.family == family_of(attempt.server.ip())).find(is_idle)?;
+    Some(Explanation::new(
+        format!("{} is for its server, but no rule of `ip rule` looks that table up", route.name()),
+        "Put the rule back. systemd-networkd deletes other programs' rules unless ManageForeignRoutingPolicyRules is off.",
+    ))
+}
+
+/// Its server is sought on the link in vain, by a route that is no ordinary subnet's.
+fn not_on_link(
+    Tried { attempt, .. }: &Tried,
+    link: &Interface,
+    arrival: Arrival,
+) -> Option<Explanation> {
+    let server = attempt.server.ip();
+    let route =
+        arrival.route.filter(|&route| arrival.next_hop.is_none() && !is_own_subnet(link, route))?;
+    // A route to one host says that it belongs there.
+    let is_for_many = route.destination != Span::host(server);
+    (is_for_many && link.silent_neighbours.contains(&server)).then(|| {
+        Explanation::new(
+            format!("{route} has {server} sought on {link} itself, where nothing answers for it"),
+            "If that server lies behind a router, correct the address's prefix length, or give the route a gateway.",
+        )
+    })
+}
+
+fn is_own_subnet(link: &Interface, RouteName { destination, .. }: RouteName) -> bool {
+    link.addresses.iter().any(|own| own.subnet == destination)
+        && destination.bits() >= WIDEST_SUBNET_BITS
 }
 
 /// For the connections of the same network that go the same way, unless one of those works.
@@ -114,8 +168,7 @@ fn silent_servers(tried: &Tried) -> Option<Silent> {
 
 /// Another node's pods come and go, and that node may be down.
 fn is_to_other_node(Tried { judge, attempt, .. }: &Tried, home: &Interface) -> bool {
-    let client = attempt.client.ip();
-    let cluster = Span::around(from_address(client), if client.is_ipv4() { 16 } else { 48 });
+    let cluster = networks::cluster_around(attempt.client.ip());
     let mut networks = judge.node.networks().into_iter().flatten();
     networks.any(|network| network.kind == NetworkKind::Pods && network.has(home.index))
         && (cluster.has(attempt.server.ip()) || attempt.server != attempt.asked)
@@ -138,8 +191,7 @@ fn dead_way(
         unmodelled::on_interface(judge.node.machine, link)?
             .map(|what| format!("it also meets {what}"))
     };
-    let is_own_subnet = link.addresses.iter().any(|own| own.subnet == route.destination)
-        && route.destination.bits() >= WIDEST_SUBNET_BITS;
+    let is_own_subnet = is_own_subnet(link, route);
     let is_usual = is_own_subnet || route.is_main_default() && next_hop.is_some();
     let is_dead = silent.newly > usize::from(is_usual && suspect.is_none());
     let by = match next_hop {

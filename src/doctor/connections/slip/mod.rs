@@ -45,6 +45,7 @@ impl Slip {
             .or_else(|| refusal.allowing_rules().find_map(|allow| refusal.near_miss(allow)))
             .or_else(|| refusal.shadowed_rule())
             .or_else(|| refusal.guard_for_visitors())
+            .or_else(|| refusal.counts_everything())
             .or_else(|| is_inward.then(|| refusal.admits_nobody())?)
     }
 

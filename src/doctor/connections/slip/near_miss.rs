@@ -11,7 +11,8 @@ use crate::walk::{Connection, TCP, UDP};
 
 /// How interfaces of one kind are named. A rule that names a missing one may have meant another.
 const KINDRED_NAMES: [&str; 3] = ["en eth bond wl", "br-", "podman"];
-const RENAME: &str = "If the interface has been renamed or made anew, correct the rule. If it is a VPN's, start that.";
+const RENAME: &str =
+    "Correct the rule's interface; nft's wildcard is `*`. If it is a VPN's, start that.";
 
 impl<'a> Refusal<'_, 'a> {
     /// The rule drops all but what is in an empty set, or is on an interface that does not exist.
@@ -109,7 +110,15 @@ impl<'a> Refusal<'_, 'a> {
                 let is_way_out =
                     !is_input && self.is_to_web() && link_names::begins(&name, "wg tun");
                 // A wildcard may stand for interfaces that are yet to come.
-                let is_replaced = !name.ends_with(b"+") && KINDRED_NAMES.iter().any(is_kindred);
+                let is_replaced = match name.strip_suffix(b"+") {
+                    // nft takes iptables' wildcard for a part of the name.
+                    Some(stem) => {
+                        span.contains(number(&name))
+                            && !span.contains(number(stem))
+                            && actual.name.starts_with(stem)
+                    }
+                    None => KINDRED_NAMES.iter().any(is_kindred),
+                };
                 let exists = |link: &Interface| span.contains(number(&link.name));
                 ((is_replaced || is_way_out) && !topology.interfaces.iter().any(exists))
                     .then(|| printable(&name))

@@ -3,7 +3,7 @@
 use super::{PARTIES, Refusal, Slip};
 use crate::doctor::connections::policy;
 use crate::doctor::owners;
-use crate::ruleset::{Field, Place, Rule, RuleVerdict, Span, Test};
+use crate::ruleset::{End, Field, Place, Rule, RuleVerdict, Span, Test};
 use crate::walk::{Leg, Verdict, Walk};
 
 /// How many of the visitors that a firewall names are tried.
@@ -65,32 +65,53 @@ impl<'a> Refusal<'_, 'a> {
     }
 
     /// A firewall that admits some visitors and drops all others, and that meets the containers' own
-    /// connections to the web because it names no interface.
+    /// connections to the web. The sources that it names lie where those connections go.
     pub(super) fn guard_for_visitors(&self) -> Option<Slip> {
-        let topology = self.judge.walker.topology;
-        let is_elsewhere = |span: &Span| {
-            let mut members = topology.interfaces.iter().flat_map(|link| &link.peer_addresses);
-            !members.any(|&address| span.has(address) && self.judge.home(address).is_some())
+        let is_outside = |span: &Span| {
+            let way = self.judge.walker.link_to(span.middle(self.packet.family()));
+            !span.has(self.packet.address(End::Source))
+                && way.is_some_and(|way| way.index == self.packet.output.index)
         };
         let names_visitors =
-            |test: &Test| test.spans(Field::Source).first().is_some_and(is_elsewhere);
-        let picks = |(test, is_negated): (&Test, bool)| {
-            test.reads(&|field| field.is_interface() || field == Field::Destination)
-                || test.reads(&|field| field == Field::Source)
-                    && !(is_negated && names_visitors(test))
+            |test: &Test| test.spans(Field::Source).first().is_some_and(is_outside);
+        let picks_sender = |(test, is_negated): (&Test, bool)| {
+            test.reads(&|field| {
+                matches!(field, Field::Input | Field::InputIndex | Field::Destination)
+            }) || test.reads(&|field| field == Field::Source)
+                && !(is_negated && names_visitors(test))
         };
         let excepts =
             |rule: &Rule| rule.tests().any(|(test, is_negated)| is_negated && names_visitors(test));
-        let admits_visitors = |rule: &Rule| matches!(self.failed_tests(rule, self.packet)[..], [(test, false)] if names_visitors(test));
-        let stack = || self.fault.walk.stack();
+        let admits_visitors = |rule: &Rule| {
+            let failed = self.failed_tests(rule, self.packet);
+            matches!(failed[..], [(test, false)] if names_visitors(test))
+        };
+        let on_the_way =
+            |is_wanted: &dyn Fn(&Rule) -> bool| self.fault.walk.stack().any(|at| at.has(is_wanted));
+        let names_exit =
+            |rule: &Rule| rule.tests().any(|(test, _)| test.reads(&Field::is_interface));
         let is_guard = self.is_to_web()
             && policy::is_aimed(&self.fault.walk)
-            && !stack().any(|at| at.has(|rule| rule.tests().any(picks)))
-            && (stack().any(|at| at.has(excepts))
-                || self.allowing_rules().any(|at| at.has(admits_visitors)));
+            && !on_the_way(&|rule| rule.tests().any(picks_sender))
+            && (on_the_way(&excepts)
+                || !on_the_way(&names_exit)
+                    && self.allowing_rules().any(|at| at.has(admits_visitors)));
         is_guard.then(|| Slip {
-            reason: "it looks meant for visitors, but names no interface".into(),
-            advice: "Have the rule name the interface that visitors come in by.",
+            reason: "it looks meant for visitors, but does not name their way in".into(),
+            advice: "Have the rule name the interface that visitors come in by, with `-i` or `iifname`.",
+        })
+    }
+
+    /// A guard against guessing passwords that counts every new connection, and has caught a container.
+    pub(super) fn counts_everything(&self) -> Option<Slip> {
+        let counts =
+            |(test, _): (&Test, bool)| matches!(test, Test::Recent(list) if list.hit_count > 0);
+        let is_caught = self.is_from_member()
+            && self.drop.has(|rule| rule.tests().any(counts))
+            && !policy::is_aimed(&self.fault.walk);
+        is_caught.then(|| Slip {
+            reason: "it names no port or interface, so its `recent` list counts all of their connections".into(),
+            advice: "Have the rules for that list name the port and the interface that they guard.",
         })
     }
 
@@ -155,7 +176,8 @@ fn is_narrower(allow: &Rule, drop: &Rule) -> bool {
         let is_about_all = |field| {
             matches!(field, Field::CtState | Field::XtState | Field::TcpFlags | Field::Family)
         };
-        PARTIES.iter().chain(&[Field::Protocol]).any(covers)
+        allow.tests().any(|own| own == (test, is_negated))
+            || PARTIES.iter().chain(&[Field::Protocol]).any(covers)
             || test.reads(&|field| field.is_interface() || is_about_all(field))
     };
     let is_more_exact = |&field: &Field| allow.asks(field) != drop.asks(field);

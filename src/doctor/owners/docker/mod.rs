@@ -164,7 +164,7 @@ pub fn restart() -> Fix {
 /// A restart is no cure for a network that was made without a masquerade.
 pub fn restore_masquerade(node: &Node, family: Family, bridge: &[u8]) -> Fix {
     if writes_rules(node) == Ok(false) {
-        return Fix::new().note("Docker is told to write no rules. Correct your own masquerade, which may name an interface that is gone.");
+        return Fix::new().note("Docker is told to write no rules, by `iptables=false`. Take that back, or add a masquerade of your own, for today's interface.");
     }
     let nat = nat_table(node, family).ok().flatten();
     if nat.is_none_or(|nat| masquerades(node, nat, bridge) == Ok(true)) {

@@ -1,0 +1,39 @@
+//! What this host has seen of the far end: a connection that it lets pass may still get no answer.
+
+use super::Beyond;
+use crate::capture::network::attempts::{self, Attempt, Progress};
+use crate::ruleset::End;
+use crate::walk::Walk;
+
+impl Beyond<'_, '_> {
+    pub(super) fn silence(&self, walk: &Walk) -> Option<String> {
+        self.absent_server(walk).or_else(|| self.unanswered_attempt(walk))
+    }
+
+    /// A container that has just started may have been asked for too early.
+    fn absent_server(&self, walk: &Walk) -> Option<String> {
+        let topology = self.walker.topology;
+        let arrival = walk.packet.server.filter(|arrival| arrival.next_hop.is_none())?;
+        let server = arrival.ends[End::Destination as usize].ip();
+        let link = topology.interface(arrival.link.index)?;
+        (link.silent_neighbours.contains(&server) && topology.homes(server).is_empty())
+            .then(|| format!("no rule stops it, but {server} has not answered on {link}"))
+    }
+
+    /// Conntrack is only a witness, so the verdict stands where it cannot be read.
+    fn unanswered_attempt(&self, walk: &Walk) -> Option<String> {
+        let all = self.attempts.get_or_init(|| attempts::recent(self.machine).unwrap_or_default());
+        let client = self.connection.source.ip();
+        let asked = self.connection.destination;
+        let new_source = walk.translated[End::Source as usize].map(|end| end.ip());
+        let is_same = |one: &&Attempt| {
+            (one.protocol, one.client.ip(), one.asked) == (self.connection.protocol, client, asked)
+                && one.server == walk.server(asked)
+                && one.new_source == new_source.filter(|&source| source != client)
+        };
+        let latest = all.iter().filter(is_same).min_by_key(|one| one.idle)?;
+        (latest.progress == Progress::Unanswered).then(|| {
+            "no rule stops it, but the latest such connection has left and got no answer".into()
+        })
+    }
+}
