@@ -31,6 +31,8 @@ pub struct Route {
     pub preferred_source: Option<IpAddr>,
     /// A network manager, DHCP or a router's advertisement gave it, and so no network plugin.
     pub is_configured: bool,
+    /// A routing daemon gave it, as for the pods of a BGP peer.
+    pub is_learned: bool,
     /// It has an attribute that is not read, such as an encapsulation.
     pub is_unmodelled: bool,
 }

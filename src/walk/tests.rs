@@ -41,6 +41,7 @@ fn route(destination: Span, kind: u8, interface: u32) -> Route {
         gateway: None,
         preferred_source: None,
         is_configured: false,
+        is_learned: false,
         is_unmodelled: false,
     }
 }

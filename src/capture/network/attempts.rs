@@ -60,6 +60,8 @@ pub struct Attempt {
     pub new_source: Option<IpAddr>,
     /// Packets have followed the first answer.
     pub is_stream: bool,
+    /// It is TCP that has not ended, and so may be of any age.
+    pub is_open: bool,
 }
 
 impl Attempt {
@@ -156,6 +158,7 @@ impl Timeouts {
             client,
             asked,
             is_stream,
+            is_open: tcp_state == Some(ESTABLISHED),
             server: entry.translation(End::Destination).unwrap_or(asked),
             new_source: new_source.filter(|&source| source != client.ip()),
         })

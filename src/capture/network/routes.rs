@@ -138,6 +138,8 @@ pub fn parse_route(body: &[u8]) -> Probed<Vec<Route>> {
             gateway: hop.attributes.get(libc::RTA_GATEWAY)?.or(via).map(address),
             preferred_source: attributes.get(libc::RTA_PREFSRC)?.map(address),
             is_configured: CONFIGURING_PROTOCOLS.contains(&header[PROTOCOL]),
+            is_learned: header[PROTOCOL] > libc::RTPROT_STATIC
+                && !CONFIGURING_PROTOCOLS.contains(&header[PROTOCOL]),
             is_unmodelled: is_hidden
                 || given.any(|(kind, _)| !KNOWN_ROUTE_ATTRIBUTES.contains(&kind)),
         })

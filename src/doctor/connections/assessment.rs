@@ -160,7 +160,7 @@ impl<'r, 'a> Assessment<'r, 'a> {
                 } else if !is_meant && optional::is_fault(judge, requirement, &fault)? {
                     fault.doubt = fault.usual_doubt(judge, requirement).or(Some(UNSAID));
                     self.faults.push((requirement, fault));
-                } else if fault.dropped_by().is_some() || fault.walk.cause == Cause::NullRoute {
+                } else if matches!(fault.walk.cause, Cause::Rule | Cause::NullRoute) {
                     self.deny(requirement, fault);
                 }
             }

@@ -274,7 +274,7 @@ impl<'a> Judge<'a> {
         let Some(cluster) = near.map(networks::cluster_around) else { return false };
         let is_to_silent_peer = |route: &Route| {
             !route.is_default()
-                && route.destination.overlaps(cluster)
+                && (route.is_learned || route.destination.overlaps(cluster))
                 && route.gateway.is_some_and(|peer| link.silent_neighbours.contains(&peer))
         };
         requirement.network.kind == NetworkKind::Pods

@@ -12,7 +12,7 @@ pub fn is_fault(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Capt
     let goal = requirement.goal;
     let topology = judge.walker.topology;
     Ok(match (*flaw, walk.cause) {
-        (Flaw::Diverted(_) | Flaw::NoProxy(_) | Flaw::AtRisk | Flaw::OverLimit, _) => true,
+        (Flaw::Diverted(_) | Flaw::NoProxy(_) | Flaw::AtRisk, _) => true,
         (Flaw::StaleDnat(by), _) => owners::is_operators(by.table, by.chain),
         (Flaw::NoMasquerade, _) if goal == Goal::Forward => true,
         // A network nearby may have a route back to the containers.

@@ -31,9 +31,10 @@ impl Beyond<'_, '_> {
                 && one.server == walk.server(asked)
                 && one.new_source == new_source.filter(|&source| source != client)
         };
-        let latest = all.iter().filter(is_same).min_by_key(|one| one.idle)?;
+        let is_telling = |one: &&Attempt| one.progress != Progress::Waiting && !one.is_open;
+        let latest = all.iter().filter(is_same).filter(is_telling).min_by_key(|one| one.idle)?;
         (latest.progress == Progress::Unanswered).then(|| {
-            "no rule stops it, but the latest such connection has left and got no answer".into()
+            "no rule stops it, but a recent connection like it has left and got no answer".into()
         })
     }
 }

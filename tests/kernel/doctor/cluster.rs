@@ -607,6 +607,11 @@ fn with_br_netfilter_a_service_must_not_take_a_port_that_the_node_serves() {
         finds("forward-path", "ok");
         Peer::host("0.0.0.0").serve(22);
         names("warn", &["takes 192.0.2.1:22"]);
+        run("ip address add 192.0.2.50/32 dev eth0");
+        Nft.real(
+            "iptables -t nat -R KUBE-SERVICES 1 -d 192.0.2.50 -p tcp --dport 22 -j KUBE-EXT-WEB",
+        );
+        finds("forward-path", "ok");
     });
 }
 
@@ -634,7 +639,11 @@ fn with_br_netfilter_a_silent_gateway_is_excused_only_as_another_node() {
         run("ip route add 10.2.7.0/24 via 192.0.2.254");
         cannot_connect(&pods[0], "10.2.7.2:80");
         finds("forward-path", "ok");
-        run("ip route add 172.18.0.0/16 via 192.0.2.254");
+        run("ip route add 172.18.0.0/16 via 192.0.2.254 proto bird");
+        Nft.real("iptables -t nat -R KUBE-SEP-WEB 2 -p tcp -j DNAT --to 172.18.0.5:8080");
+        finds("forward-path", "ok");
+        Nft.real("iptables -t nat -R KUBE-SEP-WEB 2 -p tcp -j DNAT --to 10.2.0.3:8080");
+        run("ip route replace 172.18.0.0/16 via 192.0.2.254");
         names("warn", &["172.18.", "the gateway 192.0.2.254 on eth0 does not answer"]);
     });
 }
@@ -649,6 +658,8 @@ fn with_br_netfilter_a_tunnel_needs_its_routes_and_a_pod_an_address_of_its_own()
         finds("forward-path", "ok");
         run("bridge fdb add 02:00:00:00:00:07 dev flannel.1 dst 192.0.2.2 permanent");
         names("warn", &["flannel.1 leads to 192.0.2.2, but no route"]);
+        run("ip route add 10.2.7.0/24 via 192.0.2.2");
+        finds("forward-path", "ok");
         run("ip link delete flannel.1");
 
         Peer::routed("calia", 7).also_at("10.2.0.4/32");

@@ -342,12 +342,16 @@ fn a_limit_that_has_dropped_packets_is_named() {
         );
         dials(&outside, PUBLISHED, Protocol::Tcp, false);
         finds("forward-path", "unknown");
-        // No visitor comes to this port.
-        let limit = "-p tcp --dport 5432 -m connlimit --connlimit-above 0 -j DROP";
-        backend.real(&format!("iptables -t mangle -R FORWARD 1 {limit}"));
-        owns_up_to("to the port 5432/tcp outside, since `-m connlimit ...` cannot be judged");
-        dials(&container, "192.0.2.2:5432", Protocol::Tcp, false);
-        names("warn", &["5432/tcp", "subject to a limit"]);
+        // No visitor comes to these ports, and a limit on one for mail may well be meant.
+        for (port, status) in [(25, "ok"), (443, "warn")] {
+            let limit = format!("-p tcp --dport {port} -m connlimit --connlimit-above 0 -j DROP");
+            backend.real(&format!("iptables -t mangle -R FORWARD 1 {limit}"));
+            owns_up_to(&format!(
+                "to the port {port}/tcp outside, since `-m connlimit ...` cannot be judged"
+            ));
+            dials(&container, &format!("192.0.2.2:{port}"), Protocol::Tcp, false);
+            finds("forward-path", status);
+        }
     });
 }
 

@@ -61,22 +61,33 @@ fn a_source_address_needs_a_route_back() {
 }
 
 #[test]
-fn a_server_that_is_down_is_no_fault_unless_its_way_is_special() {
+fn one_server_that_is_down_is_no_fault_unless_its_way_is_suspect() {
     sandbox(|| {
-        let [container, _] = with_a_server();
+        let [container, outside] = with_a_server();
+        let second = "198.51.100.7:80";
+        outside.also_at("198.51.100.7/32").serve(80);
+        run(
+            "ip route add 198.51.100.0/24 via 192.0.2.3 && ip -n eth0 address add 192.0.2.3/24 dev peer",
+        );
+        dials(&container, second, Protocol::Tcp, true);
         run(
             "ip netns exec eth0 nft 'table ip t { chain c { type filter hook input priority 0; policy drop; }; }'",
         );
-        trace::says(&format!("10.2.0.2 {CORP}"), 0, "accept");
+        let trace = format!("10.2.0.2 {CORP}");
+        trace::says(&trace, 0, "accept");
         tries_in_vain(&container, CORP);
         finds("forward-path", "ok");
         owns_up_to(&format!("got no answer: 10.2.0.2 to {CORP}"));
-        trace::says(&format!("10.2.0.2 {CORP}"), 3, "has left and got no answer");
-        run("ip route add 172.20.0.0/16 via 192.0.2.2");
-        names("warn", &["the route 172.20.0.0/16 out of eth0, by 192.0.2.2"]);
-        run("ip route delete 172.20.0.0/16 && ip route replace default via 192.0.2.254
+        dials(&container, CORP, Protocol::Tcp, false);
+        trace::says(&trace, 3, "has left and got no answer");
+
+        run("ip route replace default via 192.0.2.254
              ip neighbour replace 192.0.2.254 lladdr 02:00:00:00:00:99 dev eth0 nud permanent");
         names("warn", &["the gateway's neighbour entry is permanent"]);
+
+        run("ip route replace default via 192.0.2.3");
+        tries_in_vain(&container, second);
+        names("warn", &["out of eth0, by 192.0.2.3, and nothing that goes that way is answered"]);
     });
 }
 
@@ -229,6 +240,8 @@ fn a_vpns_peer_and_the_host_itself_count_too() {
             "-A DOCKER-USER -i wg0 -j ACCEPT\n-A DOCKER-USER -o wg0 -j ACCEPT",
         );
         tries_in_vain(&peer, "198.51.100.7:443");
+        finds("forward-path", "ok");
+        tries_in_vain(&peer, "198.51.100.8:443");
         names("warn", &["from 10.1.5.2", "no rule masquerades it"]);
         Nft.real("iptables -t nat -A POSTROUTING -s 10.1.5.0/24 -j MASQUERADE");
         finds("forward-path", "ok");

@@ -67,18 +67,26 @@ fn pods_without_route(node: &Node) -> Captured<Option<Finding>> {
 
 /// A link that goes down loses its routes, and keeps its address and its forwarding database.
 fn tunnel_without_routes(node: &Node) -> Captured<Option<Finding>> {
-    let mut tunnels =
-        node.interfaces()?.iter().filter(|one| link_names::is_overlay(one) && one.is_up);
-    let is_to_others = |link: &Interface, route: &Route| {
-        route.gateway.is_some()
-            || link.addresses.iter().all(|own| route.destination != Span::host(own.ip))
+    let topology = node.topology()?;
+    // A plugin may route straight to the nodes of its own subnet.
+    let is_router = |&node: &IpAddr| {
+        topology
+            .routing
+            .routes
+            .iter()
+            .any(|route| route.gateway == Some(node) && !route.is_default())
     };
     let is_lost = |link: &&Interface| {
-        !link.far_ends.is_empty()
+        let is_own = |route: &Route| {
+            link.addresses.iter().any(|own| route.destination == Span::host(own.ip))
+        };
+        link_names::is_overlay(link)
+            && link.is_up
             && !link.addresses.is_empty()
-            && !link.routes.iter().any(|route| is_to_others(link, route))
+            && link.routes.iter().all(is_own)
+            && link.far_ends.first().is_some_and(|node| !is_router(node))
     };
-    Ok(tunnels.find(is_lost).map(|tunnel| {
+    Ok(topology.interfaces.iter().find(is_lost).map(|tunnel| {
         let nodes = words::some_of(tunnel.all_far_ends());
         Finding::warn(format!("{tunnel} leads to {nodes}, but no route leads to any pod there"))
             .note("Restart the network plugin on this node, and keep the host's network manager from managing that link.")

@@ -8,6 +8,7 @@ use crate::doctor::owners::kube_proxy::{Service, Services};
 use crate::doctor::{Finding, Node, words};
 use crate::model::Family;
 use crate::model::text::printable;
+use crate::ruleset::Span;
 use crate::walk::Walker;
 
 pub fn problems<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Captured<Vec<Finding>> {
@@ -70,6 +71,10 @@ fn taken_port<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Captured<Option<Fi
         return Ok(None);
     }
     let routing = &walker.topology.routing;
+    // A further address on a link may be there for the service.
+    let firsts =
+        walker.topology.interfaces.iter().filter_map(|link| link.addresses(Family::Ip).next());
+    let is_nodes_own = |ip| firsts.clone().any(|own| own.ip == ip && own.subnet != Span::host(ip));
     for service in Services::read(node, walker, Family::Ip)?.external {
         let Service { name, protocol, address, .. } = service;
         // kube-proxy before 1.24 holds the port itself, at that very address.
@@ -77,7 +82,7 @@ fn taken_port<'a>(node: &'a Node<'a>, walker: &Walker<'a>) -> Captured<Option<Fi
             |socket: &SocketAddr| socket.ip().is_unspecified() && socket.port() == address.port();
         let leads_away = |endpoint: &SocketAddr| !routing.is_local(endpoint.ip());
         if node.listeners(protocol)?.iter().any(is_hosts)
-            && routing.is_local(address.ip())
+            && is_nodes_own(address.ip())
             && !service.endpoints().is_empty()
             && service.endpoints().iter().all(leads_away)
         {

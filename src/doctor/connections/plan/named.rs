@@ -16,8 +16,9 @@ use crate::walk::{TCP, UDP, Walker};
 const MOST_OF_A_KIND: usize = 16;
 /// How many addresses and how many ports are taken from one rule.
 const MOST_OF_A_RULE: usize = 3;
-/// Looking for those ends after so many rules.
+/// The search for them ends after so many rules, and so many routes.
 const MOST_RULES: usize = 2000;
+const MOST_ROUTES: usize = 64;
 
 /// A server outside, and the clients that it is treated apart for.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,12 +61,16 @@ pub fn servers(node: &Node, walker: &Walker, family: Family) -> Captured<Vec<Nam
     let [mut steered, mut dropped, mut routed] = [const { Vec::new() }; 3];
     for place in acting_rules(walker, family).take(MOST_RULES) {
         let list = if place.has(Rule::drops) { &mut dropped } else { &mut steered };
-        keep_new(list, by_rule(walker, place, outsider));
+        if list.len() < MOST_OF_A_KIND {
+            keep_new(list, by_rule(walker, place, outsider));
+        }
     }
     let is_special = |route: &&Route| {
-        route.family == family && (route.gateway.is_some() || route.kind >= libc::RTN_BLACKHOLE)
+        route.family == family
+            && !route.is_learned
+            && (route.gateway.is_some() || route.kind >= libc::RTN_BLACKHOLE)
     };
-    let ranges = routing.routes.iter().filter(is_special).take(MOST_RULES);
+    let ranges = routing.routes.iter().filter(is_special).take(MOST_ROUTES);
     let addresses = ranges.filter_map(|route| outsider(route.destination));
     let rules = routing.rules.iter().filter(|rule| rule.family == family.number());
     keep_new(&mut routed, rules.filter_map(|rule| by_selectors(&rule.selectors, outsider)));
@@ -74,10 +79,10 @@ pub fn servers(node: &Node, walker: &Walker, family: Family) -> Captured<Vec<Nam
 }
 
 fn keep_new(list: &mut Vec<Named>, found: impl IntoIterator<Item = Named>) {
-    for named in found {
-        if list.len() < MOST_OF_A_KIND && !list.contains(&named) {
-            list.push(named);
-        }
+    let mut found = found.into_iter();
+    while list.len() < MOST_OF_A_KIND {
+        let Some(named) = found.next() else { break };
+        list.extend((!list.contains(&named)).then_some(named));
     }
 }
 

@@ -16,7 +16,7 @@ use super::{Judge, trace_command};
 use crate::capture::Captured;
 use crate::capture::network::attempts::{self, Attempt, Progress};
 use crate::doctor::{Coverage, Finding, Fix, words};
-use crate::ruleset::{End, Interface, family_of, link_names, protocol_name};
+use crate::ruleset::{End, Interface, Span, family_of, link_names, number, protocol_name};
 use crate::walk::{Connection, Verdict, Walk};
 use history::History;
 
@@ -152,7 +152,8 @@ impl Tried<'_, '_> {
 
 fn is_private(address: IpAddr) -> bool {
     match address {
-        IpAddr::V4(address) => address.is_private(),
+        // 100.64.0.0/10 is for networks behind a provider's NAT.
+        IpAddr::V4(own) => own.is_private() || Span::around(number(&[100, 64]), 10).has(address),
         IpAddr::V6(address) => address.is_unique_local(),
     }
 }

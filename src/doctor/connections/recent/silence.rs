@@ -43,12 +43,10 @@ pub(super) fn explanation(tried: &Tried) -> Captured<Option<Explanation>> {
     let Some(silent) = silent_servers(tried) else { return Ok(None) };
     let was_masqueraded =
         history.last_answer(attempt).is_some_and(|last| last.new_source.is_some());
+    // A private server may have a route back, and a router outside may masquerade.
+    let is_cut_off = !is_private(attempt.server.ip()) && silent.all > 1;
     Ok(match (attempt.new_source, walk.rule_with(Effect::Snat)) {
-        // A private server may have a route back.
-        (None, _)
-            if is_private(attempt.client.ip())
-                && (was_masqueraded || !is_private(attempt.server.ip())) =>
-        {
+        (None, _) if is_private(attempt.client.ip()) && (was_masqueraded || is_cut_off) => {
             Some(not_masqueraded(tried))
         }
         (Some(source), Some(by))
@@ -169,9 +167,13 @@ fn silent_servers(tried: &Tried) -> Option<Silent> {
 /// Another node's pods come and go, and that node may be down.
 fn is_to_other_node(Tried { judge, attempt, .. }: &Tried, home: &Interface) -> bool {
     let cluster = networks::cluster_around(attempt.client.ip());
+    let is_learned = judge
+        .walker
+        .route_to(attempt.server.ip())
+        .is_some_and(|route| route.is_learned && !route.is_default());
     let mut networks = judge.node.networks().into_iter().flatten();
     networks.any(|network| network.kind == NetworkKind::Pods && network.has(home.index))
-        && (cluster.has(attempt.server.ip()) || attempt.server != attempt.asked)
+        && (cluster.has(attempt.server.ip()) || is_learned || attempt.server != attempt.asked)
 }
 
 fn dead_way(
@@ -191,12 +193,11 @@ fn dead_way(
         unmodelled::on_interface(judge.node.machine, link)?
             .map(|what| format!("it also meets {what}"))
     };
-    let is_own_subnet = is_own_subnet(link, route);
-    let is_usual = is_own_subnet || route.is_main_default() && next_hop.is_some();
-    let is_dead = silent.newly > usize::from(is_usual && suspect.is_none());
+    // One server may just have gone down.
+    let is_dead = silent.newly > usize::from(suspect.is_none());
     let by = match next_hop {
         Some(gateway) => format!(", by {gateway}"),
-        None if link_names::is_vpn(link) || is_own_subnet => String::new(),
+        None if link_names::is_vpn(link) || is_own_subnet(link, route) => String::new(),
         None => ", with no gateway".into(),
     };
     let suspect = suspect.map_or(String::new(), |suspect| format!("; {suspect}"));

@@ -17,7 +17,7 @@ pub use services::{MOST_NATIVE_SERVICES, Service, Services};
 
 pub const OWNER: Owner = Owner {
     image: "kube-proxy",
-    processes: &[PROCESS, "hyperkube"],
+    processes: &[PROCESS, "hyperkube", "openshift-sdn-n"],
     chains: &["KUBE-"],
     serves_pods: true,
     ..Owner::named("Kubernetes")
