@@ -14,6 +14,7 @@ mod optional;
 mod plan;
 mod policy;
 pub mod recent;
+mod sentence;
 mod slip;
 mod translation;
 

@@ -2,6 +2,7 @@
 
 pub mod accept_rule;
 mod fix;
+mod flaws;
 pub mod remedy;
 pub mod shell;
 pub mod strays;
