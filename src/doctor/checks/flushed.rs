@@ -1,6 +1,7 @@
 //! `flushed`: rules that a firewall reload has deleted, and that have not come back.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use crate::capture::cni::{self, Attachment, RECORDS};
 use crate::doctor::networks::{self, Network, NetworkKind};
@@ -9,7 +10,8 @@ use crate::doctor::owners::kube_proxy::{self, Loss};
 use crate::doctor::owners::{cni_plugins, docker};
 use crate::doctor::{Finding, Node, Result, words};
 use crate::model::{Backend, Family, Table};
-use crate::ruleset::{Effect, Field, Rule, Span};
+use crate::ruleset::{Effect, Field, Rule, Span, family_of};
+use crate::walk::{self, Connection, HostChange, TCP, Walker};
 
 /// The plugins may truncate a comment, so only this much of a sandbox's id is looked for in one.
 const ID_DIGITS: usize = 12;
@@ -45,7 +47,10 @@ fn lost_by_pods(node: &Node, attachments: &[Attachment]) -> Result<Option<Findin
     let host_ports = cni_plugins::host_port_comments(&tables);
     let masquerades = cni_plugins::masquerade_comments(&tables);
     let lacks_host_port = |pod: &Attachment| pod.has_host_port && !is_named_in(&host_ports, pod);
-    let lacks_masquerade = |pod: &Attachment| pod.is_masqueraded && !is_named_in(&masquerades, pod);
+    let walker = node.walker()?.with(&[HostChange::Forwarding]);
+    let lacks_masquerade = |pod: &Attachment| {
+        pod.is_masqueraded && !is_named_in(&masquerades, pod) && !has_other_masquerade(&walker, pod)
+    };
 
     // The interfaces of a record from before a reboot no longer exist.
     let topology = node.topology()?;
@@ -54,10 +59,12 @@ fn lost_by_pods(node: &Node, attachments: &[Attachment]) -> Result<Option<Findin
         !pod.container.is_empty() && !pod.interfaces.is_empty() && pod.interfaces.iter().all(exists)
     };
     let running = attachments.iter().filter(is_running);
-    let broken =
-        Vec::from_iter(running.filter(|pod| lacks_host_port(pod) || lacks_masquerade(pod)));
-    let any_lacks = |lacks: &dyn Fn(&Attachment) -> bool| broken.iter().any(|pod| lacks(pod));
-    let what = match (any_lacks(&lacks_host_port), any_lacks(&lacks_masquerade)) {
+    let losses =
+        Vec::from_iter(running.map(|pod| (pod, lacks_host_port(pod), lacks_masquerade(pod))));
+    let broken = losses.iter().filter(|(_, port, masquerade)| *port || *masquerade);
+    let broken = Vec::from_iter(broken.map(|&(pod, ..)| pod));
+    let any_lacks_port = losses.iter().any(|&(_, port, _)| port);
+    let what = match (any_lacks_port, losses.iter().any(|&(.., masquerade)| masquerade)) {
         (true, true) => "hostPort and masquerade",
         (true, false) => "hostPort",
         (false, true) => "masquerade",
@@ -70,6 +77,17 @@ fn lost_by_pods(node: &Node, attachments: &[Attachment]) -> Result<Option<Findin
         .note("Stop each pod's sandbox. kubelet makes a new one, with its rules, and restarts the pod's containers.")
         .run(broken.iter().flat_map(|pod| cni_plugins::recreate(pod, backend)));
     Ok(Some(finding))
+}
+
+/// Whether some rule, such as ip-masq-agent's, masquerades the pod's way to the internet all the same.
+fn has_other_masquerade(walker: &Walker, pod: &Attachment) -> bool {
+    let links = pod.interfaces.iter().filter_map(|name| walker.topology.named(name.as_bytes()));
+    let mut addresses = links.flat_map(|link| &link.peer_addresses).peekable();
+    let is_masqueraded = |&address: &IpAddr| {
+        let connection = Connection::new(TCP, address, walk::outside(family_of(address)), 443);
+        walker.walk(&connection).rule_with(Effect::Snat).is_some()
+    };
+    addresses.peek().is_some() && addresses.all(is_masqueraded)
 }
 
 fn is_named_in(comments: &[&[u8]], pod: &Attachment) -> bool {

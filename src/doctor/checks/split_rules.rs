@@ -8,7 +8,7 @@ use crate::doctor::fixes::strays;
 use crate::doctor::owners::{self, Owner};
 use crate::doctor::{Finding, Node, Result, words};
 use crate::model::{Backend, Family};
-use crate::ruleset::{Chain, Rule, TableRules};
+use crate::ruleset::{Chain, Rule, RuleVerdict, TableRules};
 
 /// What the tables of a backend hold.
 #[derive(Default)]
@@ -66,6 +66,19 @@ pub fn check(node: &Node) -> Result<Finding> {
         });
     }
 
+    let mut all = tables.iter().flat_map(|table| table.acting_chains()).flat_map(own_rules);
+    if owners.is_empty()
+        && !has_drop_policy
+        && all.all(only_counts)
+        && !node.is_cached_elsewhere()
+        && !node.is_forced_astray
+    {
+        return Ok(Finding::ok(format!(
+            "{other} holds {}, only to count packets",
+            words::count(rules, "rule")
+        )));
+    }
+
     let serves_pods = owners.iter().any(|owner| owner.serves_pods);
     // Leftovers that no packet reaches do no harm.
     let mut reached = tables.iter().flat_map(|table| table.reached());
@@ -119,6 +132,12 @@ pub fn check(node: &Node) -> Result<Finding> {
 
 fn own_rules(chain: &Chain) -> impl Iterator<Item = &Rule> {
     chain.rules.iter().filter(|rule| rule.is_iptables())
+}
+
+/// Whether it has no target, or only a chain for one. Those work the same in either backend.
+fn only_counts(rule: &Rule) -> bool {
+    matches!(rule.verdict, RuleVerdict::Continue | RuleVerdict::Jump(_))
+        && rule.statements.iter().all(|statement| statement.test().is_some())
 }
 
 /// The running containers whose calls go to the other backend. If the name or the image of some

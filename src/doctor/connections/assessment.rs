@@ -12,6 +12,7 @@ use super::{allow_list, is_aimed, optional, policy};
 use crate::capture::{Captured, if_captured};
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{docker, kube_proxy};
+use crate::ruleset::Place;
 use crate::walk::{Cause, HostChange, Leg};
 
 /// How many faults in a row one connection is followed past.
@@ -272,15 +273,23 @@ impl<'r, 'a> Assessment<'r, 'a> {
                     .any(|other| other.goal == goal && other.family == requirement.family)
             };
             let drop = fault.dropped_by().filter(|_| fault.walk.leg() == Leg::Request);
+            let is_other_firewall = |drop: Place| {
+                requirement.goal == Goal::Published && !docker::has_ports_chain(drop.table)
+            };
             let is_chosen = drop.is_some_and(|drop| match requirement.goal {
-                Goal::Published => admits(Goal::Published) && !docker::has_ports_chain(drop.table),
+                Goal::Published => {
+                    admits(Goal::Published)
+                        && is_other_firewall(drop)
+                        && policy::chooses_servers(&self.proofreader, &fault.walk)
+                }
                 Goal::NodePort => {
                     admits(Goal::NodePort) && !kube_proxy::OWNER.has_chains_in(drop.table)
                 }
                 _ => false,
             });
             let may_be_chosen = drop.is_some_and(|drop| {
-                admits(Goal::Published) && docker::is_user_chain(drop.chain)
+                admits(Goal::Published)
+                    && (docker::is_user_chain(drop.chain) || is_other_firewall(drop))
                     || admits(Goal::Service) && requirement.goal == Goal::Service
             });
             if is_chosen {

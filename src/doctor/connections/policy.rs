@@ -5,6 +5,7 @@
 
 use std::ptr;
 
+use super::plan::OUTER_PORTS;
 use super::{Fault, Goal, Judge, Requirement};
 use crate::doctor::asked;
 use crate::doctor::owners::{self, docker, firewalld, kubelet};
@@ -98,15 +99,18 @@ pub fn is_collateral<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Wa
 }
 
 /// Whether a rule forwards a port to a server here, whoever connects to whom. It was meant for the
-/// uplink, and takes the containers' own connections too. A redirect may instead be a proxy's, unless it
-/// is one of the usual two for a web server that does not run as root.
+/// uplink, and takes the containers' own connections too. So does a redirect for a web server that does not run
+/// as root, unless it is to a port that transparent proxies use.
 pub fn is_careless_forward(topology: &Topology, rule: &Rule, family: Family) -> bool {
-    const WEB_REDIRECTS: [(u16, u16); 2] = [(80, 8080), (443, 8443)];
+    /// Those of Squid, Privoxy, Tor, Clash and redsocks.
+    const PROXY_PORTS: [u16; 8] = [3128, 3129, 3130, 8118, 9040, 7892, 7893, 12345];
     let is_port = |field| matches!(field, Field::Family | Field::Protocol | Field::DestinationPort);
     let is_to_member =
         rule.destination(family).is_some_and(|to| !topology.homes(to.ip()).is_empty());
     let ports = owners::port_of(rule).map(|(_, port)| port).zip(rule.redirect_port());
-    (is_to_member || ports.is_some_and(|ports| WEB_REDIRECTS.contains(&ports)))
+    (is_to_member
+        || ports
+            .is_some_and(|(from, to)| OUTER_PORTS.contains(&from) && !PROXY_PORTS.contains(&to)))
         && rule.tests().all(|(test, _)| test.reads(&is_port))
 }
 
@@ -122,6 +126,17 @@ pub fn overlooks<'a>(judge: &Judge<'a>, requirement: &Requirement, walk: &Walk<'
             && (names.any(is_own_name) || rule.asks(Field::Source).iter().any(is_own_subnet))
     };
     !is_aimed(walk) && !rules_ahead(judge, walk).any(|at| at.has(admits_some))
+}
+
+/// Whether a firewall admits anything by its port or its destination, and not only whole interfaces.
+pub fn chooses_servers<'a>(judge: &Judge<'a>, walk: &Walk<'a>) -> bool {
+    let is_servers =
+        |field| matches!(field, Field::Destination | Field::DestinationPort | Field::Tuple { .. });
+    let chooses = |rule: &Rule| {
+        rule.tests().any(|(test, _)| test.reads(&is_servers))
+            || rule.statements.iter().any(|one| one.lookup().is_some())
+    };
+    rules_ahead(judge, walk).any(|at| at.has(chooses))
 }
 
 /// The rules of the dropping table that a connection has come past, or may have.

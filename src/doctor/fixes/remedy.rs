@@ -274,7 +274,6 @@ impl DroppedBy<'_> {
         let links = self.fault.walk.links;
         let is_on_the_way = |network: &&Network| links.iter().any(|&index| network.has(index));
         let reached = self.judge.node.networks()?.iter().find(is_on_the_way);
-        let reached = reached.filter(|_| self.requirement.goal == Goal::Published);
         Ok(quote(&reached.unwrap_or(self.requirement.network).patterns[0]))
     }
 

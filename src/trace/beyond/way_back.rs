@@ -1,6 +1,6 @@
 //! Connections that this host lets pass, but whose replies are likely to be lost outside it.
 
-use crate::ruleset::{End, link_names};
+use crate::ruleset::{End, Interface, Route, link_names};
 use crate::walk::{Connection, Walk, Walker};
 
 pub fn doubt(walker: &Walker, connection: &Connection, walk: &Walk) -> Option<String> {
@@ -10,7 +10,9 @@ pub fn doubt(walker: &Walker, connection: &Connection, walk: &Walk) -> Option<St
                 .into()
         })
     };
-    foreign_source(walker, walk).or_else(|| reply_into_vpn(connection, walk)).or_else(turns_back)
+    foreign_source(walker, walk)
+        .or_else(|| reply_into_vpn(walker, connection, walk))
+        .or_else(turns_back)
 }
 
 /// A neighbour asks for an address of its own subnet, and this host answers only for those that it has.
@@ -25,10 +27,18 @@ fn foreign_source(walker: &Walker, walk: &Walk) -> Option<String> {
 }
 
 /// A second uplink may carry a reply from an address that is not its own, but a VPN rarely does.
-fn reply_into_vpn(connection: &Connection, walk: &Walk) -> Option<String> {
-    let entrance = connection.input.filter(|input| input.name != b"lo")?;
+/// A visitor from afar is taken to come in by the uplink whose address it asks for.
+fn reply_into_vpn(walker: &Walker, connection: &Connection, walk: &Walk) -> Option<String> {
+    let is_from_afar = walker.route_to(connection.source.ip()).is_some_and(Route::is_default);
+    let is_asked = |link: &&Interface| {
+        is_from_afar
+            && link.has_address(connection.destination.ip())
+            && link.has_default_route(walk.family)
+    };
+    let entrance = connection.input.or(walker.topology.interfaces.iter().find(is_asked));
+    let entrance = entrance.filter(|input| input.name != b"lo")?;
     let reply = [connection.destination, connection.source];
     let (exit, _) = walk.crossed.iter().rev().find(|(_, ends)| *ends == reply)?;
     (exit.index != entrance.index && link_names::is_vpn(exit))
-        .then(|| format!("it comes in by {entrance}, but its replies leave by {exit}"))
+        .then(|| format!("if it comes in by {entrance}, its replies leave by {exit}"))
 }

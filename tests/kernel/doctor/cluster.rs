@@ -670,3 +670,25 @@ fn with_br_netfilter_a_tunnel_needs_its_routes_and_a_pod_an_address_of_its_own()
         assert!(report.contains("two pods have 10.2.0.4, on cni0 and on calia"), "{report}");
     });
 }
+
+#[test]
+fn with_br_netfilter_any_masquerade_will_do_for_a_pod_that_has_lost_its_own() {
+    sandbox(|| {
+        let Worker { pods, outside, .. } = Worker::new();
+        let setting = host_root(Nft);
+        let record = serde_json::json!({
+            "kind": "cniCacheV1",
+            "containerId": "0123456789abcdef",
+            "config": base64::Engine::encode(&base64::prelude::BASE64_STANDARD, r#"{"name": "pods", "plugins": [{"type": "bridge", "ipMasq": true}]}"#),
+            "networkName": "pods",
+            "result": { "interfaces": [{ "name": "cni0" }, { "name": "port0-1" }] },
+        });
+        run("mkdir -p host/var/lib/cni/results");
+        std::fs::write("host/var/lib/cni/results/pods-0123-eth0", record.to_string()).unwrap();
+        pods[0].reaches(&outside);
+        finds_with(setting, "flushed", "ok");
+        Nft.real("iptables -t nat -F FLANNEL-POSTRTG");
+        pods[0].is_cut_off_from(&outside);
+        assert!(finds_with(setting, "flushed", "fail").summary.contains("masquerade rules"));
+    });
+}

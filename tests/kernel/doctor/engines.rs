@@ -88,6 +88,8 @@ fn a_vpn_must_not_take_a_published_ports_replies() {
             "replies leave by wg0",
         );
 
+        trace::says(&format!("198.51.100.7 {PUBLISHED}"), 3, "replies leave by wg0");
+
         // The advice is right.
         Nft.restore(
             "ip",
@@ -757,5 +759,50 @@ fn a_port_that_docker_has_left_unpublished_is_named() {
         finds("forward-path", "ok");
         ask_for("81/tcp");
         names("warn", &["asked to publish the port 81/tcp of web"]);
+    });
+}
+
+#[test]
+fn a_firewall_that_admits_one_bridge_has_chosen_no_ports_and_the_advice_names_the_other() {
+    sandbox(|| {
+        let [_, outside] = docker_host();
+        Peer::bridged("docker0", 0, 2);
+        Peer::bridged("docker1", 4, 1).serve(80);
+        Nft.real("iptables -t nat -A DOCKER -p tcp --dport 8443 -j DNAT --to 10.2.4.2:80");
+        Nft.real("iptables -t nat -A POSTROUTING -s 10.2.4.0/24 -o eth0 -j MASQUERADE");
+        Nft.restore(
+            "ip",
+            "filter",
+            "-A DOCKER-USER -i docker1 -j ACCEPT\n-A DOCKER-USER -o docker1 -j ACCEPT",
+        );
+        run(
+            "nft 'table inet fw { chain f { type filter hook forward priority 5; policy drop;
+            ct state established accept; iifname \"docker*\" accept; oifname docker0 accept; }; }'",
+        );
+        dials(&outside, "192.0.2.1:8443", Protocol::Tcp, false);
+        assert!(names("warn", &["8443/tcp", "may be meant"]).fix.contains("traffic of docker1"));
+        run("nft add rule inet fw f oifname docker1 tcp dport 443 accept");
+        finds("forward-path", "ok");
+
+        Nft.real(
+            "iptables -t nat -A DOCKER -d 127.0.0.1 -p tcp --dport 81 -j DNAT --to 10.2.4.2:80",
+        );
+        Nft.restore("ip", "filter", ":OUTPUT DROP\n-A OUTPUT -o lo -j ACCEPT");
+        assert!(names("fail", &["81, published on loopback"]).fix.contains("traffic of docker1"));
+    });
+}
+
+#[test]
+fn a_redirect_for_a_web_server_must_leave_the_containers_alone() {
+    sandbox(|| {
+        docker_host();
+        Nft.real("iptables -I INPUT -j ACCEPT");
+        for (port, status) in [(3000, "warn"), (3129, "ok")] {
+            Peer::host("0.0.0.0").serve(port);
+            Nft.real(&format!(
+                "iptables -t nat -I PREROUTING -p tcp --dport 443 -j REDIRECT --to-ports {port}"
+            ));
+            finds("forward-path", status);
+        }
     });
 }

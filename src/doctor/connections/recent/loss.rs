@@ -26,7 +26,7 @@ pub(super) fn explanation(tried: &Tried) -> Option<Explanation> {
             Some(silence::not_masqueraded(tried))
         }
         (Cause::Rule, Some(drop)) => (!is_ban(tried, drop)).then(|| {
-            let advice = "Accept the packets of established connections ahead of that drop.";
+            let advice = "Narrow that drop, or accept these packets ahead of it.";
             Explanation::new(format!("{reason} drops its later packets"), advice)
         }),
         (Cause::NoCarrier, _) if judge.home(walk.packet.address(End::Destination)).is_none() => {
