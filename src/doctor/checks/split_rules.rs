@@ -7,7 +7,7 @@ use crate::doctor::fixes::shell::iptables;
 use crate::doctor::fixes::strays;
 use crate::doctor::owners::{self, Owner};
 use crate::doctor::{Finding, Node, Result, words};
-use crate::model::{Backend, Family};
+use crate::model::{Backend, ChainKind, Family};
 use crate::ruleset::{Chain, Rule, RuleVerdict, TableRules};
 
 /// What the tables of a backend hold.
@@ -66,10 +66,9 @@ pub fn check(node: &Node) -> Result<Finding> {
         });
     }
 
-    let mut all = tables.iter().flat_map(|table| table.acting_chains()).flat_map(own_rules);
     if owners.is_empty()
         && !has_drop_policy
-        && all.all(only_counts)
+        && tables.iter().all(|table| only_counts(table))
         && !node.is_cached_elsewhere()
         && !node.is_forced_astray
     {
@@ -134,10 +133,15 @@ fn own_rules(chain: &Chain) -> impl Iterator<Item = &Rule> {
     chain.rules.iter().filter(|rule| rule.is_iptables())
 }
 
-/// Whether it has no target, or only a chain for one. Those work the same in either backend.
-fn only_counts(rule: &Rule) -> bool {
-    matches!(rule.verdict, RuleVerdict::Continue | RuleVerdict::Jump(_))
-        && rule.statements.iter().all(|statement| statement.test().is_some())
+/// Whether all of its rules count packets and do nothing else, which works in either backend. A chain that
+/// no packet reaches is there for something else.
+fn only_counts(table: &TableRules) -> bool {
+    let counts = |rule: &Rule| {
+        matches!(rule.verdict, RuleVerdict::Continue | RuleVerdict::Jump(_) | RuleVerdict::Return)
+            && rule.statements.iter().all(|statement| statement.test().is_some())
+    };
+    let mut chains = table.chains.iter().zip(table.reached_from(ChainKind::BuiltIn));
+    chains.all(|(chain, is_reached)| own_rules(chain).all(|rule| is_reached && counts(rule)))
 }
 
 /// The running containers whose calls go to the other backend. If the name or the image of some

@@ -679,7 +679,7 @@ fn with_br_netfilter_any_masquerade_will_do_for_a_pod_that_has_lost_its_own() {
         let record = serde_json::json!({
             "kind": "cniCacheV1",
             "containerId": "0123456789abcdef",
-            "config": base64::Engine::encode(&base64::prelude::BASE64_STANDARD, r#"{"name": "pods", "plugins": [{"type": "bridge", "ipMasq": true}]}"#),
+            "config": run(r#"printf %s '{"plugins": [{"type": "bridge", "ipMasq": true}]}' | base64 -w0"#),
             "networkName": "pods",
             "result": { "interfaces": [{ "name": "cni0" }, { "name": "port0-1" }] },
         });

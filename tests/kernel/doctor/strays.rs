@@ -249,7 +249,11 @@ fn the_services_of_a_kube_proxy_on_the_host_stay() {
 fn rules_that_only_count_may_be_in_either_backend() {
     on_each_backend(|backend| {
         healthy_node(backend);
-        backend.other().restore("ip", "filter", ":ACCT -\n-A ACCT -i cni0\n-A FORWARD -j ACCT");
+        backend.other().restore(
+            "ip",
+            "filter",
+            ":ACCT -\n-A ACCT -i cni0 -j RETURN\n-A FORWARD -j ACCT",
+        );
         assert!(finds("split-rules", "ok").summary.contains("2 rules, only to count"));
         backend.other().real("iptables -A ACCT -i cni0 -j ACCEPT");
         finds("split-rules", "warn");
