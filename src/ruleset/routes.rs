@@ -213,6 +213,14 @@ impl Selector {
 }
 
 impl RoutingRule {
+    /// The table that it looks up, if it does.
+    pub fn table(&self) -> Option<u32> {
+        match self.action {
+            RoutingAction::LookUp { table, .. } => Some(table),
+            _ => None,
+        }
+    }
+
     fn applies_to(&self, flow: &Flow) -> Result<bool, UnknownRoute> {
         let outcomes = || self.selectors.iter().map(|selector| selector.selects(flow));
         if outcomes().any(|outcome| outcome == Some(false)) {
@@ -269,7 +277,7 @@ impl Routing {
     /// Whether the rule for the host's own addresses, which the kernel starts with, is gone.
     pub fn ignores_local_table(&self, family: Family) -> bool {
         let mut rules = self.rules.iter().filter(|rule| rule.family == family.number()).peekable();
-        let is_for_local = |rule: &RoutingRule| matches!(rule.action, RoutingAction::LookUp { table, .. } if table == u32::from(libc::RT_TABLE_LOCAL));
+        let is_for_local = |rule: &RoutingRule| rule.table() == Some(libc::RT_TABLE_LOCAL.into());
         rules.peek().is_some() && !rules.any(is_for_local)
     }
 

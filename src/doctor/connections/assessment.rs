@@ -158,7 +158,8 @@ impl<'r, 'a> Assessment<'r, 'a> {
                 fault.is_optional = true;
                 if self.faults.iter().any(|(_, known)| known.is_like(&fault)) {
                     continue;
-                } else if !is_meant && optional::is_fault(judge, requirement, &fault)? {
+                }
+                if !is_meant && optional::is_fault(judge, requirement, &fault)? {
                     fault.doubt = fault.usual_doubt(judge, requirement).or(Some(UNSAID));
                     self.faults.push((requirement, fault));
                 } else if matches!(fault.walk.cause, Cause::Rule | Cause::NullRoute) {

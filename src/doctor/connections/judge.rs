@@ -263,15 +263,11 @@ impl<'a> Judge<'a> {
         let Some(link) = self.walker.topology.interface(walk.links[1]) else { return false };
         let ends = [sample.source, walk.server(sample.destination)];
         let mut routes = ends.iter().filter_map(|end| self.walker.route_to(end.ip()));
-        let pod = ends.iter().map(SocketAddr::ip).find(|&end| self.home(end).is_some());
-        let subnet = requirement
-            .network
-            .links
-            .iter()
-            .flat_map(|link| link.routes(requirement.family))
-            .next();
-        let near = pod.or(subnet.map(|route| route.destination.middle(route.family)));
-        let Some(cluster) = near.map(networks::cluster_around) else { return false };
+        let links = requirement.network.links.iter();
+        let Some(own) = links.flat_map(|link| link.routes(requirement.family)).next() else {
+            return false;
+        };
+        let cluster = networks::cluster_around(own.destination.middle(own.family));
         let is_to_silent_peer = |route: &Route| {
             !route.is_default()
                 && (route.is_learned || route.destination.overlaps(cluster))

@@ -25,7 +25,7 @@ pub fn is_fault(judge: &Judge, requirement: &Requirement, fault: &Fault) -> Capt
                 && topology.interface(walk.links[1]).is_some_and(link_names::is_vpn)
         }
         (Flaw::Dropped, Cause::Routing) if goal == Goal::OtherEntrance => {
-            network::has_rp_filter_dropped(judge.node.machine) == Ok(true)
+            network::has_rp_filter_dropped(judge.node.machine)?
         }
         (Flaw::Dropped, Cause::Rule) => match goal {
             Goal::Forward => !allow_list::admits_others(judge, requirement, fault)?,

@@ -32,7 +32,7 @@ pub struct Beyond<'w, 'a> {
     attached: HashMap<u32, Option<String>>,
     flannel_lease: OnceCell<Captured<Option<Lease>>>,
     conntrack_usage: OnceCell<Option<Usage>>,
-    attempts: OnceCell<Vec<Attempt>>,
+    attempts: OnceCell<Captured<Vec<Attempt>>>,
     pub notes: Vec<String>,
 }
 

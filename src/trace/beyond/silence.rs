@@ -1,12 +1,13 @@
 //! What this host has seen of the far end: a connection that it lets pass may still get no answer.
 
 use super::Beyond;
+use crate::capture::if_captured;
 use crate::capture::network::attempts::{self, Attempt, Progress};
 use crate::ruleset::End;
 use crate::walk::Walk;
 
 impl Beyond<'_, '_> {
-    pub(super) fn silence(&self, walk: &Walk) -> Option<String> {
+    pub(super) fn silence(&mut self, walk: &Walk) -> Option<String> {
         self.absent_server(walk).or_else(|| self.unanswered_attempt(walk))
     }
 
@@ -21,8 +22,15 @@ impl Beyond<'_, '_> {
     }
 
     /// Conntrack is only a witness, so the verdict stands where it cannot be read.
-    fn unanswered_attempt(&self, walk: &Walk) -> Option<String> {
-        let all = self.attempts.get_or_init(|| attempts::recent(self.machine).unwrap_or_default());
+    fn unanswered_attempt(&mut self, walk: &Walk) -> Option<String> {
+        let read = || if_captured(attempts::recent(self.machine)).map(Option::unwrap_or_default);
+        let all = match self.attempts.get_or_init(read) {
+            Ok(all) => all,
+            Err(error) => {
+                self.note(format!("Recent connections were not read: {error}"));
+                return None;
+            }
+        };
         let client = self.connection.source.ip();
         let asked = self.connection.destination;
         let new_source = walk.translated[End::Source as usize].map(|end| end.ip());

@@ -10,9 +10,7 @@ use crate::capture::network::unmodelled;
 use crate::doctor::connections::{Fault, Flaw};
 use crate::doctor::networks::{self, NetworkKind};
 use crate::doctor::owners;
-use crate::ruleset::{
-    Effect, Interface, Route, RouteName, RoutingAction, RoutingRule, Span, family_of, link_names,
-};
+use crate::ruleset::{Effect, Interface, Route, RouteName, Span, family_of, link_names};
 use crate::walk::Arrival;
 
 /// A subnet on one link that is wider than this more likely has a wrong mask.
@@ -94,10 +92,7 @@ fn dead_forward(Tried { judge, history, attempt, walk, home, .. }: &Tried) -> Op
 /// A table has a route for this very server, and no routing rule leads to that table.
 fn idle_table(Tried { judge, attempt, .. }: &Tried) -> Option<Explanation> {
     let topology = judge.walker.topology;
-    let is_used = |table| {
-        let leads_there = |rule: &RoutingRule| matches!(rule.action, RoutingAction::LookUp { table: own, .. } if own == table);
-        topology.routing.rules.iter().any(leads_there)
-    };
+    let is_used = |table| topology.routing.rules.iter().any(|rule| rule.table() == Some(table));
     // A VRF's table needs no rule of its own.
     let is_plain = |route: &Route| {
         topology.interface(route.interface).is_some_and(|link| link.master.is_none())
