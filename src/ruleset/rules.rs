@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use once_cell::unsync::OnceCell;
 
-use super::{Deferred, End, Field, NatKind, Span, Statement, Test, Unread, Value};
+use super::{Deferred, End, Field, Nat, NatKind, Span, Statement, Test, Unread, Value};
 use super::{number, to_address, to_port};
 use crate::model::{Backend, ChainKind, Family, Table, text};
 
@@ -282,9 +282,15 @@ impl Rule {
         self.statements.iter().rev().find_map(effect).unwrap_or(Effect::None)
     }
 
+    /// The translation that it ends with.
+    pub fn nat(&self) -> Option<&Nat> {
+        let Some(Statement::Nat(nat)) = self.statements.last() else { return None };
+        Some(nat)
+    }
+
     /// The address and port of its DNAT, if it names both.
     pub fn destination(&self, family: Family) -> Option<SocketAddr> {
-        let Some(Statement::Nat(nat)) = self.statements.last() else { return None };
+        let nat = self.nat()?;
         match (nat.kind, &nat.address, &nat.port) {
             (NatKind::Dnat, Some(Value::Constant(ip)), Some(Value::Constant(port))) => {
                 Some((to_address(family, number(ip)), to_port(number(port))).into())
@@ -295,7 +301,7 @@ impl Rule {
 
     /// The port of its redirect, if it names one.
     pub fn redirect_port(&self) -> Option<u16> {
-        let Some(Statement::Nat(nat)) = self.statements.last() else { return None };
+        let nat = self.nat()?;
         match (nat.kind, &nat.port) {
             (NatKind::Redirect, Some(Value::Constant(port))) => Some(to_port(number(port))),
             _ => None,

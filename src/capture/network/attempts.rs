@@ -11,7 +11,7 @@ use super::conntrack::{self, Listed, timeout_sysctl};
 use super::sysctl;
 use crate::capture::{Captured, Machine, ReadError};
 use crate::ruleset::End;
-use crate::walk::{DNS_PORT, IPS_ASSURED, IPS_SEEN_REPLY, TCP, UDP};
+use crate::walk::{DNS_PORT, IPS_ASSURED, IPS_SEEN_REPLY, TCP, UDP, Walk};
 
 /// Listing so many entries takes about a quarter of a second.
 const MOST_ENTRIES: u64 = 100_000;
@@ -71,6 +71,13 @@ impl Attempt {
 
     pub fn is_dns(&self) -> bool {
         self.protocol == UDP && self.asked.port() == DNS_PORT
+    }
+
+    /// Whether a walk gives it the same server and source address as conntrack did.
+    pub fn is_translated_as(&self, walk: &Walk) -> bool {
+        let new_source = walk.translated[End::Source as usize].map(|source| source.ip());
+        walk.server(self.asked) == self.server
+            && new_source.filter(|&ip| ip != self.client.ip()) == self.new_source
     }
 }
 

@@ -7,7 +7,7 @@ use crate::capture::Captured;
 use crate::doctor::networks::NetworkKind;
 use crate::doctor::owners::{self, cni_plugins, docker, flannel, podman};
 use crate::model::Family;
-use crate::ruleset::{Effect, Field, Place, Rule, RuleVerdict, Span, Statement, TableRules};
+use crate::ruleset::{Effect, Field, Place, Rule, RuleVerdict, Span, TableRules};
 use crate::ruleset::{Value, number, to_port};
 use crate::walk::{Connection, Walk};
 
@@ -71,7 +71,7 @@ pub fn flaw<'a>(
 
 /// How many source ports a rule translates to, if it names any.
 fn source_ports(place: Place) -> Option<usize> {
-    let Some(Statement::Nat(nat)) = place.rule?.1.statements.last() else { return None };
+    let nat = place.rule?.1.nat()?;
     let Some(Value::Constant(first)) = &nat.port else { return None };
     let first = to_port(number(first));
     Some((first..=nat.last_port.unwrap_or(first).max(first)).len())

@@ -33,11 +33,9 @@ impl Beyond<'_, '_> {
         };
         let client = self.connection.source.ip();
         let asked = self.connection.destination;
-        let new_source = walk.translated[End::Source as usize].map(|end| end.ip());
         let is_same = |one: &&Attempt| {
             (one.protocol, one.client.ip(), one.asked) == (self.connection.protocol, client, asked)
-                && one.server == walk.server(asked)
-                && one.new_source == new_source.filter(|&source| source != client)
+                && one.is_translated_as(walk)
         };
         let is_telling = |one: &&Attempt| one.progress != Progress::Waiting && !one.is_open;
         let latest = all.iter().filter(is_same).filter(is_telling).min_by_key(|one| one.idle)?;

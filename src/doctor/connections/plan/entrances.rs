@@ -9,7 +9,7 @@ use crate::doctor::connections::{Case, Goal, Requirement, visitor};
 use crate::doctor::networks::Network;
 use crate::doctor::{Node, owners, words};
 use crate::model::Family;
-use crate::ruleset::{Effect, Field, Interface, Rule, Span, Statement, Value, hook, link_names};
+use crate::ruleset::{Effect, Field, Interface, Rule, Span, Value, hook, link_names};
 use crate::ruleset::{number, protocol_name, to_address};
 use crate::walk::{self, Connection, TCP, UDP, Walker};
 
@@ -110,8 +110,7 @@ impl<'a> Plan<'a> {
 }
 
 fn new_address(rule: &Rule, family: Family) -> Option<IpAddr> {
-    let Some(Statement::Nat(nat)) = rule.statements.last() else { return None };
-    let Some(Value::Constant(address)) = &nat.address else { return None };
+    let Some(Value::Constant(address)) = &rule.nat()?.address else { return None };
     Some(to_address(family, number(address)))
 }
 

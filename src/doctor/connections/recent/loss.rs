@@ -15,7 +15,7 @@ pub(super) fn explanation(tried: &Tried) -> Option<Explanation> {
     }
     // Conntrack sees an answer before any filter does.
     let may_have_failed = attempt.has_failed() || attempt.is_dns();
-    if walk.verdict != Verdict::Drop || !may_have_failed || !tried.is_translated_as(walk) {
+    if walk.verdict != Verdict::Drop || !may_have_failed || !attempt.is_translated_as(walk) {
         return None;
     }
     let reason = &walk.reason;

@@ -16,7 +16,7 @@ use super::{Judge, trace_command};
 use crate::capture::Captured;
 use crate::capture::network::attempts::{self, Attempt, Progress};
 use crate::doctor::{Coverage, Finding, Fix, words};
-use crate::ruleset::{End, Interface, Span, family_of, link_names, number, protocol_name};
+use crate::ruleset::{Interface, Span, family_of, link_names, number, protocol_name};
 use crate::walk::{Connection, Verdict, Walk};
 use history::History;
 
@@ -140,13 +140,7 @@ impl Tried<'_, '_> {
     fn is_silent(&self) -> bool {
         self.walk.verdict == Verdict::Accept
             && self.attempt.has_failed()
-            && self.is_translated_as(&self.walk)
-    }
-
-    fn is_translated_as(&self, walk: &Walk) -> bool {
-        let new_source = walk.translated[End::Source as usize].map(|source| source.ip());
-        walk.server(self.attempt.asked) == self.attempt.server
-            && new_source.filter(|&ip| ip != self.attempt.client.ip()) == self.attempt.new_source
+            && self.attempt.is_translated_as(&self.walk)
     }
 }
 

@@ -19,7 +19,7 @@ pub fn is_in_use(attempt: &Attempt) -> bool {
 
 pub(super) fn explanation(tried: &Tried) -> Option<Explanation> {
     let Tried { judge, attempt, walk, .. } = tried;
-    if !is_in_use(attempt) || walk.verdict != Verdict::Accept || tried.is_translated_as(walk) {
+    if !is_in_use(attempt) || walk.verdict != Verdict::Accept || attempt.is_translated_as(walk) {
         return None;
     }
     let effect = effect(tried)?;
@@ -27,7 +27,7 @@ pub(super) fn explanation(tried: &Tried) -> Option<Explanation> {
     let ways = judge.walker.walk_every_way(&tried.sample);
     judge.spend(ways.iter().map(|way| way.work).sum());
     let (address, port) = (attempt.asked.ip(), attempt.asked.port());
-    (!ways.iter().any(|way| tried.is_translated_as(way))).then(|| Explanation {
+    (!ways.iter().any(|way| attempt.is_translated_as(way))).then(|| Explanation {
         reason: format!("an old entry in conntrack keeps it {effect}"),
         fix: Fix::new()
             .note("This deletes the entries for that port, so that the rules decide anew:")

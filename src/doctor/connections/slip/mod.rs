@@ -14,7 +14,7 @@ use crate::walk::{self, Packet};
 /// The fields that say who connects to what.
 const PARTIES: [Field; 3] = [Field::Source, Field::Destination, Field::DestinationPort];
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Slip {
     /// A clause that says what is amiss.
     pub reason: String,
